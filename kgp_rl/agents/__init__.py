@@ -1,0 +1,1 @@
+"""Act, observe and plan; the transitions; the frozen policy."""

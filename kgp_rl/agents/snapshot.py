@@ -1,0 +1,87 @@
+"""One stage of a plan as a GPyTorch model."""
+
+import gpytorch
+import torch
+from torch import Tensor
+
+from kgp_rl.kernels.factory import state_action_kernel
+from kgp_rl.models.factors import chunks
+from kgp_rl.models.stage_gp import FixedMean, InducingGP, StageGP
+from kgp_rl.planning.backups import InducingBackup
+from kgp_rl.planning.batch import Batch
+from kgp_rl.planning.plan import Plan
+from kgp_rl.planning.planner import Planner
+from kgp_rl.planning.rewards import KnownReward
+
+MAX_DENSE_TABLE = 2000
+"""Above this many rows a table's model merges duplicates, by inducing points at its cells."""
+
+
+def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) -> StageGP:
+    """The model of Q at a decision. `fresh` holds the decisions made since the plan."""
+    setup, kernels, h = planner.setup, planner.kernels, plan.index(decision)
+    stage, pool = plan.stages[h], planner.pools[0 if setup.config.pooled else h]
+    data = pool.data.join(fresh) if plan.refresh else pool.data
+    width, ridge = setup.task.state_dim, planner.scales.ridge
+    kernel = state_action_kernel(kernels.state, kernels.action, width, setup.task.grid.shape[1])
+
+    inducing = None
+    if isinstance(stage.backup, InducingBackup):
+        inducing = stage.backup.factor.points
+    elif setup.tabular and data.size > MAX_DENSE_TABLE:
+        inducing = data.inputs.unique(dim=0)
+
+    def model(ridge: float, mean: gpytorch.means.Mean, targets: Tensor) -> StageGP:
+        gp = (
+            StageGP(kernel, ridge, mean)
+            if inducing is None
+            else InducingGP(kernel, ridge, mean, inducing)
+        )
+        gp.to(targets.device).append(data.inputs, targets)
+        return gp
+
+    regressed = planner.regressed(data)
+    targets = torch.cat(
+        [data.rewards[:0], *(plan.targets(regressed.rows(r), h) for r in chunks(data.size))]
+    )
+    mean: gpytorch.means.Mean = FixedMean(float(stage.prior))
+    if stage.reward:
+        if isinstance(stage.reward, KnownReward):
+            reward: torch.nn.Module = _Known(stage.reward, width)
+        else:
+            reward = _Regressed(
+                model(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards)
+            )
+        mean, targets = _Sum(mean, reward), targets + reward(data.inputs).detach()
+    return model(ridge, mean, targets)
+
+
+class _Sum(gpytorch.means.Mean):
+    """A reward that was left out of the targets enters the model as a part of its prior mean."""
+
+    def __init__(self, constant: gpytorch.means.Mean, reward: torch.nn.Module) -> None:
+        super().__init__()
+        self.constant, self.reward = constant, reward
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.constant(x) + self.reward(x)
+
+
+class _Known(torch.nn.Module):
+    def __init__(self, reward: KnownReward, state_dim: int) -> None:
+        super().__init__()
+        self.reward, self.state_dim = reward, state_dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.reward.pairs(*x.flatten(0, -2).tensor_split([self.state_dim], 1)).view(
+            x.shape[:-1]
+        )
+
+
+class _Regressed(torch.nn.Module):
+    def __init__(self, gp: StageGP) -> None:
+        super().__init__()
+        self.gp = gp
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.gp.mean_std(x)[0]

@@ -1,0 +1,164 @@
+"""Gymnasium spaces as flat float64 vectors. A category is its integer."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from kgp_rl.envs.model import Array
+from kgp_rl.errors import InputError
+
+MAX_DIMENSIONS = 128
+MAX_ACTIONS = 256
+
+
+class _Leaf(NamedTuple):
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    low: Array
+    high: Array
+    categorical: bool
+
+
+class Layout:
+    """The flat form of a space. `names` are its columns in `transitions.csv`, less their prefix."""
+
+    def __init__(self, space: spaces.Space, role: str) -> None:
+        self.space = space
+        self._leaves = list(_leaves(space, (), role))
+        self.size = sum(len(leaf.low) for leaf in self._leaves)
+        if not 0 < self.size <= MAX_DIMENSIONS:
+            raise InputError(
+                f"The {role} has {self.size:,} dimensions, and the limit is {MAX_DIMENSIONS}. "
+                "Images are not supported: reduce the observation to a few features with a wrapper."
+            )
+        self.low = np.concatenate([leaf.low for leaf in self._leaves])
+        self.high = np.concatenate([leaf.high for leaf in self._leaves])
+        self.categorical = np.array([leaf.categorical for leaf in self._leaves for _ in leaf.low])
+        self.names = [
+            "_".join(map(str, (*leaf.path, i)))
+            for leaf in self._leaves
+            for i in range(len(leaf.low))
+        ]
+        if len({name.lower() for name in self.names}) < self.size:
+            raise InputError(f"Two parts of the {role} would share a column name. Rename a key.")
+
+    def encode(self, value: Any, field: str) -> list[float]:
+        """Flatten `value`, or raise an error that names `field`."""
+        flat: list[float] = []
+        for leaf in self._leaves:
+            part = value
+            try:
+                for key in leaf.path:
+                    part = part[key]
+                array = np.asarray(part, np.float64)
+            except (KeyError, IndexError, TypeError, ValueError):
+                raise InputError(
+                    f"{field} is {value!r}, which does not fit {self.space}."
+                ) from None
+            name = field + "".join(f"[{key!r}]" for key in leaf.path)
+            if array.shape != leaf.shape:
+                raise InputError(f"{name} has shape {array.shape}, but its space has {leaf.shape}.")
+            numbers = array.ravel().tolist()
+            if not math.isfinite(sum(numbers)):
+                raise InputError(f"{name} holds a NaN or an infinity: {part!r}.")
+            if leaf.categorical and not all(
+                x % 1 == 0 and leaf.low[i] <= x <= leaf.high[i] for i, x in enumerate(numbers)
+            ):
+                raise InputError(f"{name} is {part!r}, which is outside {self.space}.")
+            flat += numbers
+        return flat
+
+    def invalid(self, rows: Array) -> Any:
+        """A mask of the entries of `rows` (n, size) that `encode` would refuse."""
+        outside = (rows != np.rint(rows)) | (rows < self.low) | (rows > self.high)
+        return ~np.isfinite(rows) | (outside & self.categorical)
+
+
+class Actions(Layout):
+    """An action space and the `grid` (A, size) of the actions that an agent chooses from."""
+
+    def __init__(self, space: spaces.Space, points: int) -> None:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            raise InputError(
+                f"Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, not {space}."
+            )
+        super().__init__(space, "action")
+        self.discrete = bool(self.categorical.all())
+        if not self.discrete and not (np.abs([self.low, self.high]) < 1e30).all():
+            raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
+        bounds = list(zip(self.low, self.high, strict=True))
+        axes: list[Any] = [
+            range(int(low), int(high) + 1)
+            if self.discrete
+            else np.unique(np.linspace(low, high, points).astype(space.dtype))
+            for low, high in bounds
+        ]
+        if (count := math.prod(map(len, axes))) > MAX_ACTIONS:
+            fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
+            raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
+        self.grid = np.array(list(itertools.product(*axes)), np.float64)
+
+    def decode(self, index: int) -> Any:
+        """The grid's action `index`, as the environment takes it."""
+        if isinstance(self.space, spaces.Discrete):
+            return int(self.grid[index, 0])
+        return self.grid[index].reshape(self._leaves[0].shape).astype(self.space.dtype)
+
+
+def _leaves(space: Any, path: tuple[Any, ...], role: str) -> Iterator[_Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        keys = space.spaces if isinstance(space, spaces.Dict) else range(len(space))
+        for key in keys:
+            yield from _leaves(space[key], (*path, key), role)
+        return
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low, high = np.asarray(space.start), space.start + (counts - 1)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise InputError(
+            f"The {role} space {space!r} is not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, Tuple or Dict."
+        )
+    flat = (np.asarray(bound, np.float64).ravel() for bound in (low, high))
+    yield _Leaf(path, low.shape, next(flat), next(flat), not isinstance(space, spaces.Box))
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """The space as plain data. `restore` undoes it."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space]}
+    kind = next(name for name in _ARGUMENTS if isinstance(space, getattr(spaces, name)))
+    arguments = {name: np.asarray(getattr(space, name)).tolist() for name in _ARGUMENTS[kind]}
+    return {"type": kind, "dtype": str(space.dtype), **arguments}
+
+
+def restore(data: dict[str, Any]) -> spaces.Space:
+    kind = data["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, restore(part)) for key, part in data["parts"]])
+    if kind == "Tuple":
+        return spaces.Tuple([restore(part) for part in data["parts"]])
+    if kind == "Box":
+        low, high = (np.array(data[name], data["dtype"]) for name in _ARGUMENTS[kind])
+        return spaces.Box(low, high, dtype=data["dtype"])
+    arguments = {name: data[name] for name in _ARGUMENTS[kind]}
+    typed = {"dtype": data["dtype"]} if kind == "MultiDiscrete" else {}
+    return getattr(spaces, kind)(**arguments, **typed)
+
+
+_ARGUMENTS = {
+    "Box": ("low", "high"),
+    "Discrete": ("n", "start"),
+    "MultiDiscrete": ("nvec", "start"),
+    "MultiBinary": ("n",),
+}

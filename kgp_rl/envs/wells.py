@@ -1,0 +1,113 @@
+"""A particle in the potential (x^2 - 1)^2 / 4, to be pushed from the left well to the right."""
+
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.special import ndtr
+from torch import Tensor
+
+from kgp_rl.envs.model import Array, Model
+
+STEP_COST = 0.01
+START_NOISE = 0.02
+
+
+class _Well(gymnasium.Env):
+    """Gaussian steps, clipped to a box. Reaching the goal pays 1 and ends the episode."""
+
+    limits: tuple[float, ...]
+    bins: tuple[int, ...]
+    noise: float
+    goal: tuple[float, float]
+    """The goal's interval of positions. Its ends are edges of bins."""
+
+    def __init__(self) -> None:
+        self._high = np.array(self.limits)
+        self.observation_space = gymnasium.spaces.Box(-self._high, self._high, dtype=np.float64)
+        self.action_space = gymnasium.spaces.Discrete(3)
+
+    def drift(self, state: Any, push: Any) -> list[Any]:
+        """The mean of each coordinate of the next state, for a push of -1, 0 or 1."""
+        raise NotImplementedError
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
+        super().reset(seed=seed)
+        self._state = np.zeros(len(self.limits))
+        self._state[0] = -1 + START_NOISE * self.np_random.standard_normal()
+        return self._state.copy(), {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
+        noise = self.noise * self.np_random.standard_normal(len(self.limits))
+        moved = self.drift(self._state.tolist(), int(action) - 1) + noise
+        self._state = moved.clip(-self._high, self._high)
+        hit = bool(self.goal[0] <= self._state[0] <= self.goal[1])
+        return self._state.copy(), hit - STEP_COST, hit, False, {}
+
+    def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
+        """The "known" reward of [P]: the chance of reaching the goal, less the step's cost."""
+        mean = self.drift(states.numpy(force=True).T, actions.numpy(force=True)[:, 0] - 1)[0]
+        return torch.from_numpy(self._expected_reward(mean))
+
+    def _expected_reward(self, position: Array) -> Array:
+        low, high = (ndtr((end - position) / self.noise) for end in self.goal)
+        return high - low - STEP_COST
+
+    def oracle_model(self) -> Model:
+        """The exact mass of each Gaussian step in each bin."""
+        edges = [np.linspace(-r, r, n + 1) for r, n in zip(self.limits, self.bins, strict=True)]
+        centres = np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in edges), indexing="ij")
+        states = np.stack(centres, -1).reshape(-1, len(edges))
+        alive = (states[:, 0] < self.goal[0]) | (states[:, 0] > self.goal[1])
+
+        def step(observations: Array, stage: int) -> tuple[Array, Any]:
+            pushes = np.tile([-1.0, 0.0, 1.0], len(observations))
+            means = self.drift(observations.repeat(3, 0).T, pushes)
+            index, mass = np.zeros((len(pushes), 1), np.int32), np.ones((len(pushes), 1))
+            for mean, edge in zip(means, edges, strict=True):
+                bins, share = _bin_masses(mean, self.noise, edge)
+                index = (index[:, :, None] * (len(edge) - 1) + bins[:, None]).reshape(len(mean), -1)
+                mass = (mass[:, :, None] * share[:, None]).reshape(len(mean), -1)
+            starts = np.arange(len(pushes) + 1) * index.shape[1]
+            parts = (mass * alive[index]).ravel(), index.ravel(), starts
+            moves = sparse.csr_array(parts, shape=(len(pushes), len(states)))
+            return self._expected_reward(means[0]).reshape(-1, 3), moves
+
+        nodes, weights = np.polynomial.hermite_e.hermegauss(9)
+        starts = np.zeros((len(nodes), len(edges)))
+        starts[:, 0] = -1 + START_NOISE * nodes
+        return Model(states, step, starts, weights / weights.sum())
+
+
+def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:
+    """The bins within five deviations of each mean, and their masses. The outer two take the tails."""
+    width, count = edges[1] - edges[0], len(edges) - 1
+    reach = math.ceil(5 * noise / width)
+    first = (((mean - edges[0]) // width).astype(np.int32) - reach).clip(0, count - 2 * reach - 1)
+    bins = first[:, None] + np.arange(2 * reach + 1, dtype=np.int32)
+    below = ndtr((edges[bins[:, 1:]] - mean[:, None]) / noise)
+    return bins, np.diff(below, prepend=0.0, append=1.0)
+
+
+class DoubleWell(_Well):
+    """[P] section 9: x' = x + 0.1 (x - x^3 + push) + noise, with the goal at |x - 1| <= 0.1."""
+
+    limits, bins, noise, goal = (2.0,), (800,), 0.07, (0.9, 1.1)
+
+    def drift(self, state: Any, push: Any) -> list[Any]:
+        (x,) = state
+        return [x + 0.1 * (x - x**3 + push)]
+
+
+class InertialWell(_Well):
+    """Position and velocity, with a push too weak to cross the barrier without swinging."""
+
+    limits, bins, noise, goal = (1.6, 1.2), (160, 120), 0.015, (0.8, math.inf)
+
+    def drift(self, state: Any, push: Any) -> list[Any]:
+        x, velocity = state
+        velocity = velocity + 0.3 * (x - x**3 - 0.05 * velocity + 0.18 * push)
+        return [x + 0.3 * velocity, velocity]

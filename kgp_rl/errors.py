@@ -1,0 +1,25 @@
+"""Errors and warnings. Each message names the cause and, where there is one, the fix."""
+
+
+class InputError(ValueError):
+    """An option, a file or a value from the environment cannot be used."""
+
+
+class InfeasibleError(InputError):
+    """No function in the RKHS ball satisfies the bounds."""
+
+
+class StageDependenceWarning(UserWarning):
+    """Pooled transitions contradict each other across stages."""
+
+
+class TrivialTaskWarning(UserWarning):
+    """Every policy earns the same, so regret says nothing."""
+
+
+class OptimismWarning(UserWarning):
+    """The ball is too small for the optimistic projection."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A network's fit stopped before it converged."""

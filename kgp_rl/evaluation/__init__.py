@@ -1,0 +1,1 @@
+"""Oracles, regret and checks of the theory."""

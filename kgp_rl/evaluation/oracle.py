@@ -1,0 +1,89 @@
+"""Dynamic programming on an environment's own model."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from scipy import sparse
+
+from kgp_rl.envs.model import Array, Model, table_model
+
+HARMLESS_WRAPPERS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+)
+
+
+class Oracle:
+    """V* and Q* over a horizon. `values[h]` is V* at step h on the model's states."""
+
+    def __init__(self, model: Model, horizon: int) -> None:
+        self.model, self.horizon = model, horizon
+        self.values = np.zeros((horizon + 1, len(model.states)))
+        self._fixed = model.step(model.states, 0) if model.stationary else None
+        for step in reversed(range(horizon)):
+            self.values[step] = backup(self.dynamics(step), self.values[step + 1]).max(1)
+
+    def dynamics(self, step: int) -> Any:
+        """`Model.step` on all the model's states."""
+        return self._fixed or self.model.step(self.model.states, step)
+
+    @property
+    def optimal_value(self) -> float | None:
+        """V* at step 0, averaged over the start states; None if the model does not give them."""
+        if not len(self.model.starts):
+            return None
+        return float(self.model.start_weights @ self.q(self.model.starts, 0).max(1))
+
+    def q(self, observations: Array, step: int) -> Array:
+        """Q* (n, A) at any observations (n, d)."""
+        return backup(self.model.step(observations, step), self.values[step + 1])
+
+    def regret(self, observations: Array, actions: Any) -> float:
+        """The sum of V*(s) - Q*(s, a) along one episode, whose actions are given by index."""
+        steps = np.arange(len(observations))
+        if self.model.stationary:
+            rewards, moves = self.model.step(observations, 0)
+            moves = sparse.coo_array(moves)
+            ahead = moves.data * self.values[moves.row // rewards.shape[1] + 1, moves.col]
+            q = rewards + np.bincount(moves.row, ahead, rewards.size).reshape(rewards.shape)
+        else:
+            q = np.concatenate([self.q(observations[[step]], step) for step in steps])
+        return float((q.max(1) - q[steps, actions]).sum())
+
+    def evaluate(self, policy: Any) -> float:
+        """The exact value of `policy(observations, step)`, which gives probabilities (n, A)."""
+        return self._start_value(lambda q, states, step: (q * policy(states, step)).sum(1))
+
+    def is_trivial(self) -> bool:
+        """Whether the worst policy earns as much as the best."""
+        best = self.optimal_value
+        return best is not None and np.isclose(
+            self._start_value(lambda q, *_: q.min(1)), best, 1e-9, 0
+        )
+
+    def _start_value(self, choose: Any) -> float:
+        model, value = self.model, np.zeros(len(self.model.states))
+        for step in range(self.horizon - 1, 0, -1):
+            value = choose(backup(self.dynamics(step), value), model.states, step)
+        q = backup(model.step(model.starts, 0), value)
+        return float(model.start_weights @ choose(q, model.starts, 0))
+
+
+def backup(dynamics: Any, next_values: Array) -> Array:
+    """r + P V, (n, A), from the result of `Model.step`."""
+    rewards, moves = dynamics
+    return rewards + (moves @ next_values).reshape(rewards.shape)
+
+
+def find_oracle(env: gymnasium.Env, horizon: int) -> Oracle | None:
+    """The oracle of `env`, unless it has no model or a wrapper may have changed the task."""
+    while isinstance(env, gymnasium.Wrapper):
+        if type(env) not in HARMLESS_WRAPPERS:
+            return None
+        env = env.env
+    model = env.oracle_model() if hasattr(env, "oracle_model") else table_model(env)
+    return Oracle(model, horizon) if model else None

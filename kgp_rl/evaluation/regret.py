@@ -1,0 +1,33 @@
+"""The regret of an episode."""
+
+import warnings
+from typing import Any
+
+from kgp_rl.envs.model import Array
+from kgp_rl.errors import TrivialTaskWarning
+from kgp_rl.evaluation.oracle import find_oracle
+from kgp_rl.options import check
+
+
+class Scorer:
+    """Regret by an oracle if there is one, else against a reference return, else none at all."""
+
+    def __init__(self, env: Any, horizon: int, reference_return: float | None = None) -> None:
+        self._reference = check("env.reference_return", reference_return, float | None)
+        limit = env.spec and env.spec.max_episode_steps
+        self.oracle = find_oracle(env, min(horizon, limit or horizon))
+        self.optimal_value = self.oracle.optimal_value if self.oracle else None
+        self.kind = "oracle" if self.oracle else None if self._reference is None else "realised"
+        self._first_action = getattr(env.action_space, "start", 0)
+        if self.oracle and self.oracle.is_trivial():
+            message = (
+                "No policy is better than another on this task, so every regret is 0. "
+                "Is the goal within reach of the horizon?"
+            )
+            warnings.warn(message, TrivialTaskWarning, stacklevel=1)
+
+    def regret(self, states: Array, actions: Array, episode_return: float) -> float | None:
+        """For one episode's flattened observations and actions."""
+        if self.oracle:
+            return self.oracle.regret(states, actions[:, 0].astype(int) - self._first_action)
+        return None if self._reference is None else self._reference - episode_return

@@ -1,0 +1,1 @@
+"""GPyTorch kernels, and their fast evaluation."""

@@ -1,0 +1,121 @@
+"""GPyTorch kernels as plain functions of two tensors.
+
+A call through `Kernel.__call__` costs about 200 microseconds, and its distances lose half their
+digits at duplicate points. `covariance` reads the hyperparameters once and evaluates the common
+kernels directly. Any other kernel, subclasses included, is called through GPyTorch.
+"""
+
+import copy
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from gpytorch import kernels
+from torch import Tensor, nn
+
+from kgp_rl.errors import InputError
+from kgp_rl.kernels.basic import DeltaKernel, FeatureKernel
+
+
+class Covariance(NamedTuple):
+    """`matrix` maps (..., n, d) and (..., m, d) to (..., n, m); `diagonal` gives k(x, x)."""
+
+    matrix: Callable[[Tensor, Tensor], Tensor]
+    diagonal: Callable[[Tensor], Tensor]
+
+
+def covariance(kernel: kernels.Kernel) -> Covariance:
+    """The kernel at its present hyperparameters, differentiable in them."""
+    direct = _direct(kernel)
+    if direct is None:
+        return Covariance(
+            lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
+        )
+    dims = kernel.active_dims
+    return direct if dims is None else _after(lambda x: x.index_select(-1, dims), direct)
+
+
+def frozen(kernel: kernels.Kernel) -> kernels.Kernel:
+    """A float64 copy that later changes and gradients do not reach."""
+    return copy.deepcopy(kernel).double().requires_grad_(False)
+
+
+def as_float64(kernel: Any) -> kernels.Kernel:
+    """Convert a user's kernel in place, so that it stays shared with its owner."""
+    if not isinstance(kernel, kernels.Kernel) or kernel.batch_shape:
+        raise InputError(f"The kernel must be an unbatched gpytorch Kernel, not {kernel!r}.")
+    return kernel.double()
+
+
+def fingerprint(module: nn.Module) -> list[Any]:
+    """A value that changes whenever a hyperparameter does, by whatever route it was set."""
+    marks: list[Any] = [type(module)]
+    for name, value in vars(module).items():
+        if type(value) in (int, float, str) and name[0] != "_":
+            marks.append(value)
+    for tensor in (*module._parameters.values(), *module._buffers.values()):
+        if tensor is not None:
+            marks += (tensor.device, tensor.tolist())
+    marks.extend(fingerprint(child) for child in module._modules.values() if child is not None)
+    return marks
+
+
+def _direct(kernel: kernels.Kernel) -> Covariance | None:
+    """The kernel without its own `active_dims`, or None if its type is not known here."""
+    kind = type(kernel)
+    if kind in (kernels.RBFKernel, kernels.MaternKernel):
+        return _stationary(kernel.lengthscale.double(), getattr(kernel, "nu", None))
+    if kind is DeltaKernel:
+        return Covariance(kernel.forward, _ones)
+    if kind is FeatureKernel:
+        return _after(kernel.extractor, covariance(kernel.base_kernel))
+    if kind is kernels.ConstantKernel:
+        level = kernel.constant.double()
+        return Covariance(
+            lambda a, b: _ones(a).unsqueeze(-1) * _ones(b).unsqueeze(-2) * level,
+            lambda x: _ones(x) * level,
+        )
+    if kind is kernels.ScaleKernel and (base := _direct(kernel.base_kernel)):
+        scale = kernel.outputscale.double()
+        return Covariance(
+            lambda a, b: scale * base.matrix(a, b), lambda x: scale * base.diagonal(x)
+        )
+    if kind in (kernels.AdditiveKernel, kernels.ProductKernel):
+        join = operator.add if kind is kernels.AdditiveKernel else operator.mul
+        parts = [covariance(part) for part in kernel.kernels]
+        return Covariance(
+            lambda a, b: functools.reduce(join, [part.matrix(a, b) for part in parts]),
+            lambda x: functools.reduce(join, [part.diagonal(x) for part in parts]),
+        )
+    return None
+
+
+def _after(transform: Callable[[Tensor], Tensor], base: Covariance) -> Covariance:
+    return Covariance(
+        lambda a, b: base.matrix(transform(a), transform(b)), lambda x: base.diagonal(transform(x))
+    )
+
+
+def _ones(x: Tensor) -> Tensor:
+    return x.new_ones(x.shape[:-1])
+
+
+def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
+    gain = math.sqrt(2 * smoothness if smoothness else 0.5) / lengthscale
+    width = gain.shape[-1]
+
+    def matrix(a: Tensor, b: Tensor) -> Tensor:
+        if width not in (1, a.shape[-1]):
+            raise InputError(f"The kernel has {width} length-scales for {a.shape[-1]} dimensions.")
+        r = torch.cdist(a * gain, b * gain, compute_mode="donot_use_mm_for_euclid_dist")
+        if smoothness is None:
+            return (r * r).neg_().exp_()
+        decay = r.neg().exp_()
+        if smoothness == 0.5:
+            return decay
+        return torch.addcmul(decay, decay, r if smoothness == 1.5 else r + r * r / 3)
+
+    return Covariance(matrix, _ones)

@@ -1,0 +1,37 @@
+"""Picking the points that explain the rest."""
+
+import torch
+from scipy.linalg.lapack import dpstrf
+from torch import Tensor
+
+from kgp_rl.kernels.covariance import Covariance
+
+MAX_CANDIDATES = 2000
+
+
+def pick_pivots(
+    covariance: Covariance, kept: Tensor, new: Tensor, *, novelty: float, limit: int
+) -> Tensor:
+    """Greedy pivoted Cholesky over the points `kept` and `new`.
+
+    It stops at `limit` points, or once every candidate's unexplained variance is under `novelty`
+    times the largest prior variance. Many new points are thinned evenly first.
+    """
+    if len(new) > MAX_CANDIDATES:
+        new = thin(torch.unique(new, dim=0), MAX_CANDIDATES)
+    candidates = torch.cat([kept, new])
+    if not len(candidates):
+        return candidates
+    gram = covariance.matrix(candidates, candidates).cpu().numpy()
+    tolerance = novelty * gram.diagonal().max()
+    _, order, rank, _ = dpstrf(gram.T, tol=tolerance, lower=1, overwrite_a=1)
+    return candidates[torch.from_numpy(order[: min(rank, limit)] - 1).long()]
+
+
+def thin(rows: Tensor, limit: int) -> Tensor:
+    """At most `limit` rows, spread evenly without the aliasing of a fixed stride."""
+    if len(rows) <= limit:
+        return rows
+    edges = torch.arange(limit + 1) * len(rows) // limit
+    jitter = (torch.arange(limit, dtype=torch.float64) * (5**0.5 - 1) / 2) % 1
+    return rows[edges[:-1] + (jitter * edges.diff()).long()]

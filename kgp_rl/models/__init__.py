@@ -1,0 +1,1 @@
+"""The surrogates: exact GP, inducing-point GP, network and mean embedding."""

@@ -1,0 +1,83 @@
+"""Building option dataclasses from plain data, with short errors."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from kgp_rl.errors import InputError
+
+T = TypeVar("T")
+
+
+def option(
+    default: Any,
+    *,
+    above: float | None = None,
+    least: float | None = None,
+    below: float | None = None,
+    choices: Iterable[str] | None = None,
+) -> Any:
+    """A dataclass field with the limits that `build` enforces."""
+    limits = {"above": above, "least": least, "below": below, "choices": choices}
+    return dataclasses.field(default=default, metadata=limits)
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Make `cls` from `values`, checking keys, types and limits. `prefix` goes before keys."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{prefix[:-1]} must be a mapping of options, not {values!r}.")
+    fields = {f.name: f for f in dataclasses.fields(typing.cast(Any, cls))}
+    checked = {}
+    for key, value in values.items():
+        if key not in fields:
+            raise InputError(unknown_key(prefix, str(key), fields))
+        checked[key] = check(prefix + key, value, fields[key].type, **fields[key].metadata)
+    return cls(**checked)
+
+
+def unknown_key(prefix: str, key: str, known: Iterable[str]) -> str:
+    """The message for a mistyped key."""
+    close = difflib.get_close_matches(key, list(known), n=1)
+    hint = f"Did you mean {prefix}{close[0]}?" if close else f"Known: {', '.join(known)}."
+    return f"Unknown option {prefix}{key}. {hint}"
+
+
+def check(
+    key: str,
+    value: Any,
+    kind: Any,
+    *,
+    above: float | None = None,
+    least: float | None = None,
+    below: float | None = None,
+    choices: Iterable[str] | None = None,
+) -> Any:
+    """Return `value` as a `kind`, or raise an error that names `key`."""
+    if isinstance(kind, types.UnionType):
+        if value is None:
+            return None
+        kind = typing.get_args(kind)[0]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return build(kind, value, key + ".")
+    if kind in (int, float):
+        number = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, bool) or not isinstance(value, number) or not math.isfinite(value):
+            noun = "whole" if kind is int else "finite"
+            raise InputError(f"{key} must be a {noun} number, not {value!r}.")
+        value = kind(value)
+    elif kind in (str, bool) and not isinstance(value, kind):
+        raise InputError(f"{key} must be a {kind.__name__}, not {value!r}.")
+    if above is not None and value <= above:
+        raise InputError(f"{key} must be above {above}, not {value}.")
+    if least is not None and value < least:
+        raise InputError(f"{key} must be at least {least}, not {value}.")
+    if below is not None and value >= below:
+        raise InputError(f"{key} must be below {below}, not {value}.")
+    if choices is not None and value not in choices:
+        raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
+    return value

@@ -1,0 +1,75 @@
+"""The backward pass that every agent shares: [P] section 4, and [Y] algorithms 2 and 3."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from kgp_rl.errors import InputError
+from kgp_rl.planning.backups import Backup
+from kgp_rl.planning.nodes import Nodes, Value
+from kgp_rl.planning.value_steps import StageInfo, ValueStep
+from kgp_rl.projection.span import Number, RKHSFunction
+
+
+@dataclass(slots=True)
+class Stage:
+    """One stage's problem and, after the pass, its solution."""
+
+    backup: Backup
+    nodes: Nodes
+    """Where the stage before this one needs V."""
+    query: Any
+    """`backup.query` at the nodes."""
+    prior: Number
+    beta: Number
+    info: StageInfo
+    reward: Callable[[Tensor], Tensor] | None = None
+    """The reward that the targets leave out, from states (n, d) to (n, A)."""
+
+    weights: Any = None
+    optimistic_values: Any = None
+    """max_a Q at the nodes."""
+    value: Value = Value(0.0)
+    function: RKHSFunction | None = None
+
+    def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+        """The optimistic Q, [P] (3), from the backup's prediction at `states`."""
+        q = self.beta * std + mean + self.prior
+        return q if self.reward is None else q + self.reward(states)
+
+
+def backward_pass(
+    stages: Sequence[Stage],
+    value_step: ValueStep,
+    adapt: Callable[[Stage, Value], None] | None = None,
+) -> None:
+    """Solve the stages from the last to the first. `adapt` may set a stage's prior from V_h+1."""
+    value = Value(0.0)
+    for h, stage in reversed(list(enumerate(stages))):
+        if adapt:
+            adapt(stage, value)
+        stage.weights = stage.backup.fit(value, stage.prior, h)
+        mean, std = stage.backup.predict(stage.query, stage.weights)
+        stage.optimistic_values = stage.q(stage.nodes.states, mean, std).amax(1)
+        value = stage.value = _next_value(stage, value_step)
+
+
+def _next_value(stage: Stage, value_step: ValueStep) -> Value:
+    values, info = stage.optimistic_values, stage.info
+    if not values.shape[0]:
+        return Value(info.base)
+    if info.span is not None:
+        stage.function = value_step(values - info.base, info)
+        if not isinstance(stage.function, RKHSFunction):
+            raise InputError("A value step on anchors must return stage.project(...) or the like.")
+        return Value(info.base, stage.function.coefficients)
+    result = value_step(values, info)
+    if (
+        not isinstance(result, Tensor)
+        or result.shape != values.shape
+        or not result.isfinite().all()
+    ):
+        raise InputError("The value step must return one finite value for each of its values.")
+    return Value(0.0, result)

@@ -1,0 +1,111 @@
+"""The range of the values: what the user declared, or else what the rewards seen suggest."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kgp_rl.planning.batch import Batch
+from kgp_rl.planning.config import DeclaredBounds
+
+
+@dataclass
+class ValueBounds:
+    """The floor and the ceiling of V with some decisions left.
+
+    The estimated ceiling is the best reward of a decision that the episode survived, earned each
+    time, plus whatever more the best final decision paid. The floor mirrors it.
+    """
+
+    declared: DeclaredBounds
+    repeat: int
+    best_step: float = 0.0
+    best_exit: float = 0.0
+    worst_step: float = 0.0
+    worst_exit: float = 0.0
+    total_size: float = 0.0
+    count: int = 0
+
+    def update(self, new: Batch) -> None:
+        steps = [0.0, *new.rewards[new.alive > 0].tolist()]
+        exits = [0.0, *new.rewards[new.alive == 0].tolist()]
+        self.best_step, self.best_exit = max(self.best_step, *steps), max(self.best_exit, *exits)
+        self.worst_step = min(self.worst_step, *steps)
+        self.worst_exit = min(self.worst_exit, *exits)
+        self.total_size += new.rewards.abs().sum().item()
+        self.count += new.size
+
+    @property
+    def reward_scale(self) -> float:
+        """The mean absolute reward. While all have been 0, any positive number does as well."""
+        return self.total_size / self.count if self.total_size else 1.0
+
+    @property
+    def estimated(self) -> bool:
+        return self.declared.max_value is None and self.declared.max_reward is None
+
+    def ceiling(self, left: int) -> float:
+        known = []
+        if self.declared.max_value is not None:
+            known.append(self.declared.max_value)
+        if self.declared.max_reward is not None:
+            known.append(left * self.repeat * max(self.declared.max_reward, 0.0))
+        guess = (left - 1) * self.best_step + max(self.best_step, self.best_exit)
+        return min(known, default=guess if self.total_size else self.reward_scale) if left else 0.0
+
+    def floor(self, left: int) -> float:
+        known = []
+        if self.declared.min_value is not None:
+            known.append(self.declared.min_value)
+        if self.declared.min_reward is not None:
+            known.append(left * self.repeat * min(self.declared.min_reward, 0.0))
+        guess = (left - 1) * self.worst_step + min(self.worst_step, self.worst_exit)
+        return min(max(known, default=guess), self.ceiling(left)) if left else 0.0
+
+
+@dataclass
+class Probe:
+    """A passing margin on an estimated ceiling, to look behind a run of small costs.
+
+    An agent that earns its whole ceiling has no reason left to pay for exploring. Then, if some
+    steps cost more than others, the ceiling rises by twice the cost of a whole lookahead. It stays
+    there until a better reward turns up or nothing new does, and each later probe waits longer.
+    """
+
+    margin: float = 0.0
+    ceiling: float = 0.0
+    plans: int = 0
+    dull: int = 0
+    wait: int = 0
+    patience: int = 10
+
+    MAX_PLANS = 20
+    MAX_DULL = 2
+    NOVEL_STD = 0.3
+
+    def update(
+        self, data: Batch, bounds: ValueBounds, depth: int, novelty: Callable[[], float]
+    ) -> None:
+        """`novelty()` is the largest std that the last plan had at the decisions made since."""
+        if self.margin:
+            self.plans += 1
+            self.dull = 0 if novelty() > self.NOVEL_STD else self.dull + 1
+            found = bounds.ceiling(depth) > self.ceiling + self.margin / 4
+            if found or self.dull >= self.MAX_DULL or self.plans >= self.MAX_PLANS:
+                self.margin, self.wait, self.patience = 0.0, self.patience, 4 * self.patience
+        elif self.wait:
+            self.wait -= 1
+        elif cost := _cost_that_deters(data.rows(slice(-5000, None)), bounds, depth):
+            self.margin, self.ceiling = 2 * depth * cost, bounds.ceiling(depth)
+            self.plans = self.dull = 0
+
+
+def _cost_that_deters(data: Batch, bounds: ValueBounds, depth: int) -> float:
+    """The typical cost of a step, if the last episode avoided nearly all costs; else 0."""
+    costs = bounds.best_step - data.rewards[data.alive > 0]
+    costs, starts = costs[costs > 1e-9 * bounds.reward_scale], (data.stages == 0).nonzero()
+    if not len(costs) or not len(starts):
+        return 0.0
+    cost, episode = costs.median().item(), data.rewards[starts[-1, 0] :]
+    shortfall = bounds.ceiling(len(episode)) - episode.sum().item()
+    # An agent that has been paid must be paid all the time: sparse rewards are not a dead end.
+    allowance = cost * (1.5 if bounds.ceiling(1) > 0 else len(episode) / 4)
+    return cost if shortfall <= allowance and bounds.best_exit < 2 * depth * cost else 0.0

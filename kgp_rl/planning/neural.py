@@ -1,0 +1,117 @@
+"""NOVI's backup: [Y] algorithm 3, lines 7 to 9."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from kgp_rl.kernels.basic import OntoSphere
+from kgp_rl.models.factors import CHUNK, standard_deviation
+from kgp_rl.models.network import TangentGram, TwoLayerNetwork, fit_network
+from kgp_rl.planning.backups import DirectTargets, pair_with_actions
+from kgp_rl.planning.batch import Batch
+from kgp_rl.planning.nodes import Nodes, Value
+from kgp_rl.projection.span import Number
+
+
+class SphereInputs(nn.Module):
+    """(state, action) as a unit vector: numbers are rescaled, and categories are one-hot.
+
+    Output j is (x[sources_j] - centres_j) / scales_j, or [x[sources_j] = centres_j] if scales_j
+    is 0.
+    """
+
+    sources: Tensor
+    centres: Tensor
+    scales: Tensor
+
+    def __init__(self, sources: Tensor, centres: Tensor, scales: Tensor) -> None:
+        super().__init__()
+        for name, tensor in (("sources", sources), ("centres", centres), ("scales", scales)):
+            self.register_buffer(name, tensor)
+        self.onto_sphere = OntoSphere()
+
+    @classmethod
+    def of(cls, centre: Tensor, scale: Tensor, categories: list[range | None]) -> "SphereInputs":
+        rows = []
+        for i, values in enumerate(categories):
+            rows += (
+                [(i, v, 0) for v in values] if values else [(i, centre[i].item(), scale[i].item())]
+            )
+        sources, centres, scales = centre.new_tensor(rows).T
+        return cls(sources.long(), centres, scales)
+
+    def forward(self, x: Tensor) -> Tensor:
+        shifted = x[..., self.sources] - self.centres
+        return self.onto_sphere(torch.where(self.scales > 0, shifted / self.scales, shifted == 0))
+
+
+class NetworkBackup(DirectTargets):
+    """A trained network for each stage, with the bonus (3.12) from its tangent features.
+
+    A stage with data of its own stores each feature at the weights first fitted after it was seen,
+    (3.11). Pooled stages share one matrix, at the initial weights.
+
+    With `normalised`, the tangent kernel is scaled to a variance of about 1 and the targets to a
+    size of 1, so that `ridge` and beta mean what they mean for a GP. A fit's weights are the
+    network's, flattened, followed by the targets' unit.
+    """
+
+    def __init__(
+        self,
+        network: TwoLayerNetwork,
+        inputs: SphereInputs,
+        grid: Tensor,
+        ridge: float,
+        *,
+        pooled: bool,
+        normalised: bool,
+    ) -> None:
+        self.network, self.inputs, self.grid, self.ridge = network, inputs, grid, ridge
+        self.pooled, self._normalised = pooled, normalised
+        axes = torch.eye(network.initial.shape[1]).to(grid)
+        variance = network.slopes(axes, network.initial).square().sum(1).mean().item()
+        penalty = ridge * variance if normalised else ridge
+        self.gram = TangentGram(penalty, network.features(axes[:0], network.initial))
+        self._stored = 0
+        self._latest: dict[int, Tensor] = {}
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        super().update(data, new, nodes)
+        self._z = self.inputs(data.inputs)
+        if self.pooled:
+            self._store(self.network.initial)
+
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        targets, unit = self.targets(value, prior), 1.0
+        if self._normalised and self.data.size:
+            unit = targets.abs().max().item() or 1.0
+        start = self._latest.get(stage, self._latest.get(stage + 1, self.network.initial))
+        weights = fit_network(self.network, self._z, targets / unit, start, self.gram)
+        self._latest[stage] = weights
+        self._store(weights)
+        return torch.cat([weights.flatten(), weights.new_tensor([unit])])
+
+    def query(self, states: Tensor) -> tuple[Tensor, Tensor | None]:
+        z = self.inputs(pair_with_actions(states, self.grid)).flatten(0, 1)
+        return z, self._std(z, self.network.initial) if self.pooled else None
+
+    def predict(
+        self, query: tuple[Tensor, Tensor | None], weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        (z, std), layer = query, weights[:-1].view_as(self.network.initial)
+        mean = weights[-1] * self.network(z, layer).view(-1, len(self.grid))
+        return mean, self._std(z, layer) if std is None else std
+
+    def information_gain(self) -> float:
+        return self.gram.information_gain()
+
+    def _store(self, weights: Tensor) -> None:
+        if self._stored < len(self._z):
+            self.gram.extend(self.network.features(self._z[self._stored :], weights))
+            self._stored = len(self._z)
+
+    def _std(self, z: Tensor, weights: Tensor) -> Tensor:
+        parts = [self.gram.quadratic(self.network.features(c, weights)) for c in z.split(CHUNK)]
+        bonus = standard_deviation(torch.cat(parts)).view(-1, len(self.grid))
+        return math.sqrt(self.ridge) * bonus

@@ -1,0 +1,155 @@
+"""One body of data, with the surrogate fitted to it and the nodes at which it needs V."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from kgp_rl.kernels.factory import state_action_kernel
+from kgp_rl.kernels.pivots import pick_pivots, thin
+from kgp_rl.models.network import TwoLayerNetwork
+from kgp_rl.planning.backups import Backup, ExactBackup, InducingBackup, ReferenceBackup
+from kgp_rl.planning.batch import Batch
+from kgp_rl.planning.neural import NetworkBackup, SphereInputs
+from kgp_rl.planning.nodes import Anchors, NextStates, Nodes
+from kgp_rl.planning.scales import Kernels
+from kgp_rl.planning.setup import Setup
+from kgp_rl.planning.table import TableBackup
+from kgp_rl.projection.span import AnchorSpan
+
+log = logging.getLogger("kgp_rl")
+
+ANCHOR_NOVELTY = 0.01
+INDUCING_NOVELTY = 0.003
+REPICK_GROWTH = 1.2
+"""Inducing points and their anchors are picked again when the data have grown by this factor."""
+
+
+class Pool:
+    """The data of one stage, or of all of them."""
+
+    def __init__(self, setup: Setup, empty: Batch) -> None:
+        self._setup, self.data = setup, empty
+        self.backup: Backup
+        self.nodes: Nodes = NextStates(empty.next_states)
+        self.reward_backup: Backup | None = None
+        self._kernels: Kernels | None = None
+        self._inducing: Tensor | None = None
+        self._built_on = 0
+        self._warned = False
+
+    def update(self, new: Batch, kernels: Kernels, ridge: float, grid: Anchors | None) -> None:
+        """Take in `new`. The surrogate grows if it can, and is built again if it must."""
+        config = self._setup.config
+        self.data = self.data.join(new)
+        rebuild = kernels is not self._kernels
+        if config.buffer and self.data.size > config.buffer:
+            self.data, rebuild = self.data.rows(slice(-config.buffer, None)), True
+        approximate = self._outgrown_exact()
+        if approximate and (
+            self._inducing is None or self.data.size > REPICK_GROWTH * self._built_on
+        ):
+            rebuild = True
+        if rebuild:
+            self._kernels, self._built_on, new = kernels, self.data.size, self.data
+            if approximate:
+                self._pick_inducing(kernels)
+            self.backup = self._make_backup(kernels, ridge)
+            if config.reward == "separate":
+                self.reward_backup = self._make_backup(kernels, config.reward_ridge or ridge)
+        self._update_nodes(new, kernels, grid, rebuild)
+        if config.reward == "learned":
+            self.backup.update(self.data, new, self.nodes)
+        else:
+            self.backup.update(unrewarded(self.data), unrewarded(new), self.nodes)
+        if self.reward_backup:
+            self.reward_backup.update(self.data, new, self.nodes)
+
+    def _outgrown_exact(self) -> bool:
+        setup = self._setup
+        automatic = setup.config.model == "auto" and setup.parts.surrogate == "gp"
+        return automatic and self.data.size > setup.config.max_points and not setup.tabular
+
+    def _pick_inducing(self, kernels: Kernels) -> None:
+        inputs, limit = self.data.inputs, self._setup.config.max_points
+        if self._inducing is None:
+            log.info("%d decisions: moving from the exact GP to inducing points.", len(inputs))
+        kept = inputs[:0] if self._inducing is None else self._inducing
+        joint = kernels.product.joint
+        self._inducing = pick_pivots(joint, kept, inputs, novelty=INDUCING_NOVELTY, limit=limit)
+
+    def _make_backup(self, kernels: Kernels, ridge: float) -> Backup:
+        setup, grid, width = self._setup, self._setup.task.grid, self._setup.task.state_dim
+        if setup.parts.surrogate == "network":
+            return _network_backup(setup, kernels, ridge)
+        if setup.tabular:
+            return TableBackup(width, grid, ridge)
+        if setup.config.model == "reference":
+            kernel = state_action_kernel(kernels.state, kernels.action, width, grid.shape[1])
+            return ReferenceBackup(kernel, grid, ridge)
+        if self._inducing is None:
+            return ExactBackup(kernels.product, grid, ridge)
+        return InducingBackup(kernels.product, grid, ridge, self._inducing)
+
+    def _update_nodes(
+        self, new: Batch, kernels: Kernels, grid: Anchors | None, rebuild: bool
+    ) -> None:
+        options = self._setup.config.projection
+        if not self._setup.on_anchors:
+            if rebuild:
+                self.nodes = NextStates(new.next_states)
+            assert isinstance(self.nodes, NextStates)
+            self.nodes.distinct.add(new.live_next_states)
+            return
+        if self._inducing is not None and not rebuild:
+            return
+        if grid:
+            self.nodes = grid if options.weights == "uniform" else Anchors(grid.span)
+        else:
+            states = self._pick_anchors(new, kernels)
+            if len(states) and (rebuild or not torch.equal(states, self.nodes.states)):
+                self.nodes = Anchors(AnchorSpan(kernels.value_covariance, states, options.solver))
+        if options.weights == "visits" and isinstance(self.nodes, Anchors):
+            self.nodes.weigh_by_visits(self.data.live_next_states)
+
+    def _pick_anchors(self, new: Batch, kernels: Kernels) -> Tensor:
+        options, kept = self._setup.config.projection, self.nodes.states
+        limit = options.max_anchors
+        if options.anchors == "observed":
+            return thin(self.data.live_next_states.unique(dim=0), limit)
+        value, fresh = kernels.value_covariance, new.live_next_states
+        states = pick_pivots(value, kept, fresh, novelty=ANCHOR_NOVELTY, limit=limit)
+        if len(states) == limit and self._setup.categorical_states and not self._warned:
+            self._warned = True
+            log.warning(
+                "All %d anchors are in use, and states beyond them keep their prior value. "
+                "Raise agent.projection.max_anchors, or use agent=kovi.",
+                limit,
+            )
+        return states
+
+
+def unrewarded(data: Batch) -> Batch:
+    return data._replace(rewards=torch.zeros_like(data.rewards))
+
+
+def _network_backup(setup: Setup, kernels: Kernels, ridge: float) -> NetworkBackup:
+    task, config, options = setup.task, setup.config, setup.config.network
+    least, most = task.grid.aminmax(dim=0)
+    lows, highs = [*task.low, *least.tolist()], [*task.high, *most.tolist()]
+    flags = [*task.categorical, *[task.discrete_actions] * len(least)]
+    categories = [
+        range(int(low), int(high) + 1) if flag else None
+        for low, high, flag in zip(lows, highs, flags, strict=True)
+    ]
+    centre = torch.cat([kernels.centre, (least + most) / 2])
+    inputs = SphereInputs.of(centre, torch.cat([kernels.lengths, (most - least) / 2]), categories)
+    network = TwoLayerNetwork(len(inputs.sources) + 1, seed=setup.seed, **vars(options))
+    return NetworkBackup(
+        network.to(centre.device),
+        inputs,
+        task.grid,
+        ridge,
+        pooled=config.pooled,
+        normalised=not config.textbook,
+    )

@@ -1,0 +1,58 @@
+"""Rewards that are added to Q instead of being regressed with the next value."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from kgp_rl.errors import InputError
+from kgp_rl.planning.backups import Backup
+from kgp_rl.planning.nodes import Value
+from kgp_rl.planning.setup import RewardFunction
+
+
+class KnownReward:
+    """The user's `reward_fn(states, actions, step)`, for every action of the grid."""
+
+    def __init__(self, function: RewardFunction, grid: Tensor, step: int) -> None:
+        self._function, self._grid, self._step = function, grid, step
+        self._remembered: tuple[Tensor, Tensor] | None = None
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """The rewards (n, A). Those at the nodes, which come back each pass, are remembered."""
+        count, actions = states.shape[0], self._grid.shape[0]
+        if count == 1:
+            return self.pairs(states.expand(actions, -1), self._grid).detach().unsqueeze(0)
+        if not count:
+            return states.new_zeros(0, actions)
+        if self._remembered is None or self._remembered[0] is not states:
+            rewards = self.pairs(states.repeat_interleave(actions, 0), self._grid.repeat(count, 1))
+            self._remembered = states, rewards.detach().view(count, actions)
+        return self._remembered[1]
+
+    def pairs(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The rewards (n,) of n states, each with its own action."""
+        result = self._function(states, actions, self._step)
+        rewards = torch.as_tensor(result, dtype=torch.float64, device=states.device).flatten()
+        if rewards.shape[0] != states.shape[0] or not math.isfinite(rewards.sum().item()):
+            raise InputError(
+                f"reward_fn must return one finite reward for each of its {len(states)} rows, "
+                f"and at step {self._step} it did not."
+            )
+        return rewards
+
+
+class RewardBand:
+    """The upper confidence bound of the rewards' own regression: [P] section 4, remark (iv)."""
+
+    def __init__(self, backup: Backup, beta: float) -> None:
+        self._backup, self._beta, self._weights = backup, beta, backup.fit(Value(0.0), 0.0, 0)
+
+    def __call__(self, states: Tensor) -> Tensor:
+        mean, std = self.band(states)
+        return mean + std
+
+    def band(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The estimate and the half-width, each (n, A)."""
+        mean, std = self._backup.predict(self._backup.query(states), self._weights)
+        return mean, self._beta * std

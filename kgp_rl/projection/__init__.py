@@ -1,0 +1,1 @@
+"""The least-squares projection onto an RKHS ball and a box."""

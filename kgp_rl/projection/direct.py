@@ -1,0 +1,152 @@
+"""The direct solver of the whitened QCQP, in NumPy:
+
+    minimise  w^T diag(curvature) w / 2 - slope^T w    with  |w| <= radius,  lower <= F w <= upper.
+
+For a multiplier mu of the ball, the minimiser without the box is slope / (curvature + mu). With
+the box it is a least-distance problem, which non-negative least squares solves. In both cases
+|w| falls as mu grows, and Newton's method on 1 / |w| finds the mu where it meets the radius.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import qr, solve_triangular
+from scipy.optimize import nnls
+
+Array = NDArray[np.float64]
+
+TOLERANCE = 1e-10
+"""The relative accuracy of the norm and of the bounds."""
+
+
+@dataclass
+class Box:
+    """lower <= factor w <= upper, for values of about the size `scale`. Bounds may be infinite."""
+
+    factor: Array
+    lower: Array | float
+    upper: Array | float
+    scale: float
+
+    def excess(self, w: Array) -> float:
+        """By how much `w` breaks the bounds, relative to `scale`."""
+        values = self.factor @ w
+        return max((self.lower - values).max(), (values - self.upper).max()) / self.scale
+
+
+@dataclass
+class _Nearest:
+    point: Array
+    normals: Array
+    """An orthonormal basis of the active constraints' normals."""
+    active: NDArray[np.intp]
+
+
+def solve(curvature: Array, slope: Array, radius: float, box: Box) -> Array | None:
+    """The minimiser, or None if no point passed the KKT check. `curvature` must descend."""
+    least = 0.0 if curvature[-1] > 1e-13 * curvature[0] else 1e-13 * curvature[0]
+    mu = _ball_multiplier(curvature, slope, radius, least)
+    w = slope / (curvature + mu)
+    if box.excess(w) <= TOLERANCE:
+        return w
+
+    below, above, active = -math.inf, math.inf, np.zeros(0, np.intp)
+    for _ in range(100):
+        stretch = (curvature + mu) ** -0.5
+        nearest = _nearest(box, slope * stretch**2, stretch, active)
+        if nearest is None:
+            return None
+        w, active = nearest.point, nearest.active
+        norm = math.sqrt(w @ w)
+        if norm <= radius * (1 + 100 * TOLERANCE) and (
+            mu == least or norm >= radius * (1 - 100 * TOLERANCE)
+        ):
+            return w
+        below, above = (mu, above) if norm > radius else (below, mu)
+        free = w * stretch
+        free -= nearest.normals @ (nearest.normals.T @ free)
+        rate = free @ free
+        step = (norm / radius - 1) * norm**2 / rate if rate > 1e-24 * norm**2 else math.nan
+        if below < (newton := max(mu + step, least)) < above:
+            mu = newton
+        elif below == -math.inf:
+            mu = least
+        else:
+            start = max(below, 1e-13 * curvature[0])
+            mu = 100 * start if above == math.inf else math.sqrt(start * above)
+    return None
+
+
+def smallest_norm(box: Box) -> float:
+    """The least |w| in the box; infinite if the box is empty."""
+    rank = box.factor.shape[1]
+    nearest = _nearest(box, np.zeros(rank), np.ones(rank), np.zeros(0, np.intp))
+    return math.inf if nearest is None else float(np.linalg.norm(nearest.point))
+
+
+def _ball_multiplier(curvature: Array, slope: Array, radius: float, least: float) -> float:
+    squares = slope * slope
+    # Each tail of the sum bounds the root from below, and from there Newton rises straight to it.
+    tails = np.sqrt(squares[::-1].cumsum())
+    mu = max(least, (tails / radius - curvature[::-1]).max())
+    for _ in range(100):
+        inverse = 1 / (curvature + mu)
+        terms = squares * inverse
+        square = terms @ inverse
+        ratio = math.sqrt(square) / radius
+        if ratio <= 1 + TOLERANCE:
+            break
+        mu += (ratio - 1) * square / ((terms * inverse) @ inverse)
+    return mu
+
+
+def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -> _Nearest | None:
+    """The point centre + stretch x of the box with the least |x|, or None if none was found.
+
+    Constraint j is the lower bound of anchor j, and m + j its upper bound. Only constraints that
+    are in `guess`, or have been seen to fail, enter the least-squares problem.
+    """
+    size = len(box.factor)
+
+    def shortfall(w: Array) -> Array:
+        values = box.factor @ w
+        return np.concatenate([box.lower - values, values - box.upper])
+
+    need = shortfall(centre)
+    chosen = need > TOLERANCE * box.scale
+    if not chosen.any():
+        return _Nearest(centre, np.zeros((len(centre), 0)), guess[:0])
+    chosen[guess] = True
+    while True:
+        index = chosen.nonzero()[0]
+        rows = box.factor[index % size] * stretch
+        rows[index >= size] *= -1
+        lengths = np.sqrt((rows * rows).sum(1)).clip(1e-150)
+        rows, gaps = rows / lengths[:, None], need[index] / lengths
+        system = np.vstack([rows.T, gaps / gaps.max()])
+        target = np.zeros(len(system))
+        target[-1] = 1
+        try:
+            dual, residual = nnls(system, target, maxiter=10 * len(index) + 100)
+        except RuntimeError:
+            return None
+        tight = dual > 0
+        if residual < 1e-12 or tight.sum() > len(centre):
+            return None
+        # The dual names the active constraints. QR then meets them to full precision.
+        normals, triangle = qr(rows[tight].T, mode="economic", check_finite=False)
+        if not triangle.diagonal().all():
+            return None
+        along = solve_triangular(triangle, gaps[tight], trans="T", check_finite=False)
+        point = centre + stretch * (normals @ along)
+        missed = shortfall(point)
+        fresh = (missed > TOLERANCE * box.scale) & ~chosen
+        if not fresh.any():
+            multipliers = solve_triangular(triangle, along, check_finite=False)
+            optimal = multipliers.min() >= -1e-6 * multipliers.max()
+            if optimal and missed.max() <= 1000 * TOLERANCE * box.scale:
+                return _Nearest(point, normals, index[tight])
+            return None
+        chosen |= fresh

@@ -1,0 +1,245 @@
+"""The functions that a set of anchors spans, and the projection onto a ball of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgp_rl.errors import InfeasibleError, InputError
+from kgp_rl.gradients import deferred_gradient
+from kgp_rl.kernels.covariance import Covariance
+from kgp_rl.projection import direct
+from kgp_rl.projection.direct import Array, Box
+from kgp_rl.projection.layer import Layers
+
+CUTOFF = 1e-10
+"""Eigenvalues of the Gram matrix under this share of the largest are dropped, by definition."""
+MAX_ANCHORS_FOR_KERNEL_GRADIENTS = 150
+MIN_ANCHORS_FOR_SHORTCUT = 100
+
+Number = float | Tensor
+
+
+@dataclass
+class RKHSFunction:
+    """V(s) = sum_j coefficients_j l(s, anchor_j), or a batch of such functions."""
+
+    covariance: Covariance
+    anchors: Tensor
+    coefficients: Tensor
+    values: Tensor
+    """V at the anchors."""
+    rkhs_norm: Number
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """V at `states` (n, d): shape (n,), or (batch, n)."""
+        states = torch.as_tensor(states, dtype=torch.float64, device=self.anchors.device)
+        states = states.unsqueeze(-1) if states.ndim == 1 else states
+        if states.shape[1:] != self.anchors.shape[1:] or not states.isfinite().all():
+            raise InputError(f"states must be finite, with shape (n, {self.anchors.shape[1]}).")
+        values = self.coefficients @ self.covariance.matrix(self.anchors, states)
+        return values.to(self.values.dtype)
+
+    def norm(self) -> Tensor:
+        """The RKHS norm: a scalar, or (batch,)."""
+        return torch.as_tensor(self.rkhs_norm, dtype=self.values.dtype, device=self.values.device)
+
+
+class _Whitening(NamedTuple):
+    """Gram = factor factor^T. The coefficients of the function with values factor w are dual w."""
+
+    eigenvalues: Array
+    factor: Array
+    dual: Array
+
+
+class AnchorSpan:
+    """A kernel at fixed hyperparameters on fixed anchors, with what projections can share."""
+
+    def __init__(self, covariance: Covariance, anchors: Tensor, solver: str = "auto") -> None:
+        self.covariance, self.anchors, self.solver = covariance, anchors, solver
+        self.gram = covariance.matrix(anchors, anchors)
+        self._weighted: tuple[Array, Array, Array, Array] | None = None
+        if not self.gram.isfinite().all() or not self.gram.diagonal().max() > 0:
+            raise InputError("The kernel is zero or not finite on the anchors.")
+
+    def project(
+        self,
+        values: Tensor,
+        *,
+        radius: Number,
+        lower: Number = -math.inf,
+        upper: Number = math.inf,
+        weights: Tensor | None = None,
+        gram: Tensor | None = None,
+    ) -> RKHSFunction:
+        """Solve [P] (5) for `values` (m,). Gradients in the kernel flow into `gram`, if given."""
+        given = (values, radius, lower, upper, weights, gram)
+        if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in given)):
+            shortcut = self._interpolate(values, float(radius), lower, upper)
+            return shortcut or self._function(self._solve(values, radius, lower, upper, weights)[0])
+
+        solved, scale = self._solve(values, radius, lower, upper, weights)
+        inputs = self._as_tensors(values, radius, lower, upper, weights)
+        factor, dual = self._differentiable_whitening(gram)
+        if factor.requires_grad and len(factor) <= MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
+            inputs.append(factor)
+        w = torch.from_numpy(solved).to(values.device)
+        w = deferred_gradient(w, partial(self._through_layer, scale=scale), inputs)
+        return RKHSFunction(self.covariance, self.anchors, dual @ w, factor @ w, w.norm())
+
+    def ridge_fit(self, values: Tensor, ridge: float) -> RKHSFunction:
+        """Kernel ridge regression on the anchors: no ball and no box."""
+        eigenvalues, factor, _ = self._whitening
+        return self._function(_array(values) @ factor / (eigenvalues + ridge))
+
+    def smallest_radius(self, lower: Tensor, upper: Tensor) -> float:
+        """The least norm of a function between the bounds; infinite if there is none."""
+        scale = max(lower.abs().max().item(), upper.abs().max().item()) or 1.0
+        box = Box(self._whitening.factor, _array(lower), _array(upper), scale)
+        return direct.smallest_norm(box)
+
+    @cached_property
+    def norm_of_one(self) -> float:
+        """The norm of the constant 1, within the numerical range of the Gram matrix."""
+        if self._inverse is not None:
+            return math.sqrt(self._inverse.sum().item())
+        return float(np.linalg.norm(self._whitening.dual.sum(0)))
+
+    @cached_property
+    def _whitening(self) -> _Whitening:
+        eigenvalues, vectors = (_array(t.flip(-1)) for t in torch.linalg.eigh(self.gram.detach()))
+        kept = eigenvalues > CUTOFF * eigenvalues[0]
+        eigenvalues, vectors = eigenvalues[kept], vectors[:, kept]
+        return _Whitening(eigenvalues, vectors * eigenvalues**0.5, vectors / eigenvalues**0.5)
+
+    @cached_property
+    def _inverse(self) -> Tensor | None:
+        """The Gram matrix's inverse, where that is quicker than `eigh` and nothing is cut off."""
+        if self.solver != "auto" or len(self.gram) < MIN_ANCHORS_FOR_SHORTCUT:
+            return None
+        gram = self.gram.detach()
+        root, failed = torch.linalg.cholesky_ex(gram)
+        if failed:
+            return None
+        inverse = torch.cholesky_inverse(root)
+        return inverse if gram.norm() * inverse.norm() < 1 / CUTOFF else None
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return Layers(self._whitening.factor)
+
+    def _interpolate(
+        self, values: Tensor, radius: float, lower: Number, upper: Number
+    ) -> RKHSFunction | None:
+        """At full rank the clipped values solve the problem, if their interpolant is in the ball."""
+        if self._inverse is None:
+            return None
+        clipped = values.clamp_min(lower).clamp_max(upper)
+        coefficients = self._inverse @ clipped
+        norm = math.sqrt((coefficients @ clipped).item())
+        if not norm <= radius:
+            return None
+        return RKHSFunction(self.covariance, self.anchors, coefficients, clipped, norm)
+
+    def _solve(
+        self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
+    ) -> tuple[Array, float]:
+        """The optimal w, and the size of the values."""
+        target, limit, low, high = (
+            _array(values),
+            float(_array(radius)),
+            _array(lower),
+            _array(upper),
+        )
+        forced = np.maximum(low, -high).max()
+        scale = max(np.abs(target).max(), forced) or 1.0
+        if not math.isfinite(scale):
+            raise InputError("The values to project hold a NaN or an infinity.")
+        eigenvalues, factor, _ = self._whitening
+        box = Box(factor, low, high, scale)
+        if forced > 0 and (needed := direct.smallest_norm(box)) > limit * (1 + 1e-9):
+            raise InfeasibleError(
+                f"No function with a norm of at most {limit:.6g} lies between the bounds; the least "
+                f"norm there is {needed:.6g}. Raise the radius or widen the bounds."
+            )
+        if limit == 0:
+            return np.zeros(len(eigenvalues)), scale
+        if self.solver == "auto":
+            if weights is None:
+                w = direct.solve(eigenvalues, target @ factor, limit, box)
+            else:
+                mass, curvature, turned, turn = self._turned(_array(weights))
+                slope = (mass * target) @ turned
+                w = direct.solve(curvature, slope, limit, Box(turned, low, high, scale))
+                w = None if w is None else w @ turn
+            if w is not None:
+                return w, scale
+        inputs = self._as_tensors(values, radius, lower, upper, weights)
+        return _array(self._through_layer(*(x.detach() for x in inputs), scale=scale)), scale
+
+    def _turned(self, mass: Array) -> tuple[Array, Array, Array, Array]:
+        """The factor, rotated so that the weighted objective is diagonal again."""
+        if self._weighted is None or not np.array_equal(self._weighted[0], mass):
+            factor = self._whitening.factor
+            _, singular, turn = np.linalg.svd(mass[:, None] ** 0.5 * factor, full_matrices=False)
+            self._weighted = mass.copy(), singular**2, factor @ turn.T, turn
+        return self._weighted
+
+    def _through_layer(self, *inputs: Tensor, scale: float) -> Tensor:
+        """The layer does not report failure, so its answer is checked against the constraints."""
+        w = self._layers.solve(*inputs, scale=scale)
+        radius, lower, upper = (_array(tensor) for tensor in inputs[1:4])
+        solved = _array(w)
+        inside = Box(self._whitening.factor, lower, upper, scale).excess(solved) <= 1e-5
+        if not (inside and np.linalg.norm(solved) <= radius * (1 + 1e-5) + 1e-8 * scale):
+            raise InfeasibleError(
+                "The solver found no function that meets the radius and the bounds. "
+                "Raise the radius or widen the bounds."
+            )
+        return w
+
+    def _as_tensors(
+        self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
+    ) -> list[Tensor]:
+        tensor = partial(torch.as_tensor, dtype=values.dtype, device=values.device)
+        rows = (lower, upper, 1.0 if weights is None else weights)
+        return [values, tensor(radius), *(tensor(row).expand_as(values) for row in rows)]
+
+    def _differentiable_whitening(self, gram: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The factor and its dual, with first-order terms in a change of `gram` that is zero.
+
+        The derivative of `eigh` divides by gaps between eigenvalues. Keeping the directions of
+        the coefficients fixed, and whitening within them, does not.
+        """
+        factor, dual = (torch.from_numpy(x).to(self.gram.device) for x in self._whitening[1:])
+        if gram is None or not gram.requires_grad:
+            return factor, dual
+        change = gram - gram.detach()
+        if len(gram) > MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
+            change.register_hook(_refuse_kernel_gradients)
+        moved = change @ dual
+        inner = dual.T @ moved / 2
+        return factor + moved - factor @ inner, dual - dual @ inner
+
+    def _function(self, w: Array) -> RKHSFunction:
+        _, factor, dual = self._whitening
+        coefficients, values = torch.from_numpy(dual @ w), torch.from_numpy(factor @ w)
+        if not self.anchors.is_cpu:
+            coefficients, values = coefficients.to(self.anchors), values.to(self.anchors)
+        return RKHSFunction(self.covariance, self.anchors, coefficients, values, math.sqrt(w @ w))
+
+
+def _array(x: Number) -> Array:
+    return x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x, np.float64)
+
+
+def _refuse_kernel_gradients(_: Tensor) -> NoReturn:
+    raise InputError(
+        f"Gradients in the kernel or the anchors need at most {MAX_ANCHORS_FOR_KERNEL_GRADIENTS} "
+        "anchors. Use fewer, or freeze the kernel with kernel.requires_grad_(False)."
+    )
