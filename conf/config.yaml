@@ -1,0 +1,42 @@
+defaults:
+  - schema/run@_here_
+  - env: double_well
+  - agent: kovi_proj
+  - kernel: default
+  - value_kernel: default
+  - beta: scaled
+  - experiment: null
+  - override hydra/job_logging: none
+  - _self_
+
+hydra:
+  # The run writes its own config.json once the folder is its own, so Hydra must write nothing.
+  output_subdir: null
+  job: {name: kgp-rl, chdir: false}
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${oc.env:KGP_RL_RUN_ID}
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${oc.env:KGP_RL_RUN_ID}
+    subdir: ${hydra.job.num}
+  help:
+    app_name: kgp-rl
+    template: |
+      kgp-rl: Gaussian-process reinforcement learning.
+
+      Examples:
+        kgp-rl                                           KOVI-Proj on the double-well
+        kgp-rl env=gridworld agent=kovi0 kernel=rbf beta=constant seed=3 episodes=200
+        kgp-rl experiment=paper_double_well agent=kovi0  a paper's settings, any agent
+        kgp-rl env=gym env.id=MountainCar-v0 episodes=30
+        kgp-rl env=gym env.id=my_module:MyPlant-v0 env.horizon=100 +env.kwargs.mass=2
+        kgp-rl env=gym env.id=CartPole-v1 data=log.csv episodes=0
+        kgp-rl -m agent=kovi_proj,kovi0 seed='range(10)' hydra/launcher=joblib
+        kgp-rl resume=RUN episodes=200
+        kgp-rl-report RUNS...
+        kgp-rl-eval RUN --episodes 50
+
+      Groups:
+      $APP_CONFIG_GROUPS
+      Options, each of which can be set as key=value:
+      $CONFIG
+      Hydra's own flags: kgp-rl --hydra-help

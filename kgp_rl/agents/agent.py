@@ -5,22 +5,21 @@ import math
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from kgp_rl.agents import files
 from kgp_rl.agents.clock import Hold, check_step, check_within
 from kgp_rl.agents.logs import read_log
 from kgp_rl.agents.policy import Policy, freeze
 from kgp_rl.agents.snapshot import stage_snapshot
-from kgp_rl.agents.transitions import EPISODE, Columns, Table, continues
+from kgp_rl.agents.transitions import EPISODE, TERMINATED, Columns, Table, continues
 from kgp_rl.envs.model import Array
 from kgp_rl.errors import InputError
 from kgp_rl.models.stage_gp import StageGP
+from kgp_rl.planning.actor import Actor
 from kgp_rl.planning.batch import Batch
 from kgp_rl.planning.plan import Plan
 from kgp_rl.planning.planner import Planner
 from kgp_rl.planning.setup import Setup
-from kgp_rl.planning.value_steps import clip
 from kgp_rl.storage import PathLike
 
 log = logging.getLogger("kgp_rl")
@@ -76,7 +75,10 @@ class Agent:
         """Record one raw step. `action` is what was done, which need not be what was proposed."""
         check_step(step, self._next_observed, self.horizon, "observe")
         outcome = (reward, next_observation, terminated, truncated)
-        self.observe_row(self.row(self.episodes, step, observation, action, *outcome))
+        self.observe_row(self.columns.row(self.episodes, step, observation, action, *outcome))
+        if self._hold.step != step + 1 or not self._next_observed:
+            # The caller has acted without asking, or the episode is over.
+            self._hold = Hold(None, self._next_observed)
 
     def plan(self) -> None:
         """Run a backward pass if one is due. `act` does so at step 0 if you have not."""
@@ -140,38 +142,12 @@ class Agent:
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
 
-    def row(
-        self,
-        episode: int,
-        step: int,
-        observation: Any,
-        action: Any,
-        reward: Any,
-        next_observation: Any,
-        terminated: Any,
-        truncated: Any,
-    ) -> list[float]:
-        """A checked row of `transitions.csv`."""
-        encode = self.columns.observations.encode
-        return [
-            episode,
-            step,
-            *encode(observation, "observation"),
-            *self.columns.actions.encode(action, "action"),
-            _scalar(reward, "reward"),
-            *encode(next_observation, "next_observation"),
-            float(_scalar(terminated, "terminated") != 0),
-            float(_scalar(truncated, "truncated") != 0 or step + 1 == self.horizon),
-        ]
-
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
         step = int(row[1])
         self.episodes += step == 0
         self._raw.extend([[self.episodes - 1, *row[1:]]])
-        self._next_observed = 0 if row[-2] or row[-1] else step + 1
-        if self._hold.step != step + 1 or not self._next_observed:
-            self._hold = Hold(None, self._next_observed)
+        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
 
     def _decide(self, state: list[float], step: int) -> int:
         config, actions = self.setup.config, len(self.columns.actions.grid)
@@ -185,27 +161,31 @@ class Agent:
             at_random |= self._rng.random() < max(rate, config.epsilon.end)
         if at_random:
             return int(self._rng.integers(actions))
-        q, size = self._scores(self.setup.task.grid.new_tensor([state]), step)
-        scores = q.tolist()
+        scores, size = self._scores(np.array(state), step)
         best = max(scores)
         if not math.isfinite(sum(scores)):
             raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
-        ties = [a for a in range(actions) if scores[a] >= best - TIE * max(size, abs(best))]
+        least = best - TIE * max(size, abs(best))
+        ties = [a for a, score in enumerate(scores) if score >= least]
         return ties[self._rng.integers(len(ties))] if len(ties) > 1 else ties[0]
 
-    def _scores(self, state: Tensor, step: int) -> tuple[Tensor, float]:
+    def _scores(self, state: Array, step: int) -> tuple[list[float], float]:
         """The optimistic Q of each action, and the size of the stage's values."""
-        plan = self.latest_plan
+        plan, columns = self.latest_plan, self.columns
         if plan is None or plan.refresh or self.repeat > 1:
             plan = self._current_plan()
-        if plan.refresh and self._absorbed < self._decisions.size:
-            plan.absorb(self.planner.regressed(self._batch(self._absorbed)))
-            self._absorbed = self._decisions.size
+        if plan.refresh:
+            learned = self.setup.config.reward == "learned"
+            for row in self._decisions.rows[self._absorbed :]:
+                after = None if row[TERMINATED] else row[columns.next_state]
+                reward = row[columns.reward] * learned
+                self._actor.absorb(row[columns.state], row[columns.action], reward, after)
+                self._absorbed += 1
         h = plan.index(step // self.repeat)
-        q, stage = plan.scores(state, h), plan.stages[h]
-        if self.setup.config.textbook and not self.setup.on_anchors:
-            q = clip(q, stage.info)
-        return q, abs(stage.prior)
+        q, stage = self._actor.scores(state, h), plan.stages[h]
+        if self.setup.config.textbook and not plan.on_anchors:
+            q = q.clip(stage.info.floor, stage.info.ceiling)
+        return q.tolist(), abs(float(stage.prior))
 
     def _start_episode(self) -> None:
         self._episode = self.episodes
@@ -238,19 +218,9 @@ class Agent:
     def _replan(self) -> None:
         self._merge()
         if self.setup.parts.surrogate:
-            self.planner.plan(self._batch(0), self.episodes)
+            self._actor = Actor(self.planner.plan(self._batch(0), self.episodes))
         self._planned = self._absorbed = self._decisions.size
         self._plans.append((self._raw.size, self.episodes))
 
     def _batch(self, start: int) -> Batch:
         return self.columns.batch(self._decisions.rows[start:], self.setup.task.grid.device)
-
-
-def _scalar(value: Any, field: str) -> float:
-    try:
-        number = float(value if type(value) in (float, bool) else np.asarray(value).item())
-    except (TypeError, ValueError):
-        raise InputError(f"{field} must be one number, not {value!r}.") from None
-    if not math.isfinite(number):
-        raise InputError(f"{field} is {number}, which is a NaN or an infinity.")
-    return number

@@ -1,5 +1,6 @@
 """Raw transitions as the rows of `transitions.csv`, and their merging into decisions."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from kgp_rl.envs.model import Array
 from kgp_rl.envs.spaces import Actions, Layout
+from kgp_rl.errors import InputError
 from kgp_rl.planning.batch import Batch
 
 EPISODE, STEP, TERMINATED, TRUNCATED = 0, 1, -2, -1
@@ -34,6 +36,29 @@ class Columns:
         self.whole = np.ones(len(self.names), bool)
         self.whole[self.state] = self.whole[self.next_state] = observations.categorical
         self.whole[self.action], self.whole[self.reward] = actions.categorical, False
+
+    def row(
+        self,
+        episode: int,
+        step: int,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+    ) -> list[float]:
+        """One checked row."""
+        return [
+            episode,
+            step,
+            *self.observations.encode(observation, "observation"),
+            *self.actions.encode(action, "action"),
+            _scalar(reward, "reward"),
+            *self.observations.encode(next_observation, "next_observation"),
+            float(_scalar(terminated, "terminated") != 0),
+            float(_scalar(truncated, "truncated") != 0),
+        ]
 
     def batch(self, rows: Array, device: torch.device) -> Batch:
         table = torch.from_numpy(rows).to(device)
@@ -88,3 +113,13 @@ class Table:
             self._buffer = np.concatenate([self.rows, np.empty((end, self._buffer.shape[1]))])
         self._buffer[self.size : end] = rows
         self.size = end
+
+
+def _scalar(value: Any, field: str) -> float:
+    try:
+        number = float(value if type(value) in (float, bool) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise InputError(f"{field} must be one number, not {value!r}.") from None
+    if not math.isfinite(number):
+        raise InputError(f"{field} is {number}, which is a NaN or an infinity.")
+    return number

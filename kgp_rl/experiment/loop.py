@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.transitions import Columns
 from kgp_rl.envs.model import Array
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.regret import Scorer
@@ -62,8 +63,8 @@ def train(
     for episode in range(agent.episodes, agent.episodes + episodes):
         with clock:
             agent.plan()
-        rows = np.array(play(agent, env, episode, clock, agent.observe_row))
-        played.append((len(rows), *score(scorer, agent, rows)))
+        rows = np.array(play(agent, env, episode, clock))
+        played.append((len(rows), *score(scorer, agent.columns, rows)))
     with clock:
         agent.plan()
     steps, returns, regrets = map(np.array, zip(*played, strict=True))
@@ -76,10 +77,9 @@ def play(
     env: gymnasium.Env,
     episode: int,
     clock: Stopwatch,
-    record: Callable[[list[float]], None],
     store: Callable[[list[float]], None] | None = None,
 ) -> list[list[float]]:
-    """One episode's rows. Each goes to `store` as it is made, and then, timed, to `record`."""
+    """One episode's rows. Each goes to `store` before the agent observes it."""
     rows = []
 
     def act(observation: Any, step: int) -> Any:
@@ -89,14 +89,17 @@ def play(
     try:
         for step in interact(env, act, agent.horizon, episode_seed(agent.setup.seed, episode)):
             with clock:
-                row = agent.row(episode, *step)
+                row = agent.columns.row(episode, *step)
             if store:
                 store(row)
             with clock:
-                record(row)
+                agent.observe_row(row)
             rows.append(row)
     except InputError as error:
-        raise InputError(f"Episode {episode}, step {len(rows)}: {error}") from error.__cause__
+        raise InputError(f"In episode {episode}, step {len(rows)}: {error}") from error.__cause__
+    except Exception as error:
+        error.add_note(f"This happened in episode {episode}, step {len(rows)}.")
+        raise
     return rows
 
 
@@ -109,6 +112,7 @@ def interact(
         # An environment may reuse the array that it returned, or change the one it is given.
         before, action = copy.deepcopy(observation), act(observation, step)
         observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
+        truncated = truncated or step + 1 == horizon
         yield step, before, action, reward, observation, terminated, truncated
         if terminated or truncated:
             return
@@ -118,8 +122,7 @@ def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
     return int(np.random.SeedSequence([seed, stream, episode]).generate_state(1)[0])
 
 
-def score(scorer: Scorer, agent: Agent, rows: Array) -> tuple[float, float | None]:
+def score(scorer: Scorer, columns: Columns, rows: Array) -> tuple[float, float | None]:
     """The return and the regret of one episode."""
-    columns = agent.columns
     total = math.fsum(rows[:, columns.reward])
     return total, scorer.regret(rows[:, columns.state], rows[:, columns.action], total)

@@ -1,10 +1,13 @@
 """The kernels that GPyTorch lacks: on categories, and on transformed inputs."""
 
+import math
 from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
+
+from kgp_rl.options import check
 
 
 class DeltaKernel(Kernel):
@@ -12,11 +15,15 @@ class DeltaKernel(Kernel):
 
     def __init__(self, sharing: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.sharing = sharing
+        self.sharing = check("sharing", sharing, float, least=0, below=1)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        differs = x1 != x2 if diag else x1.unsqueeze(-2) != x2.unsqueeze(-3)
-        return self.sharing ** differs.sum(-1, dtype=x1.dtype)
+        if diag:
+            return self.sharing ** (x1 != x2).sum(-1, dtype=x1.dtype)
+        if x1.shape[-1] > 1:
+            return math.prod(map(self.forward, x1.split(1, -1), x2.split(1, -1)))
+        same = (x1 == x2.mT).to(x1.dtype)
+        return same.clamp_min_(self.sharing) if self.sharing else same
 
 
 class FeatureKernel(Kernel):

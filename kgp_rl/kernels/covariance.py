@@ -7,17 +7,23 @@ kernels directly. Any other kernel, subclasses included, is called through GPyTo
 
 import copy
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gpytorch import kernels
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kgp_rl.errors import InputError
 from kgp_rl.kernels.basic import DeltaKernel, FeatureKernel
+
+
+Array = NDArray[np.float64]
 
 
 class Covariance(NamedTuple):
@@ -25,17 +31,28 @@ class Covariance(NamedTuple):
 
     matrix: Callable[[Tensor, Tensor], Tensor]
     diagonal: Callable[[Tensor], Tensor]
+    host_row: Callable[[Array, Array], Array] | None = None
+    device: torch.device | None = None
+
+    def row(self, columns: Array, point: Array) -> Array:
+        """k(point, each of `columns` (d, m)), in NumPy."""
+        if self.host_row:
+            return self.host_row(columns, point)
+        a, b = (torch.as_tensor(x, device=self.device) for x in (point[None], columns.T))
+        return self.matrix(a, b).numpy(force=True)[0]
 
 
 def covariance(kernel: kernels.Kernel) -> Covariance:
     """The kernel at its present hyperparameters, differentiable in them."""
-    direct = _direct(kernel)
-    if direct is None:
-        return Covariance(
+    result, dims = _direct(kernel), kernel.active_dims
+    if result is None:
+        result = Covariance(
             lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
         )
-    dims = kernel.active_dims
-    return direct if dims is None else _after(lambda x: x.index_select(-1, dims), direct)
+    elif dims is not None:
+        result = _after(lambda x: x.index_select(-1, dims), result)
+    held = next(itertools.chain(kernel.parameters(), kernel.buffers()), None)
+    return result._replace(device=None if held is None else held.device)
 
 
 def frozen(kernel: kernels.Kernel) -> kernels.Kernel:
@@ -69,7 +86,7 @@ def _direct(kernel: kernels.Kernel) -> Covariance | None:
     if kind in (kernels.RBFKernel, kernels.MaternKernel):
         return _stationary(kernel.lengthscale.double(), getattr(kernel, "nu", None))
     if kind is DeltaKernel:
-        return Covariance(kernel.forward, _ones)
+        return Covariance(kernel.forward, _ones, lambda c, x: kernel.sharing ** (c.T != x).sum(1))
     if kind is FeatureKernel:
         return _after(kernel.extractor, covariance(kernel.base_kernel))
     if kind is kernels.ConstantKernel:
@@ -116,6 +133,17 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
         decay = r.neg().exp_()
         if smoothness == 0.5:
             return decay
-        return torch.addcmul(decay, decay, r if smoothness == 1.5 else r + r * r / 3)
+        rest = r if smoothness == 1.5 else r + r * r / 3
+        return decay.addcmul(decay, rest) if r.requires_grad else decay.addcmul_(decay, rest)
 
-    return Covariance(matrix, _ones)
+    gains = gain.numpy(force=True).T
+
+    def host_row(columns: Array, point: Array) -> Array:
+        offsets = (columns - point[:, None]) * gains
+        squares = np.einsum("dm,dm->m", offsets, offsets)
+        if smoothness is None:
+            return np.exp(-squares)
+        r = np.sqrt(squares)
+        return np.exp(-r) * (1 if smoothness == 0.5 else 1 + r + (smoothness > 2 and squares / 3))
+
+    return Covariance(matrix, _ones, host_row)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kgp_rl.kernels.covariance import Covariance
 
-MAX_CANDIDATES = 2000
+MAX_CANDIDATES = 1000
 
 
 def pick_pivots(

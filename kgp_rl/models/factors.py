@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterator
 
 import psutil
 import torch
+from scipy.linalg.blas import dtrsm
 from torch import Tensor
 from torch.linalg import solve_triangular
 
 from kgp_rl.errors import InputError
-from kgp_rl.kernels.covariance import Covariance
+from kgp_rl.kernels.covariance import Array, Covariance
 
 CHUNK = 2048
 """Rows handled at once, which bounds the memory of long inputs."""
@@ -77,6 +78,10 @@ class Factor(ABC):
     def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """Two matrices with left^T right = columns^T M columns."""
 
+    @abstractmethod
+    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+        """`explained_pair` of the factor as it is now, for NumPy arrays."""
+
     def explained_variance(self, columns: Tensor) -> Tensor:
         """The diagonal of columns^T M columns."""
         left, right = self.explained_pair(columns)
@@ -121,6 +126,15 @@ class ExactFactor(Factor):
         white = self.whiten(columns)
         return white, white
 
+    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+        upper = self.lower.numpy(force=True).T
+
+        def pair(columns: Array) -> tuple[Array, Array]:
+            white = dtrsm(1.0, upper, columns, trans_a=1) if len(columns) else columns
+            return white, white
+
+        return pair
+
 
 class InducingFactor(Factor):
     """The posterior with the data projected on fixed inducing points (DTC).
@@ -158,6 +172,10 @@ class InducingFactor(Factor):
 
     def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         return columns, self.explain(columns)
+
+    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+        explainer = self._explainer.numpy(force=True)
+        return lambda columns: (columns, (columns.T @ explainer).T)
 
 
 def standard_deviation(variance: Tensor) -> Tensor:

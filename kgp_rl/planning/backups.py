@@ -70,6 +70,7 @@ class KernelBackup(Backup):
     def __init__(self, kernel: StateActionCovariance, grid: Tensor) -> None:
         self.kernel, self.grid = kernel, grid
         self.action_variances = kernel.action.diagonal(grid)
+        self.between_actions = kernel.action.matrix(grid, grid).numpy(force=True)
 
     def query(self, states: Tensor) -> KernelQuery:
         step = max(CHUNK // len(self.grid), 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 from kgp_rl.errors import InputError
 from kgp_rl.planning.backups import Backup
 from kgp_rl.planning.nodes import Nodes, Value
-from kgp_rl.planning.value_steps import StageInfo, ValueStep
+from kgp_rl.planning.value_steps import StageInfo, ValueStep, clip
 from kgp_rl.projection.span import Number, RKHSFunction
 
 
@@ -38,6 +38,11 @@ class Stage:
         """The optimistic Q, [P] (3), from the backup's prediction at `states`."""
         q = self.beta * std + mean + self.prior
         return q if self.reward is None else q + self.reward(states)
+
+    def residual(self) -> Tensor:
+        """V less the clipped max_a Q, at the anchors."""
+        assert self.function is not None
+        return self.function.values + self.info.base - clip(self.optimistic_values, self.info)
 
 
 def backward_pass(

@@ -1,5 +1,6 @@
 """Decisions as tensors."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -54,7 +55,10 @@ class Distinct:
             self.rows = torch.cat([self.rows, rows.new_tensor(list(fresh.values()))])
         return torch.tensor(ids, dtype=torch.long, device=rows.device)
 
+    def number(self, row: Sequence[float]) -> int:
+        """The number of `row`, or -1 if it is unknown."""
+        return self._ids.get(tuple(row), -1)
+
     def find(self, rows: Tensor) -> Tensor:
-        """The numbers of `rows`, with -1 for an unknown one."""
-        ids = [self._ids.get(tuple(row), -1) for row in rows.tolist()]
+        ids = [self.number(row) for row in rows.tolist()]
         return torch.tensor(ids, dtype=torch.long, device=rows.device)

@@ -100,6 +100,7 @@ class Planner:
         chosen = torch.cdist(new.actions, self.setup.task.grid).argmin(1, keepdim=True)
         return self.latest.predict(new.states, 0)[2].gather(1, chosen).max().item()
 
+    @torch.inference_mode()
     def _solve(self, new: Batch, episode: int) -> Plan:
         config, parts = self.setup.config, [new]
         if not config.pooled:
@@ -127,7 +128,8 @@ class Planner:
 
         # Before any state has been seen there are no length-scales to refresh with.
         placed = self.bounds.count > 0 or not follows_data(self.setup, self.setup.kernel)
-        refresh = config.refresh and config.pooled and placed
+        plain_gp = self.setup.parts.surrogate == "gp" and config.model != "reference"
+        refresh = config.refresh and config.pooled and placed and plain_gp
         return Plan(stages, self.setup.value_step, self.decisions, refresh=refresh)
 
     def _levels(self, left: int, nodes: Any) -> tuple[float, StageInfo]:

@@ -41,7 +41,7 @@ class Pool:
     def update(self, new: Batch, kernels: Kernels, ridge: float, grid: Anchors | None) -> None:
         """Take in `new`. The surrogate grows if it can, and is built again if it must."""
         config = self._setup.config
-        self.data = self.data.join(new)
+        self.data = self.data.join(new) if new.size else self.data
         rebuild = kernels is not self._kernels
         if config.buffer and self.data.size > config.buffer:
             self.data, rebuild = self.data.rows(slice(-config.buffer, None)), True

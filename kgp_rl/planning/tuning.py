@@ -129,7 +129,7 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
     the one that the ball distorts most, and nothing changes while the ball does not bind.
     """
     binding = {
-        h: (stage.function.values + stage.info.base - clip(stage.optimistic_values, stage.info))
+        h: stage.residual()
         for h, stage in enumerate(plan.stages)
         if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
     }

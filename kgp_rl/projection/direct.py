@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtrs
 from scipy.optimize import nnls
 
 Array = NDArray[np.float64]
@@ -33,7 +33,7 @@ class Box:
     def excess(self, w: Array) -> float:
         """By how much `w` breaks the bounds, relative to `scale`."""
         values = self.factor @ w
-        return max((self.lower - values).max(), (values - self.upper).max()) / self.scale
+        return max(largest(self.lower - values), largest(values - self.upper)) / self.scale
 
 
 @dataclass
@@ -42,6 +42,11 @@ class _Nearest:
     normals: Array
     """An orthonormal basis of the active constraints' normals."""
     active: NDArray[np.intp]
+
+
+def largest(x: Array | float) -> float:
+    """The maximum, or NaN if there is one. On short arrays argmax takes a third of max's time."""
+    return x.item(x.argmax()) if isinstance(x, np.ndarray) else x
 
 
 def solve(curvature: Array, slope: Array, radius: float, box: Box) -> Array | None:
@@ -90,15 +95,15 @@ def _ball_multiplier(curvature: Array, slope: Array, radius: float, least: float
     squares = slope * slope
     # Each tail of the sum bounds the root from below, and from there Newton rises straight to it.
     tails = np.sqrt(squares[::-1].cumsum())
-    mu = max(least, (tails / radius - curvature[::-1]).max())
+    mu = max(least, largest(tails / radius - curvature[::-1]))
     for _ in range(100):
         inverse = 1 / (curvature + mu)
         terms = squares * inverse
-        square = terms @ inverse
+        square = float(terms.dot(inverse))
         ratio = math.sqrt(square) / radius
         if ratio <= 1 + TOLERANCE:
             break
-        mu += (ratio - 1) * square / ((terms * inverse) @ inverse)
+        mu += (ratio - 1) * square / float((terms * inverse).dot(inverse))
     return mu
 
 
@@ -133,18 +138,22 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
         except RuntimeError:
             return None
         tight = dual > 0
-        if residual < 1e-12 or tight.sum() > len(centre):
+        if residual < 1e-12 or not 0 < tight.sum() <= len(centre):
             return None
         # The dual names the active constraints. QR then meets them to full precision.
-        normals, triangle = qr(rows[tight].T, mode="economic", check_finite=False)
-        if not triangle.diagonal().all():
+        packed, reflectors, *_ = dgeqrf(rows[tight].T, lwork=64 * len(index))
+        normals, triangle = (
+            dorgqr(packed, reflectors, lwork=64 * len(index))[0],
+            packed[: len(reflectors)],
+        )
+        along, singular = dtrtrs(triangle, gaps[tight], trans=1)
+        if singular:
             return None
-        along = solve_triangular(triangle, gaps[tight], trans="T", check_finite=False)
         point = centre + stretch * (normals @ along)
         missed = shortfall(point)
         fresh = (missed > TOLERANCE * box.scale) & ~chosen
         if not fresh.any():
-            multipliers = solve_triangular(triangle, along, check_finite=False)
+            multipliers = dtrtrs(triangle, along)[0]
             optimal = multipliers.min() >= -1e-6 * multipliers.max()
             if optimal and missed.max() <= 1000 * TOLERANCE * box.scale:
                 return _Nearest(point, normals, index[tight])

@@ -19,7 +19,6 @@ from kgp_rl.projection.layer import Layers
 CUTOFF = 1e-10
 """Eigenvalues of the Gram matrix under this share of the largest are dropped, by definition."""
 MAX_ANCHORS_FOR_KERNEL_GRADIENTS = 150
-MIN_ANCHORS_FOR_SHORTCUT = 100
 
 Number = float | Tensor
 
@@ -78,8 +77,8 @@ class AnchorSpan:
         gram: Tensor | None = None,
     ) -> RKHSFunction:
         """Solve [P] (5) for `values` (m,). Gradients in the kernel flow into `gram`, if given."""
-        given = (values, radius, lower, upper, weights, gram)
-        if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in given)):
+        given = (values, radius, lower, upper, weights, gram) if torch.is_grad_enabled() else ()
+        if not any(isinstance(x, Tensor) and x.requires_grad for x in given):
             shortcut = self._interpolate(values, float(radius), lower, upper)
             return shortcut or self._function(self._solve(values, radius, lower, upper, weights)[0])
 
@@ -97,10 +96,10 @@ class AnchorSpan:
         eigenvalues, factor, _ = self._whitening
         return self._function(_array(values) @ factor / (eigenvalues + ridge))
 
-    def smallest_radius(self, lower: Tensor, upper: Tensor) -> float:
+    def smallest_radius(self, lower: Array, upper: Array) -> float:
         """The least norm of a function between the bounds; infinite if there is none."""
-        scale = max(lower.abs().max().item(), upper.abs().max().item()) or 1.0
-        box = Box(self._whitening.factor, _array(lower), _array(upper), scale)
+        scale = max(np.abs(lower).max(), np.abs(upper).max()) or 1.0
+        box = Box(self._whitening.factor, lower, upper, scale)
         return direct.smallest_norm(box)
 
     @cached_property
@@ -119,8 +118,8 @@ class AnchorSpan:
 
     @cached_property
     def _inverse(self) -> Tensor | None:
-        """The Gram matrix's inverse, where that is quicker than `eigh` and nothing is cut off."""
-        if self.solver != "auto" or len(self.gram) < MIN_ANCHORS_FOR_SHORTCUT:
+        """The Gram matrix's inverse, if the cutoff surely drops nothing. It spares the `eigh`."""
+        if self.solver != "auto":
             return None
         gram = self.gram.detach()
         root, failed = torch.linalg.cholesky_ex(gram)
@@ -150,14 +149,9 @@ class AnchorSpan:
         self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
     ) -> tuple[Array, float]:
         """The optimal w, and the size of the values."""
-        target, limit, low, high = (
-            _array(values),
-            float(_array(radius)),
-            _array(lower),
-            _array(upper),
-        )
-        forced = np.maximum(low, -high).max()
-        scale = max(np.abs(target).max(), forced) or 1.0
+        target, low, high = _array(values), _plain(lower), _plain(upper)
+        limit, forced = float(_plain(radius)), max(direct.largest(low), direct.largest(-high))
+        scale = max(direct.largest(np.abs(target)), forced) or 1.0
         if not math.isfinite(scale):
             raise InputError("The values to project hold a NaN or an infinity.")
         eigenvalues, factor, _ = self._whitening
@@ -234,8 +228,12 @@ class AnchorSpan:
         return RKHSFunction(self.covariance, self.anchors, coefficients, values, math.sqrt(w @ w))
 
 
-def _array(x: Number) -> Array:
-    return x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x, np.float64)
+def _array(x: Tensor) -> Array:
+    return x.numpy(force=True)
+
+
+def _plain(x: Number) -> Array | float:
+    return _array(x) if isinstance(x, Tensor) else x
 
 
 def _refuse_kernel_gradients(_: Tensor) -> NoReturn:

@@ -1,0 +1,2 @@
+defaults: [/schema/agent@_here_, _self_]
+name: lsvi_ucb

@@ -1,0 +1,2 @@
+defaults: [/schema/cme@_here_, _self_]
+name: cme

@@ -1,0 +1,2 @@
+defaults: [/schema/constant@_here_, _self_]
+name: constant

@@ -1,0 +1,2 @@
+defaults: [/schema/log@_here_, _self_]
+name: log

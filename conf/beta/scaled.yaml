@@ -1,0 +1,2 @@
+defaults: [/schema/scaled@_here_, _self_]
+name: scaled

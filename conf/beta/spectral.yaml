@@ -1,0 +1,2 @@
+defaults: [/schema/spectral@_here_, _self_]
+name: spectral

@@ -1,0 +1,2 @@
+defaults: [/schema/kernel@_here_, _self_]
+name: polynomial

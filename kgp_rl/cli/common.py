@@ -1,0 +1,79 @@
+"""What the three commands share: short errors, short warnings, and the user's own parts."""
+
+import logging
+import os
+import re
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra import utils
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from kgp_rl.errors import InputError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End with one message and a non-zero status. HYDRA_FULL_ERROR=1 shows the traceback."""
+    full = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    short_notices()
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if full:
+            raise
+        print(describe(error), *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def short_notices() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    log = logging.getLogger("kgp_rl")
+    log.handlers, log.propagate, log.disabled = [logging.StreamHandler()], False, False
+    log.setLevel(logging.INFO)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    if isinstance(error, InputError):
+        return f"Error: {error}"
+    if isinstance(error, HydraException | OmegaConfBaseException):
+        return f"Error: {_hydra_message(error)}"
+    text = f"Error: {type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    if isinstance(error, OSError) and error.errno:
+        return text
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}"
+    return f"{text}\nIt was raised in {place}. Set HYDRA_FULL_ERROR=1 to see all the calls."
+
+
+def _hydra_message(error: BaseException) -> str:
+    """Hydra's advice to add a mistyped key with + would only hide the mistake."""
+    text = str(error).split("Config search path:")[0].split("\n    full_key")[0].strip()
+    if mistyped := re.match(r"Could not override '([^'@]+)", text):
+        key = mistyped[1]
+        if key.startswith(("env.kwargs.", "agent.value_step.")):
+            return f"{key} is a key of your own, so it needs a plus: +{key}=..."
+        return f"Unknown option {key}. `kgp-rl --cfg job` lists the options, given your groups."
+    text = re.sub(r"\n+Available options in '\w+':\n\t", ". Choose from: ", text)
+    cause = f": {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else ""
+    return text.replace("\n\t", ", ").splitlines()[0] + cause
+
+
+def instantiate(options: dict[str, Any]) -> Any:
+    """The object that `_target_` names."""
+    try:
+        return utils.instantiate(options, _convert_="all")
+    except HydraException as error:
+        raise InputError(
+            f"Could not make {options['_target_']}: {error.__cause__ or error}"
+        ) from None

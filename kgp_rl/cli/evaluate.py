@@ -1,0 +1,28 @@
+"""`kgp-rl-eval`: score a run's policy on fresh episodes."""
+
+import argparse
+import os
+
+from kgp_rl.cli.common import instantiate, short_errors
+from kgp_rl.experiment.folder import RunFolder
+from kgp_rl.experiment.launch import importing_from
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="kgp-rl-eval", description="Score the policy of a run.")
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("--episodes", type=int, default=20, help="at least 2 (default: 20)")
+    parser.add_argument("--seed", type=int, default=0, help="no seed repeats a training episode")
+    arguments = parser.parse_args()
+    with short_errors():
+        folder = RunFolder(arguments.run)
+        config, started_in = folder.read_config()
+        from kgp_rl.experiment.scoring import score_run
+
+        with importing_from(os.getcwd(), started_in):
+            scores = score_run(folder, config, instantiate, arguments.episodes, arguments.seed)
+        for name, (mean, half) in scores.items():
+            print(
+                f"mean {name}: {mean:.5g}, 95% interval [{mean - half:.5g}, {mean + half:.5g}] "
+                f"over {arguments.episodes} episodes"
+            )

@@ -1,0 +1,104 @@
+"""`kgp-rl`: one run, a sweep, or the continuation of a run."""
+
+import os
+import secrets
+import shlex
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from kgp_rl.cli.common import PACKAGE, instantiate, short_errors, short_notices
+from kgp_rl.cli.schema import register_defaults
+from kgp_rl.errors import InputError
+from kgp_rl.experiment import launch
+from kgp_rl.experiment.config import run_config
+from kgp_rl.experiment.folder import RunFolder
+
+CONFIGS = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
+RESUME_KEYS = ("resume", "episodes", "progress", "pictures")
+
+
+def main() -> None:
+    with short_errors():
+        if any(word.startswith("resume=") for word in sys.argv[1:]):
+            return _resume(sys.argv[1:])
+        register_defaults()
+        # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
+        variables = {"KGP_RL_RUN_ID": secrets.token_hex(3), "HYDRA_FULL_ERROR": "1"}
+        os.environ.update(variables)
+        hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+
+
+def task(options: DictConfig) -> None:
+    """One job. It may run in a launcher's worker."""
+    short_notices()
+    job: Any = HydraConfig.get()
+    folder = RunFolder(job.runtime.output_dir)
+    try:
+        values: Any = OmegaConf.to_container(options, resolve=True, throw_on_missing=True)
+        config = run_config(values)
+        if config.resume:
+            raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
+        config.progress &= job.mode == RunMode.RUN
+        summary = launch.start(config, folder, instantiate)
+    except Exception:
+        _remove_if_unused(folder.path)
+        raise
+    _announce(folder, summary, brief=job.mode != RunMode.RUN)
+
+
+def _resume(words: list[str]) -> None:
+    """Hydra is left out, so that it cannot touch the folder and any path can be given."""
+    given = dict(word.partition("=")[::2] for word in words)
+    if other := [key for key in given if key not in RESUME_KEYS]:
+        raise InputError(
+            f"A resumed run keeps its options, so {other[0]} cannot be given. "
+            f"Only {', '.join(RESUME_KEYS[1:])} can."
+        )
+    folder = RunFolder(Path(given.pop("resume").strip("'\"")).expanduser())
+    changes: Any = OmegaConf.to_container(
+        OmegaConf.from_dotlist([f"{k}={v}" for k, v in given.items()])
+    )
+    _announce(folder, launch.resume(folder, changes, instantiate), brief=False)
+
+
+def _remove_if_unused(path: Path) -> None:
+    """Hydra has made the folder before the options were checked."""
+    with suppress(OSError):
+        if [entry.name for entry in path.iterdir()] in ([], [".lock"]):
+            (path / ".lock").unlink(missing_ok=True)
+            path.rmdir()
+
+
+def _announce(folder: RunFolder, summary: dict[str, Any], *, brief: bool) -> None:
+    path, rows = folder.path.resolve(), folder.read_episodes()[-10:]
+    place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
+    if rows:
+        mean = sum(row["return"] or 0.0 for row in rows) / len(rows)
+        facts.append(f"mean return of the last {len(rows)}: {mean:.4g}")
+    if summary["cumulative_regret"] is not None:
+        facts.append(
+            f"cumulative regret: {summary['cumulative_regret']:.2f} ({summary['regret_kind']})"
+        )
+    if brief:
+        print(f"{place}: {'; '.join(facts)}")
+        return
+    print("; ".join(facts) if rows else "Fitted a pessimistic policy to the log.")
+    for broken in summary["broken_episodes"]:
+        print(
+            f"Episode {broken['episode']} was broken off; its {broken['steps']} steps are kept as data."
+        )
+    print(f"Saved in {place}, with policy.pt")
+    if rows:
+        beside = Path(sys.executable).with_name("tensorboard")
+        on_path = shutil.which("tensorboard") or not beside.exists()
+        program = "tensorboard" if on_path else os.path.relpath(beside)
+        print("See the curves with:", shlex.join([program, "--logdir", place]))

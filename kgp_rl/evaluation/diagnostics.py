@@ -1,0 +1,46 @@
+"""Whether the theory's assumptions hold, measured against an oracle."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kgp_rl.envs.model import Array
+
+SLACK = 1e-6
+"""Differences under this share of the range of V* are rounding."""
+TOLERANCE = 0.01
+"""The radius that holds V* does so to this share of its range."""
+
+SmallestRadius = Callable[[Array, Array], float]
+"""The least RKHS norm of a function between two bounds on the states."""
+
+
+def coverage(truth: Array, centre: Array, half_width: Array, span: float) -> float:
+    """The share of the entries of `truth` that lie in the band."""
+    return float((np.abs(truth - centre) <= half_width + SLACK * span).mean())
+
+
+def optimism_failures(values: Array, optimal: Array, span: float) -> float:
+    """The share of the entries where V is below V*."""
+    return float((values < optimal - SLACK * span).mean())
+
+
+def radius_for(optimal: Array, smallest: SmallestRadius, span: float) -> float:
+    """The smallest radius whose ball holds each row of `optimal`, to the tolerance."""
+    return max(smallest(row - TOLERANCE * span, row + TOLERANCE * span) for row in optimal)
+
+
+def epsilon_b(optimal: Array, radii: Sequence[float], smallest: SmallestRadius) -> float:
+    """max over stages of inf over the ball of |V* - V|_inf, [P] theorem 5.1, by bisection."""
+    worst = 0.0
+    for row, radius in zip(optimal, radii, strict=True):
+        low, high = worst, np.abs(row).max()
+        precision = 1e-4 * high
+        if smallest(row - low - precision, row + low + precision) <= radius:
+            continue
+        while high - low > precision:
+            middle = (low + high) / 2
+            fits = smallest(row - middle, row + middle) <= radius
+            low, high = (low, middle) if fits else (middle, high)
+        worst = max(worst, float(high))
+    return worst

@@ -1,0 +1,146 @@
+"""A planned posterior at one state at a time, refreshed by the decisions made since the plan.
+
+Acting is bound by the cost of a call, not by arithmetic, so it runs in NumPy on the host. The
+arrays are views of the backup's tensors.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgp_rl.kernels.covariance import Array
+from kgp_rl.planning.backups import Backup, KernelBackup
+from kgp_rl.planning.table import TableBackup
+
+
+class Lookup:
+    """Asks the backup itself. `weights` has a row for each stage that the backup serves."""
+
+    def __init__(self, backup: Backup, weights: Tensor) -> None:
+        self._backup, self._planned = backup, weights
+
+    def predict(self, state: Array, row: int) -> tuple[Array, Array]:
+        """The mean, less the prior, and the standard deviation of each action."""
+        query = self._backup.query(self._planned.new_tensor(state[None]))
+        mean, std = self._backup.predict(query, self._planned[row])
+        return mean.numpy(force=True)[0], std.numpy(force=True)[0]
+
+    def add(self, state: Array, action: Array, targets: Array) -> None:
+        """Condition on a decision, with one centred target for each stage."""
+        raise NotImplementedError
+
+
+class KernelLookup(Lookup):
+    """Fresh decisions form a small exact GP whose prior is the planned posterior.
+
+    For the exact surrogate that is the same as bordering its Cholesky factor. The arrays hold the
+    factor's points, then the fresh ones, then the state that is being looked at.
+    """
+
+    def __init__(self, backup: KernelBackup, weights: Tensor) -> None:
+        self._kernel, self._grid, self._factor = backup.kernel, backup.grid, backup.factor
+        self._weights, self._pair = weights.numpy(force=True), backup.factor.host_pair()
+        self._old, self._fresh = self._weights.shape[1], 0
+        self._between = backup.between_actions
+        planned = backup.states.numpy(force=True).T
+        self._states = np.concatenate([planned, np.empty((len(planned), 1))], 1)
+        self._columns = np.concatenate([backup.action_columns.numpy(force=True), self._between[:1]])
+        self._actions: list[Array] = []
+        self._last: tuple[Array, tuple[Array, ...]] | None = None
+
+    def predict(self, state: Array, row: int) -> tuple[Array, Array]:
+        n = self._fresh
+        look = self._look(state, self._columns[: self._old + n], self._between.diagonal())
+        self._last, (columns, _, links, variance) = (state, look), look
+        mean = self._weights[row] @ columns
+        if n:
+            mean += self._residuals[:n, row] @ links
+        return mean, np.sqrt(np.maximum(variance, 0))
+
+    def add(self, state: Array, action: Array, targets: Array) -> None:
+        n, end, last = self._fresh, self._old + self._fresh, self._last
+        if end + 1 == len(self._columns):
+            self._grow(max(n, 32))
+        grid = self._grid.numpy(force=True)
+        matches = (grid == action).all(1).nonzero()[0]
+        if len(matches) and last is not None and (last[0] == state).all():
+            look, a, self._columns[end] = last[1], matches[0], self._between[matches[0]]
+        else:
+            fresh = self._grid.new_tensor(np.array([*self._actions, action]))
+            others = torch.cat([self._factor.points[:, len(state) :], fresh, self._grid])
+            kernel = self._kernel.action.matrix(others, fresh[-1:]).numpy(force=True)
+            look, a = self._look(state, kernel[:end], kernel[end]), 0
+            self._columns[end] = kernel[end + 1 :, 0]
+        columns, explained, links, variance = (part[..., a] for part in look)
+        pivot = math.sqrt(max(variance, 0.0) + self._factor.ridge)
+        surprise = targets - self._weights @ columns - links @ self._residuals[:n]
+        self._residuals[n], self._explained[n] = surprise / pivot, explained
+        self._whitener[n, :n] = links @ self._whitener[:n, :n] / -pivot
+        self._whitener[n, n] = 1 / pivot
+        self._states[:, end] = state
+        self._actions.append(action)
+        self._fresh, self._last = n + 1, None
+
+    def _look(
+        self, state: Array, action_columns: Array, action_variances: Array
+    ) -> tuple[Array, ...]:
+        """The kernel columns, their explained part, the links to fresh points and the variances."""
+        n, end = self._fresh, self._old + self._fresh
+        self._states[:, end] = state
+        row = self._kernel.state.row(self._states[:, : end + 1], state)
+        columns = row[:end, None] * action_columns
+        planned = columns[: self._old]
+        left, right = self._pair(planned)
+        variance = row[end] * action_variances - np.einsum("ia,ia->a", left, right)
+        links = columns[self._old :]
+        if n:
+            links = self._whitener[:n, :n] @ (links - self._explained[:n] @ left)
+            variance -= np.einsum("ia,ia->a", links, links)
+        return planned, right, links, variance
+
+    def _grow(self, rows: int) -> None:
+        if not self._fresh:
+            self._whitener: Array = np.zeros((0, 0))
+            self._explained: Array = np.zeros((0, self._old))
+            self._residuals: Array = np.zeros((0, len(self._weights)))
+        self._whitener = np.pad(self._whitener, (0, rows))
+        self._states = np.pad(self._states, ((0, 0), (0, rows)))
+        self._columns, self._explained, self._residuals = (
+            np.pad(table, ((0, rows), (0, 0)))
+            for table in (self._columns, self._explained, self._residuals)
+        )
+
+
+class TableLookup(Lookup):
+    """Each state's counts and means, copied when it is first touched."""
+
+    def __init__(self, backup: TableBackup, weights: Tensor) -> None:
+        self._table, self._weights = backup, weights.numpy(force=True)
+        self._counts = backup.counts.numpy(force=True)
+        self._rows: dict[tuple[float, ...], tuple[Array, Array]] = {}
+
+    def predict(self, state: Array, row: int) -> tuple[Array, Array]:
+        totals, means = self._row(state)
+        return means[row], np.sqrt(self._table.ridge / totals)
+
+    def add(self, state: Array, action: Array, targets: Array) -> None:
+        (totals, means), a = self._row(state), self._table.actions.number(action.tolist())
+        totals[a] += 1
+        means[:, a] += (targets - means[:, a]) / totals[a]
+
+    def _row(self, state: Array) -> tuple[Array, Array]:
+        key = tuple(state.tolist())
+        if key not in self._rows:
+            row = self._table.states.number(key)
+            self._rows[key] = self._counts[row] + self._table.ridge, self._weights[:, row].copy()
+        return self._rows[key]
+
+
+def lookup_for(backup: Backup, weights: Tensor) -> Lookup:
+    if isinstance(backup, KernelBackup):
+        return KernelLookup(backup, weights)
+    return (
+        TableLookup(backup, weights) if isinstance(backup, TableBackup) else Lookup(backup, weights)
+    )
