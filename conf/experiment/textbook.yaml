@@ -15,6 +15,7 @@ agent:
   refresh: false
   repeat: 1
   lookahead: null
+  impatience: 0.0
   action_sharing: 0.0
   learn_hyperparameters: false
   model: exact

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from gpytorch.kernels import Kernel
@@ -27,7 +27,7 @@ MAX_STAGES = 10_000
 OWN = {"own": "callable"}
 """What a saved agent holds in place of a user's function."""
 
-KernelChoice = str | Mapping[str, Any] | Kernel | None
+KernelChoice: TypeAlias = str | Mapping[str, Any] | Kernel | None
 
 
 def make_agent(
@@ -110,7 +110,7 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
         if own:
             raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
         spaces = [restore(arguments.pop(key)) for key in ("observation_space", "action_space")]
-        agent = make_agent(*spaces, device=device, **arguments)
+        agent = make_agent(spaces[0], spaces[1], device=device, **arguments)
         agent.restore(saved)
     return agent
 
@@ -189,7 +189,7 @@ def _check_together(setup: Setup) -> None:
 
 
 def _recipe(setup: Setup, observations: Layout, actions: Actions) -> dict[str, Any]:
-    """The arguments that make this agent again, as plain data and with every default spelled out."""
+    """The arguments that make this agent again, as plain data with every default spelled out."""
 
     def kernel(choice: KernelConfig | Kernel | None) -> Any:
         return (

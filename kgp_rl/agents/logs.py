@@ -62,7 +62,7 @@ class _Parser:
                 if "".join(cells[len(header) :]).strip():
                     raise InputError(
                         f"{self.name}, line {offset + reader.line_num}, column {len(header) + 1}: "
-                        "there are more cells than titles. Decimal commas need semicolons or quotes."
+                        "more cells than titles. Decimal commas need semicolons or quotes."
                     )
                 yield offset + reader.line_num, cells + [""] * (len(header) - len(cells))
 

@@ -116,7 +116,7 @@ def freeze(planner: Planner, columns: Columns) -> Policy:
         "centre": planner.kernels.centre,
         "lengths": planner.kernels.lengths,
         "heads": heads,
-        "priors": setup.task.grid.new_tensor([stage.prior for stage in stages]),
+        "priors": setup.task.grid.new_tensor([stage.prior - stage.toll for stage in stages]),
         "betas": setup.task.grid.new_tensor([stage.beta for stage in stages]),
     }
     return Policy(tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), data), own)

@@ -20,8 +20,8 @@ MAX_DENSE_TABLE = 2000
 def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) -> StageGP:
     """The model of Q at a decision. `fresh` holds the decisions made since the plan."""
     setup, kernels, h = planner.setup, planner.kernels, plan.index(decision)
-    stage, pool = plan.stages[h], planner.pools[0 if setup.config.pooled else h]
-    data = pool.data.join(fresh) if plan.refresh else pool.data
+    stage, data = plan.stages[h], planner.surrogates.rows_of(planner.data, h)
+    data = data.join(fresh) if plan.refresh else data
     width, ridge = setup.task.state_dim, planner.scales.ridge
     kernel = state_action_kernel(kernels.state, kernels.action, width, setup.task.grid.shape[1])
 
@@ -44,7 +44,8 @@ def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) ->
     targets = torch.cat(
         [data.rewards[:0], *(plan.targets(regressed.rows(r), h) for r in chunks(data.size))]
     )
-    mean: gpytorch.means.Mean = FixedMean(float(stage.prior))
+    mean: gpytorch.means.Mean = FixedMean(float(stage.prior) - stage.toll)
+    targets = targets - stage.toll
     if stage.reward:
         if isinstance(stage.reward, KnownReward):
             reward: torch.nn.Module = _Known(stage.reward, width)

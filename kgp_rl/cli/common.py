@@ -64,6 +64,8 @@ def _hydra_message(error: BaseException) -> str:
         if key.startswith(("env.kwargs.", "agent.value_step.")):
             return f"{key} is a key of your own, so it needs a plus: +{key}=..."
         return f"Unknown option {key}. `kgp-rl --cfg job` lists the options, given your groups."
+    if text.startswith("Ambiguous value"):
+        return f"{text.splitlines()[0]}. Add -m to sweep over the values, or quote them."
     text = re.sub(r"\n+Available options in '\w+':\n\t", ". Choose from: ", text)
     cause = f": {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else ""
     return text.replace("\n\t", ", ").splitlines()[0] + cause

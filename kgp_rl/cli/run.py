@@ -93,9 +93,7 @@ def _announce(folder: RunFolder, summary: dict[str, Any], *, brief: bool) -> Non
         return
     print("; ".join(facts) if rows else "Fitted a pessimistic policy to the log.")
     for broken in summary["broken_episodes"]:
-        print(
-            f"Episode {broken['episode']} was broken off; its {broken['steps']} steps are kept as data."
-        )
+        print("Episode {episode} was broken off; its {steps} steps are kept.".format(**broken))
     print(f"Saved in {place}, with policy.pt")
     if rows:
         beside = Path(sys.executable).with_name("tensorboard")

@@ -33,7 +33,9 @@ def table_model(env: Any) -> Model | None:
     if not all(isinstance(space, gymnasium.spaces.Discrete) for space in spaces):
         return None
     # Taxi's fickle passenger changes destination outside the table.
-    if not isinstance(getattr(env, "P", None), dict | list) or getattr(env, "fickle_passenger", 0):
+    if not isinstance(getattr(env, "P", None), dict | list) or getattr(
+        env, "fickle_passenger", False
+    ):
         return None
     states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
     rewards = np.zeros((len(states), len(actions)))

@@ -43,11 +43,22 @@ class Layout:
             for leaf in self._leaves
             for i in range(len(leaf.low))
         ]
+        self._plain_vector = (space.shape == (self.size,) and not self.categorical.any()) and (
+            (self.size,),
+            "f",
+        )
+        single = isinstance(space, spaces.Discrete)
+        self._plain_categories = range(int(self.low[0]), int(self.high[0]) + 1) if single else ()
         if len({name.lower() for name in self.names}) < self.size:
             raise InputError(f"Two parts of the {role} would share a column name. Rename a key.")
 
     def encode(self, value: Any, field: str) -> list[float]:
         """Flatten `value`, or raise an error that names `field`."""
+        if type(value) is np.ndarray and (value.shape, value.dtype.kind) == self._plain_vector:
+            if math.isfinite(sum(quick := value.tolist())):
+                return quick
+        elif type(value) is int and value in self._plain_categories:
+            return [float(value)]
         flat: list[float] = []
         for leaf in self._leaves:
             part = value
@@ -84,7 +95,8 @@ class Actions(Layout):
     def __init__(self, space: spaces.Space, points: int) -> None:
         if isinstance(space, spaces.Dict | spaces.Tuple):
             raise InputError(
-                f"Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, not {space}."
+                "Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, "
+                f"not {space}."
             )
         super().__init__(space, "action")
         self.discrete = bool(self.categorical.all())
@@ -111,9 +123,8 @@ class Actions(Layout):
 
 def _leaves(space: Any, path: tuple[Any, ...], role: str) -> Iterator[_Leaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        keys = space.spaces if isinstance(space, spaces.Dict) else range(len(space))
-        for key in keys:
-            yield from _leaves(space[key], (*path, key), role)
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key), role)
         return
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high

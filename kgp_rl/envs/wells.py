@@ -49,12 +49,15 @@ class _Well(gymnasium.Env):
 
     def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
         """The "known" reward of [P]: the chance of reaching the goal, less the step's cost."""
-        mean = self.drift(states.numpy(force=True).T, actions.numpy(force=True)[:, 0] - 1)[0]
-        return torch.from_numpy(self._expected_reward(mean))
+        if states.requires_grad:
+            position = self.drift(states.T, actions[:, 0] - 1)[0]
+            return self._expected_reward(position, torch.special.ndtr)
+        position = self.drift(states.numpy(force=True).T, actions.numpy(force=True)[:, 0] - 1)[0]
+        return torch.from_numpy(self._expected_reward(position))
 
-    def _expected_reward(self, position: Array) -> Array:
-        low, high = (ndtr((end - position) / self.noise) for end in self.goal)
-        return high - low - STEP_COST
+    def _expected_reward(self, position: Any, cdf: Any = ndtr) -> Any:
+        (low, high), z = self.goal, position / self.noise
+        return cdf(z - low / self.noise) - cdf(z - high / self.noise) - STEP_COST
 
     def oracle_model(self) -> Model:
         """The exact mass of each Gaussian step in each bin."""
@@ -83,7 +86,7 @@ class _Well(gymnasium.Env):
 
 
 def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:
-    """The bins within five deviations of each mean, and their masses. The outer two take the tails."""
+    """The bins within five deviations of each mean, and their masses, tails included."""
     width, count = edges[1] - edges[0], len(edges) - 1
     reach = math.ceil(5 * noise / width)
     first = (((mean - edges[0]) // width).astype(np.int32) - reach).clip(0, count - 2 * reach - 1)
@@ -98,8 +101,8 @@ class DoubleWell(_Well):
     limits, bins, noise, goal = (2.0,), (800,), 0.07, (0.9, 1.1)
 
     def drift(self, state: Any, push: Any) -> list[Any]:
-        (x,) = state
-        return [x + 0.1 * (x - x**3 + push)]
+        x = state[0]
+        return [x * (1.1 - 0.1 * x * x) + 0.1 * push]
 
 
 class InertialWell(_Well):

@@ -1,5 +1,6 @@
 """Dynamic programming on an environment's own model."""
 
+import math
 from typing import Any
 
 import gymnasium
@@ -51,7 +52,7 @@ class Oracle:
             ahead = moves.data * self.values[moves.row // rewards.shape[1] + 1, moves.col]
             q = rewards + np.bincount(moves.row, ahead, rewards.size).reshape(rewards.shape)
         else:
-            q = np.concatenate([self.q(observations[[step]], step) for step in steps])
+            q = np.concatenate([self.q(observations[[step]], step) for step in steps.tolist()])
         return float((q.max(1) - q[steps, actions]).sum())
 
     def evaluate(self, policy: Any) -> float:
@@ -61,9 +62,7 @@ class Oracle:
     def is_trivial(self) -> bool:
         """Whether the worst policy earns as much as the best."""
         best = self.optimal_value
-        return best is not None and np.isclose(
-            self._start_value(lambda q, *_: q.min(1)), best, 1e-9, 0
-        )
+        return best is not None and math.isclose(self._start_value(lambda q, *_: q.min(1)), best)
 
     def _start_value(self, choose: Any) -> float:
         model, value = self.model, np.zeros(len(self.model.states))

@@ -36,7 +36,7 @@ def is_complete(rows: Array) -> bool:
 def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
     history = History([], folder.read_episodes(), folder.read_summary())
     path, text = folder.transitions, complete_lines(folder.transitions)
-    rows = parse_log(io.StringIO(text), str(path), columns, horizon) if text else []
+    rows: Any = parse_log(io.StringIO(text), str(path), columns, horizon) if text else []
     if len(rows):
         _split(rows, columns, history, f"{path} is damaged")
     if max(len(history.scores), history.summary.get("episodes", 0)) > history.finished:

@@ -1,6 +1,7 @@
 """Starting and resuming a run. The folder is claimed before torch is imported."""
 
 import dataclasses
+import gc
 import os
 import shlex
 import sys
@@ -52,6 +53,8 @@ def _run(
 ) -> dict[str, Any]:
     from kgp_rl.experiment.session import Session, fixed_threads
 
+    # Each full collection would otherwise walk all of torch's objects again, for 0.1 s.
+    gc.freeze()
     with fixed_threads(config.threads):
         try:
             session = Session(config, folder, instantiate)

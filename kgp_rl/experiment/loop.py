@@ -68,8 +68,8 @@ def train(
     with clock:
         agent.plan()
     steps, returns, regrets = map(np.array, zip(*played, strict=True))
-    regrets = regrets if scorer.kind else None
-    return Result(returns, steps, regrets, scorer.kind, scorer.optimal_value, clock.seconds)
+    known = regrets if scorer.kind else None
+    return Result(returns, steps, known, scorer.kind, scorer.optimal_value, clock.seconds)
 
 
 def play(

@@ -32,7 +32,7 @@ STATISTICS = ("beta", "information_gain", "value_norm", "projection_residual")
 
 @contextmanager
 def fixed_threads(count: int) -> Iterator[None]:
-    """Sums depend on how they are split over threads, so every launcher must use the same number."""
+    """Sums depend on how threads split them, so every launcher must use the same number."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -1,6 +1,6 @@
 """The kernels that GPyTorch lacks: on categories, and on transformed inputs."""
 
-import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -21,7 +21,7 @@ class DeltaKernel(Kernel):
         if diag:
             return self.sharing ** (x1 != x2).sum(-1, dtype=x1.dtype)
         if x1.shape[-1] > 1:
-            return math.prod(map(self.forward, x1.split(1, -1), x2.split(1, -1)))
+            return reduce(torch.mul, map(self.forward, x1.split(1, -1), x2.split(1, -1)))
         same = (x1 == x2.mT).to(x1.dtype)
         return same.clamp_min_(self.sharing) if self.sharing else same
 

@@ -22,7 +22,6 @@ from torch import Tensor, nn
 from kgp_rl.errors import InputError
 from kgp_rl.kernels.basic import DeltaKernel, FeatureKernel
 
-
 Array = NDArray[np.float64]
 
 
@@ -86,7 +85,7 @@ def _direct(kernel: kernels.Kernel) -> Covariance | None:
     if kind in (kernels.RBFKernel, kernels.MaternKernel):
         return _stationary(kernel.lengthscale.double(), getattr(kernel, "nu", None))
     if kind is DeltaKernel:
-        return Covariance(kernel.forward, _ones, lambda c, x: kernel.sharing ** (c.T != x).sum(1))
+        return Covariance(kernel.forward, _ones, lambda c, x: kernel.sharing ** (x != c.T).sum(1))
     if kind is FeatureKernel:
         return _after(kernel.extractor, covariance(kernel.base_kernel))
     if kind is kernels.ConstantKernel:
@@ -136,11 +135,13 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
         rest = r if smoothness == 1.5 else r + r * r / 3
         return decay.addcmul(decay, rest) if r.requires_grad else decay.addcmul_(decay, rest)
 
-    gains = gain.numpy(force=True).T
+    @functools.cache
+    def squared_gains(dimensions: int) -> Array:
+        return np.resize(gain.numpy(force=True) ** 2, dimensions)
 
     def host_row(columns: Array, point: Array) -> Array:
-        offsets = (columns - point[:, None]) * gains
-        squares = np.einsum("dm,dm->m", offsets, offsets)
+        offsets = columns - point[:, None]
+        squares = squared_gains(len(point)).dot(offsets * offsets)
         if smoothness is None:
             return np.exp(-squares)
         r = np.sqrt(squares)

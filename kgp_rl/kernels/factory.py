@@ -76,11 +76,13 @@ class StateActionCovariance:
 
     def matrix(self, a: Tensor, b: Tensor) -> Tensor:
         d = self.state_dim
-        return self.state.matrix(a[:, :d], b[:, :d]) * self.action.matrix(a[:, d:], b[:, d:])
+        return self.state.matrix(a[..., :d], b[..., :d]) * self.action.matrix(
+            a[..., d:], b[..., d:]
+        )
 
     def diagonal(self, x: Tensor) -> Tensor:
         d = self.state_dim
-        return self.state.diagonal(x[:, :d]) * self.action.diagonal(x[:, d:])
+        return self.state.diagonal(x[..., :d]) * self.action.diagonal(x[..., d:])
 
     @property
     def joint(self) -> Covariance:

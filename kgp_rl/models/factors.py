@@ -46,7 +46,7 @@ def require_exact_memory(size: int) -> None:
 def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor, with no jitter."""
     factor, failed = torch.linalg.cholesky_ex(matrix)
-    if failed:
+    if failed.any():
         raise InputError(
             "The kernel matrix plus the ridge is not positive definite in float64. "
             "Raise the ridge, and check that the kernel gives finite values."
@@ -89,7 +89,7 @@ class Factor(ABC):
 
     def information_gain(self) -> Tensor:
         """log det(I + K / ridge) / 2."""
-        return (self.lower.diagonal() / self.ridge**0.5).log().sum()
+        return (self.lower.diagonal(0, -2, -1) / self.ridge**0.5).log().sum(-1)
 
 
 class ExactFactor(Factor):
@@ -97,19 +97,20 @@ class ExactFactor(Factor):
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, like: Tensor) -> None:
         self.covariance, self.ridge = covariance, ridge
-        self.points = like.new_zeros(0, like.shape[-1])
-        self.lower = like.new_zeros(0, 0)
+        self.points = like[..., :0, :].detach()
+        self.lower = like.new_zeros(*like.shape[:-2], 0, 0)
 
     def extend(self, x: Tensor) -> None:
-        old, added = self.points.shape[0], x.shape[0]
+        """Add the inputs `x` (k, d) in O(k n^2), or (batch, k, d) to a batch of factors."""
+        old, added = self.points.shape[-2], x.shape[-2]
         require_exact_memory(old + added)
-        points = torch.cat([self.points, x])
+        points = torch.cat([self.points, x], -2)
         columns = self.covariance.matrix(points, x)
-        border = self.whiten(columns[:old]).T
-        corner = torch.addmm(columns[old:], border, border.T, alpha=-1)
-        corner.diagonal().add_(self.ridge)
+        border = self.whiten(columns[..., :old, :]).mT
+        corner = columns[..., old:, :] - border @ border.mT
+        corner.diagonal(0, -2, -1).add_(self.ridge)
         lower = torch.constant_pad_nd(self.lower, (0, added, 0, added))
-        lower[old:] = torch.cat([border, cholesky(corner)], 1)
+        lower[..., old:, :] = torch.cat([border, cholesky(corner)], -1)
         self.points, self.lower = points, lower
 
     def whiten(self, columns: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,10 @@ class TwoLayerNetwork(nn.Module):
         self.activation, self.input_scale = activation, input_scale
         self.gain = output_scale / math.sqrt(width)
         half = width // 2
-        draw = {"generator": torch.Generator().manual_seed(seed), "dtype": torch.float64}
+        draw: dict[str, Any] = {
+            "generator": torch.Generator().manual_seed(seed),
+            "dtype": torch.float64,
+        }
         initial = torch.randn(half, dimension, **draw) / math.sqrt(dimension)
         signs = 2 * torch.randint(2, (half,), **draw) - 1
         phases = 2 * math.pi * torch.rand(half, **draw) * (activation == "sine")

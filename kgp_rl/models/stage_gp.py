@@ -36,6 +36,8 @@ class StageGP(gpytorch.models.ExactGP):
     It is built in eval mode. The factor is rebuilt whenever a hyperparameter has changed.
     """
 
+    train_inputs: Any
+    train_targets: Any
     num_outputs = _num_outputs = 1
     batch_shape = torch.Size()
 

@@ -17,6 +17,7 @@ class Actor:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self._stages = plan, plan.stages
+        self._lookups: dict[int, Lookup] = {}
         self._pooled = plan.stages[0].backup is plan.stages[-1].backup
 
     def scores(self, state: Array, h: int) -> Array:
@@ -26,9 +27,9 @@ class Actor:
             mean, std = self._shared.predict(state, h)
         else:
             mean, std = self._own(h).predict(state, 0)
-        q = stage.beta * std + mean + stage.prior
+        q = stage.beta * std + mean + (stage.prior - stage.toll)
         if stage.reward:
-            q += stage.reward(self._tensor(state)).numpy(force=True)[0]
+            q += stage.reward.at(state)
         return q
 
     def absorb(self, state: Array, action: Array, reward: float, next_state: Array | None) -> None:
@@ -50,24 +51,17 @@ class Actor:
             anchors, coefficients = self._functions
             return later[1] + coefficients @ first.info.span.covariance.row(anchors, state)
         priors, bases, floors, ceilings, betas = torch.as_tensor(later, device=self._weights.device)
-        point = self._tensor(state)
+        point = self._weights.new_tensor(state[None])
         mean, std = first.backup.predict(first.backup.query(point), self._weights[1:])
-        q = mean[:, 0] + betas[:, None] * std + priors[:, None]
+        q = mean[:, 0] + betas[:, None] * std + (priors[:, None] - first.toll)
         if first.reward:
-            q += torch.cat([stage.reward(point) for stage in self._stages[1:] if stage.reward])
+            q += q.new_tensor(np.array([s.reward.at(state) for s in self._stages[1:] if s.reward]))
         return self.plan.value_step(q.amax(1), StageInfo(floors, ceilings, bases)).numpy(force=True)
-
-    def _tensor(self, state: Array) -> Tensor:
-        return torch.as_tensor(state[None], device=self._stages[0].weights.device)
 
     def _own(self, h: int) -> Lookup:
         if h not in self._lookups:
             self._lookups[h] = lookup_for(self._stages[h].backup, self._stages[h].weights[None])
         return self._lookups[h]
-
-    @cached_property
-    def _lookups(self) -> dict[int, Lookup]:
-        return {}
 
     @cached_property
     def _shared(self) -> Lookup:

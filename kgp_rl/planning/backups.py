@@ -48,10 +48,14 @@ class DirectTargets(Backup):
     """A backup that forms one target for each row of its data."""
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
-        self.data, self._read = data, nodes.reader(data.next_states)
+        self.rewards, self.alive, self.read = (
+            data.rewards,
+            data.alive,
+            nodes.reader(data.next_states),
+        )
 
     def targets(self, value: Value, prior: Number) -> Tensor:
-        return self.data.rewards - prior + self.data.alive * self._read(value)
+        return self.rewards - prior + self.alive * self.read(value)
 
 
 class KernelQuery(NamedTuple):
@@ -110,7 +114,7 @@ class ExactBackup(KernelBackup, DirectTargets):
         self._split_points()
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
-        return self.factor.weights(self.data.inputs, self.targets(value, prior))
+        return self.factor.weights(self.factor.points, self.targets(value, prior))
 
 
 class InducingBackup(KernelBackup):
@@ -145,7 +149,7 @@ class InducingBackup(KernelBackup):
 
 
 class ReferenceBackup(DirectTargets):
-    """A `StageGP` for each stage, asked through `gp(x)` with no shortcut. Weights are its targets."""
+    """A `StageGP`, asked through `gp(x)` with no shortcut. A fit's weights are its targets."""
 
     def __init__(self, kernel: Kernel, grid: Tensor, ridge: float) -> None:
         self.gp, self.grid = StageGP(kernel, ridge).requires_grad_(False), grid

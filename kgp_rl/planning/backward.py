@@ -8,7 +8,8 @@ from torch import Tensor
 
 from kgp_rl.errors import InputError
 from kgp_rl.planning.backups import Backup
-from kgp_rl.planning.nodes import Nodes, Value
+from kgp_rl.planning.nodes import ZERO, Nodes, Value
+from kgp_rl.planning.rewards import Reward
 from kgp_rl.planning.value_steps import StageInfo, ValueStep, clip
 from kgp_rl.projection.span import Number, RKHSFunction
 
@@ -25,18 +26,21 @@ class Stage:
     prior: Number
     beta: Number
     info: StageInfo
-    reward: Callable[[Tensor], Tensor] | None = None
+    reward: Reward | None = None
     """The reward that the targets leave out, from states (n, d) to (n, A)."""
+
+    toll: float = 0.0
+    """A cost of the agent's own on each decision."""
 
     weights: Any = None
     optimistic_values: Any = None
     """max_a Q at the nodes."""
-    value: Value = Value(0.0)
+    value: Value = ZERO
     function: RKHSFunction | None = None
 
     def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         """The optimistic Q, [P] (3), from the backup's prediction at `states`."""
-        q = self.beta * std + mean + self.prior
+        q = self.beta * std + mean + (self.prior - self.toll)
         return q if self.reward is None else q + self.reward(states)
 
     def residual(self) -> Tensor:
@@ -51,7 +55,7 @@ def backward_pass(
     adapt: Callable[[Stage, Value], None] | None = None,
 ) -> None:
     """Solve the stages from the last to the first. `adapt` may set a stage's prior from V_h+1."""
-    value = Value(0.0)
+    value = ZERO
     for h, stage in reversed(list(enumerate(stages))):
         if adapt:
             adapt(stage, value)

@@ -36,6 +36,9 @@ class Batch(NamedTuple):
     def rows(self, index: Any) -> "Batch":
         return Batch(*(column[index] for column in self))
 
+    def without_rewards(self) -> "Batch":
+        return self._replace(rewards=torch.zeros_like(self.rewards))
+
     def join(self, other: "Batch") -> "Batch":
         return Batch(*(torch.cat(pair) for pair in zip(self, other, strict=True)))
 

@@ -49,7 +49,11 @@ class ValueBounds:
         if self.declared.max_reward is not None:
             known.append(left * self.repeat * max(self.declared.max_reward, 0.0))
         guess = (left - 1) * self.best_step + max(self.best_step, self.best_exit)
-        return min(known, default=guess if self.total_size else self.reward_scale) if left else 0.0
+        return (
+            min(known, default=guess if self.total_size else left * self.reward_scale)
+            if left
+            else 0.0
+        )
 
     def floor(self, left: int) -> float:
         known = []
@@ -66,18 +70,19 @@ class Probe:
     """A passing margin on an estimated ceiling, to look behind a run of small costs.
 
     An agent that earns its whole ceiling has no reason left to pay for exploring. Then, if some
-    steps cost more than others, the ceiling rises by twice the cost of a whole lookahead. It stays
-    there until a better reward turns up or nothing new does, and each later probe waits longer.
+    steps cost more than others, each decision's ceiling rises by a `margin` that dwarfs that cost.
+    It stays until a better reward turns up or nothing new does, and each later probe waits longer.
     """
 
     margin: float = 0.0
-    ceiling: float = 0.0
+    goal: float = 0.0
     plans: int = 0
     dull: int = 0
     wait: int = 0
-    patience: int = 10
+    patience: int = 20
 
-    MAX_PLANS = 20
+    COSTS_PER_MARGIN = 100
+    MAX_PLANS = 10
     MAX_DULL = 2
     NOVEL_STD = 0.3
 
@@ -88,24 +93,26 @@ class Probe:
         if self.margin:
             self.plans += 1
             self.dull = 0 if novelty() > self.NOVEL_STD else self.dull + 1
-            found = bounds.ceiling(depth) > self.ceiling + self.margin / 4
+            found = bounds.ceiling(depth) > self.goal
             if found or self.dull >= self.MAX_DULL or self.plans >= self.MAX_PLANS:
                 self.margin, self.wait, self.patience = 0.0, self.patience, 4 * self.patience
         elif self.wait:
             self.wait -= 1
         elif cost := _cost_that_deters(data.rows(slice(-5000, None)), bounds, depth):
-            self.margin, self.ceiling = 2 * depth * cost, bounds.ceiling(depth)
+            self.margin, self.goal = (
+                self.COSTS_PER_MARGIN * cost,
+                bounds.ceiling(depth) + depth * cost,
+            )
             self.plans = self.dull = 0
 
 
 def _cost_that_deters(data: Batch, bounds: ValueBounds, depth: int) -> float:
-    """The typical cost of a step, if the last episode avoided nearly all costs; else 0."""
-    costs = bounds.best_step - data.rewards[data.alive > 0]
-    costs, starts = costs[costs > 1e-9 * bounds.reward_scale], (data.stages == 0).nonzero()
-    if not len(costs) or not len(starts):
+    """The typical cost of a step, if the last episode paid at most one such; else 0."""
+    costs, starts = bounds.best_step - data.rewards, (data.stages == 0).nonzero()
+    costly = (costs > 1e-9 * bounds.reward_scale) & (data.alive > 0)
+    if not costly.any() or not len(starts):
         return 0.0
-    cost, episode = costs.median().item(), data.rewards[starts[-1, 0] :]
-    shortfall = bounds.ceiling(len(episode)) - episode.sum().item()
-    # An agent that has been paid must be paid all the time: sparse rewards are not a dead end.
-    allowance = cost * (1.5 if bounds.ceiling(1) > 0 else len(episode) / 4)
-    return cost if shortfall <= allowance and bounds.best_exit < 2 * depth * cost else 0.0
+    cost, episode = costs[costly].median().item(), slice(starts[-1].item(), None)
+    shortfall = bounds.ceiling(len(costs[episode])) - data.rewards[episode].sum().item()
+    content = costly[episode].sum() <= 1 and shortfall <= 1.5 * cost
+    return cost if content and bounds.best_exit < 2 * depth * cost else 0.0

@@ -44,7 +44,7 @@ class NetworkConfig:
     width: int = option(128, least=2)
     activation: str = option("sine", choices=ACTIVATIONS)
     input_scale: float = option(16.0, above=0)
-    output_scale: float = option(30.0, above=0)
+    output_scale: float = option(300.0, above=0)
 
 
 @dataclass
@@ -66,6 +66,7 @@ class AgentConfig:
     refresh: bool = True
     repeat: int | None = option(None, least=1)
     lookahead: int | None = option(50, least=1)
+    impatience: float = option(0.25, least=0, below=1)
     action_grid: int = option(3, least=2, below=257)
     action_sharing: float = option(0.5, least=0, below=1)
     learn_hyperparameters: bool | None = None

@@ -54,7 +54,7 @@ class KernelLookup(Lookup):
         n = self._fresh
         look = self._look(state, self._columns[: self._old + n], self._between.diagonal())
         self._last, (columns, _, links, variance) = (state, look), look
-        mean = self._weights[row] @ columns
+        mean = self._weights[row].dot(columns)
         if n:
             mean += self._residuals[:n, row] @ links
         return mean, np.sqrt(np.maximum(variance, 0))
@@ -74,7 +74,7 @@ class KernelLookup(Lookup):
             look, a = self._look(state, kernel[:end], kernel[end]), 0
             self._columns[end] = kernel[end + 1 :, 0]
         columns, explained, links, variance = (part[..., a] for part in look)
-        pivot = math.sqrt(max(variance, 0.0) + self._factor.ridge)
+        pivot = math.sqrt(max(float(variance), 0.0) + self._factor.ridge)
         surprise = targets - self._weights @ columns - links @ self._residuals[:n]
         self._residuals[n], self._explained[n] = surprise / pivot, explained
         self._whitener[n, :n] = links @ self._whitener[:n, :n] / -pivot
@@ -93,11 +93,11 @@ class KernelLookup(Lookup):
         columns = row[:end, None] * action_columns
         planned = columns[: self._old]
         left, right = self._pair(planned)
-        variance = row[end] * action_variances - np.einsum("ia,ia->a", left, right)
+        variance = row[end] * action_variances - np.vecdot(left.T, right.T)
         links = columns[self._old :]
         if n:
             links = self._whitener[:n, :n] @ (links - self._explained[:n] @ left)
-            variance -= np.einsum("ia,ia->a", links, links)
+            variance -= np.vecdot(links.T, links.T)
         return planned, right, links, variance
 
     def _grow(self, rows: int) -> None:

@@ -33,7 +33,7 @@ class SphereInputs(nn.Module):
 
     @classmethod
     def of(cls, centre: Tensor, scale: Tensor, categories: list[range | None]) -> "SphereInputs":
-        rows = []
+        rows: list[tuple[int, float, float]] = []
         for i, values in enumerate(categories):
             rows += (
                 [(i, v, 0) for v in values] if values else [(i, centre[i].item(), scale[i].item())]
@@ -84,7 +84,7 @@ class NetworkBackup(DirectTargets):
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
         targets, unit = self.targets(value, prior), 1.0
-        if self._normalised and self.data.size:
+        if self._normalised and len(targets):
             unit = targets.abs().max().item() or 1.0
         start = self._latest.get(stage, self._latest.get(stage + 1, self.network.initial))
         weights = fit_network(self.network, self._z, targets / unit, start, self.gram)

@@ -21,7 +21,12 @@ class Value(NamedTuple):
     coefficients: Tensor | None = None
 
 
+ZERO = Value(0.0)
 Reader = Callable[[Value], Number]
+
+
+def reader_from(basis: Tensor) -> Reader:
+    return lambda v: v.offset if v.coefficients is None else basis.mv(v.coefficients) + v.offset
 
 
 class Anchors:
@@ -36,8 +41,7 @@ class Anchors:
 
     def reader(self, states: Tensor) -> Reader:
         """Evaluates values at `states`."""
-        basis = self.basis(states)
-        return lambda v: v.offset if v.coefficients is None else basis @ v.coefficients + v.offset
+        return reader_from(self.basis(states))
 
     def accumulate(self, sums: Tensor, columns: Tensor, states: Tensor) -> Tensor:
         """sums + columns x basis(states)."""

@@ -4,10 +4,8 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from kgp_rl.errors import InputError
 from kgp_rl.kernels.pivots import thin
@@ -16,13 +14,14 @@ from kgp_rl.planning.backward import Stage, backward_pass
 from kgp_rl.planning.batch import Batch
 from kgp_rl.planning.betas import BetaContext
 from kgp_rl.planning.bounds import Probe, ValueBounds
-from kgp_rl.planning.rewards import KnownReward, RewardBand
-from kgp_rl.planning.nodes import Anchors, Value, grid_anchors
+from kgp_rl.planning.nodes import Anchors, Nodes, Value, grid_anchors
 from kgp_rl.planning.plan import Plan
-from kgp_rl.planning.pool import Pool, unrewarded
+from kgp_rl.planning.pool import Fitted
+from kgp_rl.planning.rewards import KnownReward, Reward, RewardBand
 from kgp_rl.planning.scales import Kernels, Scales, follows_data
 from kgp_rl.planning.setup import Setup
 from kgp_rl.planning.stationarity import StageCheck
+from kgp_rl.planning.surrogates import Surrogates
 from kgp_rl.planning.value_steps import StageInfo
 from kgp_rl.projection.span import AnchorSpan
 
@@ -37,10 +36,10 @@ class Planner:
         self.setup, self.repeat, self._optimism = setup, repeat, optimism
         self.decisions, self.depth = setup.decisions(repeat), setup.depth(repeat)
         self.scales, self.bounds = Scales(setup), ValueBounds(setup.bounds, repeat)
-        self.pools = [Pool(setup, empty) for _ in range(1 if setup.config.pooled else self.depth)]
+        self.surrogates, self.data = Surrogates(setup, self.depth, empty), empty
         self.probe, self._stage_check = Probe(), StageCheck()
         self.latest: Plan | None = None
-        self._empty, self._seen = empty, 0
+        self._empty = empty
         self._learned = tuning.what_to_learn(setup)
         self._rescale()
         self._known = setup.reward_fn and [
@@ -49,7 +48,8 @@ class Planner:
 
     def plan(self, data: Batch, episode: int) -> Plan:
         """Run a backward pass on `data`, which extends the data of the call before."""
-        setup, config, new = self.setup, self.setup.config, data.rows(slice(self._seen, None))
+        setup, config, seen = self.setup, self.setup.config, self.data.size
+        self.data, new = data, data.rows(slice(seen, None))
         scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
         if (scaled or self._learned.lengths) and self.scales.cover(new):
             self._rescale()
@@ -60,17 +60,16 @@ class Planner:
             if config.probe and config.prior_mean == "ceiling" and self.bounds.estimated:
                 self.probe.update(data, self.bounds, self.depth, lambda: self._novelty(new))
         if any(self._learned) and tuning.is_due(self.scales, data.size):
-            if self.latest is None or 4 * self._seen < data.size:
-                self.latest, new = self._solve(new, episode), self._empty
+            if self.latest is None or 4 * seen < data.size:
+                self.latest = self._solve(episode)
             tuning.tune(setup, self.scales, self.kernels, self.latest, self.regressed(data))
             self._rescale()
-        self._seen = data.size
-        self.latest = self._solve(new, episode)
+        self.latest = self._solve(episode)
         return self.latest
 
     def regressed(self, data: Batch) -> Batch:
         """`data` as the backups see it: without the rewards, unless those are in the targets."""
-        return data if self.setup.config.reward == "learned" else unrewarded(data)
+        return data if self.setup.config.reward == "learned" else data.without_rewards()
 
     def for_deployment(self, *, pessimistic: bool) -> "Planner":
         """A planner at the same scales that does not explore, and needs no reward function."""
@@ -101,29 +100,17 @@ class Planner:
         return self.latest.predict(new.states, 0)[2].gather(1, chosen).max().item()
 
     @torch.inference_mode()
-    def _solve(self, new: Batch, episode: int) -> Plan:
-        config, parts = self.setup.config, [new]
-        if not config.pooled:
-            counts = new.stages.bincount(minlength=self.depth).tolist()
-            columns = (c.split(counts) for c in new.rows(new.stages.argsort(stable=True)))
-            parts = [Batch(*part) for part in zip(*columns, strict=True)]
-        for pool, part in zip(self.pools, parts, strict=True):
-            pool.update(part, self.kernels, self.scales.ridge, self._grid)
-
-        stages, shared = [], {}
+    def _solve(self, episode: int) -> Plan:
+        config, stages = self.setup.config, []
+        fitted = self.surrogates.update(self.data, self.kernels, self.scales.ridge, self._grid)
         for h in range(self.depth):
-            index = 0 if config.pooled else h
-            pool, nodes = self.pools[index], self.pools[max(index - 1, 0)].nodes
-            if index not in shared:
-                shared[index] = pool.backup.query(nodes.states), self._context(pool, episode)
-            query, context = shared[index]
-            context.stage = h
-            prior, info = self._levels(self.depth - h, nodes)
-            reward = self._reward(pool, context)
+            own = fitted[0 if config.pooled else h]
+            context, (prior, info) = self._context(own, h, episode), self._levels(h, own.nodes)
+            beta, reward = self._beta(context), self._reward(own, context)
             stages.append(
-                Stage(pool.backup, nodes, query, prior, self._beta(context), info, reward)
+                Stage(own.backup, own.nodes, own.query, prior, beta, info, reward, self._toll)
             )
-        adapt = self._prior_from_data() if config.prior_mean == "data" else None
+        adapt = self._prior_from_data(stages) if config.prior_mean == "data" else None
         backward_pass(stages, self.setup.value_step, adapt)
 
         # Before any state has been seen there are no length-scales to refresh with.
@@ -132,22 +119,30 @@ class Planner:
         refresh = config.refresh and config.pooled and placed and plain_gp
         return Plan(stages, self.setup.value_step, self.decisions, refresh=refresh)
 
-    def _levels(self, left: int, nodes: Any) -> tuple[float, StageInfo]:
+    def _levels(self, h: int, nodes: Nodes) -> tuple[float, StageInfo]:
         """The prior mean of the regression, and the box and the ball of V."""
         config, bounds, margin = self.setup.config, self.bounds, self.probe.margin
+        left = self.depth - h
 
         def level(left: int) -> float:
             if config.prior_mean == "ceiling":
-                return bounds.ceiling(left) + margin if left else 0.0
+                return bounds.ceiling(left) + left * margin
             return bounds.floor(left) if config.prior_mean == "floor" else 0.0
 
-        floor, ceiling, radius = bounds.floor(left), bounds.ceiling(left) + margin, 0.0
+        floor, radius = bounds.floor(left) - left * self._toll, 0.0
+        ceiling = bounds.ceiling(left) + left * margin
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
             )
         info = StageInfo(floor, ceiling, level(left), radius, nodes.span, nodes.weights)
         return level(left - 1 if config.reward == "known" else left), info
+
+    @property
+    def _toll(self) -> float:
+        """Optimism makes waiting pay, so a final reward would be put off until it may be missed."""
+        prize = max(self.bounds.best_exit - self.bounds.best_step, 0.0)
+        return self.setup.config.impatience * prize / self.depth if self.setup.stationary else 0.0
 
     def _fixed_radius(self) -> float | None:
         options, total = self.setup.config.projection, self.setup.planned_episodes
@@ -156,20 +151,20 @@ class Planner:
         growth = math.sqrt(max(math.log(total), 1.0)) if options.grow_radius and total else 1.0
         return options.radius * growth * self.scales.radius_factor
 
-    def _context(self, pool: Pool, episode: int) -> BetaContext:
+    def _context(self, own: Fitted, h: int, episode: int) -> BetaContext:
         return BetaContext(
-            stage=0,
+            stage=h,
             horizon=self.decisions,
             episode=episode,
             planned_episodes=self.setup.planned_episodes,
-            samples=pool.data.size,
-            information_gain=pool.backup.information_gain(),
+            samples=own.samples,
+            information_gain=own.information_gain,
             ridge=self.scales.ridge,
             radius=self._fixed_radius(),
-            anchors=max(pool.nodes.states.shape[0], 1),
-            dimension=pool.data.inputs.shape[1],
+            anchors=max(own.nodes.states.shape[0], 1),
+            dimension=self.data.inputs.shape[1],
             reward_scale=self.bounds.reward_scale,
-            regressions=2 if pool.reward_backup else 1,
+            regressions=2 if own.reward_backup else 1,
         )
 
     def _beta(self, context: BetaContext) -> float:
@@ -184,35 +179,35 @@ class Planner:
             beta /= math.sqrt(context.ridge)
         return self._optimism * beta
 
-    def _reward(self, pool: Pool, context: BetaContext) -> Callable[[Tensor], Tensor] | None:
+    def _reward(self, own: Fitted, context: BetaContext) -> Reward | None:
         if self._known:
             return self._known[context.stage]
-        if pool.reward_backup is None:
+        if own.reward_backup is None:
             return None
-        own = dataclasses.replace(
+        context = dataclasses.replace(
             context,
-            information_gain=pool.reward_backup.information_gain(),
+            information_gain=own.reward_backup.information_gain(),
             ridge=self.setup.config.reward_ridge or context.ridge,
             for_rewards=True,
         )
-        return RewardBand(pool.reward_backup, self._beta(own))
+        return RewardBand(own.reward_backup, self._beta(context))
 
-    def _prior_from_data(self) -> Callable[[Stage, Value], None]:
-        """Set each prior mean to a low target of the stage, so that the unknown does not attract."""
+    def _prior_from_data(self, stages: list[Stage]) -> Callable[[Stage, Value], None]:
+        """Set each prior mean to its stage's lowest target, so that the unknown cannot attract."""
         samples = {}
-        for pool in self.pools:
-            sample = pool.data.rows(thin(torch.arange(pool.data.size), 2000))
-            samples[pool.backup] = sample, pool.nodes.reader(sample.next_states)
+        for h, stage in enumerate(stages):
+            if stage.backup not in samples:
+                own = self.surrogates.rows_of(self.data, h)
+                sample, later = own.rows(thin(torch.arange(own.size), 2000)), stages[h + 1 : h + 2]
+                samples[stage.backup] = (
+                    sample,
+                    (later or [stage])[0].nodes.reader(sample.next_states),
+                )
 
         def adapt(stage: Stage, value: Value) -> None:
-            sample, read = samples[stage.backup]
+            (sample, read), info = samples[stage.backup], stage.info
             targets = sample.rewards + sample.alive * read(value)
-            stage.prior = stage.info.floor
-            if sample.size:
-                import os
-
-                qq = float(os.environ.get("QQ", "0"))
-                stage.prior = targets.quantile(qq).item() if qq >= 0 else targets.mean().item()
-            stage.info.base = min(max(stage.prior, stage.info.floor), stage.info.ceiling)
+            stage.prior = targets.min().item() if sample.size else info.floor
+            info.base = min(max(stage.prior, info.floor), info.ceiling)
 
         return adapt

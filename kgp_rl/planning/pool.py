@@ -1,6 +1,7 @@
 """One body of data, with the surrogate fitted to it and the nodes at which it needs V."""
 
 import logging
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +24,17 @@ ANCHOR_NOVELTY = 0.01
 INDUCING_NOVELTY = 0.003
 REPICK_GROWTH = 1.2
 """Inducing points and their anchors are picked again when the data have grown by this factor."""
+
+
+class Fitted(NamedTuple):
+    """A backup that is ready for a pass, with the nodes at which its stage's V is needed."""
+
+    backup: Backup
+    nodes: Nodes
+    query: Any
+    samples: int
+    information_gain: float
+    reward_backup: Backup | None = None
 
 
 class Pool:
@@ -61,9 +73,13 @@ class Pool:
         if config.reward == "learned":
             self.backup.update(self.data, new, self.nodes)
         else:
-            self.backup.update(unrewarded(self.data), unrewarded(new), self.nodes)
+            self.backup.update(self.data.without_rewards(), new.without_rewards(), self.nodes)
         if self.reward_backup:
             self.reward_backup.update(self.data, new, self.nodes)
+
+    def fitted(self, nodes: Nodes) -> Fitted:
+        query, gain = self.backup.query(nodes.states), self.backup.information_gain()
+        return Fitted(self.backup, nodes, query, self.data.size, gain, self.reward_backup)
 
     def _outgrown_exact(self) -> bool:
         setup = self._setup
@@ -72,7 +88,7 @@ class Pool:
 
     def _pick_inducing(self, kernels: Kernels) -> None:
         inputs, limit = self.data.inputs, self._setup.config.max_points
-        if self._inducing is None:
+        if self._inducing is None and self._setup.config.prior_mean != "data":
             log.info("%d decisions: moving from the exact GP to inducing points.", len(inputs))
         kept = inputs[:0] if self._inducing is None else self._inducing
         joint = kernels.product.joint
@@ -127,10 +143,6 @@ class Pool:
                 limit,
             )
         return states
-
-
-def unrewarded(data: Batch) -> Batch:
-    return data._replace(rewards=torch.zeros_like(data.rewards))
 
 
 def _network_backup(setup: Setup, kernels: Kernels, ridge: float) -> NetworkBackup:

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kgp_rl.errors import InputError
+from kgp_rl.kernels.covariance import Array
 from kgp_rl.planning.backups import Backup
-from kgp_rl.planning.nodes import Value
+from kgp_rl.planning.nodes import ZERO
 from kgp_rl.planning.setup import RewardFunction
 
 
@@ -20,21 +22,29 @@ class KnownReward:
 
     def __call__(self, states: Tensor) -> Tensor:
         """The rewards (n, A). Those at the nodes, which come back each pass, are remembered."""
-        count, actions = states.shape[0], self._grid.shape[0]
-        if count == 1:
-            return self.pairs(states.expand(actions, -1), self._grid).detach().unsqueeze(0)
-        if not count:
-            return states.new_zeros(0, actions)
         if self._remembered is None or self._remembered[0] is not states:
+            count, actions = len(states), len(self._grid)
+            if not count:
+                return states.new_zeros(0, actions)
             rewards = self.pairs(states.repeat_interleave(actions, 0), self._grid.repeat(count, 1))
             self._remembered = states, rewards.detach().view(count, actions)
         return self._remembered[1]
+
+    def at(self, state: Array) -> Array:
+        """The rewards (A,) in one state, with as few calls as possible."""
+        states = torch.from_numpy(state[None].repeat(self._grid.shape[0], 0))
+        if self._grid.is_cpu:
+            result = self._function(states, self._grid, self._step)
+            rewards = result.numpy(force=True) if isinstance(result, Tensor) else np.asarray(result)
+            if rewards.shape == states.shape[:1] and math.isfinite(sum(rewards.tolist())):
+                return rewards
+        return self.pairs(states.to(self._grid), self._grid).numpy(force=True)
 
     def pairs(self, states: Tensor, actions: Tensor) -> Tensor:
         """The rewards (n,) of n states, each with its own action."""
         result = self._function(states, actions, self._step)
         rewards = torch.as_tensor(result, dtype=torch.float64, device=states.device).flatten()
-        if rewards.shape[0] != states.shape[0] or not math.isfinite(rewards.sum().item()):
+        if len(rewards) != len(states) or not rewards.isfinite().all():
             raise InputError(
                 f"reward_fn must return one finite reward for each of its {len(states)} rows, "
                 f"and at step {self._step} it did not."
@@ -46,13 +56,19 @@ class RewardBand:
     """The upper confidence bound of the rewards' own regression: [P] section 4, remark (iv)."""
 
     def __init__(self, backup: Backup, beta: float) -> None:
-        self._backup, self._beta, self._weights = backup, beta, backup.fit(Value(0.0), 0.0, 0)
+        self._backup, self._beta, self._weights = backup, beta, backup.fit(ZERO, 0.0, 0)
 
     def __call__(self, states: Tensor) -> Tensor:
         mean, std = self.band(states)
         return mean + std
 
+    def at(self, state: Array) -> Array:
+        return self(self._weights.new_tensor(state[None])).numpy(force=True)[0]
+
     def band(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The estimate and the half-width, each (n, A)."""
         mean, std = self._backup.predict(self._backup.query(states), self._weights)
         return mean, self._beta * std
+
+
+Reward = KnownReward | RewardBand

@@ -67,7 +67,9 @@ def tune(setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch
     targets = torch.stack([plan.targets(sample, h) - plan.stages[h].prior for h in stages], 1)
     sizes = targets.square().mean(0).sqrt()
     # Targets that equal the prior, up to rounding, say nothing.
-    telling = sizes > 1e-9 * max(abs(plan.stages[0].prior), sample.rewards.abs().max().item())
+    telling = sizes > 1e-9 * max(
+        abs(float(plan.stages[0].prior)), sample.rewards.abs().max().item()
+    )
     if learned.lengths and telling.any() and scales.varying(setup).any():
         _fit_kernel(setup, scales, kernels, sample, targets[:, telling] / sizes[telling], learned)
 
@@ -75,7 +77,7 @@ def tune(setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch
 def _fit_kernel(
     setup: Setup, scales: Scales, kernels: Kernels, sample: Batch, targets: Tensor, learned: Learned
 ) -> None:
-    """Maximise the marginal likelihood times the priors, with each target's variance profiled out."""
+    """Maximise the marginal likelihood times the priors, profiling out each target's variance."""
     varying, size = scales.varying(setup), sample.size
     centre, lengths = scales.placement(setup, setup.kernel)
     if isinstance(setup.kernel, Kernel) and not setup.config.rescale_kernel:

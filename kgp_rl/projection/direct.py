@@ -72,7 +72,7 @@ def solve(curvature: Array, slope: Array, radius: float, box: Box) -> Array | No
         below, above = (mu, above) if norm > radius else (below, mu)
         free = w * stretch
         free -= nearest.normals @ (nearest.normals.T @ free)
-        rate = free @ free
+        rate = float(free @ free)
         step = (norm / radius - 1) * norm**2 / rate if rate > 1e-24 * norm**2 else math.nan
         if below < (newton := max(mu + step, least)) < above:
             mu = newton

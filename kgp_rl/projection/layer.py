@@ -8,15 +8,19 @@ import torch
 from torch import Tensor
 
 TIGHT = {f"tol_{name}": 1e-12 for name in ("gap_abs", "gap_rel", "feas")}
-SOLVER_ARGS = {"solve_method": "Clarabel", "n_jobs_forward": 1, **TIGHT}
+# Shorter steps stay nearer the central path, which gives a digit more in the answer.
+SOLVER_ARGS = {"solve_method": "Clarabel", "max_step_fraction": 0.8, "n_jobs_forward": 1, **TIGHT}
 BACKWARD_ARGS = {"mode": "dense", "n_jobs_backward": 1}
 
 
 class Layers:
-    """The layers of one factor F, each built when it is first needed.
+    """The layers of one factor F, each built when it is first needed. They solve
 
-    They solve   minimise |root_weights (F w - values)|   with  |w| <= radius, lower <= F w <= upper
-    for the variable x = w x column lengths of F, and on values scaled to about 1.
+        minimise  sum weights (F w - values)^2   with  |w| <= radius,  lower <= F w <= upper.
+
+    An interior-point solver needs numbers near 1, whatever the radius. So the variable is
+    x = w x (column lengths of F) / unit, where `unit` is the size that F w can have, and the
+    objective is expanded and has lost its constant.
     """
 
     def __init__(self, factor: np.ndarray) -> None:
@@ -35,34 +39,42 @@ class Layers:
         *,
         scale: float,
     ) -> Tensor:
-        """The optimal w. Pass `factor` only if a gradient in it is needed: that costs memory."""
-        arguments = [values, radius, lower, upper, weights]
-        values, radius, lower, upper, weights = (tensor.cpu() for tensor in arguments)
-        lengths = torch.from_numpy(self._lengths)
-        roots = (weights / weights.detach().max()).clamp_min(1e-300).sqrt()
-        # In units of `reach`, the ball's radius is at most 1 and the constraint is well scaled.
-        reach = max(radius.item() / scale, 1.0)
-        shrink = 1 / (lengths * reach)
+        """The optimal w, for values of size `scale`.
+
+        Pass `factor` only if a gradient in it is needed: as a parameter it costs much memory.
+        """
+        device, lengths = values.device, torch.from_numpy(self._lengths)
+        values, radius, lower, upper, weights = (
+            tensor.cpu() for tensor in (values, radius, lower, upper, weights)
+        )
+        reach = radius.item() * self._lengths.max()
+        unit, weights = min(scale, reach), weights / weights.detach().max()
+        basis = torch.from_numpy(self._basis) if factor is None else factor.cpu() / lengths
+        roots = (weights * unit / scale).clamp_min(1e-300).sqrt()
+        inputs = [
+            (weights * values / scale) @ basis,
+            radius / radius.item(),
+            unit / lengths / radius.item(),
+        ]
         floors, caps = lower.isfinite(), upper.isfinite()
-        inputs = [roots * values / scale, radius / (scale * reach), shrink]
-        if factor is None:
-            inputs.append(roots)
-        else:
-            basis = factor.cpu() / lengths
-            inputs += [roots[:, None] * basis, basis]
-        inputs += [bound[at] / scale for bound, at in ((lower, floors), (upper, caps)) if at.any()]
+        inputs.append(roots if factor is None else roots[:, None] * basis)
+        inputs += [basis] if factor is not None and (floors | caps).any() else []
+        # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
+        for bound, at in ((lower, floors), (upper, caps)):
+            inputs += [bound[at].clamp(-2 * reach, 2 * reach) / unit] if at.any() else []
+
         key = (factor is None, tuple(floors.tolist()), tuple(caps.tolist()))
         if key not in self._built:
             self._built[key] = self._build(factor is None, floors.numpy(), caps.numpy())
         backward = BACKWARD_ARGS if any(tensor.requires_grad for tensor in inputs) else {}
         (x,) = self._built[key](*inputs, solver_args={**SOLVER_ARGS, **backward})
-        return (x * scale / lengths).to(arguments[0].device)
+        return (x * unit / lengths).to(device)
 
     def _build(self, constant: bool, floors: np.ndarray, caps: np.ndarray) -> Any:
         cp, layer = _libraries()
         size, rank = self._basis.shape
-        x, target, radius = cp.Variable(rank), cp.Parameter(size), cp.Parameter(nonneg=True)
-        shrink = cp.Parameter(rank)
+        x, slope, shrink = cp.Variable(rank), cp.Parameter(rank), cp.Parameter(rank)
+        radius = cp.Parameter(nonneg=True)
         if constant:
             roots, fitted = cp.Parameter(size), cp.Variable(size)
             own, weighted = [roots], cp.multiply(roots, fitted)
@@ -70,13 +82,14 @@ class Layers:
         else:
             own, constraints = [cp.Parameter((size, rank)), cp.Parameter((size, rank))], []
             weighted, fitted = own[0] @ x, own[1] @ x
+            own = own if (floors | caps).any() else own[:1]
         constraints.append(cp.norm(cp.multiply(shrink, x)) <= radius)
         for at, sign in ((floors, 1), (caps, -1)):
             if at.any():
                 own.append(cp.Parameter(int(at.sum())))
                 constraints.append(sign * (fitted[at] - own[-1]) >= 0)
-        problem = cp.Problem(cp.Minimize(cp.sum_squares(weighted - target)), constraints)
-        return layer(problem, parameters=[target, radius, shrink, *own], variables=[x])
+        problem = cp.Problem(cp.Minimize(cp.sum_squares(weighted) - 2 * slope @ x), constraints)
+        return layer(problem, parameters=[slope, radius, shrink, *own], variables=[x])
 
 
 @functools.cache

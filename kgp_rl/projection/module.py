@@ -16,7 +16,8 @@ from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction
 class RKHSProjection(nn.Module):
     """The least-squares fit to values on the anchors, within an RKHS ball and a box, [P] (5):
 
-        minimise  sum_j weights_j (V(s_j) - values_j)^2   with  |V| <= radius, lower <= V(s_j) <= upper
+        minimise  sum_j weights_j (V(s_j) - values_j)^2
+        with      |V| <= radius  and  lower <= V(s_j) <= upper
 
     Args:
         kernel: any GPyTorch kernel (l in [P]). It is converted to float64 in place.

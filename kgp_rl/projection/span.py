@@ -85,10 +85,13 @@ class AnchorSpan:
         solved, scale = self._solve(values, radius, lower, upper, weights)
         inputs = self._as_tensors(values, radius, lower, upper, weights)
         factor, dual = self._differentiable_whitening(gram)
+        w = torch.from_numpy(solved).to(values.device)
         if factor.requires_grad and len(factor) <= MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
             inputs.append(factor)
-        w = torch.from_numpy(solved).to(values.device)
-        w = deferred_gradient(w, partial(self._through_layer, scale=scale), inputs)
+        elif factor.requires_grad:
+            w = deferred_gradient(w, _refuse_kernel_gradients, [factor])
+        if inputs[1] > 0:
+            w = deferred_gradient(w, partial(self._through_layer, scale=scale), inputs)
         return RKHSFunction(self.covariance, self.anchors, dual @ w, factor @ w, w.norm())
 
     def ridge_fit(self, values: Tensor, ridge: float) -> RKHSFunction:
@@ -135,7 +138,7 @@ class AnchorSpan:
     def _interpolate(
         self, values: Tensor, radius: float, lower: Number, upper: Number
     ) -> RKHSFunction | None:
-        """At full rank the clipped values solve the problem, if their interpolant is in the ball."""
+        """At full rank the clipped values are the answer, if their interpolant is in the ball."""
         if self._inverse is None:
             return None
         clipped = values.clamp_min(lower).clamp_max(upper)
@@ -158,8 +161,8 @@ class AnchorSpan:
         box = Box(factor, low, high, scale)
         if forced > 0 and (needed := direct.smallest_norm(box)) > limit * (1 + 1e-9):
             raise InfeasibleError(
-                f"No function with a norm of at most {limit:.6g} lies between the bounds; the least "
-                f"norm there is {needed:.6g}. Raise the radius or widen the bounds."
+                f"No function with a norm of at most {limit:.6g} lies between the bounds; the "
+                f"least norm there is {needed:.6g}. Raise the radius or widen the bounds."
             )
         if limit == 0:
             return np.zeros(len(eigenvalues)), scale
@@ -190,7 +193,7 @@ class AnchorSpan:
         radius, lower, upper = (_array(tensor) for tensor in inputs[1:4])
         solved = _array(w)
         inside = Box(self._whitening.factor, lower, upper, scale).excess(solved) <= 1e-5
-        if not (inside and np.linalg.norm(solved) <= radius * (1 + 1e-5) + 1e-8 * scale):
+        if not (inside and np.linalg.norm(solved) <= radius * (1 + 1e-5)):
             raise InfeasibleError(
                 "The solver found no function that meets the radius and the bounds. "
                 "Raise the radius or widen the bounds."
@@ -214,8 +217,6 @@ class AnchorSpan:
         if gram is None or not gram.requires_grad:
             return factor, dual
         change = gram - gram.detach()
-        if len(gram) > MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
-            change.register_hook(_refuse_kernel_gradients)
         moved = change @ dual
         inner = dual.T @ moved / 2
         return factor + moved - factor @ inner, dual - dual @ inner

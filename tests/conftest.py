@@ -1,0 +1,57 @@
+import sys
+
+import pytest
+import torch
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs one of the commands in this process, from an empty folder."""
+    from kgp_rl.cli import evaluate, report, run
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, program="kgp-rl", status=0):
+        main = {"kgp-rl": run, "kgp-rl-report": report, "kgp-rl-eval": evaluate}[program].main
+        monkeypatch.setattr(sys, "argv", [program, *map(str, words)])
+        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+        capsys.readouterr()
+        code = 0
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+        output = "".join(capsys.readouterr())
+        assert code == status, output
+        assert "Traceback" not in output
+        return output
+
+    return call
+
+
+@pytest.fixture
+def run(command, tmp_path):
+    """Runs `kgp-rl` quietly into a named folder, and returns the folder."""
+
+    def call(*words, name="run"):
+        command(f"hydra.run.dir={name}", "progress=false", "pictures=false", *words)
+        return tmp_path / name
+
+    return call

@@ -1,0 +1,145 @@
+"""Plain NumPy references and small environments that several tests share."""
+
+import csv
+import json
+import os
+import signal
+from pathlib import Path
+
+import gpytorch
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+from scipy.spatial.distance import cdist
+
+import kgp_rl.envs  # noqa: F401
+from kgp_rl import make_agent
+
+ROOT = Path(__file__).resolve().parents[1]
+STATIONARY = ("rbf", "matern12", "matern32", "matern52")
+AGENTS = ("kovi_proj", "kovi0", "lsvi_eps", "kovi", "lsvi_ucb", "ucbvi", "novi", "random")
+
+
+def tensor(values):
+    return torch.as_tensor(values, dtype=torch.float64)
+
+
+def gram(name, a, b, length=1.0):
+    r = cdist(np.asarray(a) / length, np.asarray(b) / length)
+    return {
+        "rbf": lambda: np.exp(-(r**2) / 2),
+        "matern12": lambda: np.exp(-r),
+        "matern32": lambda: (1 + 3**0.5 * r) * np.exp(-(3**0.5) * r),
+        "matern52": lambda: (1 + 5**0.5 * r + 5 * r**2 / 3) * np.exp(-(5**0.5) * r),
+    }[name]()
+
+
+def kernel(name, length=1.0, **options):
+    if name == "rbf":
+        result = gpytorch.kernels.RBFKernel(**options)
+    else:
+        result = gpytorch.kernels.MaternKernel(int(name[-2]) / 2, **options)
+    result.double().lengthscale = tensor(length)
+    return result
+
+
+def dense_posterior(k, x, y, queries, ridge):
+    """Mean and std by one dense solve. `k` maps two arrays of rows to their Gram matrix."""
+    prior = np.diag(k(queries, queries))
+    if not len(x):
+        return np.zeros(len(queries)), np.sqrt(prior)
+    cross = k(x, queries)
+    solved = np.linalg.solve(k(x, x) + ridge * np.eye(len(x)), cross)
+    return solved.T @ y, np.sqrt((prior - (cross * solved).sum(0)).clip(0))
+
+
+def agent_for(env, horizon=None, **options):
+    horizon = horizon or env.spec.max_episode_steps
+    return make_agent(env.observation_space, env.action_space, horizon, **options)
+
+
+def feed(agent, env, episodes, seed=0, hold=1):
+    """Show the agent random episodes. Return rows (step, state, action, reward, next, terminated)."""
+    env.action_space.seed(seed)
+    rows = []
+    for episode in range(episodes):
+        state, _ = env.reset(seed=1000 * seed + episode)
+        for step in range(agent.horizon):
+            if step % hold == 0:
+                action = env.action_space.sample()
+            after, reward, terminated, truncated, _ = env.step(action)
+            agent.observe(
+                state, action, reward, after, step=step, terminated=terminated, truncated=truncated
+            )
+            rows.append((step, state, action, reward, after, terminated))
+            state = after
+            if terminated or truncated:
+                break
+    return rows
+
+
+def table(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def snapshot(folder):
+    return {p.name: p.read_bytes() for p in folder.iterdir() if p.name != ".lock"}
+
+
+def events(folder):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return EventAccumulator(str(folder)).Reload()
+
+
+class Corridor(gymnasium.Env):
+    """Staying is free, a move costs 0.001, and the far end pays 1. `wrap` shapes the observation."""
+
+    def __init__(self, space=None, wrap=int, cells=15):
+        self.observation_space, self.wrap, self.cells = space or spaces.Discrete(cells), wrap, cells
+        self.action_space = spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return self.wrap(0), {}
+
+    def step(self, action):
+        self.cell = max(self.cell + int(action), 0)
+        done = self.cell == self.cells - 1
+        return self.wrap(self.cell), done - 0.001 * (action != 0), done, False, {}
+
+
+class Plant(gymnasium.Env):
+    """A noisy integrator. PLANT_FAULT=kind:n makes the n-th step of the process go wrong."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, repeatable=True, fixed_start=False):
+        self.repeatable, self.fixed_start, self.steps = repeatable, fixed_start, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.rng = np.random.default_rng(seed if self.repeatable else None)
+        self.x = np.ones(1) if self.fixed_start else self.rng.uniform(-1, 1, 1)
+        return self.x, {}
+
+    def step(self, action):
+        self.steps += 1
+        kind, _, when = os.environ.get("PLANT_FAULT", ":").partition(":")
+        fault = kind if when == str(self.steps) else None
+        if fault == "raise":
+            raise RuntimeError("the motor is too hot")
+        if fault in ("SIGKILL", "SIGINT"):
+            signal.raise_signal(getattr(signal, fault))
+        self.x += 0.2 * (action - 1) + 0.02 * self.rng.standard_normal()  # in place, on purpose
+        state = {"nan": self.x * np.nan, "shape": np.zeros(2)}.get(fault, self.x)
+        return state, np.nan if fault == "reward" else -abs(self.x[0]), False, False, {}
+
+
+gymnasium.register("Plant-v0", Plant, max_episode_steps=8)

@@ -1,0 +1,93 @@
+import ast
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from support import ROOT
+
+import kgp_rl
+
+SHARED = {"errors", "options", "gradients", "storage"}
+MAY_IMPORT = {
+    "kernels": set(),
+    "models": {"kernels"},
+    "projection": {"kernels"},
+    "envs": set(),
+    "evaluation": {"envs"},
+    "planning": {"kernels", "models", "projection"},
+    "agents": {"kernels", "models", "planning", "envs"},
+    "experiment": {"kernels", "projection", "planning", "agents", "envs", "evaluation"},
+    "cli": {"kernels", "planning", "experiment"},
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "kgp_rl").rglob("*.py"):
+        room = path.relative_to(ROOT / "kgp_rl").parts[0].removesuffix(".py")
+        if room.startswith("__"):
+            continue
+        allowed = SHARED if room in SHARED else MAY_IMPORT[room] | SHARED | {room}
+        for package, inner, *_ in (f"{name}.".split(".") for name in imports(path)):
+            assert package != "kgp_rl" or inner in allowed, f"{path} imports {inner}"
+            assert package not in ("hydra", "omegaconf") or room == "cli", path
+
+
+def test_importing_changes_no_global_state():
+    script = """
+import logging, sys, warnings, gpytorch, gymnasium, numpy, scipy.optimize, torch
+def state():
+    settings = gpytorch.settings
+    return (
+        torch.get_default_dtype(), torch.get_num_threads(), torch.get_rng_state().tolist(),
+        numpy.random.get_state()[1].tolist(), list(warnings.filters), list(logging.root.handlers),
+        settings.max_cholesky_size.value(), settings.fast_computations.solves.on(), list(sys.path),
+    )
+before = state()
+from kgp_rl import *
+env = gymnasium.make("CartPole-v1")
+train(make_agent(env.observation_space, env.action_space, 50, agent="novi"), env, 2)
+assert state() == before
+assert not {"hydra", "cvxpy", "botorch", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert sorted(kgp_rl._HOMES) == sorted(kgp_rl.__all__)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installs_and_runs_outside_the_checkout(source, tmp_path):
+    def call(*words):
+        return subprocess.run(
+            words, cwd=tmp_path, check=True, capture_output=True, text=True
+        ).stdout
+
+    pip, options = (
+        (sys.executable, "-m", "pip"),
+        ("--no-deps", "--no-build-isolation", "--no-index"),
+    )
+    if source == "wheel":
+        call(*pip, "wheel", *options, "-w", "dist", ROOT)
+        (requirement,) = (tmp_path / "dist").iterdir()
+    else:
+        git = ("git", "--git-dir", tmp_path / "origin", "--work-tree", ROOT)
+        call("git", "init", "--bare", "origin")
+        call(*git, "add", "-A")
+        call(*git, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All")
+        requirement = f"git+{(tmp_path / 'origin').as_uri()}"
+
+    # The new environment borrows the dependencies, but not the link to the checkout.
+    call(sys.executable, "-m", "venv", "--without-pip", "env")
+    python, (packages,) = tmp_path / "env/bin/python", tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    call(python, "-m", "pip", "install", "--ignore-installed", *options, requirement)
+    assert call(python, "-c", "import kgp_rl; print(kgp_rl.__file__)").startswith(str(packages))
+    program = (tmp_path / "env/bin/kgp-rl",) if source == "wheel" else (python, "-m", "kgp_rl")
+    assert "cumulative regret" in call(*program, "experiment=paper_gridworld", "episodes=2")
