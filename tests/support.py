@@ -60,7 +60,7 @@ def agent_for(env, horizon=None, **options):
 
 
 def feed(agent, env, episodes, seed=0, hold=1):
-    """Show the agent random episodes. Return rows (step, state, action, reward, next, terminated)."""
+    """Show the agent random episodes. Return (step, state, action, reward, next, ended) rows."""
     env.action_space.seed(seed)
     rows = []
     for episode in range(episodes):
@@ -99,7 +99,7 @@ def events(folder):
 
 
 class Corridor(gymnasium.Env):
-    """Staying is free, a move costs 0.001, and the far end pays 1. `wrap` shapes the observation."""
+    """Staying is free, a move costs 0.001, and the far end pays 1. `wrap` shapes the states."""
 
     def __init__(self, space=None, wrap=int, cells=15):
         self.observation_space, self.wrap, self.cells = space or spaces.Discrete(cells), wrap, cells

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from kgp_rl.agents.clock import Hold, check_step, check_within
 from kgp_rl.agents.logs import read_log
 from kgp_rl.agents.policy import Policy, freeze
 from kgp_rl.agents.snapshot import stage_snapshot
+from kgp_rl.agents.threads import single_threaded_numpy
 from kgp_rl.agents.transitions import EPISODE, TERMINATED, Columns, Table, continues
 from kgp_rl.envs.model import Array
 from kgp_rl.errors import InputError
@@ -109,13 +111,14 @@ class Agent:
     def policy(self, *, pessimistic: bool = False) -> Policy:
         """A frozen policy, planned on all data with no bonus and no pull toward the unvisited.
 
-        `pessimistic` puts the prior mean at the value floor and subtracts the bonus, so that the
-        policy stays where the data are. Use it for logs that the agent did not collect.
+        `pessimistic` also subtracts the bonus, so that the policy stays where the data are.
+        Use it for logs that the agent did not collect.
         """
         self._merge()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         if self.setup.parts.surrogate:
-            planner.plan(self._batch(0), self.episodes)
+            with single_threaded_numpy():
+                planner.plan(self._batch(0), self.episodes)
         return freeze(planner, self.columns)
 
     def save(self, path: PathLike) -> None:
@@ -161,7 +164,9 @@ class Agent:
             at_random |= self._rng.random() < max(rate, config.epsilon.end)
         if at_random:
             return int(self._rng.integers(actions))
-        scores, size = self._scores(np.array(state), step)
+        large = config.pooled and self._decisions.size > 100 and not self.setup.tabular
+        with single_threaded_numpy() if large else nullcontext():
+            scores, size = self._scores(np.array(state), step)
         best = max(scores)
         if not math.isfinite(sum(scores)):
             raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
@@ -218,7 +223,8 @@ class Agent:
     def _replan(self) -> None:
         self._merge()
         if self.setup.parts.surrogate:
-            self._actor = Actor(self.planner.plan(self._batch(0), self.episodes))
+            with single_threaded_numpy():
+                self._actor = Actor(self.planner.plan(self._batch(0), self.episodes))
         self._planned = self._absorbed = self._decisions.size
         self._plans.append((self._raw.size, self.episodes))
 

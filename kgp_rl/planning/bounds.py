@@ -1,5 +1,6 @@
 """The range of the values: what the user declared, or else what the rewards seen suggest."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ class ValueBounds:
     worst_exit: float = 0.0
     total_size: float = 0.0
     count: int = 0
+    least: float = math.inf
+    """The lowest reward, or at most 0 once an episode has terminated."""
 
     def update(self, new: Batch) -> None:
         steps = [0.0, *new.rewards[new.alive > 0].tolist()]
@@ -32,11 +35,18 @@ class ValueBounds:
         self.worst_exit = min(self.worst_exit, *exits)
         self.total_size += new.rewards.abs().sum().item()
         self.count += new.size
+        self.least = min([self.least, *(new.rewards * new.alive).tolist()])
 
     @property
     def reward_scale(self) -> float:
-        """The mean absolute reward. While all have been 0, any positive number does as well."""
-        return self.total_size / self.count if self.total_size else 1.0
+        """The mean absolute reward, less any wage. While all are 0, any positive number will do."""
+        return self.total_size / self.count - self._wage if self.total_size else 1.0
+
+    @property
+    def _wage(self) -> float:
+        """A part of every reward that no choice affects, as long as no episode has terminated."""
+        spread = self.best_step - self.least
+        return max(self.least - spread, 0.0) if spread > 1e-9 * self.least else 0.0
 
     @property
     def estimated(self) -> bool:
@@ -67,22 +77,21 @@ class ValueBounds:
 
 @dataclass
 class Probe:
-    """A passing margin on an estimated ceiling, to look behind a run of small costs.
+    """One spell of extra optimism, to look behind a run of small costs.
 
-    An agent that earns its whole ceiling has no reason left to pay for exploring. Then, if some
-    steps cost more than others, each decision's ceiling rises by a `margin` that dwarfs that cost.
-    It stays until a better reward turns up or nothing new does, and each later probe waits longer.
+    An agent that earns its whole estimated ceiling has no reason left to pay for exploring. If that
+    happens before it has paid for a few episodes of it, each decision's ceiling rises by a `margin`
+    that dwarfs the cost of a step, until a better reward turns up or nothing new does.
     """
 
     margin: float = 0.0
     goal: float = 0.0
     plans: int = 0
     dull: int = 0
-    wait: int = 0
-    patience: int = 20
 
     COSTS_PER_MARGIN = 100
-    MAX_PLANS = 10
+    EPISODES_PAID = 5
+    MAX_PLANS = 20
     MAX_DULL = 2
     NOVEL_STD = 0.3
 
@@ -95,22 +104,18 @@ class Probe:
             self.dull = 0 if novelty() > self.NOVEL_STD else self.dull + 1
             found = bounds.ceiling(depth) > self.goal
             if found or self.dull >= self.MAX_DULL or self.plans >= self.MAX_PLANS:
-                self.margin, self.wait, self.patience = 0.0, self.patience, 4 * self.patience
-        elif self.wait:
-            self.wait -= 1
-        elif cost := _cost_that_deters(data.rows(slice(-5000, None)), bounds, depth):
-            self.margin, self.goal = (
-                self.COSTS_PER_MARGIN * cost,
-                bounds.ceiling(depth) + depth * cost,
-            )
-            self.plans = self.dull = 0
+                self.margin = 0.0
+        elif not self.plans and (cost := _cost_that_deters(data, bounds, depth)):
+            self.margin = self.COSTS_PER_MARGIN * cost
+            self.goal = bounds.ceiling(depth) + depth * cost
 
 
 def _cost_that_deters(data: Batch, bounds: ValueBounds, depth: int) -> float:
     """The typical cost of a step, if the last episode paid at most one such; else 0."""
     costs, starts = bounds.best_step - data.rewards, (data.stages == 0).nonzero()
     costly = (costs > 1e-9 * bounds.reward_scale) & (data.alive > 0)
-    if not costly.any() or not len(starts):
+    longest = data.stages.max().item() + 1
+    if not 0 < costly.sum() <= Probe.EPISODES_PAID * longest or not len(starts):
         return 0.0
     cost, episode = costs[costly].median().item(), slice(starts[-1].item(), None)
     shortfall = bounds.ceiling(len(costs[episode])) - data.rewards[episode].sum().item()

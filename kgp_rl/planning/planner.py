@@ -25,6 +25,9 @@ from kgp_rl.planning.surrogates import Surrogates
 from kgp_rl.planning.value_steps import StageInfo
 from kgp_rl.projection.span import AnchorSpan
 
+CAUTION = 0.03
+"""A pessimistic beta grows by this share of the range of the targets."""
+
 
 class Planner:
     """Keeps what successive backward passes share, for decisions of `repeat` raw steps.
@@ -73,8 +76,9 @@ class Planner:
 
     def for_deployment(self, *, pessimistic: bool) -> "Planner":
         """A planner at the same scales that does not explore, and needs no reward function."""
-        config, keep_zero = self.setup.config, self.setup.config.prior_mean == "zero"
-        prior = "floor" if pessimistic else "zero" if keep_zero else "data"
+        config = self.setup.config
+        kept = config.prior_mean == "floor" or (config.prior_mean == "zero" and not pessimistic)
+        prior = config.prior_mean if kept else "data"
         model = "exact" if config.model == "reference" else config.model
         config = dataclasses.replace(config, prior_mean=prior, reward="learned", model=model)
         config = dataclasses.replace(config, refresh=False, repeat=self.setup.repeat)
@@ -83,6 +87,9 @@ class Planner:
         setup = dataclasses.replace(self.setup, config=config, reward_fn=None)
         planner = Planner(setup, self.repeat, self._empty, -int(pessimistic))
         planner.scales = copy.copy(self.scales)
+        if config.projection.radius is None:
+            # Good states now lie a whole span from the base, which would fill the ball by itself.
+            planner.scales.radius_factor *= 4
         planner._rescale()
         return planner
 
@@ -193,7 +200,11 @@ class Planner:
         return RewardBand(own.reward_backup, self._beta(context))
 
     def _prior_from_data(self, stages: list[Stage]) -> Callable[[Stage, Value], None]:
-        """Set each prior mean to its stage's lowest target, so that the unknown cannot attract."""
+        """Put each prior mean at the floor that the data show, its stage's lowest target.
+
+        The floor of all possible values can lie so far below that the GP's small errors in
+        fitting the gap outweigh the differences between actions.
+        """
         samples = {}
         for h, stage in enumerate(stages):
             if stage.backup not in samples:
@@ -207,7 +218,8 @@ class Planner:
         def adapt(stage: Stage, value: Value) -> None:
             (sample, read), info = samples[stage.backup], stage.info
             targets = sample.rewards + sample.alive * read(value)
-            stage.prior = targets.min().item() if sample.size else info.floor
-            info.base = min(max(stage.prior, info.floor), info.ceiling)
+            low, high = map(float, targets.aminmax() if sample.size else [info.floor] * 2)
+            stage.prior, stage.beta = low, stage.beta + self._optimism * CAUTION * (high - low)
+            info.base = min(max(low, info.floor), info.ceiling)
 
         return adapt

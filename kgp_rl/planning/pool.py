@@ -22,8 +22,11 @@ log = logging.getLogger("kgp_rl")
 
 ANCHOR_NOVELTY = 0.01
 INDUCING_NOVELTY = 0.003
-REPICK_GROWTH = 1.2
-"""Inducing points and their anchors are picked again when the data have grown by this factor."""
+
+
+def outgrown(then: int, now: int) -> bool:
+    """Whether a fit or a choice of points is due again. Their cost per decision stays bounded."""
+    return now > then * (1.2 if then < 5000 else 2)
 
 
 class Fitted(NamedTuple):
@@ -58,9 +61,7 @@ class Pool:
         if config.buffer and self.data.size > config.buffer:
             self.data, rebuild = self.data.rows(slice(-config.buffer, None)), True
         approximate = self._outgrown_exact()
-        if approximate and (
-            self._inducing is None or self.data.size > REPICK_GROWTH * self._built_on
-        ):
+        if approximate and (self._inducing is None or outgrown(self._built_on, self.data.size)):
             rebuild = True
         if rebuild:
             self._kernels, self._built_on, new = kernels, self.data.size, self.data

@@ -17,12 +17,12 @@ from kgp_rl.kernels.pivots import thin
 from kgp_rl.models.factors import cholesky
 from kgp_rl.planning.batch import Batch
 from kgp_rl.planning.plan import Plan
+from kgp_rl.planning.pool import outgrown
 from kgp_rl.planning.scales import RIDGE, Kernels, Scales, follows_data
 from kgp_rl.planning.setup import Setup
 from kgp_rl.planning.value_steps import clip
 
 FIRST_FIT = 30
-REFIT_GROWTH = 1.2
 SAMPLE = 250
 MAX_EVALUATIONS = 8
 
@@ -53,7 +53,7 @@ def what_to_learn(setup: Setup) -> Learned:
 
 
 def is_due(scales: Scales, size: int) -> bool:
-    return size > max(FIRST_FIT, REFIT_GROWTH * scales.fitted_on)
+    return size > FIRST_FIT and outgrown(scales.fitted_on, size)
 
 
 def tune(setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch) -> None:

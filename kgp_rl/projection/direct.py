@@ -12,11 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtrs
+from scipy.linalg.lapack import dgeqrf, dorgqr, dposv, dtrtrs
 from scipy.optimize import nnls
 
 Array = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
+MANY = 40
+"""Above this many constraints, adding them one at a time is too slow to be the first try."""
 TOLERANCE = 1e-10
 """The relative accuracy of the norm and of the bounds."""
 
@@ -123,6 +126,7 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
     chosen = need > TOLERANCE * box.scale
     if not chosen.any():
         return _Nearest(centre, np.zeros((len(centre), 0)), guess[:0])
+    start = np.isin(np.arange(2 * size), guess) if len(guess) else chosen.copy()
     chosen[guess] = True
     while True:
         index = chosen.nonzero()[0]
@@ -130,17 +134,11 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
         rows[index >= size] *= -1
         lengths = np.sqrt((rows * rows).sum(1)).clip(1e-150)
         rows, gaps = rows / lengths[:, None], need[index] / lengths
-        system = np.vstack([rows.T, gaps / gaps.max()])
-        target = np.zeros(len(system))
-        target[-1] = 1
-        try:
-            dual, residual = nnls(system, target, maxiter=10 * len(index) + 100)
-        except RuntimeError:
+        tight = _by_block_pivots(rows, gaps, start[index]) if len(index) > MANY else None
+        tight = _by_nnls(rows, gaps) if tight is None else tight
+        if tight is None or not 0 < tight.sum() <= len(centre):
             return None
-        tight = dual > 0
-        if residual < 1e-12 or not 0 < tight.sum() <= len(centre):
-            return None
-        # The dual names the active constraints. QR then meets them to full precision.
+        # QR meets the active constraints to full precision.
         packed, reflectors, *_ = dgeqrf(rows[tight].T, lwork=64 * len(index))
         normals, triangle = (
             dorgqr(packed, reflectors, lwork=64 * len(index))[0],
@@ -158,4 +156,35 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
             if optimal and missed.max() <= 1000 * TOLERANCE * box.scale:
                 return _Nearest(point, normals, index[tight])
             return None
+        start = fresh.copy()
+        start[index[tight]] = True
         chosen |= fresh
+
+
+def _by_nnls(rows: Array, gaps: Array) -> Mask | None:
+    """The constraints that are active at the least |x| with rows x >= gaps (Lawson and Hanson)."""
+    system = np.vstack([rows.T, gaps / gaps.max()])
+    target = np.zeros(len(system))
+    target[-1] = 1
+    try:
+        dual, residual = nnls(system, target, maxiter=10 * len(gaps) + 100)
+    except RuntimeError:
+        return None
+    return dual > 0 if residual > 1e-12 else None
+
+
+def _by_block_pivots(rows: Array, gaps: Array, tight: Mask) -> Mask | None:
+    """The same, exchanging many constraints at once. It gives up on dependent ones, or a cycle."""
+    gram = rows @ rows.T
+    for _ in range(50):
+        if not tight.any():
+            return None
+        root, dual, failed = dposv(gram[tight][:, tight], gaps[tight])
+        if failed or root.diagonal().min() < 1e-5:
+            return None
+        following = gaps - dual @ gram[tight] > TOLERANCE * gaps.max()
+        following[tight] = dual > 0
+        if (following == tight).all():
+            return tight
+        tight = following
+    return None

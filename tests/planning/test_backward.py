@@ -48,7 +48,7 @@ def planned(episodes=12, kernel=None, **options):
 
 
 def induction(rows, regress, value_step, *, pooled=False, known=None, buffer=None):
-    """`regress(z, y)` gives the optimistic estimate on PAIRS; `value_step(v, left)` acts on STATES."""
+    """`regress(z, y)` is the optimistic estimate on PAIRS; `value_step(v, left)` is on STATES."""
     value, q = np.zeros(16), []
     for h in reversed(range(H)):
         own = [row for row in rows if pooled or row[0] == h][-(buffer or 0) :]

@@ -1,0 +1,103 @@
+"""What the benchmarks share. Import it first: it fixes one thread before NumPy and torch load."""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import argparse
+import itertools
+import multiprocessing
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from kgp_rl import train
+from kgp_rl.cli.common import instantiate
+from kgp_rl.cli.run import CONFIGS
+from kgp_rl.cli.schema import register_defaults
+from kgp_rl.experiment.assemble import assemble_agent, make_env
+from kgp_rl.experiment.config import run_config
+
+FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
+COMMAND = [sys.executable, "-m", "kgp_rl"]
+THRESHOLDS = {"MountainCar-v0": -130, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -250}
+CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=50"
+CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
+
+warnings.simplefilter("ignore")
+
+
+def arguments(description, functions, seeds=10):
+    """Run the parts named on the command line."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)} (default: all)")
+    parser.add_argument("--seeds", type=int, default=seeds, help="seeds 0 to SEEDS - 1")
+    given = parser.parse_args()
+    for name in given.parts or parts:
+        print(f"\n{name}", flush=True)
+        parts[name](range(given.seeds))
+
+
+def gym(name):
+    return f"env=gym env.id={name}"
+
+
+def build(overrides, seed):
+    """The agent, the environment and the episodes that `kgp-rl OVERRIDES seed=SEED` would use."""
+    register_defaults()
+    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        options = compose("config", [*overrides.split(), f"seed={seed}"])
+    config = run_config(OmegaConf.to_container(options, resolve=True))
+    env, horizon = make_env(config.env)
+    return assemble_agent(config, env, horizon, instantiate), env, config.episodes
+
+
+def result(overrides, seed):
+    return train(*build(overrides, seed))
+
+
+def regret(overrides, seed):
+    return result(overrides, seed).cumulative_regret
+
+
+def steps_to(threshold, returns, steps):
+    """Raw steps until the mean of the last 10 returns first reaches the threshold."""
+    reached = np.convolve(returns, np.ones(10), "valid") >= 10 * threshold
+    hit = len(returns) >= 10 and reached.any()
+    return np.cumsum(steps)[9 + reached.argmax()] if hit else np.inf
+
+
+def until_threshold(overrides, threshold, seed):
+    """The raw steps to the threshold; infinite if the episodes run out first."""
+    (agent, env, episodes), returns, steps = build(overrides, seed), [], []
+    while len(returns) < episodes:
+        episode = train(agent, env, 1)
+        returns.extend(episode.returns)
+        steps.extend(episode.steps)
+        if (needed := steps_to(threshold, returns, steps)) < np.inf:
+            break
+    return needed
+
+
+def over(seeds, function, *fixed):
+    """function(*fixed, seed) for each seed, on JOBS processes."""
+    with multiprocessing.get_context("fork").Pool(int(os.environ.get("JOBS", 2))) as pool:
+        return pool.starmap(function, itertools.product(*([x] for x in fixed), seeds), 1)
+
+
+def mean(values, digits=1):
+    values = np.asarray(values, float)
+    return f"{values.mean():.{digits}f} ± {values.std(ddof=1) / len(values) ** 0.5:.{digits}f}"
+
+
+def median(steps):
+    return "never" if np.median(steps) == np.inf else f"{np.median(steps):,.0f}"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

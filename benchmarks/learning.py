@@ -1,0 +1,164 @@
+"""How well the untuned default learns."""
+
+from common import (
+    CLIFF,
+    CORRIDOR,
+    FIGURES,
+    THRESHOLDS,
+    arguments,
+    build,
+    gym,
+    mean,
+    median,
+    over,
+    regret,
+    result,
+    row,
+    steps_to,
+    until_threshold,
+)
+
+# isort: split
+import numpy as np
+from matplotlib.figure import Figure
+
+from kgp_rl import train
+from kgp_rl.experiment.loop import episode_seed, interact
+from kgp_rl.experiment.scoring import play_policy
+
+
+def hundred_episodes(name, seed):
+    agent, env, episodes = build(gym(name), seed)
+    trained = train(agent, env, episodes)
+    deployed = play_policy(agent.policy(), env, 20, seed)["return"].mean()
+    return steps_to(THRESHOLDS[name], trained.returns, trained.steps), trained.returns, deployed
+
+
+def control(seeds):
+    row("task", "median steps", "seeds that stay", "episodes 51-100", "last 10", "policy.pt")
+    for name, threshold in THRESHOLDS.items():
+        steps, returns, deployed = map(
+            np.array, zip(*over(seeds, hundred_episodes, name), strict=True)
+        )
+        late = returns[:, 50:].mean(1)
+        stay = f"{(late >= threshold).sum()} of {len(seeds)}"
+        row(name, median(steps), stay, mean(late), mean(returns[:, -10:].mean(1)), mean(deployed))
+
+
+def regrets(seeds):
+    for task in (
+        "env=double_well",
+        "env=gridworld",
+        f"{CLIFF} episodes=40",
+        f"{gym('FrozenLake-v1')} episodes=300",
+    ):
+        row(task, mean(over(seeds, regret, task)))
+    runs = over(seeds, result, f"{gym('MountainCarContinuous-v0')} episodes=20")
+    row("MountainCarContinuous-v0, episodes 11-20", mean([run.returns[10:].mean() for run in runs]))
+    arrivals = np.array(
+        [run.returns > 0.5 for run in over(seeds, result, f"{CORRIDOR} episodes=60")]
+    )
+    row(
+        "corridor: first arrival, least of the last 10",
+        mean(arrivals.argmax(1) + 1),
+        arrivals[:, -10:].sum(1).min(),
+    )
+
+
+def hyperparameters(seeds):
+    for task, length in (("env=double_well", 0.4), ("env=gridworld", 0.24)):
+        for factor in (0.1, 10):
+            start = f"{task} kernel.lengthscale={length * factor:.3g}"
+            row(
+                start,
+                *(
+                    mean(over(seeds, regret, f"{start} agent.learn_hyperparameters={x}"))
+                    for x in (False, True)
+                ),
+            )
+    noisy = f"{gym('tasks:NoisyMountainCar-v0')} episodes=30 agent.learn_hyperparameters="
+    row(
+        "noisy MountainCar",
+        *(median(over(seeds, until_threshold, f"{noisy}{x}", -130)) for x in (False, True)),
+    )
+
+
+def steering_score(dimensions, seed):
+    """The share of the way from a random policy to the greedy controller, in episodes 31-40."""
+    agent, env, _ = build(f"{gym('tasks:Steering-v0')} +env.kwargs.dimensions={dimensions}", seed)
+    rng, learned = np.random.default_rng(seed), train(agent, env, 40).returns[-10:].mean()
+
+    def score(act):
+        starts = [episode_seed(seed, episode) for episode in range(30, 40)]
+        return np.mean([sum(step[3] for step in interact(env, act, 40, start)) for start in starts])
+
+    random = score(lambda x, _: rng.integers(2 * dimensions))
+    greedy = score(lambda x, _: 2 * np.abs(x).argmax() + (x[np.abs(x).argmax()] < 0))
+    return (learned - random) / (greedy - random)
+
+
+def dimensions(seeds):
+    for count in (2, 4, 6, 8, 12):
+        row(count, mean(over(seeds[:4], steering_score, count), 2))
+
+
+def old_controller(name, rng):
+    """Crude rules that act at random one time in five, and never hold an action."""
+    rule = {
+        "MountainCar-v0": lambda s: 2 * int(s[1] > 0),
+        "CartPole-v1": lambda s: int(s @ [0.3, 0.8, 10, 2] > 0),
+        "Acrobot-v1": lambda s: 2 * int(s[5] > 0),
+        "Pendulum-v1": lambda s: np.clip(
+            [
+                -8 * s[1] - 2 * s[2]
+                if s[0] > 0.85
+                else np.copysign(6, s[2]) * (1 - s[0] - s[2] ** 2 / 30)
+            ],
+            -2,
+            2,
+        ),
+    }[name]
+    return lambda space: lambda state, _: space.sample() if rng.random() < 0.2 else rule(state)
+
+
+def from_a_log(name, seed):
+    (agent, env, _), total = build(gym(name), seed), 0.0
+    env.action_space.seed(seed)
+    act = old_controller(name, np.random.default_rng(seed))(env.action_space)
+    for episode in range(20):
+        for step, *transition, ended, cut in interact(
+            env, act, agent.horizon, episode_seed(seed, episode)
+        ):
+            agent.observe(*transition, step=step, terminated=ended, truncated=cut)
+            total += transition[2]
+    return total / 20, play_policy(agent.policy(pessimistic=True), env, 10, seed)["return"].mean()
+
+
+def offline(seeds):
+    row("task", "old controller", "fitted policy")
+    for name in THRESHOLDS:
+        row(name, *map(mean, zip(*over(seeds[:4], from_a_log, name), strict=True)))
+
+
+def picture(seeds):
+    figure = Figure(figsize=(6, 3.2), layout="constrained")
+    plot = figure.subplots()
+    for label, overrides in (
+        ("random", "agent=random"),
+        ("KOVI-Proj, the paper's settings", "experiment=paper_double_well"),
+        ("KOVI-Proj, the default", ""),
+    ):
+        curves = np.array([run.regrets.cumsum() for run in over(seeds, result, overrides)])
+        centre, error = curves.mean(0), curves.std(0, ddof=1) / len(curves) ** 0.5
+        plot.plot(range(1, 101), centre, label=label)
+        plot.fill_between(range(1, 101), centre - error, centre + error, alpha=0.25, lw=0)
+    title = f"Double-well: mean of {len(seeds)} seeds ± standard error"
+    plot.set(xlabel="episode", ylabel="cumulative regret", title=title)
+    plot.spines[["top", "right"]].set_visible(False)
+    plot.legend(frameon=False)
+    figure.savefig(FIGURES / "regret.png", dpi=130)
+
+
+if __name__ == "__main__":
+    parts = (control, regrets, hyperparameters, dimensions, offline, picture)
+    arguments(__doc__, parts)

@@ -1,0 +1,117 @@
+"""Time and memory, each beside a baseline from the same run. Leave the machine idle."""
+
+from common import COMMAND, arguments, build, gym, row
+
+# isort: split
+import json
+import os
+import subprocess
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import gpytorch
+import numpy as np
+import paper_recipe
+import psutil
+import torch
+
+from kgp_rl import RKHSProjection, train
+
+
+def process(*words):
+    """The seconds, the peak gigabytes and the summaries of one `kgp-rl` process."""
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [*COMMAND, *words, "progress=false"],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0
+        summaries = [json.loads(path.read_text()) for path in Path(folder).rglob("summary.json")]
+        return time.perf_counter() - start, usage.ru_maxrss / 1e6, summaries
+
+
+def recipe(seeds):
+    start = time.perf_counter()
+    paper_recipe.run(seed=0, episodes=100)
+    baseline = time.perf_counter() - start
+    ours = np.median(
+        [process("experiment=paper_double_well")[2][0]["agent_seconds"] for _ in range(3)]
+    )
+    row("paper preset", f"{ours:.2f} s", f"{baseline:.1f} s", f"1/{baseline / ours:.0f}")
+    seconds, memory, _ = process()
+    row("plain kgp-rl", f"{seconds:.1f} s", f"{memory:.2f} GB", f"1/{baseline / seconds:.1f}")
+
+
+def projection(seeds):
+    kernel = gpytorch.kernels.RBFKernel().double().requires_grad_(False)
+    kernel.lengthscale = torch.tensor(paper_recipe.STATE_LENGTH, dtype=torch.float64)
+    x = paper_recipe.ANCHORS
+    project = RKHSProjection(kernel, torch.tensor(x), paper_recipe.RADIUS)
+    for name, values in (("ball", 2 + np.sin(2 * x)), ("ball and box", 2 * np.sin(2 * x) + 0.5)):
+        target = torch.tensor(values)
+        assert (project(target).values.min() < 0) == (name != "ball")
+        slow = min(timeit.repeat(lambda v=values: paper_recipe.project(v, 40), number=3)) / 3
+        fast = min(timeit.repeat(lambda v=target: project(v, 0.0, 40.0), number=200)) / 200
+        row(name, f"{1e3 * fast:.2f} ms", f"{1e3 * slow:.1f} ms", f"1/{slow / fast:.0f}")
+
+
+def long_run(seeds):
+    """The mean time of the 20 episodes after 10,000 CartPole steps, and of those after 100,000."""
+    (agent, env, _), steps, seconds = build(gym("CartPole-v1"), 0), 0, []
+    for mark in (10_000, 100_000):
+        while steps < mark:
+            steps += train(agent, env, 1).steps.sum()
+        window = train(agent, env, 20)
+        steps, seconds = steps + window.steps.sum(), [*seconds, window.agent_seconds / 20]
+    memory = psutil.Process().memory_info().rss / 1e9
+    row(
+        "episode",
+        *(f"{s:.2f} s" for s in seconds),
+        f"{seconds[1] / seconds[0]:.2f}",
+        f"{memory:.2f} GB",
+    )
+    policy, state = agent.policy(), env.reset(seed=0)[0]
+    acting = timeit.timeit(lambda: policy.act(state, 0), number=1000)
+    row("policy.act", f"{acting:.2f} ms")
+
+
+def sweep(seeds):
+    serial, parallel = (
+        process("-m", "seed=range(20)", f"hydra/launcher={name}")[0] for name in ("basic", "joblib")
+    )
+    row("20 runs", f"{parallel:.0f} s", f"{serial:.0f} s", f"{serial / parallel:.2f}")
+
+
+def log(seeds):
+    rng, seconds = np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as folder:
+        for size in (100_000, 1_000_000):
+            agent, path = build("env=double_well", 0)[0], Path(folder, "log.csv")
+            x, pushes = rng.uniform(-2, 2, size), rng.integers(3, size=size)
+            after = paper_recipe.drift(x, pushes - 1) + 0.07 * rng.normal(size=size)
+            hit = np.abs(after - 1) < 0.1
+            rows = [*divmod(np.arange(size), 40), x, pushes, hit - 0.01, after, hit, 0 * x]
+            np.savetxt(
+                path,
+                np.transpose(rows),
+                "%.8g",
+                ",",
+                header=",".join(agent.columns.names),
+                comments="",
+            )
+            reading = timeit.timeit(lambda a=agent, p=path: a.observe_log(p), number=1)
+            seconds.append(
+                (reading, timeit.timeit(lambda a=agent: a.policy(pessimistic=True), number=1))
+            )
+    for name, small, large in zip(("read", "fit"), *seconds, strict=True):
+        row(name, f"{small:.1f} s", f"{large:.1f} s", f"{large / small:.1f}")
+
+
+if __name__ == "__main__":
+    arguments(__doc__, (recipe, projection, long_run, sweep, log))
