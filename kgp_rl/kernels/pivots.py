@@ -6,26 +6,30 @@ from torch import Tensor
 
 from kgp_rl.kernels.covariance import Covariance
 
-MAX_CANDIDATES = 1000
-
 
 def pick_pivots(
-    covariance: Covariance, kept: Tensor, new: Tensor, *, novelty: float, limit: int
+    covariance: Covariance,
+    kept: Tensor,
+    new: Tensor,
+    *,
+    novelty: float,
+    limit: int,
+    candidates: int = 1000,
 ) -> Tensor:
     """Greedy pivoted Cholesky over the points `kept` and `new`.
 
     It stops at `limit` points, or once every candidate's unexplained variance is under `novelty`
-    times the largest prior variance. Many new points are thinned evenly first.
+    times the largest prior variance. New points are first thinned to `candidates`.
     """
-    if len(new) > MAX_CANDIDATES:
-        new = thin(torch.unique(new, dim=0), MAX_CANDIDATES)
-    candidates = torch.cat([kept, new])
-    if not len(candidates):
-        return candidates
-    gram = covariance.matrix(candidates, candidates).cpu().numpy()
+    if len(new) > candidates:
+        new = thin(torch.unique(new, dim=0), candidates)
+    points = torch.cat([kept, new])
+    if not len(points):
+        return points
+    gram = covariance.matrix(points, points).cpu().numpy()
     tolerance = novelty * gram.diagonal().max()
     _, order, rank, _ = dpstrf(gram.T, tol=tolerance, lower=1, overwrite_a=1)
-    return candidates[torch.from_numpy(order[: min(rank, limit)] - 1).long()]
+    return points[torch.from_numpy(order[: min(rank, limit)] - 1).long()]
 
 
 def thin(rows: Tensor, limit: int) -> Tensor:

@@ -84,7 +84,7 @@ class Planner:
         config = dataclasses.replace(config, refresh=False, repeat=self.setup.repeat)
         if self.depth == self.decisions:
             config = dataclasses.replace(config, lookahead=None)
-        setup = dataclasses.replace(self.setup, config=config, reward_fn=None)
+        setup = dataclasses.replace(self.setup, config=config, reward_fn=None, deployed=True)
         planner = Planner(setup, self.repeat, self._empty, -int(pessimistic))
         planner.scales = copy.copy(self.scales)
         if config.projection.radius is None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from kgp_rl.kernels.covariance import Covariance
 from kgp_rl.kernels.factory import state_action_kernel
 from kgp_rl.kernels.pivots import pick_pivots, thin
 from kgp_rl.models.network import TwoLayerNetwork
@@ -89,11 +90,23 @@ class Pool:
 
     def _pick_inducing(self, kernels: Kernels) -> None:
         inputs, limit = self.data.inputs, self._setup.config.max_points
-        if self._inducing is None and self._setup.config.prior_mean != "data":
+        if self._inducing is None and not self._setup.deployed:
             log.info("%d decisions: moving from the exact GP to inducing points.", len(inputs))
         kept = inputs[:0] if self._inducing is None else self._inducing
         joint = kernels.product.joint
-        self._inducing = pick_pivots(joint, kept, inputs, novelty=INDUCING_NOVELTY, limit=limit)
+        self._inducing = self._pivots(joint, kept, inputs, INDUCING_NOVELTY, limit)
+
+    def _pivots(
+        self, kernel: Covariance, kept: Tensor, new: Tensor, novelty: float, limit: int
+    ) -> Tensor:
+        """An agent corrects its approximations by visiting where they err. A frozen policy cannot,
+        but is planned only once, so it gets finer ones unless the data are vast.
+        """
+        if self._setup.deployed and self.data.size <= 50_000:
+            return pick_pivots(
+                kernel, kept, new, novelty=novelty / 20, limit=limit, candidates=2500
+            )
+        return pick_pivots(kernel, kept, new, novelty=novelty, limit=limit)
 
     def _make_backup(self, kernels: Kernels, ridge: float) -> Backup:
         setup, grid, width = self._setup, self._setup.task.grid, self._setup.task.state_dim
@@ -135,7 +148,7 @@ class Pool:
         if options.anchors == "observed":
             return thin(self.data.live_next_states.unique(dim=0), limit)
         value, fresh = kernels.value_covariance, new.live_next_states
-        states = pick_pivots(value, kept, fresh, novelty=ANCHOR_NOVELTY, limit=limit)
+        states = self._pivots(value, kept, fresh, ANCHOR_NOVELTY, limit)
         if len(states) == limit and self._setup.categorical_states and not self._warned:
             self._warned = True
             log.warning(

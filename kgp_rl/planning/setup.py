@@ -47,6 +47,8 @@ class Setup:
     reward_fn: RewardFunction | None
     planned_episodes: int | None
     seed: int
+    deployed: bool = False
+    """Whether this is the one plan behind a frozen policy."""
 
     @property
     def parts(self) -> Parts:

@@ -1,0 +1,68 @@
+"""The manual's examples run, and its references lead somewhere."""
+
+import dataclasses
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+from kgp_rl.experiment.config import RunConfig, flatten
+from kgp_rl.planning.config import AgentConfig
+
+DOCS = ROOT / "docs"
+
+
+@pytest.mark.parametrize("page", ["your-environment", "deployment", "sweeps", "torch"])
+def test_examples_run(page, tmp_path):
+    """In a process of its own, because importing BoTorch changes GPyTorch's settings."""
+    script = "import torch; torch.manual_seed(0); torch.set_num_threads(1)\n"
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
+        if name := re.match(r"# file: (\S+)", text):
+            (tmp_path / name[1]).write_text(text)
+        elif kind == "python":
+            script += text
+        elif kind == "sh":
+            script += "".join(
+                f"import subprocess; subprocess.run({_words(line)}, check=True)\n"
+                for line in text.splitlines()
+            )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+def _words(line):
+    program, *words = shlex.split(line)
+    return [str(Path(sys.executable).with_name(program)), *words]
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles
+                ]
+
+
+def test_named_functions_and_tests_exist():
+    text = "".join(page.read_text() for page in DOCS.glob("*.md"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
+    for name in re.findall(r"`(test_\w+)`", text):
+        assert f"def {name}(" in tests
+    for path, name in re.findall(r"`(\w+/\w+\.py): (\w+)`", text):
+        assert re.search(rf"(def|class) {name}\b", (ROOT / "kgp_rl" / path).read_text())
+
+
+def test_every_option_is_explained():
+    text = (DOCS / "configuration.md").read_text()
+    keys = flatten(dataclasses.asdict(RunConfig())) | flatten(dataclasses.asdict(AgentConfig()))
+    assert [key for key in keys if f"`{key}`" not in text] == ["name"]
