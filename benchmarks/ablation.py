@@ -24,7 +24,6 @@ SWITCHES = (
     "agent.learn_hyperparameters=false",
     "agent.repeat=1",
     "agent.probe=false",
-    "agent.impatience=0",
 )
 
 
@@ -33,24 +32,26 @@ def late_return(overrides, seeds, digits):
 
 
 def switches(seeds):
-    row(
-        "change",
-        "grid world",
-        "CliffWalking",
-        "inertial well",
-        "corridor",
-        "MountainCar",
-        "Acrobot",
-    )
+    row("change", "grid world", "CliffWalking", "corridor", "MountainCar", "Acrobot")
     for switch in SWITCHES:
-        tasks = ("env=gridworld", f"{CLIFF} episodes=40", "env=inertial_well episodes=25")
+        tasks = ("env=gridworld", f"{CLIFF} episodes=40")
         cells = [mean(over(seeds, regret, f"{task} {switch}")) for task in tasks]
         cells.append(late_return(f"{CORRIDOR} episodes=30 {switch}", seeds, 2))
         for name in ("MountainCar-v0", "Acrobot-v1"):
-            overrides = f"{gym(name)} episodes=25 {switch}"
+            overrides = f"{gym(name)} episodes=20 {switch}"
             cells.append(median(over(seeds, until_threshold, overrides, THRESHOLDS[name])))
         row(switch or "none", *cells)
 
 
+def impatience(seeds):
+    task = f"{gym('MountainCarContinuous-v0')} episodes=15"
+    for switch in ("", "agent.impatience=0"):
+        runs = over(seeds, result, f"{task} {switch}")
+        row(
+            switch or "none",
+            *(mean([getattr(r, x)[-5:].mean() for r in runs]) for x in ("returns", "steps")),
+        )
+
+
 if __name__ == "__main__":
-    arguments(__doc__, [switches], seeds=4)
+    arguments(__doc__, (switches, impatience), seeds=4)

@@ -66,7 +66,7 @@ class Audit:
         width = stage.beta * std
         if isinstance(stage.reward, RewardBand):
             width = width + stage.reward.band(states)[1]
-        return (q - width).numpy(force=True), width.numpy(force=True)
+        return (q + stage.toll - width).numpy(force=True), width.numpy(force=True)
 
     def _band(self, plan: Plan) -> dict[str, float]:
         model = self._oracle.model

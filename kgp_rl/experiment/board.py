@@ -59,19 +59,19 @@ class Board:
         self._write(0, summary=summary.custom_scalars(layout))
 
     def hparams(self, config: dict[str, Any]) -> None:
-        """Every run logs the same keys, each with one type, or TensorBoard would drop columns."""
+        """Every run logs the same keys, each with one type, or TensorBoard would drop columns.
+
+        It shows the first five in alphabetical order, so the details go under "settings".
+        """
+        values, settings = {"seed": config["seed"]}, {"episodes": config["episodes"]}
+        for group in ("agent", "beta", "env", "kernel"):
+            names = (config[group].get(key) for key in ("name", "id", "_target_"))
+            values[group] = next(filter(None, names), "default")
+        for group in ("beta", "env", "kernel", "value_kernel"):
+            settings[group] = json.dumps(config[group])
         agent = {**config["agent"], "value_step": json.dumps(config["agent"].get("value_step"))}
-        values: dict[str, Any] = {k: str(v) for k, v in flatten(agent, "agent.").items()}
-        values |= {
-            "seed": config["seed"],
-            "episodes": config["episodes"],
-            "env": config["env"]["id"],
-        }
-        for group in ("env", "kernel", "value_kernel", "beta"):
-            options = dict(config[group])
-            name = options.pop("name", None) or options.pop("_target_", "default")
-            values.setdefault(group, name)
-            values[f"{group}.options"] = json.dumps(options)
+        settings |= {key: str(value) for key, value in flatten(agent, "agent.").items()}
+        values |= flatten(settings, "settings.")
         metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
         for part in summary.hparams(values, metrics):
             self._write(0, summary=part)

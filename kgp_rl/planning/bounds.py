@@ -18,7 +18,7 @@ class ValueBounds:
 
     declared: DeclaredBounds
     repeat: int
-    best_step: float = 0.0
+    top_step: float = -math.inf
     best_exit: float = 0.0
     worst_step: float = 0.0
     worst_exit: float = 0.0
@@ -28,14 +28,24 @@ class ValueBounds:
     """The lowest reward, or at most 0 once an episode has terminated."""
 
     def update(self, new: Batch) -> None:
-        steps = [0.0, *new.rewards[new.alive > 0].tolist()]
-        exits = [0.0, *new.rewards[new.alive == 0].tolist()]
-        self.best_step, self.best_exit = max(self.best_step, *steps), max(self.best_exit, *exits)
-        self.worst_step = min(self.worst_step, *steps)
-        self.worst_exit = min(self.worst_exit, *exits)
+        steps, exits = new.rewards[new.alive > 0].tolist(), new.rewards[new.alive == 0].tolist()
+        self.top_step, self.best_exit = max([self.top_step, *steps]), max([self.best_exit, *exits])
+        self.worst_step = min([self.worst_step, *steps])
+        self.worst_exit = min([self.worst_exit, *exits])
         self.total_size += new.rewards.abs().sum().item()
         self.count += new.size
         self.least = min([self.least, *(new.rewards * new.alive).tolist()])
+
+    @property
+    def best_step(self) -> float:
+        return max(self.top_step, 0.0)
+
+    def toll(self, share: float) -> float:
+        """What must be added to the cheapest step's cost to make it `share` of the final reward.
+
+        Where waiting is free, optimism makes it pay, and the reward is put off until it is missed.
+        """
+        return max(share * self.best_exit + self.top_step, 0.0) if self.top_step <= 0 else 0.0
 
     @property
     def reward_scale(self) -> float:

@@ -147,9 +147,8 @@ class Planner:
 
     @property
     def _toll(self) -> float:
-        """Optimism makes waiting pay, so a final reward would be put off until it may be missed."""
-        prize = max(self.bounds.best_exit - self.bounds.best_step, 0.0)
-        return self.setup.config.impatience * prize / self.depth if self.setup.stationary else 0.0
+        share = self.setup.config.impatience / self.depth
+        return self.bounds.toll(share) if self.setup.stationary else 0.0
 
     def _fixed_radius(self) -> float | None:
         options, total = self.setup.config.projection, self.setup.planned_episodes
