@@ -213,7 +213,7 @@ class Agent:
         self._merged += merged[1]
 
     def _current_plan(self) -> Plan:
-        """The latest plan, or a new one if the repeat has just been dropped."""
+        """The latest plan, or a new one if the planner has had to start again."""
         self._merge()
         if self.latest_plan is None:
             self._replan()
@@ -223,8 +223,13 @@ class Agent:
     def _replan(self) -> None:
         self._merge()
         if self.setup.parts.surrogate:
-            with single_threaded_numpy():
-                self._actor = Actor(self.planner.plan(self._batch(0), self.episodes))
+            try:
+                with single_threaded_numpy():
+                    self._actor = Actor(self.planner.plan(self._batch(0), self.episodes))
+            except BaseException:
+                # A half-updated planner must not act. The next plan starts from the transitions.
+                self._start_planner(self.repeat)
+                raise
         self._planned = self._absorbed = self._decisions.size
         self._plans.append((self._raw.size, self.episodes))
 

@@ -33,16 +33,22 @@ def table_model(env: Any) -> Model | None:
     if not all(isinstance(space, gymnasium.spaces.Discrete) for space in spaces):
         return None
     # Taxi's fickle passenger changes destination outside the table.
-    if not isinstance(getattr(env, "P", None), dict | list) or getattr(
-        env, "fickle_passenger", False
-    ):
+    if getattr(env, "fickle_passenger", False):
         return None
+    try:
+        return _read_table(env, spaces)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None  # there is no P, or it means something else
+
+
+def _read_table(env: Any, spaces: Any) -> Model:
     states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
+    outcomes = env.P
     rewards = np.zeros((len(states), len(actions)))
     moves = sparse.dok_array((rewards.size, len(states)))
     for i, state in enumerate(states):
         for j, action in enumerate(actions):
-            for probability, successor, reward, terminated in env.P[state][action]:
+            for probability, successor, reward, terminated in outcomes[state][action]:
                 rewards[i, j] += probability * reward
                 if not terminated:
                     moves[i * len(actions) + j, successor - states.start] += probability

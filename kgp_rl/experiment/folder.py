@@ -25,17 +25,15 @@ class RunFolder:
         self.path = Path(path)
         self.config, self.summary = self.path / "config.json", self.path / "summary.json"
         self.episodes, self.transitions = self.path / "episodes.csv", self.path / "transitions.csv"
-        self.data, self.policy = self.path / "data.csv", self.path / "policy.pt"
+        self.policy, self.agent = self.path / "policy.pt", self.path / "agent.pt"
+        self.data = self.path / "data.csv"
 
     @property
     def files(self) -> list[Path]:
         """Those of a run's files that exist."""
-        named = (self.config, self.summary, self.episodes, self.transitions, self.data, self.policy)
-        return [path for path in named if path.exists()] + self.events
-
-    @property
-    def events(self) -> list[Path]:
-        return sorted(self.path.glob("events.out.tfevents.*"))
+        records = (self.config, self.summary, self.episodes, self.transitions)
+        named = [path for path in (*records, self.data, self.policy, self.agent) if path.exists()]
+        return named + sorted(self.path.glob("events.out.tfevents.*"))
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -74,6 +74,7 @@ class Session:
                 self._write_summary("running")
                 self._loop()
             self._agent.policy(pessimistic=not self._config.episodes).save(self._folder.policy)
+            self._agent.save(self._folder.agent)
         except BaseException as error:
             with suppress(OSError):
                 stopped = isinstance(error, KeyboardInterrupt)
@@ -162,8 +163,8 @@ class Session:
     def _log(self, episode: int, rows: Array) -> dict[str, Any]:
         agent, plan = self._agent, self._agent.latest_plan
         measured = self._audit.measure(rows) if self._audit else {}
+        total, regret = score(self._scorer, agent.columns, rows)
         if episode == len(self._scores):
-            total, regret = score(self._scorer, agent.columns, rows)
             before = self._scores[-1]["cumulative_regret"] if self._scores else 0.0
             cumulative = None if regret is None else before + regret
             values = dict(zip(SCORES, (episode, len(rows), total, regret, cumulative), strict=True))

@@ -141,7 +141,7 @@ class StageGP(gpytorch.models.ExactGP):
     def _current(self, x: Tensor) -> "_Cache":
         """The cached factor, grown or rebuilt to hold the inputs `x`."""
         x, ridge, cache = x.detach(), self.likelihood.noise.item(), self._cache
-        marks = [fingerprint(self.covar_module), ridge, x.device]
+        marks = [fingerprint(self.covar_module), ridge, x.device, torch.is_inference_mode_enabled()]
         if cache and cache.marks == marks and torch.equal(cache.inputs, x[: len(cache.inputs)]):
             if len(cache.inputs) == len(x):
                 return cache

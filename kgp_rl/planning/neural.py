@@ -5,13 +5,18 @@ import math
 import torch
 from torch import Tensor, nn
 
+from kgp_rl.errors import InputError
 from kgp_rl.kernels.basic import OntoSphere
 from kgp_rl.models.factors import CHUNK, standard_deviation
 from kgp_rl.models.network import TangentGram, TwoLayerNetwork, fit_network
 from kgp_rl.planning.backups import DirectTargets, pair_with_actions
 from kgp_rl.planning.batch import Batch
 from kgp_rl.planning.nodes import Nodes, Value
+from kgp_rl.planning.scales import Kernels
+from kgp_rl.planning.setup import Setup
 from kgp_rl.projection.span import Number
+
+MAX_INPUTS = 256
 
 
 class SphereInputs(nn.Module):
@@ -115,3 +120,30 @@ class NetworkBackup(DirectTargets):
         parts = [self.gram.quadratic(self.network.features(c, weights)) for c in z.split(CHUNK)]
         bonus = standard_deviation(torch.cat(parts)).view(-1, len(self.grid))
         return math.sqrt(self.ridge) * bonus
+
+
+def network_backup(setup: Setup, kernels: Kernels, ridge: float) -> NetworkBackup:
+    task, config, options = setup.task, setup.config, setup.config.network
+    least, most = task.grid.aminmax(dim=0)
+    lows, highs = [*task.low, *least.tolist()], [*task.high, *most.tolist()]
+    flags = [*task.categorical, *[task.discrete_actions] * len(least)]
+    categories = [
+        range(int(low), int(high) + 1) if flag else None
+        for low, high, flag in zip(lows, highs, flags, strict=True)
+    ]
+    if (size := sum(len(values or [0]) for values in categories)) > MAX_INPUTS:
+        raise InputError(
+            f"With one-hot categories the network has {size:,} inputs, and the limit is "
+            f"{MAX_INPUTS}. Use agent=kovi."
+        )
+    centre = torch.cat([kernels.centre, (least + most) / 2])
+    inputs = SphereInputs.of(centre, torch.cat([kernels.lengths, (most - least) / 2]), categories)
+    network = TwoLayerNetwork(len(inputs.sources) + 1, seed=setup.seed, **vars(options))
+    return NetworkBackup(
+        network.to(centre.device),
+        inputs,
+        task.grid,
+        ridge,
+        pooled=config.pooled,
+        normalised=not config.textbook,
+    )

@@ -3,18 +3,17 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Callable
+from functools import partial
 
 import torch
 
 from kgp_rl.errors import InputError
-from kgp_rl.kernels.pivots import thin
-from kgp_rl.planning import tuning
+from kgp_rl.planning import deployment, tuning
 from kgp_rl.planning.backward import Stage, backward_pass
 from kgp_rl.planning.batch import Batch
 from kgp_rl.planning.betas import BetaContext
 from kgp_rl.planning.bounds import Probe, ValueBounds
-from kgp_rl.planning.nodes import Anchors, Nodes, Value, grid_anchors
+from kgp_rl.planning.nodes import Anchors, Nodes, grid_anchors
 from kgp_rl.planning.plan import Plan
 from kgp_rl.planning.pool import Fitted
 from kgp_rl.planning.rewards import KnownReward, Reward, RewardBand
@@ -24,9 +23,6 @@ from kgp_rl.planning.stationarity import StageCheck
 from kgp_rl.planning.surrogates import Surrogates
 from kgp_rl.planning.value_steps import StageInfo
 from kgp_rl.projection.span import AnchorSpan
-
-CAUTION = 0.03
-"""A pessimistic beta grows by this share of the range of the targets."""
 
 
 class Planner:
@@ -75,21 +71,12 @@ class Planner:
         return data if self.setup.config.reward == "learned" else data.without_rewards()
 
     def for_deployment(self, *, pessimistic: bool) -> "Planner":
-        """A planner at the same scales that does not explore, and needs no reward function."""
-        config = self.setup.config
-        kept = config.prior_mean == "floor" or (config.prior_mean == "zero" and not pessimistic)
-        prior = config.prior_mean if kept else "data"
-        model = "exact" if config.model == "reference" else config.model
-        config = dataclasses.replace(config, prior_mean=prior, reward="learned", model=model)
-        config = dataclasses.replace(config, refresh=False, repeat=self.setup.repeat)
-        if self.depth == self.decisions:
-            config = dataclasses.replace(config, lookahead=None)
-        setup = dataclasses.replace(self.setup, config=config, reward_fn=None, deployed=True)
+        """A planner at the same scales that does not explore."""
+        setup = deployment.deployed_setup(self.setup, pessimistic=pessimistic)
         planner = Planner(setup, self.repeat, self._empty, -int(pessimistic))
         planner.scales = copy.copy(self.scales)
-        if config.projection.radius is None:
-            # Good states now lie a whole span from the base, which would fill the ball by itself.
-            planner.scales.radius_factor *= 4
+        if setup.config.projection.radius is None:
+            planner.scales.radius_factor *= deployment.RADIUS_FACTOR
         planner._rescale()
         return planner
 
@@ -109,15 +96,20 @@ class Planner:
     @torch.inference_mode()
     def _solve(self, episode: int) -> Plan:
         config, stages = self.setup.config, []
+        toll = self.bounds.toll(config.impatience / self.depth) if self.setup.stationary else 0.0
         fitted = self.surrogates.update(self.data, self.kernels, self.scales.ridge, self._grid)
         for h in range(self.depth):
             own = fitted[0 if config.pooled else h]
-            context, (prior, info) = self._context(own, h, episode), self._levels(h, own.nodes)
-            beta, reward = self._beta(context), self._reward(own, context)
-            stages.append(
-                Stage(own.backup, own.nodes, own.query, prior, beta, info, reward, self._toll)
+            context, (prior, info) = (
+                self._context(own, h, episode),
+                self._levels(h, own.nodes, toll),
             )
-        adapt = self._prior_from_data(stages) if config.prior_mean == "data" else None
+            beta, reward = self._beta(context), self._reward(own, context)
+            stages.append(Stage(own.backup, own.nodes, own.query, prior, beta, info, reward, toll))
+        adapt = None
+        if config.prior_mean == "data":
+            rows_of = partial(self.surrogates.rows_of, self.data)
+            adapt = deployment.prior_from_data(stages, rows_of, self._optimism)
         backward_pass(stages, self.setup.value_step, adapt)
 
         # Before any state has been seen there are no length-scales to refresh with.
@@ -126,7 +118,7 @@ class Planner:
         refresh = config.refresh and config.pooled and placed and plain_gp
         return Plan(stages, self.setup.value_step, self.decisions, refresh=refresh)
 
-    def _levels(self, h: int, nodes: Nodes) -> tuple[float, StageInfo]:
+    def _levels(self, h: int, nodes: Nodes, toll: float) -> tuple[float, StageInfo]:
         """The prior mean of the regression, and the box and the ball of V."""
         config, bounds, margin = self.setup.config, self.bounds, self.probe.margin
         left = self.depth - h
@@ -136,7 +128,7 @@ class Planner:
                 return bounds.ceiling(left) + left * margin
             return bounds.floor(left) if config.prior_mean == "floor" else 0.0
 
-        floor, radius = bounds.floor(left) - left * self._toll, 0.0
+        floor, radius = bounds.floor(left) - left * toll, 0.0
         ceiling = bounds.ceiling(left) + left * margin
         if nodes.span is not None:
             radius = self._fixed_radius() or (
@@ -144,11 +136,6 @@ class Planner:
             )
         info = StageInfo(floor, ceiling, level(left), radius, nodes.span, nodes.weights)
         return level(left - 1 if config.reward == "known" else left), info
-
-    @property
-    def _toll(self) -> float:
-        share = self.setup.config.impatience / self.depth
-        return self.bounds.toll(share) if self.setup.stationary else 0.0
 
     def _fixed_radius(self) -> float | None:
         options, total = self.setup.config.projection, self.setup.planned_episodes
@@ -197,28 +184,3 @@ class Planner:
             for_rewards=True,
         )
         return RewardBand(own.reward_backup, self._beta(context))
-
-    def _prior_from_data(self, stages: list[Stage]) -> Callable[[Stage, Value], None]:
-        """Put each prior mean at the floor that the data show, its stage's lowest target.
-
-        The floor of all possible values can lie so far below that the GP's small errors in
-        fitting the gap outweigh the differences between actions.
-        """
-        samples = {}
-        for h, stage in enumerate(stages):
-            if stage.backup not in samples:
-                own = self.surrogates.rows_of(self.data, h)
-                sample, later = own.rows(thin(torch.arange(own.size), 2000)), stages[h + 1 : h + 2]
-                samples[stage.backup] = (
-                    sample,
-                    (later or [stage])[0].nodes.reader(sample.next_states),
-                )
-
-        def adapt(stage: Stage, value: Value) -> None:
-            (sample, read), info = samples[stage.backup], stage.info
-            targets = sample.rewards + sample.alive * read(value)
-            low, high = map(float, targets.aminmax() if sample.size else [info.floor] * 2)
-            stage.prior, stage.beta = low, stage.beta + self._optimism * CAUTION * (high - low)
-            info.base = min(max(low, info.floor), info.ceiling)
-
-        return adapt

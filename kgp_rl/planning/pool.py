@@ -9,10 +9,9 @@ from torch import Tensor
 from kgp_rl.kernels.covariance import Covariance
 from kgp_rl.kernels.factory import state_action_kernel
 from kgp_rl.kernels.pivots import pick_pivots, thin
-from kgp_rl.models.network import TwoLayerNetwork
 from kgp_rl.planning.backups import Backup, ExactBackup, InducingBackup, ReferenceBackup
 from kgp_rl.planning.batch import Batch
-from kgp_rl.planning.neural import NetworkBackup, SphereInputs
+from kgp_rl.planning.neural import network_backup
 from kgp_rl.planning.nodes import Anchors, NextStates, Nodes
 from kgp_rl.planning.scales import Kernels
 from kgp_rl.planning.setup import Setup
@@ -111,7 +110,7 @@ class Pool:
     def _make_backup(self, kernels: Kernels, ridge: float) -> Backup:
         setup, grid, width = self._setup, self._setup.task.grid, self._setup.task.state_dim
         if setup.parts.surrogate == "network":
-            return _network_backup(setup, kernels, ridge)
+            return network_backup(setup, kernels, ridge)
         if setup.tabular:
             return TableBackup(width, grid, ridge)
         if setup.config.model == "reference":
@@ -157,25 +156,3 @@ class Pool:
                 limit,
             )
         return states
-
-
-def _network_backup(setup: Setup, kernels: Kernels, ridge: float) -> NetworkBackup:
-    task, config, options = setup.task, setup.config, setup.config.network
-    least, most = task.grid.aminmax(dim=0)
-    lows, highs = [*task.low, *least.tolist()], [*task.high, *most.tolist()]
-    flags = [*task.categorical, *[task.discrete_actions] * len(least)]
-    categories = [
-        range(int(low), int(high) + 1) if flag else None
-        for low, high, flag in zip(lows, highs, flags, strict=True)
-    ]
-    centre = torch.cat([kernels.centre, (least + most) / 2])
-    inputs = SphereInputs.of(centre, torch.cat([kernels.lengths, (most - least) / 2]), categories)
-    network = TwoLayerNetwork(len(inputs.sources) + 1, seed=setup.seed, **vars(options))
-    return NetworkBackup(
-        network.to(centre.device),
-        inputs,
-        task.grid,
-        ridge,
-        pooled=config.pooled,
-        normalised=not config.textbook,
-    )

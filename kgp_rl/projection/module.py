@@ -100,6 +100,7 @@ class RKHSProjection(nn.Module):
 
     def _span(self, anchors: Tensor) -> AnchorSpan:
         marks = [fingerprint(self.kernel), self.solver, anchors.device]
+        marks.append(torch.is_inference_mode_enabled())
         cache = self._cache
         if cache is None or cache[0] != marks or not torch.equal(cache[1].anchors, anchors):
             span = AnchorSpan(

@@ -220,3 +220,21 @@ def test_damaged_and_newer_files(tmp_path):
 def test_refusals(changes, message):
     with pytest.raises(InputError, match=message):
         make_agent(**{"observation_space": LINE, "action_space": THREE, "horizon": 10, **changes})
+
+
+def test_an_interrupted_plan_loses_nothing():
+    def beta(context):
+        if interrupting:
+            raise KeyboardInterrupt
+        return 0.1
+
+    env, interrupting = gymnasium.make("CliffWalking-v1"), False
+    hit, spared = (agent_for(env, 9, beta=beta) for _ in range(2))
+    for agent in (hit, spared):
+        feed(agent, env, 3)
+    interrupting = True
+    with pytest.raises(KeyboardInterrupt):
+        hit.plan()
+    interrupting = False
+    expected = train(spared, env, 3).regrets.tolist()
+    assert train(copy.deepcopy(hit), env, 3).regrets.tolist() == expected

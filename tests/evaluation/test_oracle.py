@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from scipy.stats import norm
-from support import agent_for
+from support import Corridor, agent_for
 
 from kgp_rl import train
 from kgp_rl.errors import TrivialTaskWarning
@@ -96,3 +96,18 @@ def test_no_optimum_is_invented():
     assert (plain.regrets, plain.regret_kind, plain.optimal_value) == (None, None, None)
     assert (referred.regret_kind, referred.optimal_value) == ("realised", None)
     assert np.array_equal(referred.regrets, 500 - plain.returns)
+
+
+def test_a_table_of_ones_own():
+    env = Corridor(cells=3)
+    env.P = [[1.0, 2.0]]
+    assert find_oracle(env, 5) is None
+    env.P = {
+        s: {
+            a: [(1.0, max(s + a, 0), (s + a == 2) - 0.001 * abs(a), s + a >= 2)] for a in (-1, 0, 1)
+        }
+        for s in range(3)
+    }
+    result = train(agent_for(env, 5, agent="random"), env, 5)
+    assert result.optimal_value == pytest.approx(0.998)
+    assert np.allclose(result.regrets, 0.998 - result.returns)

@@ -1,0 +1,30 @@
+"""Files that a release stored open in every later one. Never write those in stored/ again."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT, summary, table
+
+from kgp_rl import load_agent, load_policy
+
+STORED = ROOT / "tests" / "stored"
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*/*")), ids=lambda p: f"{p.parent.name}-{p.name}")
+def test_a_stored_run_opens_whole(stored, command, tmp_path):
+    rows = table(stored / "transitions.csv")
+    agent = load_agent(stored / "agent.pt")
+    assert np.array_equal(agent._raw.rows, [list(map(float, row.values())) for row in rows])
+
+    expected = np.loadtxt(stored / "q.txt")
+    q = load_policy(stored / "policy.pt")(expected[:, :2], 1)
+    assert np.allclose(q, expected[:, 2:])
+
+    folder = shutil.copytree(stored, tmp_path / "run")
+    assert "mean return" in command("run", program="kgp-rl-eval")
+    assert "final regret" in command("run", program="kgp-rl-report")
+    command("resume=run", "episodes=3")
+    assert table(folder / "transitions.csv")[: len(rows)] == rows
+    assert table(folder / "episodes.csv")[:2] == table(stored / "episodes.csv")
+    assert summary(folder)["episodes"] == 3
