@@ -11,7 +11,9 @@ from kgp_rl import load_agent, load_policy
 STORED = ROOT / "tests" / "stored"
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("*/*")), ids=lambda p: f"{p.parent.name}-{p.name}")
+@pytest.mark.parametrize(
+    "stored", sorted(STORED.glob("*/*")), ids=lambda p: f"{p.parent.name}-{p.name}"
+)
 def test_a_stored_run_opens_whole(stored, command, tmp_path):
     rows = table(stored / "transitions.csv")
     agent = load_agent(stored / "agent.pt")

@@ -97,21 +97,19 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     Code is never saved: pass your own `kernel`, `value_kernel`, `beta`, `value_step` or
     `reward_fn` again. A kernel gets its saved hyperparameters back.
     """
-    with files.reading(path, "agent") as saved:
-        arguments = dict(saved["recipe"])
-        for key, stored in saved["recipe"].items():
-            if stored == OWN and own.get(key) is None:
-                raise InputError(f"It was saved with a {key} of your own. Pass it as {key}=.")
-            if isinstance(stored, dict) and "own" in stored:
-                given = own.pop(key, None)
-                arguments[key] = (
-                    given if stored == OWN else files.restored_kernel(stored, given, key)
-                )
-        if own:
-            raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
-        spaces = [restore(arguments.pop(key)) for key in ("observation_space", "action_space")]
-        agent = make_agent(spaces[0], spaces[1], device=device, **arguments)
-        agent.restore(saved)
+    saved = files.read(path, "agent")
+    arguments = dict(saved["recipe"])
+    for key, stored in saved["recipe"].items():
+        if stored == OWN and own.get(key) is None:
+            raise InputError(f"It was saved with a {key} of your own. Pass it as {key}=.")
+        if isinstance(stored, dict) and "own" in stored:
+            given = own.pop(key, None)
+            arguments[key] = given if stored == OWN else files.restored_kernel(stored, given, key)
+    if own:
+        raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
+    spaces = [restore(arguments.pop(key)) for key in ("observation_space", "action_space")]
+    agent = make_agent(spaces[0], spaces[1], device=device, **arguments)
+    agent.restore(saved)
     return agent
 
 

@@ -4,8 +4,6 @@ import copy
 import io
 import pickle
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,24 +22,19 @@ def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
         file.write(buffer.getbuffer())
 
 
-@contextmanager
-def reading(path: PathLike, kind: str) -> Iterator[dict[str, Any]]:
-    """The content of a saved file. A part that turns out to be missing is reported as damage."""
-    damaged = InputError(f"{path} is damaged, or is not a saved {kind}. Restore it from a copy.")
+def read(path: PathLike, kind: str, fix: str = "Restore it from a copy.") -> dict[str, Any]:
+    """The content of a saved file, whose checksums torch itself would not look at."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():
-                raise damaged
+                raise zipfile.BadZipFile
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise damaged from error
+        raise InputError(f"{path} is damaged, or is not a saved {kind}. {fix}") from error
     check_version(content, path)
     if content.get("kind") != kind:
         raise InputError(f"{path} holds a saved {content.get('kind')}, not a saved {kind}.")
-    try:
-        yield content
-    except KeyError as error:
-        raise damaged from error
+    return content
 
 
 def stored_kernel(kernel: Kernel) -> dict[str, Any]:

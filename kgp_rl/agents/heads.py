@@ -1,7 +1,7 @@
 """A frozen surrogate as tensors, with the weights of the stages that it serves."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -48,14 +48,15 @@ def export(backup: Backup, weights: Tensor, network: NetworkConfig) -> dict[str,
 class Head(nn.Module):
     """`mean` and `std` map states (n, d) to (n, A), for the stage in row `row` of the weights."""
 
+    if TYPE_CHECKING:  # the buffers are named by `export`
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __init__(self, data: dict[str, Any]) -> None:
         super().__init__()
         for name, value in data.items():
             if value is None or isinstance(value, Tensor):
                 self.register_buffer(name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        return super().__getattr__(name)
 
 
 class KernelHead(Head):

@@ -89,8 +89,7 @@ class Policy(nn.Module):
 
 def load_policy(path: PathLike, *, kernel: Kernel | None = None) -> Policy:
     """Read a `policy.pt`. If the agent had a kernel of your own, pass one like it as `kernel`."""
-    with files.reading(path, "policy") as data:
-        return Policy(data, kernel)
+    return Policy(files.read(path, "policy"), kernel)
 
 
 def freeze(planner: Planner, columns: Columns) -> Policy:

@@ -1,6 +1,7 @@
 """A particle in the potential (x^2 - 1)^2 / 4, to be pushed from the left well to the right."""
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import gymnasium
@@ -16,7 +17,7 @@ STEP_COST = 0.01
 START_NOISE = 0.02
 
 
-class _Well(gymnasium.Env):
+class _Well(gymnasium.Env, ABC):
     """Gaussian steps, clipped to a box. Reaching the goal pays 1 and ends the episode."""
 
     limits: tuple[float, ...]
@@ -30,9 +31,9 @@ class _Well(gymnasium.Env):
         self.observation_space = gymnasium.spaces.Box(-self._high, self._high, dtype=np.float64)
         self.action_space = gymnasium.spaces.Discrete(3)
 
+    @abstractmethod
     def drift(self, state: Any, push: Any) -> list[Any]:
         """The mean of each coordinate of the next state, for a push of -1, 0 or 1."""
-        raise NotImplementedError
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
         super().reset(seed=seed)

@@ -1,5 +1,6 @@
 """What an earlier process left in a run's folder, checked before anything is written."""
 
+import csv
 import io
 import math
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kgp_rl.agents import files
 from kgp_rl.agents.logs import parse_log
 from kgp_rl.agents.transitions import EPISODE, STEP, TERMINATED, Columns, continues
 from kgp_rl.envs.model import Array
@@ -36,6 +38,11 @@ def is_complete(rows: Array) -> bool:
 def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
     history = History([], folder.read_episodes(), folder.read_summary())
     path, text = folder.transitions, complete_lines(folder.transitions)
+    for saved, kind in ((folder.policy, "policy"), (folder.agent, "agent")):
+        if saved.exists():
+            files.read(saved, kind, "Remove it, and resume will write it again.")
+    if text and next(csv.reader(io.StringIO(text))) != columns.names:
+        raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
     rows: Any = parse_log(io.StringIO(text), str(path), columns, horizon) if text else []
     if len(rows):
         _split(rows, columns, history, f"{path} is damaged")

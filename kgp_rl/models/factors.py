@@ -100,6 +100,16 @@ class ExactFactor(Factor):
         self.points = like[..., :0, :].detach()
         self.lower = like.new_zeros(*like.shape[:-2], 0, 0)
 
+    @classmethod
+    def holding(
+        cls, covariance: Covariance, ridge: float | Tensor, points: Tensor, lower: Tensor
+    ) -> "ExactFactor":
+        """A factor that has been computed elsewhere."""
+        factor = cls.__new__(cls)
+        factor.covariance, factor.ridge = covariance, ridge
+        factor.points, factor.lower = points, lower
+        return factor
+
     def extend(self, x: Tensor) -> None:
         """Add the inputs `x` (k, d) in O(k n^2), or (batch, k, d) to a batch of factors."""
         old, added = self.points.shape[-2], x.shape[-2]

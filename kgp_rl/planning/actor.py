@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kgp_rl.kernels.covariance import Array
-from kgp_rl.planning.lookups import Lookup, lookup_for
+from kgp_rl.planning.lookups import BackupLookup, Lookup, lookup_for
 from kgp_rl.planning.plan import Plan
 from kgp_rl.planning.value_steps import StageInfo
 
@@ -40,6 +40,7 @@ class Actor:
         targets = reward - self._levels[0]
         if next_state is not None and len(self._stages) > 1:
             targets[:-1] += self._later_values(next_state)
+        assert not isinstance(self._shared, BackupLookup)
         self._shared.add(state, action, targets)
 
     def _later_values(self, state: Array) -> Array:

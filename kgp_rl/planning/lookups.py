@@ -15,8 +15,8 @@ from kgp_rl.planning.backups import Backup, KernelBackup
 from kgp_rl.planning.table import TableBackup
 
 
-class Lookup:
-    """Asks the backup itself. `weights` has a row for each stage that the backup serves."""
+class BackupLookup:
+    """Asks the backup itself, and does not refresh. `weights` has a row for each of its stages."""
 
     def __init__(self, backup: Backup, weights: Tensor) -> None:
         self._backup, self._planned = backup, weights
@@ -27,12 +27,8 @@ class Lookup:
         mean, std = self._backup.predict(query, self._planned[row])
         return mean.numpy(force=True)[0], std.numpy(force=True)[0]
 
-    def add(self, state: Array, action: Array, targets: Array) -> None:
-        """Condition on a decision, with one centred target for each stage."""
-        raise NotImplementedError
 
-
-class KernelLookup(Lookup):
+class KernelLookup:
     """Fresh decisions form a small exact GP whose prior is the planned posterior.
 
     For the exact surrogate that is the same as bordering its Cholesky factor. The arrays hold the
@@ -60,6 +56,7 @@ class KernelLookup(Lookup):
         return mean, np.sqrt(np.maximum(variance, 0))
 
     def add(self, state: Array, action: Array, targets: Array) -> None:
+        """Condition on a decision, with one centred target for each stage."""
         n, end, last = self._fresh, self._old + self._fresh, self._last
         if end + 1 == len(self._columns):
             self._grow(max(n, 32))
@@ -113,7 +110,7 @@ class KernelLookup(Lookup):
         )
 
 
-class TableLookup(Lookup):
+class TableLookup:
     """Each state's counts and means, copied when it is first touched."""
 
     def __init__(self, backup: TableBackup, weights: Tensor) -> None:
@@ -138,9 +135,14 @@ class TableLookup(Lookup):
         return self._rows[key]
 
 
+Lookup = BackupLookup | KernelLookup | TableLookup
+
+
 def lookup_for(backup: Backup, weights: Tensor) -> Lookup:
     if isinstance(backup, KernelBackup):
         return KernelLookup(backup, weights)
     return (
-        TableLookup(backup, weights) if isinstance(backup, TableBackup) else Lookup(backup, weights)
+        TableLookup(backup, weights)
+        if isinstance(backup, TableBackup)
+        else BackupLookup(backup, weights)
     )

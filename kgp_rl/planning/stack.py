@@ -42,31 +42,19 @@ class Stack:
         """Take in the new decisions, and return each stage as a backup of its own."""
         if new.size or not self._tables:
             self._extend(new)
-        factor, stds = self._factor, standard_deviation(self._variance)
-        gains = factor.information_gain().tolist()
+        factor, kernel = self._factor, self._template.factor.covariance
         rows, bases, columns, rewards, alive = self._tables
         points, width = factor.points[..., :-1], self.kernels.product.state_dim
-        tables = (
-            points,
-            points[..., :width],
-            factor.lower,
-            rows.mT,
-            bases,
-            columns,
-            rewards,
-            alive,
-            stds,
-        )
-        result = []
-        for size, gain, *views in zip(self._sizes.tolist(), gains, *tables, strict=True):
-            backup = copy.copy(self._template)
-            backup.factor = own = ExactFactor.__new__(ExactFactor)
-            own.covariance, own.ridge = self._template.factor.covariance, factor.ridge
-            own.points, backup.states, own.lower, row, basis, backup.action_columns, *rest = views
-            backup.rewards, backup.alive, std = rest
+        backups = [copy.copy(self._template) for _ in range(self._stages)]
+        for backup, inputs, lower, basis in zip(backups, points, factor.lower, bases, strict=True):
+            backup.factor = ExactFactor.holding(kernel, factor.ridge, inputs, lower)
             backup.read = reader_from(basis)
-            result.append(Fitted(backup, self._anchors, KernelQuery(row, std), size, gain))
-        return result
+        for backup, *own in zip(backups, points[..., :width], columns, rewards, alive, strict=True):
+            backup.states, backup.action_columns, backup.rewards, backup.alive = own
+
+        queries = map(KernelQuery, rows.mT, standard_deviation(self._variance))
+        sizes, gains = self._sizes.tolist(), factor.information_gain().tolist()
+        return list(map(Fitted, backups, [self._anchors] * self._stages, queries, sizes, gains))
 
     def _extend(self, new: Batch) -> None:
         counts = new.stages.bincount(minlength=self._stages)

@@ -157,13 +157,19 @@ def without_line(number):
             "line 12, column obs_0",
         ),
         ("transitions.csv", lambda text: text[: len(text) // 2], "lacks finished episodes"),
+        (
+            "transitions.csv",
+            lambda text: text.replace("obs_0,action_0", "action_0,obs_0"),
+            "header",
+        ),
+        ("policy.pt", lambda text: "", "damaged"),
         ("episodes.csv", without_line(1), "damaged"),
         ("episodes.csv", lambda text: text.replace("\n1,8,", "\n1,9,"), "disagree about episode 1"),
     ],
 )
 def test_damage_is_named_and_left_as_it_was(run, command, name, damage, message):
     folder = run(*PLANT, "episodes=2")
-    (folder / name).write_text(damage((folder / name).read_text()))
+    (folder / name).write_text(damage((folder / name).read_text(errors="replace")))
     before = snapshot(folder)
     output = command("resume=run", "episodes=3", status=1)
     assert name in output
