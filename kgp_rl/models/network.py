@@ -13,6 +13,10 @@ from kgp_rl.models.factors import cholesky, require_memory
 
 TOLERANCE = 1e-5
 """A fit ends when a step promises less than this share of the loss."""
+LINEAR = 1e-3
+"""It also ends when a whole step keeps its promise to this share, as only an exact one does."""
+ROWS = 256
+"""Rows evaluated at once, so that the hidden layer stays in the cache."""
 MAX_STEPS = 500
 RELINEARISE_EVERY = 5
 
@@ -55,29 +59,41 @@ class TwoLayerNetwork(nn.Module):
 
     def forward(self, z: Tensor, weights: Tensor) -> Tensor:
         """f at the unit vectors `z` (n, d)."""
-        u = torch.addmm(self.phases, z, weights.T, alpha=self.input_scale)
-        if self.activation == "sine":
-            hidden = u.sin()
-        else:
-            hidden = u * u if self.activation == "quadratic" else u.relu() ** self._power
-        return hidden @ (self.gain * self.signs)
+        outer = self.gain * self.signs
+        return torch.cat([self._hidden(part, weights) @ outer for part in z.split(ROWS)])
 
     def slopes(self, z: Tensor, weights: Tensor) -> Tensor:
         """(n, width), such that the gradient of f(z_i) in W_j is slopes_ij z_i."""
-        u = torch.addmm(self.phases, z, weights.T, alpha=self.input_scale)
+        u = self._inputs(z, weights)
         if self.activation == "sine":
-            slope = u.cos()
+            slope = u.cos_()
         elif self.activation == "quadratic":
             slope = 2 * u
         else:
             slope = self._power * u ** (self._power - 1) * (u > 0)
         return slope * (self.gain * self.input_scale * self.signs)
 
+    def pull_back(self, z: Tensor, weights: Tensor, errors: Tensor) -> Tensor:
+        """The gradient of errors . f(z) in the weights."""
+        total = torch.zeros_like(weights)
+        for part, error in zip(z.split(ROWS), errors.split(ROWS), strict=True):
+            total.addmm_(self.slopes(part, weights).T, error[:, None] * part)
+        return total
+
     def features(self, z: Tensor, weights: Tensor) -> Tensor:
         """The tangent features (2.6), shape (n, width x d)."""
         fix = "Lower agent.network.width, or set agent.buffer."
         require_memory(3 * len(z) * weights.numel(), "The network's tangent features", fix)
         return (self.slopes(z, weights).unsqueeze(2) * z.unsqueeze(1)).flatten(1)
+
+    def _inputs(self, z: Tensor, weights: Tensor) -> Tensor:
+        return torch.addmm(self.phases, z, weights.T, alpha=self.input_scale)
+
+    def _hidden(self, z: Tensor, weights: Tensor) -> Tensor:
+        u = self._inputs(z, weights)
+        if self.activation == "sine":
+            return u.sin_()
+        return u * u if self.activation == "quadratic" else u.relu() ** self._power
 
     @property
     def _power(self) -> int:
@@ -145,7 +161,7 @@ def fit_network(
     for step in range(1, MAX_STEPS + 1):
         if step % RELINEARISE_EVERY == 0:
             gram = TangentGram(ridge, network.features(z, weights))
-        descent = network.slopes(z, weights).T @ (errors[:, None] * z)
+        descent = network.pull_back(z, weights, errors)
         descent = (descent - ridge * (weights - network.initial)).flatten()
         direction = gram.solve(descent)
         promise, length = (descent @ direction).item(), 1.0
@@ -157,6 +173,8 @@ def fit_network(
             if trial_loss <= loss - 0.5 * length * promise:
                 break
             length /= 2
+        if length == 1 and abs(loss - trial_loss - promise) <= LINEAR * promise:
+            return trial
         weights, errors, loss = trial, trial_errors, trial_loss
     message = "A network's fit did not converge. Raise agent.network.width or output_scale."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)

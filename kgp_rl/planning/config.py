@@ -41,10 +41,10 @@ class ProjectionConfig:
 
 @dataclass
 class NetworkConfig:
-    width: int = option(128, least=2)
+    width: int = option(64, least=2)
     activation: str = option("sine", choices=ACTIVATIONS)
     input_scale: float = option(16.0, above=0)
-    output_scale: float = option(300.0, above=0)
+    output_scale: float = option(1000.0, above=0)
 
 
 @dataclass
