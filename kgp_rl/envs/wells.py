@@ -50,11 +50,13 @@ class _Well(gymnasium.Env, ABC):
 
     def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
         """The "known" reward of [P]: the chance of reaching the goal, less the step's cost."""
-        if states.requires_grad:
+        if states.shape[0] > 3 or states.requires_grad:
             position = self.drift(states.T, actions[:, 0] - 1)[0]
             return self._expected_reward(position, torch.special.ndtr)
-        position = self.drift(states.numpy(force=True).T, actions.numpy(force=True)[:, 0] - 1)[0]
-        return torch.from_numpy(self._expected_reward(position))
+        # Acting asks for one state at a time, where plain floats are several times faster.
+        pairs = zip(states.tolist(), actions.tolist(), strict=True)
+        rewards = [self._expected_reward(self.drift(s, a - 1)[0], _normal_cdf) for s, (a,) in pairs]
+        return torch.from_numpy(np.array(rewards))
 
     def _expected_reward(self, position: Any, cdf: Any = ndtr) -> Any:
         (low, high), z = self.goal, position / self.noise
@@ -84,6 +86,10 @@ class _Well(gymnasium.Env, ABC):
         starts = np.zeros((len(nodes), len(edges)))
         starts[:, 0] = -1 + START_NOISE * nodes
         return Model(states, step, starts, weights / weights.sum())
+
+
+def _normal_cdf(z: float) -> float:
+    return math.erfc(-z * 0.5**0.5) / 2
 
 
 def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:

@@ -17,7 +17,7 @@ from kgp_rl.models.factors import (
 )
 from kgp_rl.models.stage_gp import StageGP
 from kgp_rl.planning.batch import Batch
-from kgp_rl.planning.nodes import Nodes, Value
+from kgp_rl.planning.nodes import Nodes, Value, shifted
 from kgp_rl.projection.span import Number
 
 
@@ -55,7 +55,7 @@ class DirectTargets(Backup):
         )
 
     def targets(self, value: Value, prior: Number) -> Tensor:
-        return self.rewards - prior + self.alive * self.read(value)
+        return shifted(self.rewards + self.alive * self.read(value), -prior)
 
 
 class KernelQuery(NamedTuple):
@@ -88,7 +88,7 @@ class KernelBackup(Backup):
         return KernelQuery(rows, standard_deviation(prior - explained))
 
     def predict(self, query: KernelQuery, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return query.rows @ (weights.unsqueeze(-1) * self.action_columns), query.std
+        return ((weights.unsqueeze(-2) * self.action_columns.T) @ query.rows.T).mT, query.std
 
     def information_gain(self) -> float:
         return self.factor.information_gain().item()

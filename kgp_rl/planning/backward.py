@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kgp_rl.errors import InputError
 from kgp_rl.planning.backups import Backup
-from kgp_rl.planning.nodes import ZERO, Nodes, Value
+from kgp_rl.planning.nodes import ZERO, Nodes, Value, shifted
 from kgp_rl.planning.rewards import Reward
 from kgp_rl.planning.value_steps import StageInfo, ValueStep, clip
 from kgp_rl.projection.span import Number, RKHSFunction
@@ -40,7 +40,7 @@ class Stage:
 
     def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         """The optimistic Q, [P] (3), from the backup's prediction at `states`."""
-        q = self.beta * std + mean + (self.prior - self.toll)
+        q = shifted(self.beta * std + mean, self.prior - self.toll)
         return q if self.reward is None else q + self.reward(states)
 
     def residual(self) -> Tensor:
@@ -70,7 +70,7 @@ def _next_value(stage: Stage, value_step: ValueStep) -> Value:
     if not values.shape[0]:
         return Value(info.base)
     if info.span is not None:
-        stage.function = value_step(values - info.base, info)
+        stage.function = value_step(shifted(values, -info.base), info)
         if not isinstance(stage.function, RKHSFunction):
             raise InputError("A value step on anchors must return stage.project(...) or the like.")
         return Value(info.base, stage.function.coefficients)

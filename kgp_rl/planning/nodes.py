@@ -25,8 +25,15 @@ ZERO = Value(0.0)
 Reader = Callable[[Value], Number]
 
 
+def shifted(values: Tensor, by: Number) -> Tensor:
+    """values + by. With a zero prior mean most shifts are 0, and a call saved is time saved."""
+    return values + by if isinstance(by, Tensor) or by else values
+
+
 def reader_from(basis: Tensor) -> Reader:
-    return lambda v: v.offset if v.coefficients is None else basis.mv(v.coefficients) + v.offset
+    return lambda v: (
+        v.offset if v.coefficients is None else shifted(basis.mv(v.coefficients), v.offset)
+    )
 
 
 class Anchors:

@@ -18,6 +18,7 @@ class KnownReward:
 
     def __init__(self, function: RewardFunction, grid: Tensor, step: int) -> None:
         self._function, self._grid, self._step = function, grid, step
+        self._count, self._on_host = len(grid), grid.is_cpu
         self._remembered: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
@@ -32,11 +33,11 @@ class KnownReward:
 
     def at(self, state: Array) -> Array:
         """The rewards (A,) in one state, with as few calls as possible."""
-        states = torch.from_numpy(state[None].repeat(self._grid.shape[0], 0))
-        if self._grid.is_cpu:
+        states = torch.from_numpy(state[None].repeat(self._count, 0))
+        if self._on_host:
             result = self._function(states, self._grid, self._step)
             rewards = result.numpy(force=True) if isinstance(result, Tensor) else np.asarray(result)
-            if rewards.shape == states.shape[:1] and math.isfinite(sum(rewards.tolist())):
+            if rewards.shape == (self._count,) and math.isfinite(sum(rewards.tolist())):
                 return rewards
         return self.pairs(states.to(self._grid), self._grid).numpy(force=True)
 
