@@ -13,8 +13,8 @@ from kgp_rl.models.factors import cholesky, require_memory
 
 TOLERANCE = 1e-5
 """A fit ends when a step promises less than this share of the loss."""
-LINEAR = 1e-3
-"""It also ends when a whole step keeps its promise to this share, as only an exact one does."""
+LINEAR, SMALL_MOVE = 1e-3, 0.05
+"""It also ends when a step that barely moves any neuron keeps its promise: that step was exact."""
 ROWS = 256
 """Rows evaluated at once, so that the hidden layer stays in the cache."""
 MAX_STEPS = 500
@@ -173,7 +173,8 @@ def fit_network(
             if trial_loss <= loss - 0.5 * length * promise:
                 break
             length /= 2
-        if length == 1 and abs(loss - trial_loss - promise) <= LINEAR * promise:
+        linear = length == 1 and network.input_scale * direction.abs().max() < SMALL_MOVE
+        if linear and abs(loss - trial_loss - promise) <= LINEAR * promise:
             return trial
         weights, errors, loss = trial, trial_errors, trial_loss
     message = "A network's fit did not converge. Raise agent.network.width or output_scale."
