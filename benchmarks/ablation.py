@@ -3,16 +3,13 @@
 from common import (
     CLIFF,
     CORRIDOR,
-    THRESHOLDS,
     arguments,
     gym,
     mean,
-    median,
     over,
     regret,
     result,
     row,
-    until_threshold,
 )
 
 SWITCHES = (
@@ -38,8 +35,7 @@ def switches(seeds):
         cells = [mean(over(seeds, regret, f"{task} {switch}")) for task in tasks]
         cells.append(late_return(f"{CORRIDOR} episodes=30 {switch}", seeds, 2))
         for name in ("MountainCar-v0", "Acrobot-v1"):
-            overrides = f"{gym(name)} episodes=20 {switch}"
-            cells.append(median(over(seeds, until_threshold, overrides, THRESHOLDS[name])))
+            cells.append(late_return(f"{gym(name)} episodes=10 {switch}", seeds, 0))
         row(switch or "none", *cells)
 
 
