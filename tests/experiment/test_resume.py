@@ -63,7 +63,9 @@ def test_real_processes_killed_at_many_points(run, command, tmp_path):
     assert spawn(tmp_path, *words, "hydra.run.dir=run", fault="SIGKILL:1").wait() == -signal.SIGKILL
     assert spawn(tmp_path, "resume=run", fault="SIGKILL:20").wait() == -signal.SIGKILL
     assert len(table(folder / "transitions.csv")) == 19
-    assert spawn(tmp_path, "resume=run", fault="SIGINT:13").wait() == 130
+    stopped = spawn(tmp_path, "resume=run", fault="SIGINT:13")
+    assert stopped.communicate()[1].startswith("Interrupted.\nEvery transition so far is saved.")
+    assert stopped.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
     assert summary(folder)["status"] == "interrupted"
 
     rng, log = np.random.default_rng(0), folder / "transitions.csv"
