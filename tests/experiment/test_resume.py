@@ -30,6 +30,7 @@ def assert_same_run(folder, unbroken):
 
 def spawn(tmp_path, *words, fault=":", **options):
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "PLANT_FAULT": fault}
+    environment.pop("HYDRA_FULL_ERROR", None)  # a run in this process has set it
     command = [sys.executable, "-m", "kgp_rl", *words, *QUIET]
     return subprocess.Popen(
         command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, **options
@@ -65,7 +66,7 @@ def test_real_processes_killed_at_many_points(run, command, tmp_path):
     assert len(table(folder / "transitions.csv")) == 19
     stopped = spawn(tmp_path, "resume=run", fault="SIGINT:13")
     assert stopped.communicate()[1].startswith("Interrupted.\nEvery transition so far is saved.")
-    assert stopped.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
+    assert stopped.returncode == 130
     assert summary(folder)["status"] == "interrupted"
 
     rng, log = np.random.default_rng(0), folder / "transitions.csv"
