@@ -59,6 +59,23 @@ def agent_for(env, horizon=None, **options):
     return make_agent(env.observation_space, env.action_space, horizon, **options)
 
 
+def from_command_line(words):
+    """The agent and the environment that `kgp-rl WORDS` would make."""
+    from hydra import compose, initialize_config_dir
+    from omegaconf import OmegaConf
+
+    from kgp_rl.cli.common import instantiate
+    from kgp_rl.cli.schema import register_defaults
+    from kgp_rl.experiment.assemble import assemble_agent, make_env
+    from kgp_rl.experiment.config import run_config
+
+    register_defaults()
+    with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
+        config = run_config(OmegaConf.to_container(compose("config", words.split())))
+    env, horizon = make_env(config.env)
+    return assemble_agent(config, env, horizon, instantiate), env
+
+
 def feed(agent, env, episodes, seed=0, hold=1):
     """Show the agent random episodes. Return (step, state, action, reward, next, ended) rows."""
     env.action_space.seed(seed)
