@@ -19,8 +19,8 @@ from kgp_rl import train
 from kgp_rl.cli.common import instantiate
 from kgp_rl.cli.run import CONFIGS
 from kgp_rl.cli.schema import register_defaults
-from kgp_rl.experiment.assemble import assemble_agent, make_env
-from kgp_rl.experiment.config import run_config
+from kgp_rl.runs.assemble import assemble_agent, make_env
+from kgp_rl.runs.config import run_config
 
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 COMMAND = [sys.executable, "-m", "kgp_rl"]

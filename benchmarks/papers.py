@@ -5,11 +5,11 @@ from common import arguments, build, mean, over, regret, result, row
 # isort: split
 import numpy as np
 
+from kgp_rl.evaluation.audit import Audit
 from kgp_rl.evaluation.regret import Scorer
-from kgp_rl.evaluation.statistics import growth_exponent, regret_slope
-from kgp_rl.experiment.audit import Audit
-from kgp_rl.experiment.loop import Stopwatch, play
-from kgp_rl.planning.config import AGENTS
+from kgp_rl.reports.statistics import growth_exponent, regret_slope
+from kgp_rl.runs.loop import Stopwatch, play
+from kgp_rl.value.config import AGENTS
 
 
 def tables(seeds):

@@ -8,23 +8,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kgp_rl.agents.factory import load_agent, make_agent
-    from kgp_rl.agents.policy import load_policy
+    from kgp_rl.agents.factory import make_agent
+    from kgp_rl.agents.loading import load_agent, load_policy
+    from kgp_rl.core.learner import Controller, Learner
     from kgp_rl.errors import InfeasibleError, InputError
-    from kgp_rl.experiment.loop import train
-    from kgp_rl.kernels.basic import DeltaKernel, FeatureKernel
-    from kgp_rl.kernels.ntk import NeuralTangentKernel
-    from kgp_rl.models.embedding import ConditionalMeanEmbedding
-    from kgp_rl.models.stage_gp import StageGP
-    from kgp_rl.planning.differentiable import plan_values
+    from kgp_rl.gp.embedding import ConditionalMeanEmbedding
+    from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
+    from kgp_rl.gp.kernels.ntk import NeuralTangentKernel
+    from kgp_rl.gp.stage_gp import StageGP
     from kgp_rl.projection.module import RKHSProjection
+    from kgp_rl.runs.loop import train
+    from kgp_rl.value.differentiable import plan_values
 
 __all__ = [
     "ConditionalMeanEmbedding",
+    "Controller",
     "DeltaKernel",
     "FeatureKernel",
     "InfeasibleError",
     "InputError",
+    "Learner",
     "NeuralTangentKernel",
     "RKHSProjection",
     "StageGP",
@@ -36,19 +39,21 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ConditionalMeanEmbedding": "models.embedding",
-    "DeltaKernel": "kernels.basic",
-    "FeatureKernel": "kernels.basic",
+    "ConditionalMeanEmbedding": "gp.embedding",
+    "Controller": "core.learner",
+    "DeltaKernel": "gp.kernels.basic",
+    "FeatureKernel": "gp.kernels.basic",
     "InfeasibleError": "errors",
     "InputError": "errors",
-    "NeuralTangentKernel": "kernels.ntk",
+    "Learner": "core.learner",
+    "NeuralTangentKernel": "gp.kernels.ntk",
     "RKHSProjection": "projection.module",
-    "StageGP": "models.stage_gp",
-    "load_agent": "agents.factory",
-    "load_policy": "agents.policy",
+    "StageGP": "gp.stage_gp",
+    "load_agent": "agents.loading",
+    "load_policy": "agents.loading",
     "make_agent": "agents.factory",
-    "plan_values": "planning.differentiable",
-    "train": "experiment.loop",
+    "plan_values": "value.differentiable",
+    "train": "runs.loop",
 }
 
 

@@ -9,6 +9,10 @@ class InfeasibleError(InputError):
     """No function in the RKHS ball satisfies the bounds."""
 
 
+class NewerFormatError(InputError):
+    """A later release wrote the file."""
+
+
 class StageDependenceWarning(UserWarning):
     """Pooled transitions contradict each other across stages."""
 

@@ -66,8 +66,8 @@ def from_command_line(words):
 
     from kgp_rl.cli.common import instantiate
     from kgp_rl.cli.schema import register_defaults
-    from kgp_rl.experiment.assemble import assemble_agent, make_env
-    from kgp_rl.experiment.config import run_config
+    from kgp_rl.runs.assemble import assemble_agent, make_env
+    from kgp_rl.runs.config import run_config
 
     register_defaults()
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):

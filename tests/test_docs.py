@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from kgp_rl.experiment.config import RunConfig, flatten
-from kgp_rl.planning.config import AgentConfig
+from kgp_rl.runs.config import RunConfig, flatten
+from kgp_rl.value.config import AgentConfig
 
 DOCS = ROOT / "docs"
 

@@ -1,1 +1,1 @@
-"""Act, observe and plan; the transitions; the frozen policy."""
+"""Act, observe and plan; the choice of a learner; the frozen policy."""

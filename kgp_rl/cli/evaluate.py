@@ -4,8 +4,8 @@ import argparse
 import os
 
 from kgp_rl.cli.common import instantiate, short_errors
-from kgp_rl.experiment.folder import RunFolder
-from kgp_rl.experiment.launch import importing_from
+from kgp_rl.runs.folder import RunFolder
+from kgp_rl.runs.launch import importing_from
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     with short_errors():
         folder = RunFolder(arguments.run)
         config, started_in = folder.read_config()
-        from kgp_rl.experiment.scoring import score_run
+        from kgp_rl.runs.scoring import score_run
 
         with importing_from(os.getcwd(), started_in):
             scores = score_run(folder, config, instantiate, arguments.episodes, arguments.seed)

@@ -16,6 +16,6 @@ def main() -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, default="report", help="default: report")
     arguments = parser.parse_args()
     with short_errors():
-        from kgp_rl.experiment.report import write_report
+        from kgp_rl.reports.report import write_report
 
         print(write_report(arguments.runs, arguments.out))

@@ -5,7 +5,8 @@ import secrets
 import shlex
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ from omegaconf import DictConfig, OmegaConf
 from kgp_rl.cli.common import PACKAGE, instantiate, short_errors, short_notices
 from kgp_rl.cli.schema import register_defaults
 from kgp_rl.errors import InputError
-from kgp_rl.experiment import launch
-from kgp_rl.experiment.config import run_config
-from kgp_rl.experiment.folder import RunFolder
+from kgp_rl.runs import launch
+from kgp_rl.runs.config import run_config
+from kgp_rl.runs.folder import RunFolder
 
 CONFIGS = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 RESUME_KEYS = ("resume", "episodes", "progress", "pictures")
@@ -31,9 +32,25 @@ def main() -> None:
             return _resume(sys.argv[1:])
         register_defaults()
         # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
-        variables = {"KGP_RL_RUN_ID": secrets.token_hex(3), "HYDRA_FULL_ERROR": "1"}
-        os.environ.update(variables)
-        hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+        with _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1"):
+            hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+
+
+@contextmanager
+def _environment(**variables: str | None) -> Iterator[None]:
+    """Set variables for a while. None removes one."""
+
+    def assign(values: dict[str, str | None]) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+    before = {name: os.environ.get(name) for name in variables}
+    assign(variables)
+    try:
+        yield
+    finally:
+        assign(before)
 
 
 def task(options: DictConfig) -> None:
@@ -47,7 +64,8 @@ def task(options: DictConfig) -> None:
         if config.resume:
             raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
         config.progress &= job.mode == RunMode.RUN
-        summary = launch.start(config, folder, instantiate)
+        with _environment(HYDRA_FULL_ERROR=None):  # a simulator's processes must not inherit it
+            summary = launch.start(config, folder, instantiate)
     except Exception:
         _remove_if_unused(folder.path)
         raise

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgp_rl.envs.model import Array, Model
+from kgp_rl.core.arrays import Array
+from kgp_rl.envs.model import Model
 
 
 class GridMDP(gymnasium.Env):

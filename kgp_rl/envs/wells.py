@@ -11,7 +11,8 @@ from scipy import sparse
 from scipy.special import ndtr
 from torch import Tensor
 
-from kgp_rl.envs.model import Array, Model
+from kgp_rl.core.arrays import Array
+from kgp_rl.envs.model import Model
 
 STEP_COST = 0.01
 START_NOISE = 0.02

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kgp_rl.envs.model import Array
+from kgp_rl.core.arrays import Array
 
 SLACK = 1e-6
 """Differences under this share of the range of V* are rounding."""
@@ -15,19 +15,21 @@ SmallestRadius = Callable[[Array, Array], float]
 """The least RKHS norm of a function between two bounds on the states."""
 
 
-def coverage(truth: Array, centre: Array, half_width: Array, span: float) -> float:
+def coverage(truth: Array, centre: Array, half_width: Array, value_range: float) -> float:
     """The share of the entries of `truth` that lie in the band."""
-    return float((np.abs(truth - centre) <= half_width + SLACK * span).mean())
+    return float((np.abs(truth - centre) <= half_width + SLACK * value_range).mean())
 
 
-def optimism_failures(values: Array, optimal: Array, span: float) -> float:
+def optimism_failures(values: Array, optimal: Array, value_range: float) -> float:
     """The share of the entries where V is below V*."""
-    return float((values < optimal - SLACK * span).mean())
+    return float((values < optimal - SLACK * value_range).mean())
 
 
-def radius_for(optimal: Array, smallest: SmallestRadius, span: float) -> float:
+def radius_for(optimal: Array, smallest: SmallestRadius, value_range: float) -> float:
     """The smallest radius whose ball holds each row of `optimal`, to the tolerance."""
-    return max(smallest(row - TOLERANCE * span, row + TOLERANCE * span) for row in optimal)
+    return max(
+        smallest(row - TOLERANCE * value_range, row + TOLERANCE * value_range) for row in optimal
+    )
 
 
 def epsilon_b(optimal: Array, radii: Sequence[float], smallest: SmallestRadius) -> float:

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import wrappers
 from scipy import sparse
 
-from kgp_rl.envs.model import Array, Model, table_model
+from kgp_rl.core.arrays import Array
+from kgp_rl.envs.model import Model, table_model
 
 HARMLESS_WRAPPERS = (
     wrappers.TimeLimit,

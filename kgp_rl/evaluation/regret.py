@@ -4,10 +4,10 @@ import warnings
 from statistics import fmean
 from typing import Any
 
-from kgp_rl.envs.model import Array
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.options import check
 from kgp_rl.errors import TrivialTaskWarning
 from kgp_rl.evaluation.oracle import find_oracle
-from kgp_rl.options import check
 
 
 class Scorer:

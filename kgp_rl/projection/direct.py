@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from scipy.linalg.lapack import dgeqrf, dorgqr, dposv, dtrtrs
 from scipy.optimize import nnls
 
-Array = NDArray[np.float64]
+from kgp_rl.core.arrays import Array
+
 Mask = NDArray[np.bool_]
 
 MANY = 40

@@ -7,9 +7,9 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
+from kgp_rl.core.options import check
 from kgp_rl.errors import InfeasibleError, InputError
-from kgp_rl.kernels.covariance import as_float64, covariance, fingerprint, frozen
-from kgp_rl.options import check
+from kgp_rl.gp.kernels.covariance import as_float64, covariance, fingerprint, frozen
 from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction
 
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.gradients import deferred_gradient
 from kgp_rl.errors import InfeasibleError, InputError
-from kgp_rl.gradients import deferred_gradient
-from kgp_rl.kernels.covariance import Covariance
+from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.projection import direct
-from kgp_rl.projection.direct import Array, Box
+from kgp_rl.projection.direct import Box
 from kgp_rl.projection.layer import Layers
 
 CUTOFF = 1e-10

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from support import gram, tensor
 
-from kgp_rl.envs.spaces import Layout, describe, restore
+from kgp_rl.core.spaces import Layout, describe, restore
 
 NAMES = ("DoubleWell", "InertialWell", "GridWorld", "KernelMDP")
 

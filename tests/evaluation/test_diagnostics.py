@@ -5,7 +5,7 @@ from support import gram, kernel, table, tensor
 
 from kgp_rl import StageGP
 from kgp_rl.evaluation import diagnostics
-from kgp_rl.kernels.covariance import covariance
+from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.projection.span import AnchorSpan
 
 

@@ -1,0 +1,19 @@
+"""The built-in agents and their default options. Importing this does not import torch."""
+
+from dataclasses import asdict
+from typing import Any
+
+from kgp_rl.gp.betas import SCHEDULES
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.value.config import AGENTS, ValueConfig
+
+DEFAULT_AGENT = ValueConfig.name
+OPTIONS: dict[str, Any] = dict.fromkeys(AGENTS, ValueConfig)
+"""For each agent's name, the dataclass of its options."""
+
+
+def defaults(group: str, given: dict[str, Any]) -> dict[str, Any]:
+    """This release's defaults for a configuration group. A class of the user's own has none."""
+    kinds = {"agent": OPTIONS, "beta": SCHEDULES}.get(group)
+    kind = kinds.get(given.get("name", "")) if kinds else KernelConfig
+    return {} if kind is None or "_target_" in given else asdict(kind())

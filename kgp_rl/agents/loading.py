@@ -1,0 +1,82 @@
+"""Reading saved agents and policies, of this format and of earlier ones."""
+
+from typing import Any
+
+import torch
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.factory import unplanned_agent
+from kgp_rl.agents.policy import Policy
+from kgp_rl.core import files
+from kgp_rl.core.learner import Controller
+from kgp_rl.core.spaces import Actions, Layout, restore
+from kgp_rl.core.storage import PathLike
+from kgp_rl.core.task import Task
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.stored import restored_kernel
+from kgp_rl.value.controller import GreedyController
+from kgp_rl.value.learner import ValueLearner
+from kgp_rl.value.tuning import learns_more_than_format_1
+from kgp_rl.value.uniform import UniformController
+
+CONTROLLERS: dict[Any, Any] = {kind.kind: kind for kind in (GreedyController, UniformController)}
+
+
+def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any) -> Agent:
+    """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
+
+    Code is never saved: pass your own `agent` class, `kernel`, `value_kernel`, `beta`,
+    `value_step` or `reward_fn` again. A kernel gets its saved hyperparameters back.
+    """
+    saved = files.read(path, "agent")
+    arguments = _with_own_parts(saved["recipe"], own) | {"device": device}
+    for key in ("observation_space", "action_space"):
+        arguments[key] = restore(arguments[key])
+    agent = unplanned_agent(**arguments)
+    if saved["format_version"] == 1:
+        agent = unplanned_agent(**arguments | options_of_format_1(agent))
+        index, grid = saved["held"], agent.task.actions.grid(arguments["action_grid"])
+        held = None if index is None else grid[index].tolist()
+        saved |= {"updates": saved["plans"], "learner": None, "held": held}
+    agent.restore(saved)
+    return agent
+
+
+def load_policy(
+    path: PathLike, *, kernel: Any = None, controller: type[Controller] | None = None
+) -> Policy:
+    """Read a `policy.pt`. Pass a `kernel` like your own, or your own `controller` class, again."""
+    saved = files.read(path, "policy")
+    if saved["format_version"] == 1:
+        saved |= {"controller": "greedy" if saved["heads"] else "uniform", "saved": dict(saved)}
+    observations = Layout(restore(saved["observation_space"]), "observation")
+    task = Task(
+        observations, Actions(restore(saved["action_space"])), saved["horizon"], saved["seed"]
+    )
+    if builtin := CONTROLLERS.get(saved["controller"]):
+        return Policy(builtin(task, saved["saved"], kernel=kernel), saved["repeat"])
+    if controller is None:
+        name = saved["controller"]
+        raise InputError(f"It was saved with your own {name}. Pass that class as controller=.")
+    return Policy(controller(task, saved["saved"]), saved["repeat"])
+
+
+def options_of_format_1(agent: Agent) -> dict[str, Any]:
+    """The changes to an agent's options under which it learns as it did in format 1."""
+    learner = agent.learner
+    changed = isinstance(learner, ValueLearner) and learns_more_than_format_1(learner.setup)
+    return {"learn_hyperparameters": False} if changed else {}
+
+
+def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    arguments = dict(recipe)
+    for key, stored in recipe.items():
+        if isinstance(stored, dict) and "own" in stored:
+            arguments[key] = given = own.pop(key, None)
+            if "state" in stored:
+                arguments[key] = restored_kernel(stored, given, key)
+            elif given is None:
+                raise InputError(f"It was saved with your own {key}. Pass it as {key}=.")
+    if own:
+        raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
+    return arguments

@@ -1,0 +1,1 @@
+"""What every learner shares: spaces, transitions, options, files, and the Learner itself."""

@@ -1,0 +1,37 @@
+"""The order of steps within an episode, and the holding of actions."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kgp_rl.errors import InputError
+
+
+def check_step(step: int, expected: int, horizon: int, call: str) -> None:
+    """Step 0 starts an episode at any time. Any other step must be the expected one."""
+    check_within(step, horizon)
+    if step not in (0, expected):
+        options = f"step {expected}, or 0" if 0 < expected < horizon else "step 0"
+        raise InputError(f"{call} got step {step} out of order. It expects {options}.")
+
+
+def check_within(step: int, horizon: int) -> None:
+    if not (type(step) is int or isinstance(step, numbers.Integral)) or not 0 <= step < horizon:
+        raise InputError(f"step must be a whole number from 0 to {horizon - 1}, not {step!r}.")
+
+
+@dataclass
+class Hold:
+    """The flat action being held, and the step that `act` expects."""
+
+    action: list[float] | None = None
+    step: int = 0
+
+    def advance(
+        self, step: int, horizon: int, repeat: int, decide: Callable[[], list[float]]
+    ) -> list[float]:
+        check_step(step, self.step, horizon, "act")
+        if self.action is None or step % repeat == 0:
+            self.action = decide()
+        self.step = int(step) + 1
+        return self.action

@@ -1,0 +1,58 @@
+"""Saved agents and policies: tensors and plain data, never code."""
+
+import io
+import pickle
+import zipfile
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing
+from kgp_rl.errors import InputError
+
+
+def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    # torch would report a full disk as a RuntimeError, so the bytes are written here.
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **plain(content, kind)}, buffer)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read(path: PathLike, kind: str, fix: str = "Restore it from a copy.") -> dict[str, Any]:
+    """The content of a saved file, whose checksums torch itself would not look at."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise InputError(f"{path} is damaged, or is not a saved {kind}. {fix}") from error
+    check_version(content, path)
+    if content.get("kind") != kind:
+        raise InputError(f"{path} holds a saved {content.get('kind')}, not a saved {kind}.")
+    return content
+
+
+def plain(value: Any, name: str) -> Any:
+    """`value` with its tensors on the CPU, or an error if reading it back would need code."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, dict):
+        return {plain(k, name): plain(v, f"{name}[{k!r}]") for k, v in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(plain(v, name) for v in value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise InputError(
+        f"{name} is a {type(value).__name__}, and only tensors and plain data can be saved. "
+        "Convert it, for example with torch.tensor."
+    )
+
+
+def stored_function(function: Any) -> Any:
+    """What a file holds in place of a user's function or class, since code is never saved."""
+    return None if function is None else {"own": "callable"}

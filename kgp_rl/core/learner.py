@@ -1,0 +1,79 @@
+"""The two classes that an algorithm implements. Agents, runs and policy files know no others."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.errors import InputError
+
+
+class Controller(nn.Module, ABC):
+    """What a frozen policy runs. It is rebuilt from `saved`: tensors and plain data."""
+
+    kind: str | None = None
+    """The name of a built-in controller in a policy file."""
+
+    def __init__(self, task: Task, saved: dict[str, Any]) -> None:
+        super().__init__()
+        self.task, self.saved = task, saved
+
+    @abstractmethod
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:
+        """The flat action for a flat observation at raw step `step`."""
+
+    def uncertainty(self, state: Array, step: int) -> float:
+        """Near 0 on the data, and about 1 far from them."""
+        raise InputError("This policy has no model, so no uncertainty.")
+
+    def forward(self, states: Tensor, step: int) -> Tensor:
+        """Q (n, A) at flat observations (n, d)."""
+        raise InputError("This policy has no model of Q. Call act.")
+
+
+class Learner(ABC):
+    """An algorithm. The agent checks its input and output, holds its actions and keeps its data."""
+
+    repeat = 1
+    """For how many raw steps the agent holds each action."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    def update(self, data: Transitions) -> None:
+        """Learn. It is called once with no data, and then before each episode if they have grown.
+
+        `data` is always the same object and grows with every step, so `act` may read it too.
+        """
+
+    @abstractmethod
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:
+        """The flat action for a flat observation. Drawing from `rng` keeps a run repeatable."""
+
+    @abstractmethod
+    def freeze(self, pessimistic: bool) -> Controller:
+        """A controller that does not explore. A pessimistic one should stay near the data."""
+
+    def statistics(self) -> dict[str, float | None]:
+        """The numbers that a run logs after each episode, always under the same keys."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """All that has been learned, as tensors and plain data. With None, loading replays."""
+        return None
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        """Take over the result of `state_dict`, and the data as they were then."""
+        raise InputError(f"{type(self).__name__} has a state_dict, so it needs load_state_dict.")
+
+    def maps(self, states: Array) -> tuple[Array, Array, Array] | None:
+        """For pictures: the value (n,), the flat action (n, m) and its std (n,) at step 0."""
+        return None
+
+    def stage_model(self, step: int) -> Any:
+        raise InputError("This agent has no GP of Q, so no stage model.")

@@ -1,0 +1,191 @@
+"""Gymnasium spaces as flat float64 vectors. A category is its integer."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+
+MAX_DIMENSIONS = 128
+MAX_ACTIONS = 256
+
+
+class _Leaf(NamedTuple):
+    path: tuple[Any, ...]
+    shape: tuple[int, ...]
+    low: Array
+    high: Array
+    categorical: bool
+
+
+class Layout:
+    """The flat form of a space. `names` are its columns in `transitions.csv`, less their prefix."""
+
+    def __init__(self, space: spaces.Space, role: str) -> None:
+        self.space = space
+        self._leaves = list(_leaves(space, (), role))
+        self.size = sum(len(leaf.low) for leaf in self._leaves)
+        if not 0 < self.size <= MAX_DIMENSIONS:
+            raise InputError(
+                f"The {role} has {self.size:,} dimensions, and the limit is {MAX_DIMENSIONS}. "
+                "Images are not supported: reduce the observation to a few features with a wrapper."
+            )
+        self.low = np.concatenate([leaf.low for leaf in self._leaves])
+        self.high = np.concatenate([leaf.high for leaf in self._leaves])
+        self.categorical = np.array([leaf.categorical for leaf in self._leaves for _ in leaf.low])
+        self.names = [
+            "_".join(map(str, (*leaf.path, i)))
+            for leaf in self._leaves
+            for i in range(len(leaf.low))
+        ]
+        self._plain_vector = (space.shape == (self.size,) and not self.categorical.any()) and (
+            (self.size,),
+            "f",
+        )
+        single = isinstance(space, spaces.Discrete)
+        self._plain_categories = range(int(self.low[0]), int(self.high[0]) + 1) if single else ()
+        if len({name.lower() for name in self.names}) < self.size:
+            raise InputError(f"Two parts of the {role} would share a column name. Rename a key.")
+
+    def encode(self, value: Any, field: str) -> list[float]:
+        """Flatten `value`, or raise an error that names `field`."""
+        if type(value) is np.ndarray and (value.shape, value.dtype.kind) == self._plain_vector:
+            if math.isfinite(sum(quick := value.tolist())):
+                return quick
+        elif type(value) is int and value in self._plain_categories:
+            return [float(value)]
+        flat: list[float] = []
+        for leaf in self._leaves:
+            part = value
+            try:
+                for key in leaf.path:
+                    part = part[key]
+                array = np.asarray(part, np.float64)
+            except (KeyError, IndexError, TypeError, ValueError):
+                raise InputError(
+                    f"{field} is {value!r}, which does not fit {self.space}."
+                ) from None
+            name = field + "".join(f"[{key!r}]" for key in leaf.path)
+            if array.shape != leaf.shape:
+                raise InputError(f"{name} has shape {array.shape}, but its space has {leaf.shape}.")
+            numbers = array.ravel().tolist()
+            if not math.isfinite(sum(numbers)):
+                raise InputError(f"{name} holds a NaN or an infinity: {part!r}.")
+            if leaf.categorical and not all(
+                x % 1 == 0 and leaf.low[i] <= x <= leaf.high[i] for i, x in enumerate(numbers)
+            ):
+                raise InputError(f"{name} is {part!r}, which is outside {self.space}.")
+            flat += numbers
+        return flat
+
+    def invalid(self, rows: Array) -> Any:
+        """A mask of the entries of `rows` (n, size) that `encode` would refuse."""
+        outside = (rows != np.rint(rows)) | (rows < self.low) | (rows > self.high)
+        return ~np.isfinite(rows) | (outside & self.categorical)
+
+
+class Actions(Layout):
+    """An action space, which is either all categories or a bounded box."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            raise InputError(
+                "Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, "
+                f"not {space}."
+            )
+        super().__init__(space, "action")
+        self.discrete = bool(self.categorical.all())
+        if not self.discrete and not (np.abs([self.low, self.high]) < 1e30).all():
+            raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
+        self._bounds = list(zip(self.low.tolist(), self.high.tolist(), strict=True))
+
+    def grid(self, points: int) -> Array:
+        """(A, size): every discrete action, or `points` values in each dimension of a box."""
+        axes: list[Any] = [
+            range(int(low), int(high) + 1)
+            if self.discrete
+            else np.unique(np.linspace(low, high, points).astype(self.space.dtype))
+            for low, high in self._bounds
+        ]
+        if (count := math.prod(map(len, axes))) > MAX_ACTIONS:
+            fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
+            raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
+        return np.array(list(itertools.product(*axes)), np.float64)
+
+    def checked(self, action: Any) -> list[float]:
+        """A learner's flat action as a list, if the environment can take it."""
+        try:
+            flat = np.asarray(action, np.float64).ravel().tolist()
+            if all(
+                low <= x <= high and not (self.discrete and x % 1)
+                for x, (low, high) in zip(flat, self._bounds, strict=True)
+            ):
+                return flat
+        except (TypeError, ValueError):
+            pass
+        raise InputError(f"The learner chose {action!r}, which is not an action of {self.space}.")
+
+    def decode(self, flat: list[float]) -> Any:
+        """A flat action as the environment takes it."""
+        if isinstance(self.space, spaces.Discrete):
+            return int(flat[0])
+        return np.array(flat, self.space.dtype).reshape(self._leaves[0].shape)
+
+
+def _leaves(space: Any, path: tuple[Any, ...], role: str) -> Iterator[_Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*path, key), role)
+        return
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        low, high = np.asarray(space.start), space.start + (counts - 1)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise InputError(
+            f"The {role} space {space!r} is not supported. Use Box, Discrete, MultiDiscrete, "
+            "MultiBinary, Tuple or Dict."
+        )
+    flat = (np.asarray(bound, np.float64).ravel() for bound in (low, high))
+    yield _Leaf(path, low.shape, next(flat), next(flat), not isinstance(space, spaces.Box))
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """The space as plain data. `restore` undoes it."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space]}
+    kind = next(name for name in _ARGUMENTS if isinstance(space, getattr(spaces, name)))
+    arguments = {name: np.asarray(getattr(space, name)).tolist() for name in _ARGUMENTS[kind]}
+    return {"type": kind, "dtype": str(space.dtype), **arguments}
+
+
+def restore(data: dict[str, Any]) -> spaces.Space:
+    kind = data["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, restore(part)) for key, part in data["parts"]])
+    if kind == "Tuple":
+        return spaces.Tuple([restore(part) for part in data["parts"]])
+    if kind == "Box":
+        low, high = (np.array(data[name], data["dtype"]) for name in _ARGUMENTS[kind])
+        return spaces.Box(low, high, dtype=data["dtype"])
+    arguments = {name: data[name] for name in _ARGUMENTS[kind]}
+    typed = {"dtype": data["dtype"]} if kind == "MultiDiscrete" else {}
+    return getattr(spaces, kind)(**arguments, **typed)
+
+
+_ARGUMENTS = {
+    "Box": ("low", "high"),
+    "Discrete": ("n", "start"),
+    "MultiDiscrete": ("nvec", "start"),
+    "MultiBinary": ("n",),
+}

@@ -1,0 +1,153 @@
+"""Raw transitions as the rows of `transitions.csv`, and their merging into decisions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.spaces import Actions, Layout
+from kgp_rl.errors import InputError
+
+EPISODE, STEP, TERMINATED, TRUNCATED = 0, 1, -2, -1
+
+
+class Columns:
+    """Where each field lies in a row."""
+
+    def __init__(self, observations: Layout, actions: Actions) -> None:
+        self.observations, self.actions = observations, actions
+        self.reward = 2 + observations.size + actions.size
+        self.state = slice(2, 2 + observations.size)
+        self.action = slice(self.state.stop, self.reward)
+        self.next_state = slice(self.reward + 1, TERMINATED)
+        self.names = [
+            "episode",
+            "step",
+            *(f"obs_{name}" for name in observations.names),
+            *(f"action_{name}" for name in actions.names),
+            "reward",
+            *(f"next_obs_{name}" for name in observations.names),
+            "terminated",
+            "truncated",
+        ]
+        self.whole = np.ones(len(self.names), bool)
+        self.whole[self.state] = self.whole[self.next_state] = observations.categorical
+        self.whole[self.action], self.whole[self.reward] = actions.categorical, False
+
+    def row(
+        self,
+        episode: int,
+        step: int,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+    ) -> list[float]:
+        """One checked row."""
+        return [
+            episode,
+            step,
+            *self.observations.encode(observation, "observation"),
+            *self.actions.encode(action, "action"),
+            _scalar(reward, "reward"),
+            *self.observations.encode(next_observation, "next_observation"),
+            float(_scalar(terminated, "terminated") != 0),
+            float(_scalar(truncated, "truncated") != 0),
+        ]
+
+    def merge(self, rows: Array, repeat: int, last_step: int | None) -> tuple[Array, int] | None:
+        """One row for each whole hold, and the number of raw rows used; None if one was broken.
+
+        A hold that was cut short without terminating lasted less than the others and is left out,
+        unless it ends at `last_step`. A decision's step is its number.
+        """
+        if repeat == 1 or not len(rows):
+            return rows, len(rows)
+        first, actions = rows[:, STEP] % repeat == 0, rows[:, self.action]
+        held = continues(rows)
+        held[1:] &= (actions[1:] == actions[:-1]).all(1)
+        if not (first | held).all():
+            return None
+        starts = first.nonzero()[0]
+        ends = np.append(starts[1:], len(rows)) - 1
+        whole = (ends - starts == repeat - 1) | (rows[ends, TERMINATED] > 0)
+        whole |= rows[ends, STEP] == last_step
+        merged = rows[starts]
+        merged[:, STEP] //= repeat
+        merged[:, self.reward] = np.add.reduceat(rows[:, self.reward], starts)
+        merged[:, self.next_state.start :] = rows[ends, self.next_state.start :]
+        return merged[whole], len(rows) if whole[-1] else starts[-1]
+
+
+def continues(rows: Array) -> Any:
+    """For each row, whether it is the next step of the episode in the row before."""
+    result = np.zeros(len(rows), bool)
+    result[1:] = (np.diff(rows[:, :2], axis=0) == (0, 1)).all(1) & ~rows[:-1, TERMINATED:].any(1)
+    return result
+
+
+class Table:
+    """Rows that only grow, at a constant cost for each."""
+
+    def __init__(self, width: int) -> None:
+        self._buffer, self.size = np.empty((256, width)), 0
+
+    @property
+    def rows(self) -> Array:
+        return self._buffer[: self.size]
+
+    def extend(self, rows: Any) -> None:
+        end = self.size + len(rows)
+        if end > len(self._buffer):
+            self._buffer = np.concatenate([self.rows, np.empty((end, self._buffer.shape[1]))])
+        self._buffer[self.size : end] = rows
+        self.size = end
+
+
+class Transitions(Table):
+    """Every raw step so far, with flat observations and actions in the environment's units."""
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(len(columns.names))
+        self.columns = columns
+        self.episodes = 0
+        """How many episodes have a row."""
+        self.episode = 0
+        """The number of the episode in which the agent is acting."""
+
+    @property
+    def steps(self) -> Array:
+        return self.rows[:, STEP]
+
+    @property
+    def states(self) -> Array:
+        return self.rows[:, self.columns.state]
+
+    @property
+    def actions(self) -> Array:
+        return self.rows[:, self.columns.action]
+
+    @property
+    def rewards(self) -> Array:
+        return self.rows[:, self.columns.reward]
+
+    @property
+    def next_states(self) -> Array:
+        return self.rows[:, self.columns.next_state]
+
+    @property
+    def terminated(self) -> Any:
+        return self.rows[:, TERMINATED] > 0
+
+
+def _scalar(value: Any, field: str) -> float:
+    try:
+        number = float(value if type(value) in (float, bool) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise InputError(f"{field} must be one number, not {value!r}.") from None
+    if not math.isfinite(number):
+        raise InputError(f"{field} is {number}, which is a NaN or an infinity.")
+    return number

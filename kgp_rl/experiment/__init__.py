@@ -1,1 +1,0 @@
-"""The loop, the run folder, TensorBoard and reports."""

@@ -1,0 +1,1 @@
+"""Gaussian processes: kernels, the posterior, the GPyTorch models and beta schedules."""

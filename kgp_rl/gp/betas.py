@@ -1,0 +1,171 @@
+"""Beta schedules. A schedule is any callable from a `BetaContext` to a number."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kgp_rl.core.options import build, check, option
+from kgp_rl.errors import InputError
+from kgp_rl.gp.confidence import confidence_multiplier
+
+
+@dataclass(slots=True)
+class BetaContext:
+    """What a schedule may read, for one stage of one backward pass."""
+
+    stage: int
+    horizon: int
+    """H, in decisions."""
+    episode: int
+    planned_episodes: int | None
+    """T."""
+    samples: int
+    information_gain: float
+    ridge: float
+    radius: float | None
+    """B, if it is fixed."""
+    anchors: int
+    dimension: int
+    """Of a state and an action together."""
+    reward_scale: float
+    """The mean absolute reward, or 1 while every reward has been 0."""
+    regressions: int = 1
+    """2 when the rewards have a regression of their own, which doubles a union bound."""
+    for_rewards: bool = False
+
+    def total_episodes(self) -> int:
+        if not self.planned_episodes:
+            raise InputError("This schedule depends on T. Set planned_episodes.")
+        return self.planned_episodes
+
+
+Schedule = Callable[[BetaContext], float]
+
+
+@dataclass
+class Scaled:
+    """scale x the mean absolute reward, so that the rewards' units do not matter."""
+
+    scale: float = option(0.5, least=0)
+
+    def __call__(self, context: BetaContext) -> float:
+        return self.scale * context.reward_scale
+
+
+@dataclass
+class Constant:
+    value: float = option(1.0, least=0)
+
+    def __call__(self, context: BetaContext) -> float:
+        return self.value
+
+
+@dataclass
+class Log:
+    """scale x sqrt(log((m H + 1) / delta)) with m anchors: [P] section 10."""
+
+    scale: float = option(0.8, least=0)
+    delta: float = option(0.1, above=0, below=1)
+
+    def __call__(self, context: BetaContext) -> float:
+        return self.scale * math.sqrt(
+            math.log((context.anchors * context.horizon + 1) / self.delta)
+        )
+
+
+@dataclass
+class Cme:
+    """[P] section 4, step 2:  B (U + sigma sqrt((2 gamma + 2 log(2 H T / delta)) / ridge)).
+
+    `noise` is sigma, a bound on the RKHS norm of the noise; 2 sup sqrt(l(s, s)) always holds.
+    `printed` has sqrt(ridge) U for U, as [P] prints it, which fails for a ridge under 1.
+    """
+
+    embedding_norm: float | None = option(1.0, least=0)
+    noise: float = option(2.0, least=0)
+    delta: float = option(0.1, above=0, below=1)
+    printed: bool = False
+    reward_norm: float = option(1.0, least=0)
+    reward_noise: float = option(0.5, least=0)
+
+    def __call__(self, context: BetaContext) -> float:
+        if context.radius is None:
+            raise InputError("beta=cme needs a fixed radius. Set agent.projection.radius.")
+        if self.embedding_norm is None:
+            raise InputError("This environment does not know U. Set beta.embedding_norm.")
+        radius, norm, noise = context.radius, self.embedding_norm, self.noise
+        if context.for_rewards:
+            radius, norm, noise = 1.0, self.reward_norm, self.reward_noise
+        events = 2 * context.horizon * context.total_episodes() * context.regressions
+        return radius * confidence_multiplier(
+            norm=norm,
+            noise=noise,
+            ridge=context.ridge,
+            information_gain=context.information_gain,
+            delta=self.delta / events,
+            printed=self.printed,
+        )
+
+
+@dataclass
+class Spectral:
+    """B_T of [Y] (4.8)-(4.9). `scale` is C_b, and `gamma` and `tau` are from assumption 4.3."""
+
+    decay: str = option("exponential", choices=("finite", "exponential", "polynomial"))
+    gamma: float = option(1.0, above=0)
+    tau: float = option(0.0, least=0, below=0.5)
+    scale: float = option(0.01, above=0)
+
+    def __call__(self, context: BetaContext) -> float:
+        h, t, gamma = context.horizon, context.total_episodes(), self.gamma
+        if self.decay == "finite":
+            if gamma % 1:
+                raise InputError(f"A finite spectrum needs a whole beta.gamma, not {gamma}.")
+            growth = gamma * math.sqrt(math.log(gamma * t * h))
+        elif self.decay == "exponential":
+            growth = math.sqrt(math.log(t * h)) * math.log(t) ** (1 / gamma)
+        else:
+            growth = math.log(t * h) * t ** self.exponent(context.dimension)
+        return self.scale * h * growth
+
+    def exponent(self, d: int) -> float:
+        """kappa* of (4.9), if the corollary's condition kappa* + xi* < 1/2 holds."""
+        gamma, rate = self.gamma, self.gamma * (1 - 2 * self.tau)
+        xi, kappa = (d + 1) / (2 * (gamma + d)), math.inf
+        if rate > 3:
+            kappa = max(xi, (2 * d + gamma + 1) / ((d + gamma) * (rate - 1)), 2 / (rate - 3))
+        if kappa + xi >= 0.5:
+            raise InputError(
+                f"Polynomial decay needs kappa* + xi* < 1/2, and in {d} dimensions it is "
+                f"{kappa + xi:.3g}. Raise beta.gamma or lower beta.tau."
+            )
+        return kappa
+
+
+SCHEDULES = {"scaled": Scaled, "constant": Constant, "log": Log, "cme": Cme, "spectral": Spectral}
+
+
+def make_schedule(choice: Any) -> Schedule:
+    """From a name, a mapping with a name and options, a number, or a schedule."""
+    if callable(choice):
+        return choice
+    if isinstance(choice, numbers.Real):
+        choice = {"name": "constant", "value": choice}
+    given = dict(choice) if isinstance(choice, Mapping) else {"name": choice or "scaled"}
+    name = check("beta", given.pop("name", "scaled"), str, choices=SCHEDULES)
+    return build(SCHEDULES[name], given, "beta.")
+
+
+def describe_schedule(schedule: Schedule) -> dict[str, Any] | None:
+    """The mapping that makes a built-in schedule again; None for a user's own."""
+    names = [name for name, kind in SCHEDULES.items() if type(schedule) is kind]
+    return {"name": names[0], **vars(schedule)} if names else None
+
+
+def evaluate(schedule: Schedule, context: BetaContext) -> float:
+    beta = float(schedule(context))
+    if not 0 <= beta < math.inf:
+        raise InputError(f"The beta schedule gave {beta}. It must be finite and not negative.")
+    return beta

@@ -1,0 +1,20 @@
+"""The options of a kernel."""
+
+from dataclasses import dataclass
+
+from kgp_rl.core.options import option
+
+MATERN_SMOOTHNESS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
+STATIONARY = ("rbf", *MATERN_SMOOTHNESS)
+KERNELS = (*STATIONARY, "linear", "polynomial", "delta", "ntk")
+ACTIVATIONS = ("relu", "relu2", "relu3", "sine", "quadratic")
+
+
+@dataclass
+class KernelConfig:
+    """A kernel on states. A `name` of None is the agent's own choice."""
+
+    name: str | None = option(None, choices=KERNELS)
+    lengthscale: float | None = option(None, above=0)
+    degree: int = option(2, least=1)
+    activation: str = option("relu", choices=ACTIVATIONS)

@@ -1,0 +1,148 @@
+"""GPyTorch kernels as plain functions of two tensors.
+
+A call through `Kernel.__call__` costs about 200 microseconds, and its distances lose half their
+digits at duplicate points. `covariance` reads the hyperparameters once and evaluates the common
+kernels directly. Any other kernel, subclasses included, is called through GPyTorch.
+"""
+
+import copy
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gpytorch import kernels
+from torch import Tensor, nn
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
+
+
+class Covariance(NamedTuple):
+    """`matrix` maps (..., n, d) and (..., m, d) to (..., n, m); `diagonal` gives k(x, x)."""
+
+    matrix: Callable[[Tensor, Tensor], Tensor]
+    diagonal: Callable[[Tensor], Tensor]
+    host_row: Callable[[Array, Array], Array] | None = None
+    device: torch.device | None = None
+
+    def row(self, columns: Array, point: Array) -> Array:
+        """k(point, each of `columns` (d, m)), in NumPy."""
+        if self.host_row:
+            return self.host_row(columns, point)
+        a, b = (torch.as_tensor(x, device=self.device) for x in (point[None], columns.T))
+        return self.matrix(a, b).numpy(force=True)[0]
+
+
+def covariance(kernel: kernels.Kernel) -> Covariance:
+    """The kernel at its present hyperparameters, differentiable in them."""
+    result, dims = _direct(kernel), kernel.active_dims
+    if result is None:
+        result = Covariance(
+            lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
+        )
+    elif dims is not None:
+        result = _after(lambda x: x.index_select(-1, dims), result)
+    held = next(itertools.chain(kernel.parameters(), kernel.buffers()), None)
+    return result._replace(device=None if held is None else held.device)
+
+
+def frozen(kernel: kernels.Kernel) -> kernels.Kernel:
+    """A float64 copy that later changes and gradients do not reach."""
+    return copy.deepcopy(kernel).double().requires_grad_(False)
+
+
+def as_float64(kernel: Any) -> kernels.Kernel:
+    """Convert a user's kernel in place, so that it stays shared with its owner."""
+    if not isinstance(kernel, kernels.Kernel) or kernel.batch_shape:
+        raise InputError(f"The kernel must be an unbatched gpytorch Kernel, not {kernel!r}.")
+    return kernel.double()
+
+
+def fingerprint(module: nn.Module) -> list[Any]:
+    """A value that changes whenever a hyperparameter does, by whatever route it was set."""
+    marks: list[Any] = [type(module)]
+    for name, value in vars(module).items():
+        if type(value) in (int, float, str) and name[0] != "_":
+            marks.append(value)
+    for tensor in (*module._parameters.values(), *module._buffers.values()):
+        if tensor is not None:
+            marks += (tensor.device, tensor.tolist())
+    marks.extend(fingerprint(child) for child in module._modules.values() if child is not None)
+    return marks
+
+
+def _direct(kernel: kernels.Kernel) -> Covariance | None:
+    """The kernel without its own `active_dims`, or None if its type is not known here."""
+    kind = type(kernel)
+    if kind in (kernels.RBFKernel, kernels.MaternKernel):
+        return _stationary(kernel.lengthscale.double(), getattr(kernel, "nu", None))
+    if kind is DeltaKernel:
+        return Covariance(kernel.forward, _ones, lambda c, x: kernel.sharing ** (x != c.T).sum(1))
+    if kind is FeatureKernel:
+        return _after(kernel.extractor, covariance(kernel.base_kernel))
+    if kind is kernels.ConstantKernel:
+        level = kernel.constant.double()
+        return Covariance(
+            lambda a, b: _ones(a).unsqueeze(-1) * _ones(b).unsqueeze(-2) * level,
+            lambda x: _ones(x) * level,
+        )
+    if kind is kernels.ScaleKernel and (base := _direct(kernel.base_kernel)):
+        scale = kernel.outputscale.double()
+        return Covariance(
+            lambda a, b: scale * base.matrix(a, b), lambda x: scale * base.diagonal(x)
+        )
+    if kind in (kernels.AdditiveKernel, kernels.ProductKernel):
+        join = operator.add if kind is kernels.AdditiveKernel else operator.mul
+        parts = [covariance(part) for part in kernel.kernels]
+        return Covariance(
+            lambda a, b: functools.reduce(join, [part.matrix(a, b) for part in parts]),
+            lambda x: functools.reduce(join, [part.diagonal(x) for part in parts]),
+        )
+    return None
+
+
+def _after(transform: Callable[[Tensor], Tensor], base: Covariance) -> Covariance:
+    return Covariance(
+        lambda a, b: base.matrix(transform(a), transform(b)), lambda x: base.diagonal(transform(x))
+    )
+
+
+def _ones(x: Tensor) -> Tensor:
+    return x.new_ones(x.shape[:-1])
+
+
+def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
+    gain = math.sqrt(2 * smoothness if smoothness else 0.5) / lengthscale
+    width = gain.shape[-1]
+
+    def matrix(a: Tensor, b: Tensor) -> Tensor:
+        if width not in (1, a.shape[-1]):
+            raise InputError(f"The kernel has {width} length-scales for {a.shape[-1]} dimensions.")
+        r = torch.cdist(a * gain, b * gain, compute_mode="donot_use_mm_for_euclid_dist")
+        if smoothness is None:
+            return (r * r).neg_().exp_()
+        decay = r.neg().exp_()
+        if smoothness == 0.5:
+            return decay
+        rest = r if smoothness == 1.5 else r + r * r / 3
+        return decay.addcmul(decay, rest) if r.requires_grad else decay.addcmul_(decay, rest)
+
+    @functools.cache
+    def squared_gains(dimensions: int) -> Array:
+        return np.resize(gain.numpy(force=True) ** 2, dimensions)
+
+    def host_row(columns: Array, point: Array) -> Array:
+        offsets = columns - point[:, None]
+        squares = squared_gains(len(point)).dot(offsets * offsets)
+        if smoothness is None:
+            return np.exp(-squares)
+        r = np.sqrt(squares)
+        return np.exp(-r) * (1 if smoothness == 0.5 else 1 + r + (smoothness > 2 and squares / 3))
+
+    return Covariance(matrix, _ones, host_row)

@@ -1,0 +1,45 @@
+"""Neural tangent kernels of the two-layer network, [Y] (2.9), in closed form."""
+
+import math
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from kgp_rl.core.options import check
+from kgp_rl.gp.kernels.config import ACTIVATIONS
+
+RELU_POWERS = {"relu": 1, "relu2": 2, "relu3": 3}
+
+
+class NeuralTangentKernel(Kernel):
+    """E[act'(w.z) act'(w.z')] z.z' with w ~ N(0, I / d). Inputs are scaled to unit length.
+
+    The sine network has a uniformly random phase in each neuron, as in [Y] appendix B.3.
+    """
+
+    def __init__(self, activation: str = "relu", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.activation = check("activation", activation, str, choices=ACTIVATIONS)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        a, b = (torch.nn.functional.normalize(x, dim=-1) for x in (x1, x2))
+        if not diag:
+            a, b = a.unsqueeze(-2), b.unsqueeze(-3)
+        cosine, variance = (a * b).sum(-1), 1 / x1.shape[-1]
+        if self.activation == "sine":
+            return cosine * torch.exp(variance * (cosine - 1)) / 2
+        if self.activation == "quadratic":
+            return 4 * variance * cosine**2
+        # acos(cosine) would lose half the digits, and its gradient, between close points.
+        norm = torch.linalg.vector_norm
+        angle = 2 * torch.atan2(norm(a - b, dim=-1), norm(a + b, dim=-1))
+        power, rest, sine = RELU_POWERS[self.activation], math.pi - angle, torch.sin(angle)
+        if power == 1:
+            moment = rest
+        elif power == 2:
+            moment = sine + rest * cosine
+        else:
+            moment = 3 * sine * cosine + rest * (1 + 2 * cosine**2)
+        return cosine * power**2 * variance ** (power - 1) * moment / (2 * math.pi)

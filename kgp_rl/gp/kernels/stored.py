@@ -1,0 +1,27 @@
+"""A user's kernel in a file: its hyperparameters, without its code."""
+
+import copy
+from typing import Any
+
+from gpytorch.kernels import Kernel
+
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.covariance import as_float64
+
+
+def stored_kernel(kernel: Kernel) -> dict[str, Any]:
+    state = {name: tensor.cpu() for name, tensor in kernel.state_dict().items()}
+    return {"own": type(kernel).__name__, "state": state}
+
+
+def restored_kernel(stored: dict[str, Any], given: Kernel | None, argument: str) -> Kernel:
+    """A copy of `given` with the stored hyperparameters."""
+    fix = f"It was saved with a kernel of your own, a {stored['own']}. Pass one as {argument}=."
+    if given is None or type(given).__name__ != stored["own"]:
+        raise InputError(fix)
+    kernel = as_float64(copy.deepcopy(given))
+    try:
+        kernel.load_state_dict(stored["state"])
+    except RuntimeError as error:
+        raise InputError(f"{fix} This one has other parameters.") from error
+    return kernel

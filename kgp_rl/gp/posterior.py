@@ -1,0 +1,219 @@
+"""The GP posterior, written once. It is described by its `points` and a matrix M:
+
+    mean(x) = k(x, points) weights        cov(x, x') = k(x, x') - k(x, points) M k(points, x')
+
+Subclasses differ only in how they keep M. It depends on the inputs alone, so new targets never
+change it, and one posterior serves any number of outputs.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import psutil
+import torch
+from scipy.linalg.blas import dtrsm
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.covariance import Covariance
+
+CHUNK = 2048
+"""Rows handled at once, which bounds the memory of long inputs."""
+
+
+def chunks(size: int, step: int = CHUNK) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, size, step))
+
+
+def require_memory(numbers: int, what: str, fix: str) -> None:
+    """Refuse, before allocating, `numbers` float64 values that memory cannot hold."""
+    needed = 8 * numbers
+    if needed > 2**28 and needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. {fix}"
+        )
+
+
+def require_exact_memory(size: int) -> None:
+    """An exact GP holds its factor, the grown copy and the kernel matrix of the new rows."""
+    fix = "Use fewer points, or agent.model=auto, which moves to inducing points."
+    require_memory(4 * size**2, f"An exact GP on {size:,} points", fix)
+
+
+def cholesky(matrix: Tensor) -> Tensor:
+    """The lower factor, with no jitter."""
+    factor, failed = torch.linalg.cholesky_ex(matrix)
+    if failed.any():
+        raise InputError(
+            "The kernel matrix plus the ridge is not positive definite in float64. "
+            "Raise the ridge, and check that the kernel gives finite values."
+        )
+    return factor
+
+
+class Posterior(ABC):
+    """The part of a posterior that the targets do not change."""
+
+    covariance: Covariance
+    ridge: float | Tensor
+    points: Tensor
+
+    @abstractmethod
+    def explain(self, columns: Tensor) -> Tensor:
+        """M columns."""
+
+    def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Two matrices with left^T right = columns^T M columns."""
+        return columns, self.explain(columns)
+
+    def columns(self, x: Tensor) -> Tensor:
+        """k(points, x)."""
+        return self.covariance.matrix(self.points, x)
+
+    def variance(self, columns: Tensor, prior: Tensor) -> Tensor:
+        """The variance at the inputs whose kernel `columns` and `prior` variances are given."""
+        left, right = self.explained_pair(columns)
+        return prior - (left * right).sum(0).view_as(prior)
+
+    def predict(self, weights: Tensor, x: Tensor, joint: bool = False) -> tuple[Tensor, Tensor]:
+        """At `x` (..., n, d), the mean (..., n) and the variance or, if `joint`, the covariance."""
+        columns = self.columns(x.flatten(0, -2))
+        mean = (weights @ columns).reshape(x.shape[:-1])
+        if not joint:
+            return mean, self.variance(columns, self.covariance.diagonal(x))
+        left, right = (s.T.reshape(*x.shape[:-1], len(s)) for s in self.explained_pair(columns))
+        spread = self.covariance.matrix(x, x) - left @ right.mT
+        return mean, (spread + spread.mT) / 2
+
+
+class StoredPosterior(Posterior):
+    """M as one dense matrix, as a policy file holds it."""
+
+    def __init__(self, explainer: Tensor) -> None:
+        self._explainer = explainer
+
+    def explain(self, columns: Tensor) -> Tensor:
+        return self._explainer @ columns
+
+
+class GrowingPosterior(Posterior):
+    """A posterior that takes in more inputs."""
+
+    lower: Tensor
+
+    @abstractmethod
+    def extend(self, x: Tensor) -> Any:
+        """Add the inputs `x` (k, d)."""
+
+    @abstractmethod
+    def weights(self, x: Tensor, targets: Tensor) -> Tensor:
+        """The weights of the mean, given all the inputs so far and one target for each."""
+
+    def information_gain(self) -> Tensor:
+        """log det(I + K / ridge) / 2."""
+        return (self.lower.diagonal(0, -2, -1) / self.ridge**0.5).log().sum(-1)
+
+
+class ExactPosterior(GrowingPosterior):
+    """`lower` is L with L L^T = K + ridge I, and M = (L L^T)^-1. It grows by bordering."""
+
+    def __init__(self, covariance: Covariance, ridge: float | Tensor, like: Tensor) -> None:
+        self.covariance, self.ridge = covariance, ridge
+        self.points = like[..., :0, :].detach()
+        self.lower = like.new_zeros(*like.shape[:-2], 0, 0)
+
+    def extend(self, x: Tensor) -> None:
+        """Add the inputs `x` (k, d) in O(k n^2), or (batch, k, d) to a batch of factors."""
+        old, added = self.points.shape[-2], x.shape[-2]
+        require_exact_memory(old + added)
+        points = torch.cat([self.points, x], -2)
+        columns = self.covariance.matrix(points, x)
+        border = self.whiten(columns[..., :old, :]).mT
+        corner = columns[..., old:, :] - border @ border.mT
+        corner.diagonal(0, -2, -1).add_(self.ridge)
+        lower = torch.constant_pad_nd(self.lower, (0, added, 0, added))
+        lower[..., old:, :] = torch.cat([border, cholesky(corner)], -1)
+        self.points, self.lower = points, lower
+
+    def whiten(self, columns: Tensor) -> Tensor:
+        """L^-1 columns."""
+        return solve_triangular(self.lower, columns, upper=False)
+
+    def weights(self, x: Tensor, targets: Tensor) -> Tensor:
+        return self.explain(targets.unsqueeze(1)).squeeze(1)
+
+    def explain(self, columns: Tensor) -> Tensor:
+        return solve_triangular(self.lower.T, self.whiten(columns), upper=True)
+
+    def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        white = self.whiten(columns)
+        return white, white
+
+    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+        """`explained_pair` of the posterior as it is now, for NumPy arrays."""
+        upper = self.lower.numpy(force=True).T
+
+        def pair(columns: Array) -> tuple[Array, Array]:
+            white = dtrsm(1.0, upper, columns, trans_a=1) if len(columns) else columns
+            return white, white
+
+        return pair
+
+
+class InducingPosterior(GrowingPosterior):
+    """The posterior with the data projected on fixed inducing points (DTC).
+
+    Let C C^T be the points' kernel matrix, and f(x) = C^-1 k(points, x). `lower` is the factor of
+    `precision` = ridge I + the sum of f f^T over the data, or A, and M = C^-T (I - ridge A^-1) C^-1.
+    """
+
+    def __init__(self, covariance: Covariance, ridge: float | Tensor, points: Tensor) -> None:
+        self.covariance, self.ridge, self.points = covariance, ridge, points
+        self._root = cholesky(covariance.matrix(points, points))
+        self.precision = ridge * torch.eye(len(points)).to(points)
+
+    def extend(self, x: Tensor, visit: Callable[[slice, Tensor], None] | None = None) -> None:
+        """Add inputs. `visit(rows, k(points, x[rows]))` lets a caller keep sums of its own."""
+        for rows in chunks(len(x)):
+            columns = self.columns(x[rows])
+            features = solve_triangular(self._root, columns, upper=False)
+            self.precision = torch.addmm(self.precision, features, features.T)
+            if visit:
+                visit(rows, columns)
+        self.lower = cholesky(self.precision)
+        for stale in ("solver", "_explainer"):
+            vars(self).pop(stale, None)
+
+    @cached_property
+    def solver(self) -> Tensor:
+        """C^-T A^-1 C^-1, which turns the sum of k(points, x) y into the weights."""
+        return torch.cholesky_inverse(self._root @ self.lower)
+
+    def weights(self, x: Tensor, targets: Tensor) -> Tensor:
+        return self.solver @ sum(self.columns(x[rows]) @ targets[rows] for rows in chunks(len(x)))
+
+    def explain(self, columns: Tensor) -> Tensor:
+        return self._explainer @ columns
+
+    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+        """`explained_pair` of the posterior as it is now, for NumPy arrays."""
+        explainer = self._explainer.numpy(force=True)
+        return lambda columns: (columns, (columns.T @ explainer).T)
+
+    @cached_property
+    def _explainer(self) -> Tensor:
+        return self._prior_precision - self.ridge * self.solver
+
+    @cached_property
+    def _prior_precision(self) -> Tensor:
+        return torch.cholesky_inverse(self._root)
+
+
+def standard_deviation(variance: Tensor) -> Tensor:
+    """The square root, with a finite gradient where rounding has left no variance."""
+    return variance.clamp_min(math.ulp(0.0) ** 0.5).sqrt()

@@ -1,1 +1,0 @@
-"""The surrogates: exact GP, inducing-point GP, network and mean embedding."""

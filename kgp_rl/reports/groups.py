@@ -1,0 +1,158 @@
+"""Finding runs, and grouping them by what differs in their options."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.agents.config import defaults
+from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+from kgp_rl.runs.config import GROUPS, flatten
+from kgp_rl.runs.folder import RunFolder
+
+INCIDENTAL = ("seed", "resume", "progress", "pictures", "diagnostics", "threads", "device")
+"""Options that runs of one group may differ in."""
+TASK = ("env.id", "env.kwargs", "env.horizon", "env.reference_return")
+RUN_FILES = ("config.json", "summary.json", "episodes.csv")
+
+
+@dataclass
+class Group:
+    """Finished runs that differ only in their seeds."""
+
+    options: dict[str, Any]
+    label: str = ""
+    runs: dict[int, Path] = field(default_factory=dict)
+    tables: list[list[dict[str, Any]]] = field(default_factory=list)
+
+    @property
+    def task(self) -> str:
+        """Equal for groups whose returns and regrets mean the same."""
+        return _describe(
+            {k: v for k, v in self.options.items() if k.startswith(TASK) and v is not None}
+        )
+
+    @property
+    def episodes(self) -> int:
+        return self.options["episodes"]
+
+    def curves(self, column: str) -> Array | None:
+        """(runs, episodes), or None if the runs do not have the column."""
+        values = np.array([[row.get(column) for row in table] for table in self.tables], float)
+        return None if np.isnan(values).any() else values
+
+
+def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
+    """The groups among the runs in or under `paths`, and a note on each run that is left out."""
+    groups: dict[str, Group] = {}
+    notes = []
+    for path in _run_folders(paths):
+        try:
+            seed, options, table = _read(RunFolder(path))
+        except InputError as error:
+            notes.append(f"Left out {path}: {error}")
+            continue
+        group = groups.setdefault(json.dumps(options, sort_keys=True), Group(options))
+        if seed in group.runs:
+            notes.append(
+                f"Left out {path}: it repeats the options and the seed of {group.runs[seed]}."
+            )
+            continue
+        group.runs[seed] = path
+        group.tables.append(table)
+    if not groups:
+        raise InputError("\n".join(["There is no finished run to report on.", *notes]))
+    found = list(groups.values())
+    _label(found)
+    return found, notes + _unequal(found)
+
+
+def _run_folders(paths: Iterable[Path]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not path.is_dir():
+            raise InputError(f"{path} is not a folder. Give the folders of runs or of sweeps.")
+        inside = {file.parent for name in RUN_FILES for file in path.rglob(name)}
+        if not inside:
+            raise InputError(f"There is no run in or under {path}.")
+        for folder in sorted(inside, key=lambda p: (p.parent, len(p.name), p.name)):
+            found.setdefault(folder.resolve(), folder)
+    return list(found.values())
+
+
+def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:
+    (config, _), summary, table = (
+        folder.read_config(),
+        folder.read_summary(),
+        folder.read_episodes(),
+    )
+    progress = f"{len(table)} of {config.episodes} episodes"
+    if summary.get("status") == "failed":
+        raise InputError(f"it failed after {progress} ({summary.get('error')}).")
+    if summary.get("status") != "finished" or len(table) != config.episodes:
+        raise InputError(f"it is unfinished, with {progress}.")
+    if not table:
+        raise InputError("it played no episodes.")
+    given = dataclasses.asdict(config)
+    # A run of an earlier release lacks the newer options, and ran as their defaults do.
+    implied = {group: defaults(group, given[group]) for group in GROUPS}
+    options = flatten(given)
+    options |= {key: value for key, value in flatten(implied).items() if not _has(options, key)}
+    options = {key: value for key, value in options.items() if key not in INCIDENTAL}
+    if config.beta.get("name") in ("scaled", "constant", "log") and not options.get(
+        "agent.projection.grow_radius"
+    ):
+        del options["planned_episodes"]
+    return config.seed, options, table
+
+
+def _has(options: dict[str, Any], key: str) -> bool:
+    """Whether an option is given, as a value or as a mapping that has been flattened."""
+    return key in options or any(name.startswith(f"{key}.") for name in options)
+
+
+def _label(groups: list[Group]) -> None:
+    """Name each group by the options in which it differs from another group that has them."""
+    values: dict[str, set[str]] = {}
+    for group in groups:
+        for key, value in group.options.items():
+            values.setdefault(key, set()).add(repr(value))
+    for everything in (False, True):
+        keys = {
+            key
+            for key, seen in values.items()
+            if len(seen) > 1 or (everything and not all(key in g.options for g in groups))
+        }
+        for group in groups:
+            shown = {key: value for key, value in group.options.items() if key in keys}
+            agent = group.options.get("agent.name") or group.options["agent._target_"]
+            group.label = _describe(shown) or f"agent={agent}"
+        if len({group.label for group in groups}) == len(groups):
+            return
+
+
+def _describe(options: dict[str, Any]) -> str:
+    names = (key.removesuffix(".name").removesuffix("._target_") for key in options)
+    return " ".join(f"{name}={value}" for name, value in zip(names, options.values(), strict=True))
+
+
+def _unequal(groups: list[Group]) -> list[str]:
+    notes = []
+    for group in groups:
+        peers = [other for other in groups if other.task == group.task]
+        usual = max(
+            peers, key=lambda g: sum(len(p.runs) for p in peers if p.episodes == g.episodes)
+        )
+        if group.episodes != usual.episodes:
+            notes.append(
+                f"Unequal length, {group.episodes} episodes against {usual.episodes}, so grouped "
+                f"apart and not compared: {', '.join(map(str, group.runs.values()))}"
+            )
+    if len({len(group.runs) for group in groups}) > 1:
+        notes.append("The groups have unequal numbers of runs.")
+    return notes

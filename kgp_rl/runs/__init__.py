@@ -1,0 +1,1 @@
+"""The episode loop, the run folder and TensorBoard."""

@@ -1,0 +1,86 @@
+"""From a run's options to its environment and its agent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.config import defaults
+from kgp_rl.agents.factory import make_agent
+from kgp_rl.core.task import DeclaredBounds
+from kgp_rl.errors import InputError
+from kgp_rl.runs.config import EnvConfig, RunConfig
+
+Instantiate = Callable[[dict[str, Any]], Any]
+"""Makes the object that a mapping with a `_target_` describes."""
+
+
+def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
+    """The environment and its horizon."""
+    assert config.id is not None
+    try:
+        # Our own checks name the episode, the step and the field, which Gymnasium's do not.
+        env = gymnasium.make(
+            config.id, max_episode_steps=config.horizon, disable_env_checker=True, **config.kwargs
+        )
+    except Exception as error:
+        cause = str(error).split(" was raised from the environment creator")[0]
+        raise InputError(f"Could not make env.id={config.id}: {cause}") from None
+    horizon = config.horizon or (env.spec and env.spec.max_episode_steps)
+    if not horizon:
+        raise InputError(
+            f"{config.id} has no time limit. Set env.horizon, such as env.horizon=100."
+        )
+    return env, horizon
+
+
+def own_part(options: Any, instantiate: Instantiate) -> Any:
+    """The user's object if `options` names one, and otherwise `options` as they are."""
+    return instantiate(options) if isinstance(options, dict) and "_target_" in options else options
+
+
+def assemble_agent(
+    config: RunConfig, env: gymnasium.Env, horizon: int, instantiate: Instantiate
+) -> Agent:
+    own = "_target_" in config.agent
+    return make_agent(
+        env.observation_space,
+        env.action_space,
+        horizon,
+        config.seed,
+        planned_episodes=config.planned_episodes,
+        device=config.device,
+        **{key: getattr(config.env, key) for key in vars(DeclaredBounds())},
+        **(_own_learner(config, instantiate) if own else _built_in(config, env, instantiate)),
+    )
+
+
+def _own_learner(config: RunConfig, instantiate: Instantiate) -> dict[str, Any]:
+    for group in ("kernel", "value_kernel", "beta"):
+        given = getattr(config, group)
+        if given != defaults(group, given) | ({"name": "scaled"} if group == "beta" else {}):
+            raise InputError(f"Your own learner does not get {group}. Give it +agent.KEY=VALUE.")
+    options = dict(config.agent)
+    kind = instantiate({"_target_": options.pop("_target_"), "_partial_": True}).func
+    return {"agent": kind, **options}
+
+
+def _built_in(config: RunConfig, env: gymnasium.Env, instantiate: Instantiate) -> dict[str, Any]:
+    options, beta, plant = dict(config.agent), dict(config.beta), env.unwrapped
+    options["value_step"] = own_part(options.get("value_step"), instantiate)
+    if options.get("rescale_kernel") is None:
+        # A kernel named on the command line is untrained, so it knows nothing of the units.
+        options["rescale_kernel"] = True
+    if beta.get("name") == "cme" and beta.get("embedding_norm") is None:
+        beta["embedding_norm"] = getattr(plant, "embedding_norm", None)
+    if options.get("reward") == "known":
+        if not hasattr(plant, "expected_reward"):
+            raise InputError(
+                f"agent.reward=known needs a method expected_reward(states, actions, step), which "
+                f"{config.env.id} lacks. Set agent.reward=learned."
+            )
+        options["reward_fn"] = plant.expected_reward
+    parts = {"kernel": config.kernel, "value_kernel": config.value_kernel, "beta": beta}
+    options["agent"] = options.pop("name")
+    return options | {key: own_part(part, instantiate) for key, part in parts.items()}

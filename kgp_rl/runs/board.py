@@ -1,0 +1,93 @@
+"""TensorBoard events."""
+
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from kgp_rl.runs.config import flatten
+
+TAGS = {
+    "regret": "regret/episode",
+    "cumulative_regret": "regret/cumulative",
+    "return": "episode/return",
+    "steps": "episode/steps",
+}
+
+
+class Board:
+    """One event file, which replaces those in its folder.
+
+    Only their pictures before episode `keep_before` are copied: the rest can be derived again.
+
+    It writes in the caller's thread: `SummaryWriter`'s own thread dies on a full disk, and the
+    caller then waits for it forever.
+    """
+
+    def __init__(self, folder: Path, keep_before: int = 0) -> None:
+        kept = []
+        for old in folder.glob("events.out.tfevents.*"):
+            events = LegacyEventFileLoader(str(old)).Load() if keep_before else ()
+            kept += [e for e in events if e.step < keep_before and _is_picture(e)]
+            old.unlink()
+        self._file = (folder / f"events.out.tfevents.{time.time():.6f}.kgp-rl").open("wb")
+        self._records = RecordWriter(self._file)
+        self._write(0, file_version="brain.Event:2")
+        # A TensorBoard that is already open drops what it has read when it sees a second start.
+        self._write(0, session_log=SessionLog(status=SessionLog.START))
+        for event in kept:
+            self._write(event.step, summary=event.summary)
+
+    def scalars(self, step: int, values: dict[str, float | None]) -> None:
+        for tag, value in values.items():
+            if value is not None:
+                self._write(step, summary=summary.scalar(tag, value))
+
+    def episode(self, row: dict[str, Any], statistics: Iterable[str]) -> None:
+        """A row of `episodes.csv`, in which the columns `statistics` are the learner's."""
+        tags = TAGS | {key: f"planning/{key}" for key in statistics}
+        values = {tags.get(k, f"diagnostics/{k}"): v for k, v in row.items() if k != "episode"}
+        self.scalars(int(row["episode"]), values)
+        self._file.flush()
+
+    def image(self, step: int, tag: str, pixels: Any) -> None:
+        self._write(step, summary=summary.image(tag, pixels, dataformats="HWC"))
+
+    def margins(self, charts: dict[str, list[str]]) -> None:
+        """Charts with a band, each from the tags of its mean, its lower and its upper edge."""
+        layout = {"report": {title: ["Margin", tags] for title, tags in charts.items()}}
+        self._write(0, summary=summary.custom_scalars(layout))
+
+    def hparams(self, config: dict[str, Any]) -> None:
+        """Every run logs the same keys, each with one type, or TensorBoard would drop columns.
+
+        It shows the first five in alphabetical order, so the details go under "settings".
+        """
+        values, settings = {"seed": config["seed"]}, {"episodes": config["episodes"]}
+        for group in ("agent", "beta", "env", "kernel"):
+            names = (config[group].get(key) for key in ("name", "id", "_target_"))
+            values[group] = next(filter(None, names), "default")
+        for group in ("beta", "env", "kernel", "value_kernel"):
+            settings[group] = json.dumps(config[group])
+        agent = {**config["agent"], "value_step": json.dumps(config["agent"].get("value_step"))}
+        settings |= {key: str(value) for key, value in flatten(agent, "agent.").items()}
+        values |= flatten(settings, "settings.")
+        metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
+        for part in summary.hparams(values, metrics):
+            self._write(0, summary=part)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, step: int, **content: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+
+
+def _is_picture(event: Event) -> bool:
+    return any(value.HasField("image") for value in event.summary.value)

@@ -1,0 +1,64 @@
+"""The options of a run. Importing this does not import torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kgp_rl.core.options import build, option
+from kgp_rl.core.task import DeclaredBounds
+from kgp_rl.errors import InputError
+
+GROUPS = ("agent", "kernel", "value_kernel", "beta")
+
+
+@dataclass
+class EnvConfig(DeclaredBounds):
+    id: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    horizon: int | None = option(None, least=1)
+    reference_return: float | None = None
+
+
+@dataclass
+class RunConfig:
+    """`agent`, `kernel`, `value_kernel` and `beta` are checked when the agent is made."""
+
+    seed: int = option(0, least=0)
+    episodes: int = option(100, least=0)
+    planned_episodes: int | None = option(None, least=1)
+    data: str | None = None
+    resume: str | None = None
+    diagnostics: bool = False
+    pictures: bool = True
+    progress: bool = True
+    device: str = "cpu"
+    threads: int = option(1, least=1)
+    env: EnvConfig = field(default_factory=EnvConfig)
+    agent: Any = field(default_factory=dict)
+    kernel: Any = field(default_factory=dict)
+    value_kernel: Any = field(default_factory=dict)
+    beta: Any = field(default_factory=dict)
+
+
+def run_config(values: Mapping[str, Any]) -> RunConfig:
+    config = build(RunConfig, values)
+    if not config.env.id:
+        raise InputError("env=gym needs an id, such as env.id=CartPole-v1.")
+    if not isinstance(config.env.kwargs, dict):
+        raise InputError("env.kwargs must be a mapping, such as +env.kwargs.size=7.")
+    for group in GROUPS:
+        if not isinstance(getattr(config, group), dict):
+            raise InputError(f"{group} is a group of options. Choose one as {group}=NAME.")
+    if not config.episodes and not config.data:
+        raise InputError("episodes=0 only fits a policy to a log. Add data=LOG.csv, or episodes.")
+    config.planned_episodes = config.planned_episodes or max(config.episodes, 1)
+    return config
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested options under dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        nested = isinstance(value, Mapping)
+        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+    return flat

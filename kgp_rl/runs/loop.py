@@ -1,0 +1,128 @@
+"""The episode loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.options import check
+from kgp_rl.core.transitions import Columns
+from kgp_rl.errors import InputError
+from kgp_rl.evaluation.regret import Scorer
+
+TRAINING, EVALUATION = 0, 2
+"""Streams of environment seeds. The agent draws from stream 1."""
+
+
+@dataclass
+class Result:
+    """What `train` measured. Arrays have one entry per episode, and count raw steps."""
+
+    returns: Array
+    steps: Any
+    regrets: Array | None
+    regret_kind: str | None
+    optimal_value: float | None
+    agent_seconds: float
+
+    @property
+    def cumulative_regret(self) -> float | None:
+        return None if self.regrets is None else float(self.regrets.sum())
+
+
+class Stopwatch:
+    """Adds up the time spent inside `with` blocks."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def __enter__(self) -> None:
+        self._start = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._start
+
+
+def train(
+    agent: Agent, env: gymnasium.Env, episodes: int, *, reference_return: float | None = None
+) -> Result:
+    """Let `agent` learn on `env` for `episodes` more episodes.
+
+    Each episode is seeded from the agent's seed and its number. Regret comes from an oracle if
+    the environment has a model, or else from `reference_return`, if it is given.
+    """
+    episodes, clock, played = check("episodes", episodes, int, least=1), Stopwatch(), []
+    scorer = Scorer(env, agent.horizon, reference_return)
+    for episode in range(agent.episodes, agent.episodes + episodes):
+        with clock:
+            agent.plan()
+        rows = np.array(play(agent, env, episode, clock))
+        played.append((len(rows), *score(scorer, agent.columns, rows)))
+    with clock:
+        agent.plan()
+    steps, returns, regrets = map(np.array, zip(*played, strict=True))
+    known = regrets if scorer.kind else None
+    return Result(returns, steps, known, scorer.kind, scorer.optimal_value, clock.seconds)
+
+
+def play(
+    agent: Agent,
+    env: gymnasium.Env,
+    episode: int,
+    clock: Stopwatch,
+    store: Callable[[list[float]], None] | None = None,
+) -> list[list[float]]:
+    """One episode's rows. Each goes to `store` before the agent observes it."""
+    rows = []
+
+    def act(observation: Any, step: int) -> Any:
+        with clock:
+            return agent.act(observation, step)
+
+    try:
+        for step in interact(env, act, agent.horizon, episode_seed(agent.task.seed, episode)):
+            with clock:
+                row = agent.columns.row(episode, *step)
+            if store:
+                store(row)
+            with clock:
+                agent.observe_row(row)
+            rows.append(row)
+    except InputError as error:
+        raise InputError(f"In episode {episode}, step {len(rows)}: {error}") from error.__cause__
+    except Exception as error:
+        error.add_note(f"This happened in episode {episode}, step {len(rows)}.")
+        raise
+    return rows
+
+
+def interact(
+    env: gymnasium.Env, act: Callable[[Any, int], Any], horizon: int, seed: int
+) -> Iterator[tuple[Any, ...]]:
+    """(step, observation, action, reward, next observation, terminated, truncated) to the end."""
+    observation, _ = env.reset(seed=seed)
+    for step in range(horizon):
+        # An environment may reuse the array that it returned, or change the one it is given.
+        before, action = copy.deepcopy(observation), act(observation, step)
+        observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
+        truncated = truncated or step + 1 == horizon
+        yield step, before, action, reward, observation, terminated, truncated
+        if terminated or truncated:
+            return
+
+
+def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
+    return int(np.random.SeedSequence([seed, stream, episode]).generate_state(1)[0])
+
+
+def score(scorer: Scorer, columns: Columns, rows: Array) -> tuple[float, float | None]:
+    """The return and the regret of one episode."""
+    total = math.fsum(rows[:, columns.reward])
+    return total, scorer.regret(rows[:, columns.state], rows[:, columns.action], total)

@@ -1,0 +1,95 @@
+"""Pictures of the first stage's value, policy and uncertainty, for 1-D and 2-D states."""
+
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.core.arrays import Array
+from kgp_rl.evaluation.oracle import Oracle
+
+POINTS = {1: 200, 2: 41}
+MAX_CATEGORIES = 2500
+
+
+def draw(agent: Agent, oracle: Oracle | None, visited: Array) -> dict[str, Any]:
+    """RGB images by name; none if the states cannot be drawn. `visited` bounds unbounded ones."""
+    axes = _axes(agent, visited)
+    points = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(axes)) if axes else None
+    if points is None or (maps := agent.learner.maps(points)) is None:
+        return {}
+    value, action, std = maps
+    values, actions = {"V as planned": value}, {"greedy": action}
+    if oracle:
+        best = oracle.q(points, 0)
+        values["V*"], actions["optimal"] = (
+            best.max(1),
+            agent.task.actions.low + best.argmax(1)[:, None],
+        )
+    shown, index = np.unique(np.concatenate(list(actions.values())), axis=0, return_inverse=True)
+    actions = dict(zip(actions, index.reshape(len(actions), -1), strict=True))
+    names = [f"obs_{name}" for name in agent.columns.observations.names]
+    labels = [", ".join(f"{x:.4g}" for x in row) for row in shown]
+    return {
+        "value": _figure(axes, names, values, "value"),
+        "policy": _figure(axes, names, actions, "action", labels),
+        "uncertainty": _figure(axes, names, {"std of the greedy action": std}, "std"),
+    }
+
+
+def _axes(agent: Agent, visited: Array) -> list[Array]:
+    layout, axes = agent.columns.observations, []
+    if (
+        layout.size > 2
+        or np.prod((layout.high - layout.low)[layout.categorical] + 1) > MAX_CATEGORIES
+    ):
+        return []
+    for low, high, categorical, seen in zip(
+        layout.low, layout.high, layout.categorical, visited.T, strict=True
+    ):
+        if categorical:
+            axes.append(np.arange(low, high + 1))
+            continue
+        # Bounds that are far wider than the states seen would squeeze them into a few pixels.
+        if not high / 20 - low / 20 <= np.ptp(seen) and (np.ptp(seen) or high - low > 1e30):
+            low, high = seen.min(), seen.max()
+        axes.append(np.linspace(low, high if high > low else low + 1, POINTS[layout.size]))
+    return axes
+
+
+def _figure(
+    axes: list[Array], names: list[str], fields: dict[str, Array], unit: str, labels: Any = None
+) -> Any:
+    from matplotlib import colormaps
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    panels = 1 if len(axes) == 1 else len(fields)
+    figure = Figure(figsize=(1.4 + 3.6 * panels, 3.6), dpi=100)
+    figure.subplots_adjust(0.75 / figure.get_figwidth(), 0.14, 0.95, 0.9, wspace=0.08)
+    plots = figure.subplots(1, panels, squeeze=False, sharey=True)[0]
+    ticks = range(0, len(labels), len(labels) // 10 + 1) if labels else None
+    if len(axes) == 1:
+        for (title, field), style in zip(fields.items(), ("-", "--"), strict=False):
+            plots[0].plot(axes[0], field, style, label=title, drawstyle="steps-mid")
+        plots[0].set_ylabel(unit)
+        plots[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        if ticks:
+            plots[0].set_yticks(ticks, [labels[i] for i in ticks])
+    else:
+        everything = np.concatenate(list(fields.values()))
+        low, high = (-0.5, len(labels) - 0.5) if labels else (everything.min(), everything.max())
+        colours = colormaps["viridis"].resampled(len(labels) if labels else 256)
+        for plot, (title, field) in zip(plots, fields.items(), strict=True):
+            grid = field.reshape(len(axes[1]), -1)
+            mesh = plot.pcolormesh(*axes, grid, vmin=low, vmax=high, cmap=colours)
+            plot.set_title(title)
+        plots[0].set_ylabel(names[1], parse_math=False)
+        bar = figure.colorbar(mesh, ax=plots, label=unit)
+        if ticks:
+            bar.set_ticks(list(ticks), labels=[labels[i] for i in ticks])
+    for plot in plots:
+        plot.set_xlabel(names[0], parse_math=False)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]

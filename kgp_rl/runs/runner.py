@@ -1,0 +1,218 @@
+"""One process's work on a run: take up what is on the disk, play the rest, and write it all down."""
+
+import dataclasses
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.loading import options_of_format_1
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.storage import replacing
+from kgp_rl.errors import InputError
+from kgp_rl.evaluation import audit
+from kgp_rl.evaluation.regret import Scorer
+from kgp_rl.runs import pictures
+from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
+from kgp_rl.runs.board import Board
+from kgp_rl.runs.checkpoint import Checkpoints, log
+from kgp_rl.runs.config import RunConfig
+from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
+from kgp_rl.runs.history import is_complete, read_history
+from kgp_rl.runs.loop import Stopwatch, play, score
+
+SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
+
+
+@contextmanager
+def fixed_threads(count: int) -> Iterator[None]:
+    """Sums depend on how threads split them, so every launcher must use the same number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with threadpool_limits(count):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class Runner:
+    """Building one checks everything and changes no file of the run. `run` does the work."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder, instantiate: Instantiate) -> None:
+        self._started, self._clock = time.perf_counter(), Stopwatch()
+        self._config, self._folder = config, folder
+        self._env, horizon = make_env(config.env)
+        with self._clock:
+            self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
+            if folder.format_version() == 1 and (changes := options_of_format_1(self._agent)):
+                config.agent |= changes
+                self._agent = assemble_agent(config, self._env, horizon, instantiate)
+            if config.data:
+                self._agent.observe_log(folder.data if folder.data.exists() else config.data)
+        self._history = read_history(folder, self._agent.columns, horizon)
+        if config.episodes < self._history.finished:
+            done = self._history.finished
+            raise InputError(
+                f"This run already has {done} episodes. Ask for episodes={done} or more."
+            )
+        self._scorer = Scorer(self._env, horizon, config.env.reference_return)
+        self._checkpoints = Checkpoints(self._agent, folder)
+        with self._clock:
+            self._restored = self._checkpoints.restore(self._history)
+        self._audit = audit.Audit(self._agent, self._scorer.oracle) if config.diagnostics else None
+        self._scores: list[dict[str, Any]] = list(self._history.scores)
+        self._statistics = list(self._agent.learner.statistics())
+        if taken := set(self._statistics) & {*SCORES, *audit.COLUMNS}:
+            raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
+        self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
+        self._broken: list[dict[str, int]] = []
+        self._extremes = np.zeros((0, self._agent.columns.observations.size))
+
+    def run(self) -> dict[str, Any]:
+        """Return the summary. Whatever ends the run early, the folder can be resumed."""
+        try:
+            with ExitStack() as stack:
+                self._open(stack)
+                self._write_summary("running")
+                self._loop()
+            self._agent.save(self._folder.agent)
+            self._agent.policy(pessimistic=not self._config.episodes).save(self._folder.policy)
+        except BaseException as error:
+            with suppress(OSError):
+                stopped = isinstance(error, KeyboardInterrupt)
+                self._write_summary("interrupted" if stopped else "failed", error)
+            raise
+        return self._write_summary("finished")
+
+    def _open(self, stack: ExitStack) -> None:
+        config, folder = self._config, self._folder
+        stack.callback(self._env.close)
+        if config.data and not folder.data.exists():
+            with open(config.data, "rb") as source, replacing(folder.data) as copy:
+                shutil.copyfileobj(source, copy)
+        names = self._agent.columns.names
+        self._transitions = stack.enter_context(closing(RowWriter(folder.transitions, names)))
+        self._episodes = stack.enter_context(closing(RowWriter(folder.episodes, self._header)))
+        self._board = stack.enter_context(closing(Board(folder.path, self._restored)))
+        self._board.hparams(dataclasses.asdict(config))
+
+    def _loop(self) -> None:
+        episodes, shown = range(self._config.episodes), self._config.progress
+        with logging_redirect_tqdm([log]), tqdm(episodes, unit="episode", disable=not shown) as bar:
+            for episode in bar:
+                row = self._log(episode, self._episode(episode))
+                if episode >= self._restored:
+                    self._checkpoints.write_if_due(self._clock.seconds)
+                key = "return" if row["regret"] is None else "cumulative_regret"
+                bar.set_postfix_str(f"{key.replace('_', ' ')} {row[key]:.4g}", refresh=False)
+
+    def _episode(self, episode: int) -> Array:
+        """The rows of an episode, replayed from the disk as far as they are there."""
+        attempts = self._history.attempts[episode : episode + 1]
+        *abandoned, latest = attempts[0] if attempts else [np.zeros((0, 0))]
+        if episode < self._restored:
+            self._broken += [{"episode": episode, "steps": len(rows)} for rows in abandoned]
+            return latest
+        with self._clock:
+            self._agent.plan()
+        for rows in abandoned:
+            self._keep_broken(episode, rows)
+        if len(latest) and is_complete(latest):
+            with self._clock:
+                self._agent.replay(latest)
+            return latest
+        store = self._store_after(episode, latest)
+        rows = np.array(play(self._agent, self._env, episode, self._clock, store))
+        self._transitions.sync()
+        return rows
+
+    def _store_after(self, episode: int, stored: Array) -> Callable[[list[float]], None]:
+        """Stores an episode's rows, of which the first may be on the disk from a broken attempt.
+
+        While the environment repeats them there is nothing to write. Once it departs from them,
+        the broken attempt is kept as data of its own, and this one is written from its start.
+        """
+        pending = list(stored)
+
+        def store(row: list[float]) -> None:
+            if pending and np.array_equal(pending[0], row):
+                del pending[0]
+            elif pending:
+                repeated = stored[: len(stored) - len(pending)]
+                for again in (*repeated.tolist(), row):
+                    self._write_transition(again)
+                pending.clear()
+                log.warning(
+                    "The environment did not repeat episode %d. Its %d earlier transitions are "
+                    "kept as data, and the episode is played anew.",
+                    episode,
+                    len(stored),
+                )
+                self._keep_broken(episode, stored, already_observed=len(repeated))
+                self._observe(repeated)
+            else:
+                self._write_transition(row)
+
+        return store
+
+    def _write_transition(self, row: list[float]) -> None:
+        pairs = zip(row, self._agent.columns.whole, strict=True)
+        self._transitions.write([int(x) if whole else x for x, whole in pairs])
+
+    def _keep_broken(self, episode: int, rows: Array, already_observed: int = 0) -> None:
+        self._broken.append({"episode": episode, "steps": len(rows)})
+        self._observe(rows[already_observed:])
+
+    def _observe(self, rows: Array) -> None:
+        with self._clock:
+            for row in rows:
+                self._agent.observe_row(row)
+
+    def _log(self, episode: int, rows: Array) -> dict[str, Any]:
+        agent = self._agent
+        total, regret = score(self._scorer, agent.columns, rows)
+        if episode == len(self._scores):
+            before = self._scores[-1] if self._scores else {}
+            cumulative = None if regret is None else before.get("cumulative_regret", 0.0) + regret
+            values = dict(zip(SCORES, (episode, len(rows), total, regret, cumulative), strict=True))
+            values |= agent.learner.statistics()
+            if self._audit:
+                values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
+            self._episodes.write([values.get(key) for key in self._header])
+            self._scores.append(values)
+        self._board.episode(self._scores[episode], self._statistics)
+
+        states = np.concatenate([self._extremes, rows[:, agent.columns.state]])
+        self._extremes = np.stack([states.min(0), states.max(0)])
+        due = episode >= self._restored and episode + 1 in (5, 25, 125, 625, self._config.episodes)
+        if self._config.pictures and due:
+            for name, pixels in pictures.draw(agent, self._scorer.oracle, self._extremes).items():
+                self._board.image(episode, f"pictures/{name}", pixels)
+        return self._scores[episode]
+
+    def _write_summary(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
+        scores, earlier = self._scores, self._history.summary
+        elapsed = time.perf_counter() - self._started
+        summary = {
+            "status": status,
+            "episodes": len(scores),
+            "env_steps": sum(int(row["steps"]) for row in scores),
+            "optimal_value": self._scorer.optimal_value,
+            "cumulative_regret": scores[-1]["cumulative_regret"] if scores else None,
+            "regret_kind": self._scorer.kind,
+            "agent_seconds": earlier.get("agent_seconds", 0.0) + self._clock.seconds,
+            "total_seconds": earlier.get("total_seconds", 0.0) + elapsed,
+            "broken_episodes": self._broken,
+            "error": error and f"{type(error).__name__}: {error}",
+        }
+        write_json(self._folder.summary, summary)
+        return summary

@@ -1,0 +1,1 @@
+"""The papers' family of learners: optimistic value iteration and its parts."""

@@ -1,0 +1,72 @@
+"""The numbers that steer the value learner and are not options, each with its reason.
+
+They were chosen on the tasks of docs/results.md. Tolerances of solvers stay with the solvers.
+"""
+
+# Time
+
+MAX_REPEAT, MIN_DECISIONS = 4, 50
+"""An action is held for up to 4 steps, while an episode keeps 50 decisions. One short step changes
+Q too little for the regression to tell the actions apart."""
+TIE = 1e-10
+"""Actions whose Q differ by less than this share of the values are tied: the gap is rounding."""
+
+# Starting values of the hyperparameters
+
+LENGTH = 0.17
+"""A length-scale is this x sqrt(dimensions) x the range seen, as distances grow with that root."""
+ACTION_LENGTH = 0.5
+"""The length-scale of a continuous action, as a share of its range: a grid of three spans two."""
+RIDGE = 0.03
+"""Small, so that one visit removes most of the bonus and the agent moves on."""
+RESCALE_GROWTH = 1.1
+"""The kernel is rebuilt once a range has grown by a tenth, since that costs a new factor."""
+
+# Learning them
+
+FIRST_FIT = 30
+"""With fewer decisions the likelihood says too little about length-scales."""
+REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.2, 5000, 2
+"""Fits and choices of points come when the data have grown by a factor, which keeps their cost per
+decision bounded. Large data change them little, so they wait longer."""
+FIT_SAMPLE, FIT_EVALUATIONS = 250, 8
+"""The targets and the steps of one fit. Each starts from the last, so a rough one will do."""
+ROUGH_PLAN_SAMPLE = 20_000
+"""A plan that only supplies those targets uses at most so many decisions of a large log."""
+EACH_LENGTH_PRECISION, MEAN_LENGTH_PRECISION, RIDGE_PRECISION = 4.0, 200.0, 50.0
+"""Of the Gaussian priors on log(value / default). The likelihood alone prefers long length-scales
+and a small ridge, which fit the targets seen but explore too little."""
+RIDGE_RANGE = (RIDGE / 1.5, 1.0)
+"""For the same reason the ridge may rise far, but hardly fall."""
+
+# Choosing points
+
+ANCHOR_NOVELTY, INDUCING_NOVELTY = 0.01, 0.003
+"""A point is added while this share of its variance is unexplained. For inducing points it is a
+tenth of the ridge, so that the approximation adds little to the noise."""
+POLICY_REFINEMENT, POLICY_CANDIDATES, POLICY_MAX_DATA = 20, 2500, 50_000
+"""An agent corrects its approximations by visiting where they err. A frozen policy cannot, but is
+planned only once, so it gets finer points from more candidates unless the data are vast."""
+
+# The probe
+
+PROBE_MARGIN = 100
+"""Each decision's ceiling rises by so many step costs, so that those no longer deter exploring."""
+PROBE_UNLESS_PAID = 5
+"""An agent that has paid for more than so many episodes of steps has explored without a probe."""
+PROBE_PLANS, PROBE_PLANS_WITHOUT_NEWS, PROBE_NOVEL_STD = 20, 2, 0.3
+"""The probe costs regret, so it ends after 20 plans, or after 2 that met no std above 0.3."""
+
+# The frozen policy
+
+CAUTION = 0.03
+"""A pessimistic beta grows by this share of the range of the targets, which errors scale with."""
+POLICY_RADIUS_FACTOR = 4
+"""With the prior mean at the floor, V has a larger norm, so the radius must grow."""
+FLOOR_SAMPLE = 2000
+"""The targets among which the floor is looked for, at each stage."""
+
+# The warning against pooling
+
+FIRST_STAGE_CHECK, STAGE_CHECK_SAMPLE, STAGE_CHECK_Z = 100, 1000, 5.0
+"""The test is quadratic in its sample, and repeated, so it asks for a z that chance never gives."""

@@ -1,0 +1,105 @@
+"""The frozen form of a plan: greedy on Q."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.learner import Controller
+from kgp_rl.core.task import Task
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.gp.kernels.covariance import covariance
+from kgp_rl.gp.kernels.factory import state_kernel
+from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
+from kgp_rl.value.equations import optimistic_q
+from kgp_rl.value.plan import Plan
+from kgp_rl.value.planner import Planner
+from kgp_rl.value.surrogates.base import Surrogate
+
+
+class GreedyController(Controller):
+    """Each of its `heads` is a frozen surrogate, with the weights of the stages that it serves."""
+
+    kind = "greedy"
+    priors: Tensor
+    betas: Tensor
+
+    def __init__(
+        self, task: Task, saved: dict[str, Any], kernel: Kernel | None = None, **_: Any
+    ) -> None:
+        super().__init__(task, saved)
+        stored, self._grid = saved["kernel"], task.actions.grid(saved["action_grid"])
+        choice = (
+            restored_kernel(stored, kernel, "kernel") if "own" in stored else KernelConfig(**stored)
+        )
+        categorical = torch.from_numpy(task.observations.categorical)
+        self.kernel = state_kernel(choice, categorical, saved["centre"], saved["lengths"])
+        self.heads: Any = nn.ModuleList(map(_Buffers, saved["heads"]))
+        self.register_buffer("priors", saved["priors"])
+        self.register_buffer("betas", saved["betas"])
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        return self._grid[int(self(state[None], step).argmax())]
+
+    def uncertainty(self, state: Array, step: int) -> float:
+        q, std = self._read(state[None], step, std=True)
+        return std[0, q.argmax()].item()
+
+    def forward(self, states: Tensor, step: int) -> Tensor:
+        return self._read(states, step, std=False)[0]
+
+    def _read(self, states: Any, step: int, std: bool) -> tuple[Tensor, Tensor]:
+        repeat = self.saved["repeat"]
+        left = -(-self.task.horizon // repeat) - step // repeat
+        h = max(len(self.priors) - left, 0)
+        index, row = (0, h) if len(self.heads) == 1 else (h, 0)
+        head, beta = self.heads[index].content(), self.betas[h]
+        states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
+        mean, spread = Surrogate.kinds[head["type"]].read_frozen(
+            head, covariance(self.kernel), states, head["weights"][row], std or bool(beta)
+        )
+        return optimistic_q(mean, spread, beta=beta, prior=self.priors[h]), spread
+
+
+class _Buffers(nn.Module):
+    """A nested mapping whose tensors follow `.to` and appear in `state_dict`."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        super().__init__()
+        self._plain = {}
+        for name, value in content.items():
+            if isinstance(value, Tensor):
+                self.register_buffer(name, value)
+            elif isinstance(value, dict):
+                self.add_module(name, _Buffers(value))
+            else:
+                self._plain[name] = value
+
+    def content(self) -> dict[str, Any]:
+        children: Any = self._modules
+        return self._plain | self._buffers | {k: part.content() for k, part in children.items()}
+
+
+def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
+    setup, stages = planner.setup, plan.stages
+    own = setup.kernel if isinstance(setup.kernel, Kernel) else None
+    heads = [
+        {**one.freeze(), "weights": torch.stack([s.weights for s in stages if s.surrogate is one])}
+        for one in dict.fromkeys(stage.surrogate for stage in stages)
+    ]
+    saved = {
+        "action_grid": setup.config.action_grid,
+        "repeat": planner.repeat,
+        "kernel": stored_kernel(own) if own else vars(setup.kernel).copy(),
+        "centre": planner.kernels.centre,
+        "lengths": planner.kernels.lengths,
+        "heads": heads,
+        "priors": setup.grid.new_tensor([stage.prior - stage.step_penalty for stage in stages]),
+        "betas": setup.grid.new_tensor([stage.beta for stage in stages]),
+    }
+    copied = tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), saved)
+    return GreedyController(setup.task, copied, own)

@@ -1,0 +1,95 @@
+"""A whole backward pass as a differentiable function."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from kgp_rl.core.options import check
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.basic import DeltaKernel
+from kgp_rl.gp.kernels.covariance import as_float64, covariance
+from kgp_rl.gp.kernels.factory import StateActionCovariance
+from kgp_rl.gp.posterior import ExactPosterior
+from kgp_rl.projection.span import AnchorSpan, Number
+from kgp_rl.value.backward import Stage, backward_pass
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.nodes import Anchors
+from kgp_rl.value.surrogates.kernel import KernelSurrogate
+from kgp_rl.value.value_steps import Project, StageInfo
+
+
+def plan_values(
+    *,
+    states: Tensor,
+    actions: Tensor,
+    rewards: Tensor,
+    next_states: Tensor,
+    terminated: Tensor,
+    anchors: Tensor,
+    horizon: int,
+    kernel: Kernel,
+    ridge: Number,
+    radius: Number,
+    beta: Number = 0.0,
+    value_kernel: Kernel | None = None,
+    lower: float | None = None,
+    upper: float | None = None,
+    solver: str = "auto",
+) -> list[Callable[[Tensor], Tensor]]:
+    """KOVI-Proj's V_1 ... V_H from pooled transitions, with a zero prior mean.
+
+    Gradients reach both kernels, `ridge`, `radius`, `beta` and the data, and pass each projection
+    through the cvxpylayers layer.
+
+    Args:
+        states, next_states: (n, d).
+        actions: (n,) categories. The maximum is over those that occur.
+        rewards, terminated: (n,).
+        anchors: (m, d).
+        lower, upper: the box of every stage.
+    """
+    states, actions, rewards, next_states, terminated, anchors = (
+        torch.as_tensor(x, dtype=torch.float64)
+        for x in (states, actions, rewards, next_states, terminated, anchors)
+    )
+    _check_data(states, next_states, anchors, [actions, rewards, terminated])
+    for name, number in (("ridge", ridge), ("radius", radius)):
+        check(name, torch.as_tensor(number, dtype=torch.float64).item(), float, above=0)
+    check("solver", solver, str, choices=("auto", "cvxpylayers"))
+    floor = -math.inf if lower is None else check("lower", lower, float)
+    ceiling = math.inf if upper is None else check("upper", upper, float, least=floor)
+
+    inputs = torch.cat([states, actions[:, None]], 1)
+    data = Batch(inputs, rewards, next_states, 1 - terminated, torch.zeros_like(rewards))
+    product = StateActionCovariance.of(as_float64(kernel), DeltaKernel(), states.shape[1])
+    span = AnchorSpan(covariance(as_float64(value_kernel or kernel)), anchors, solver)
+    factor = ExactPosterior(product.joint, ridge, inputs)
+    surrogate, nodes = KernelSurrogate(product, actions.unique()[:, None], factor), Anchors(span)
+    surrogate.update(data, data, nodes)
+
+    query, info = surrogate.query(anchors), StageInfo(floor, ceiling, 0.0, radius, span)
+    count = check("horizon", horizon, int, least=1)
+    stages = [Stage(surrogate, nodes, query, 0.0, beta, info) for _ in range(count)]
+    backward_pass(stages, Project())
+    return [stage.function for stage in stages if stage.function]
+
+
+def _check_data(
+    states: Tensor, next_states: Tensor, anchors: Tensor, columns: list[Tensor]
+) -> None:
+    if not (
+        states.ndim == 2
+        and len(states) * len(anchors) > 0
+        and next_states.shape == states.shape
+        and anchors.shape[1:] == states.shape[1:]
+        and all(column.shape == states.shape[:1] for column in columns)
+    ):
+        raise InputError(
+            "states and next_states must have shape (n, d), anchors (m, d), and actions, rewards "
+            "and terminated (n,), with n and m at least 1."
+        )
+    if not all(x.isfinite().all() for x in (states, next_states, anchors, *columns)):
+        raise InputError("The transitions or the anchors hold a NaN or an infinity.")

@@ -1,0 +1,18 @@
+"""The two equations that every part of the value learner shares, for tensors or NumPy arrays."""
+
+from typing import Any
+
+
+def bellman_target(rewards: Any, next_values: Any, *, alive: Any, prior: Any = 0.0) -> Any:
+    """r + alive x V(s'), less the prior mean. `alive` is 0 where the episode terminated."""
+    return shifted(rewards + alive * next_values, -prior)
+
+
+def optimistic_q(mean: Any, std: Any, *, beta: Any, prior: Any = 0.0) -> Any:
+    """[P] (3): the prior mean + the regression's mean + beta x its standard deviation."""
+    return shifted(beta * std + mean, prior)
+
+
+def shifted(values: Any, by: Any) -> Any:
+    """values + by. Under a zero prior mean most shifts are 0, and skipping them saves a call."""
+    return values if type(by) is float and not by else values + by

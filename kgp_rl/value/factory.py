@@ -1,0 +1,124 @@
+"""Making a value learner from options."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import torch
+from gpytorch.kernels import Kernel
+
+from kgp_rl.core.files import stored_function
+from kgp_rl.core.learner import Learner
+from kgp_rl.core.options import build, check
+from kgp_rl.core.task import Task
+from kgp_rl.errors import InputError
+from kgp_rl.gp.betas import describe_schedule, make_schedule
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.gp.kernels.covariance import as_float64, frozen
+from kgp_rl.gp.kernels.stored import stored_kernel
+from kgp_rl.gp.posterior import require_exact_memory
+from kgp_rl.value.config import AGENTS, ValueConfig
+from kgp_rl.value.learner import ValueLearner
+from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
+from kgp_rl.value.uniform import UniformLearner
+
+MAX_STAGES = 10_000
+
+KernelChoice: TypeAlias = str | Mapping[str, Any] | Kernel | None
+
+
+def make_value_learner(
+    task: Task,
+    name: str,
+    *,
+    kernel: KernelChoice = None,
+    value_kernel: KernelChoice = None,
+    beta: Any = None,
+    reward_fn: RewardFunction | None = None,
+    **options: Any,
+) -> tuple[Learner, dict[str, Any]]:
+    """The learner, and the options that make it again: plain data, with every default given."""
+    implied = {"name": name, **({"reward": "known"} if reward_fn else {})}
+    config = build(ValueConfig, implied | options, "agent.")
+    grid = torch.from_numpy(task.actions.grid(config.action_grid)).to(task.device)
+    first = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
+    second = _value_kernel(value_kernel, first)
+    setup = Setup(task, config, first, second, make_schedule(beta), reward_fn, grid)
+    _check_together(setup)
+    learner = ValueLearner(setup) if setup.parts.surrogate else UniformLearner(setup)
+    return learner, _recipe(setup)
+
+
+def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConfig | Kernel:
+    if isinstance(choice, torch.nn.Module):
+        return frozen(as_float64(choice)).eval()
+    given = {"name": choice} if choice is None or isinstance(choice, str) else choice
+    config = build(KernelConfig, given, f"{key}.")
+    if config.name:
+        return config
+    return dataclasses.replace(default, lengthscale=config.lengthscale or default.lengthscale)
+
+
+def _value_kernel(
+    choice: KernelChoice, first: KernelConfig | Kernel
+) -> KernelConfig | Kernel | None:
+    kernel = _kernel(
+        choice, "value_kernel", first if isinstance(first, KernelConfig) else KernelConfig()
+    )
+    if kernel in (first, KernelConfig()):
+        return None
+    if isinstance(kernel, KernelConfig) and kernel.name is None:
+        raise InputError("A value_kernel cannot follow your own kernel at another length-scale.")
+    return kernel
+
+
+def _check_together(setup: Setup) -> None:
+    """Refuse options that are each valid but make no sense together."""
+    config, known = setup.config, setup.config.reward == "known"
+    if not callable(config.value_step):
+        check("agent.value_step", config.value_step, str | None, choices=VALUE_STEPS)
+    if known != callable(setup.reward_fn):
+        raise InputError("agent.reward=known and a reward_fn go together. Give both or neither.")
+    if known and setup.repeat > 1:
+        raise InputError("A known reward is for one raw step. Set agent.repeat=1.")
+    if config.network.width % 2:
+        raise InputError("agent.network.width must be even, for the symmetric initialisation.")
+    if max(config.epsilon.start, config.epsilon.decay, config.epsilon.end) > 1:
+        raise InputError("agent.epsilon.start, decay and end must be at most 1.")
+    if config.projection.grow_radius and not (
+        config.projection.radius and setup.task.planned_episodes
+    ):
+        raise InputError(
+            "grow_radius needs agent.projection.radius and planned_episodes. Set both."
+        )
+    if (stages := setup.depth(setup.repeat)) > MAX_STAGES:
+        raise InputError(
+            f"A plan would have {stages:,} stages, and the limit is {MAX_STAGES:,}. "
+            "Shorten the horizon."
+        )
+    if (
+        config.model != "auto"
+        and setup.parts.surrogate
+        and setup.surrogate in ("kernel", "reference")
+    ):
+        size = (setup.task.planned_episodes or 0) * (
+            setup.decisions(setup.repeat) if config.pooled else 1
+        )
+        require_exact_memory(min(size, config.buffer or size))
+
+
+def _recipe(setup: Setup) -> dict[str, Any]:
+    def kernel(choice: KernelConfig | Kernel | None) -> Any:
+        return stored_kernel(choice) if isinstance(choice, Kernel) else choice and vars(choice)
+
+    step = setup.config.value_step
+    options = dataclasses.asdict(dataclasses.replace(setup.config, value_step=None))
+    return {
+        "agent": options.pop("name"),
+        "kernel": kernel(setup.kernel),
+        "value_kernel": kernel(setup.value_kernel),
+        "beta": describe_schedule(setup.beta) or stored_function(setup.beta),
+        "reward_fn": stored_function(setup.reward_fn),
+        **options,
+        "value_step": stored_function(step) if callable(step) else step,
+    }

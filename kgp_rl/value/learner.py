@@ -1,0 +1,167 @@
+"""Optimistic value iteration as a `Learner`."""
+
+import logging
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.core.transitions import TERMINATED, Table, Transitions
+from kgp_rl.errors import InputError
+from kgp_rl.value import checkpoint, constants
+from kgp_rl.value.actor import Actor
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.controller import freeze_plan
+from kgp_rl.value.plan import STATISTICS, Plan
+from kgp_rl.value.planner import Planner
+from kgp_rl.value.setup import Setup
+from kgp_rl.value.snapshot import stage_snapshot
+
+log = logging.getLogger("kgp_rl")
+
+
+class ValueLearner(Learner):
+    """Merges raw steps into decisions, plans on them between episodes, and acts greedily on Q."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.task)
+        self.setup, self.repeat, self._actions = setup, setup.repeat, setup.grid.tolist()
+        self._data: Transitions = None  # type: ignore[assignment]
+        self._last_plan = [0, 0]
+        """The raw steps and the episodes that the last plan knew."""
+
+    @property
+    def plan(self) -> Plan:
+        """The latest plan, or a new one if the planner has had to start again."""
+        self._merge()
+        return self.planner.latest or self._replan()
+
+    def update(self, data: Transitions) -> None:
+        if self._data is None:
+            self._data = data
+            self._restart(self.repeat)
+        config, (rows, episodes) = self.setup.config, self._last_plan
+        early = rows and config.plan_every > 1 and data.episodes < episodes + config.plan_every
+        self._merge()
+        if self.planner.latest is None or (data.episodes >= config.warm_start and not early):
+            self._replan()
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> list[float]:
+        config, episode = self.setup.config, self._data.episode
+        at_random = episode < config.warm_start
+        if not self.setup.parts.bonus:
+            rate = config.epsilon.start * config.epsilon.decay**episode
+            at_random |= rng.random() < max(rate, config.epsilon.end)
+        if at_random:
+            return self._actions[rng.integers(len(self._actions))]
+        large = config.pooled and self._decisions.size > 100 and self.setup.surrogate != "table"
+        with single_threaded_numpy() if large else nullcontext():
+            scores, size = self.scores(state, step)
+        best = max(scores)
+        if not math.isfinite(sum(scores)):
+            raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
+        least = best - constants.TIE * max(size, abs(best))
+        ties = [a for a, score in enumerate(scores) if score >= least]
+        return self._actions[ties[rng.integers(len(ties))] if len(ties) > 1 else ties[0]]
+
+    def scores(self, state: Array, step: int) -> tuple[list[float], float]:
+        """The optimistic Q of each action, and the size of the stage's values."""
+        plan, columns = self.planner.latest, self._data.columns
+        if plan is None or plan.refresh or self.repeat > 1:
+            plan = self.plan
+        if plan.refresh:
+            learned = self.setup.config.reward == "learned"
+            for row in self._decisions.rows[self._absorbed :]:
+                after = None if row[TERMINATED] else row[columns.next_state]
+                reward = row[columns.reward] * learned
+                self._actor.absorb(row[columns.state], row[columns.action], reward, after)
+                self._absorbed += 1
+        h = plan.index(step // self.repeat)
+        q, stage = self._actor.scores(state, h), plan.stages[h]
+        if self.setup.config.textbook and not plan.on_anchors:
+            q = q.clip(stage.info.floor, stage.info.ceiling)
+        return q.tolist(), abs(float(stage.prior))
+
+    def freeze(self, pessimistic: bool) -> Controller:
+        self._merge()
+        planner = self.planner.for_deployment(pessimistic=pessimistic)
+        with single_threaded_numpy():
+            return freeze_plan(planner, planner.plan(self.batch(), self._data.episodes))
+
+    def statistics(self) -> dict[str, float | None]:
+        plan = self.planner.latest
+        return dict.fromkeys(STATISTICS) | (plan.statistics() if plan else {})
+
+    def maps(self, states: Array) -> tuple[Array, Array, Array]:
+        plan, points = self.plan, self.setup.tensor(states)
+        q, _, std = plan.predict(points, 0)
+        best = q.argmax(1)
+        fields = plan.value(points, 0), self.setup.grid[best], std[torch.arange(len(q)), best]
+        value, action, spread = (field.numpy(force=True) for field in fields)
+        return value, action, spread
+
+    def stage_model(self, step: int) -> Any:
+        if self.setup.surrogate == "network":
+            return super().stage_model(step)
+        plan = self.plan
+        fresh = self.batch(slice(self.planner.data.size, None))
+        return stage_snapshot(self.planner, plan, step // self.repeat, fresh)
+
+    def state_dict(self) -> dict[str, Any]:
+        planner, plan = self.planner, self.planner.latest
+        return {
+            "repeat": self.repeat,
+            "counts": [self._merged, planner.data.size],
+            "last_plan": self._last_plan,
+            "planner": plan and checkpoint.save_planner(planner, plan),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        self._data, self._last_plan = data, state["last_plan"]
+        self._restart(state["repeat"])
+        if state["planner"]:
+            merged, planned = state["counts"]
+            self._merge(merged)
+            with single_threaded_numpy():
+                rows = self.batch(slice(planned))
+                self._act_on(checkpoint.load_planner(self.planner, state["planner"], rows))
+
+    def batch(self, rows: slice = slice(None)) -> Batch:
+        """The decisions, as tensors."""
+        return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device)
+
+    def _restart(self, repeat: int) -> None:
+        self._decisions, self._merged = Table(len(self._data.columns.names)), 0
+        self.repeat, self.planner = repeat, Planner(self.setup, repeat, self.batch())
+
+    def _merge(self, stop: int | None = None) -> None:
+        """Bring the decisions up to date with the raw steps."""
+        last_step = None if self.setup.config.pooled else self.task.horizon - 1
+        rows = self._data.rows[self._merged : stop]
+        merged = self._data.columns.merge(rows, self.repeat, last_step)
+        if merged is None:
+            log.info("Actions were not held for %d steps: planning step by step.", self.repeat)
+            self._restart(1)
+            merged = self._data.rows, self._data.size
+        self._decisions.extend(merged[0])
+        self._merged += merged[1]
+
+    def _replan(self) -> Plan:
+        try:
+            with single_threaded_numpy():
+                plan = self.planner.plan(self.batch(), self._data.episodes)
+        except BaseException:
+            # A half-updated planner must not act. The next plan starts from the transitions.
+            self._restart(self.repeat)
+            raise
+        self._act_on(plan)
+        self._last_plan = [self._data.size, self._data.episodes]
+        return plan
+
+    def _act_on(self, plan: Plan) -> None:
+        self._actor, self._absorbed = Actor(plan), self.planner.data.size

@@ -1,0 +1,109 @@
+"""The states at which a backward pass computes V, and how V is read at other states."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgp_rl.core.spaces import Layout
+from kgp_rl.errors import InputError
+from kgp_rl.gp.posterior import chunks
+from kgp_rl.gp.table import Distinct
+from kgp_rl.projection.span import AnchorSpan, Number
+from kgp_rl.value.equations import shifted
+
+
+class Value(NamedTuple):
+    """V = offset + the nodes' basis x coefficients. Without coefficients it is constant."""
+
+    offset: Number
+    coefficients: Tensor | None = None
+
+
+ZERO = Value(0.0)
+Reader = Callable[[Value], Number]
+
+
+def reader_from(basis: Tensor) -> Reader:
+    return lambda v: (
+        v.offset if v.coefficients is None else shifted(basis.mv(v.coefficients), v.offset)
+    )
+
+
+class Anchors:
+    """V is a function in the span of the value kernel at the anchors."""
+
+    def __init__(self, span: AnchorSpan) -> None:
+        self.span, self.states = span, span.anchors
+        self.weights: Tensor | None = None
+
+    def basis(self, states: Tensor) -> Tensor:
+        return self.span.covariance.matrix(states, self.states)
+
+    def reader(self, states: Tensor) -> Reader:
+        """Evaluates values at `states`."""
+        return reader_from(self.basis(states))
+
+    def accumulate(self, sums: Tensor, columns: Tensor, states: Tensor) -> Tensor:
+        """sums + columns x basis(states)."""
+        return _widen(sums, len(self.states)).addmm_(columns, self.basis(states))
+
+    def weigh_by_visits(self, visited: Tensor) -> None:
+        """Let nu count the visited states most like each anchor, plus one."""
+        counts = torch.ones_like(self.states[:, 0])
+        for rows in chunks(len(visited)):
+            counts += self.basis(visited[rows]).argmax(1).bincount(minlength=len(counts))
+        self.weights = counts
+
+
+class NextStates:
+    """V is tabulated at each distinct next state in the data."""
+
+    span = weights = None
+
+    def __init__(self, like: Tensor) -> None:
+        self.distinct = Distinct(like)
+
+    @property
+    def states(self) -> Tensor:
+        return self.distinct.rows
+
+    def reader(self, states: Tensor) -> Reader:
+        """Evaluates values at `states`. Terminal states read an arbitrary, finite number."""
+        index = self.distinct.find(states)
+        return lambda v: v.offset if v.coefficients is None else v.coefficients[index] + v.offset
+
+    def accumulate(self, sums: Tensor, columns: Tensor, states: Tensor) -> Tensor:
+        """sums + columns x the indicator of `states`."""
+        return _widen(sums, len(self.states)).index_add_(1, self.distinct.find(states), columns)
+
+
+Nodes = Anchors | NextStates
+
+
+def _widen(sums: Tensor, width: int) -> Tensor:
+    missing = width - sums.shape[1]
+    return torch.constant_pad_nd(sums, (0, missing)) if missing else sums
+
+
+def grid_anchors(space: Layout, limit: int) -> Tensor:
+    """The finest regular grid over the observation space that has at most `limit` points."""
+    low, high, categorical = space.low, space.high, space.categorical
+    if not (np.abs([low, high]) < 1e30).all():
+        raise InputError("Grid anchors need a bounded observation space. Use anchors=pivoted.")
+    varying = ~categorical & (high > low)
+    room = limit / np.prod((high - low + 1)[categorical])
+    points = int(room ** (1 / max(varying.sum(), 1)) + 1e-9)
+    if points < (2 if varying.any() else 1):
+        raise InputError(
+            f"A grid over this space needs more than {limit} anchors. "
+            "Raise agent.projection.max_anchors, or use anchors=pivoted."
+        )
+    axes = [
+        np.linspace(a, b, points) if spread else np.arange(a, b + 1)
+        for a, b, spread in zip(low, high, varying, strict=True)
+    ]
+    return torch.tensor(list(itertools.product(*axes)), dtype=torch.float64)

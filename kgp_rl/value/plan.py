@@ -1,0 +1,78 @@
+"""The result of a backward pass, and what can be read from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from kgp_rl.value.backward import Stage
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.equations import bellman_target
+from kgp_rl.value.value_steps import ValueStep, works_on_anchors
+
+STATISTICS = ("beta", "information_gain", "value_norm", "projection_residual")
+
+
+@dataclass
+class Plan:
+    """The solved `stages`, which are the last ones of a horizon of `decisions`.
+
+    Earlier decisions use the first stage, and so look `len(stages)` decisions ahead.
+    """
+
+    stages: list[Stage]
+    value_step: ValueStep
+    decisions: int
+    refresh: bool
+    """Whether decisions made after the pass enter the surrogates at once."""
+
+    @property
+    def on_anchors(self) -> bool:
+        return works_on_anchors(self.value_step)
+
+    def index(self, decision: int) -> int:
+        """The stage that serves a decision."""
+        return max(decision - self.decisions + len(self.stages), 0)
+
+    def predict(self, states: Tensor, h: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The optimistic Q, and the surrogate's centred mean and its std, each (n, A)."""
+        stage = self.stages[h]
+        mean, std = stage.surrogate.predict(stage.surrogate.query(states), stage.weights)
+        return stage.q(states, mean, std), mean, std
+
+    def value(self, states: Tensor, h: int) -> Tensor:
+        """V at any states (n, d), after the value step. It is 0 past the last stage."""
+        return self.values(states, slice(h, h + 1))[0]
+
+    def values(self, states: Tensor, which: slice = slice(None)) -> Tensor:
+        """`value` for several stages, which share the work, followed by a row of zeros."""
+        rows = states.new_zeros(len(self.stages[which]) + 1, len(states))
+        shared: tuple[Any, Any] = None, None
+        for h, stage in enumerate(self.stages[which]):
+            source = stage.nodes if self.on_anchors else stage.surrogate
+            if source is not shared[0]:
+                prepare = stage.nodes.reader if self.on_anchors else stage.surrogate.query
+                shared = source, prepare(states)
+            if self.on_anchors:
+                rows[h] = shared[1](stage.value)
+            else:
+                q = stage.q(states, *stage.surrogate.predict(shared[1], stage.weights))
+                rows[h] = self.value_step(q.amax(1), stage.info)
+        return rows
+
+    def targets(self, data: Batch, h: int) -> Tensor:
+        """r + V_h+1(s')."""
+        return bellman_target(data.rewards, self.value(data.next_states, h + 1), alive=data.alive)
+
+    def statistics(self) -> dict[str, float]:
+        """The numbers that a run logs for each episode. docs/files.md defines them."""
+        surrogates = dict.fromkeys(stage.surrogate for stage in self.stages)
+        numbers = {
+            "beta": float(self.stages[0].beta),
+            "information_gain": sum(float(one.information_gain()) for one in surrogates),
+        }
+        if projected := [(stage, stage.function) for stage in self.stages if stage.function]:
+            numbers["value_norm"] = max(float(function.rkhs_norm) for _, function in projected)
+            residuals = (stage.residual().abs().max().item() for stage, _ in projected)
+            numbers["projection_residual"] = max(residuals)
+        return numbers

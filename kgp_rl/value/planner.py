@@ -1,0 +1,178 @@
+"""From the data so far to the stages of a backward pass."""
+
+import copy
+import dataclasses
+import math
+from functools import partial
+
+import torch
+
+from kgp_rl.gp.betas import BetaContext, evaluate
+from kgp_rl.gp.kernels.pivots import thin
+from kgp_rl.value import constants, deployment, tuning
+from kgp_rl.value.backward import Stage, backward_pass
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.bounds import Probe, ValueBounds
+from kgp_rl.value.nodes import ZERO, Nodes
+from kgp_rl.value.plan import Plan
+from kgp_rl.value.regressions import Regressions
+from kgp_rl.value.rewards import KnownReward, Reward, RewardBand
+from kgp_rl.value.scales import Kernels, Scales, follows_data
+from kgp_rl.value.setup import Setup
+from kgp_rl.value.stage_data import Fitted
+from kgp_rl.value.stationarity import StageCheck
+from kgp_rl.value.value_steps import StageInfo
+
+
+class Planner:
+    """Keeps what successive backward passes share, for decisions of `repeat` raw steps.
+
+    `optimism` multiplies the bonus: 1 to explore, 0 to exploit and -1 to stay near the data.
+    """
+
+    def __init__(self, setup: Setup, repeat: int, empty: Batch, optimism: int = 1) -> None:
+        self.setup, self.repeat, self._optimism = setup, repeat, optimism
+        self.decisions, self.depth = setup.decisions(repeat), setup.depth(repeat)
+        self.scales, self.bounds = Scales(setup), ValueBounds(setup.task.bounds, repeat)
+        self.regressions, self.data = Regressions(setup, self.depth, empty), empty
+        self.probe, self.stage_check = Probe(), StageCheck()
+        self.latest: Plan | None = None
+        self._empty, self._learned = empty, tuning.what_to_learn(setup)
+        self._rescale()
+        function, steps = setup.reward_fn, range(self.depth)
+        self.known_rewards = [KnownReward(function, setup.grid, h) for h in steps if function]
+
+    def plan(self, data: Batch, episode: int) -> Plan:
+        """Run a backward pass on `data`, which extends the data of the call before."""
+        setup, config, seen = self.setup, self.setup.config, self.data.size
+        self.data, new = data, data.rows(slice(seen, None))
+        scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
+        if (scaled or self._learned.lengths) and self.scales.cover(new):
+            self._rescale()
+        self.bounds.update(new)
+        if new.size and self._optimism > 0:
+            if config.pooled:
+                self.stage_check.update(data, self.kernels.product)
+            if config.probe and config.prior_mean == "ceiling" and self.bounds.estimated:
+                self.probe.update(data, self.bounds, self.depth, lambda: self._novelty(new))
+        if any(self._learned) and tuning.is_due(self.scales, data.size):
+            if self.latest is None or 4 * seen < data.size:
+                self.latest = self._rough_plan(episode)
+            tuning.tune(setup, self.scales, self.kernels, self.latest, setup.regressed(data))
+            self._rescale()
+        self.latest = self._solve(self.regressions, data, episode)
+        return self.latest
+
+    def for_deployment(self, *, pessimistic: bool) -> "Planner":
+        """A planner at the same scales that does not explore."""
+        setup = deployment.deployed_setup(self.setup, pessimistic=pessimistic)
+        planner = Planner(setup, self.repeat, self._empty, -int(pessimistic))
+        planner.scales = copy.copy(self.scales)
+        if setup.config.projection.radius is None:
+            planner.scales.radius_factor *= constants.POLICY_RADIUS_FACTOR
+        planner._rescale()
+        return planner
+
+    def _rescale(self) -> None:
+        self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
+
+    def _rough_plan(self, episode: int) -> Plan:
+        """A plan whose targets the hyperparameters are fitted to. A sample of a log will do."""
+        if self.data.size <= constants.ROUGH_PLAN_SAMPLE:
+            return self._solve(self.regressions, self.data, episode)
+        sample = self.data.rows(thin(torch.arange(self.data.size), constants.ROUGH_PLAN_SAMPLE))
+        return self._solve(Regressions(self.setup, self.depth, self._empty), sample, episode)
+
+    def _novelty(self, new: Batch) -> float:
+        assert self.latest is not None
+        chosen = torch.cdist(new.actions, self.setup.grid).argmin(1, keepdim=True)
+        return self.latest.predict(new.states, 0)[2].gather(1, chosen).max().item()
+
+    @torch.inference_mode()
+    def _solve(self, regressions: Regressions, data: Batch, episode: int) -> Plan:
+        setup, config, stages = self.setup, self.setup.config, []
+        share = config.impatience / self.depth
+        penalty = self.bounds.step_penalty(share) if setup.stationary else 0.0
+        for h, own in enumerate(regressions.update(data, self.kernels, self.scales.ridge)):
+            context = self._context(own, h, episode)
+            prior, info = self._levels(h, own.nodes, penalty)
+            beta, reward = self._beta(context), self._reward(own, context)
+            stages.append(
+                Stage(own.surrogate, own.nodes, own.query, prior, beta, info, reward, penalty)
+            )
+        adapt = None
+        if config.prior_mean == "data":
+            rows_of = partial(regressions.rows_of, data)
+            adapt = deployment.prior_from_data(stages, rows_of, self._optimism)
+        backward_pass(stages, setup.value_step, adapt)
+
+        # Before any state has been seen there are no length-scales to refresh with.
+        scaled = self.bounds.count > 0 or not follows_data(setup, setup.kernel)
+        refresh = config.refresh and config.pooled and scaled and stages[0].surrogate.refreshes
+        return Plan(stages, setup.value_step, self.decisions, refresh=refresh)
+
+    def _levels(self, h: int, nodes: Nodes, step_penalty: float) -> tuple[float, StageInfo]:
+        """The prior mean of the regression, and the box and the ball of V."""
+        config, bounds, margin = self.setup.config, self.bounds, self.probe.margin
+        left = self.depth - h
+
+        def level(left: int) -> float:
+            if config.prior_mean == "ceiling":
+                return bounds.ceiling(left) + left * margin
+            return bounds.floor(left) if config.prior_mean == "floor" else 0.0
+
+        floor, radius = bounds.floor(left) - left * step_penalty, 0.0
+        ceiling = bounds.ceiling(left) + left * margin
+        if nodes.span is not None:
+            radius = self._fixed_radius() or (
+                (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
+            )
+        info = StageInfo(floor, ceiling, level(left), radius, nodes.span, nodes.weights)
+        return level(left - 1 if config.reward == "known" else left), info
+
+    def _fixed_radius(self) -> float | None:
+        options, total = self.setup.config.projection, self.setup.task.planned_episodes
+        if options.radius is None:
+            return None
+        growth = math.sqrt(max(math.log(total), 1.0)) if options.grow_radius and total else 1.0
+        return options.radius * growth * self.scales.radius_factor
+
+    def _context(self, own: Fitted, h: int, episode: int) -> BetaContext:
+        return BetaContext(
+            stage=h,
+            horizon=self.decisions,
+            episode=episode,
+            planned_episodes=self.setup.task.planned_episodes,
+            samples=own.samples,
+            information_gain=own.information_gain,
+            ridge=self.scales.ridge,
+            radius=self._fixed_radius(),
+            anchors=max(own.nodes.states.shape[0], 1),
+            dimension=self.data.inputs.shape[1],
+            reward_scale=self.bounds.reward_scale,
+            regressions=2 if own.reward_surrogate else 1,
+        )
+
+    def _beta(self, context: BetaContext) -> float:
+        """The factor on the std, which is [Y]'s beta / sqrt(ridge) in its textbook form."""
+        setup = self.setup
+        if not (self._optimism and setup.parts.bonus):
+            return 0.0
+        beta = evaluate(setup.beta, context)
+        if setup.config.textbook and not setup.on_anchors:
+            beta /= math.sqrt(context.ridge)
+        return self._optimism * beta
+
+    def _reward(self, own: Fitted, context: BetaContext) -> Reward | None:
+        if self.known_rewards:
+            return self.known_rewards[context.stage]
+        if own.reward_surrogate is None:
+            return None
+        context = dataclasses.replace(
+            context,
+            information_gain=float(own.reward_surrogate.information_gain()),
+            ridge=self.setup.config.reward_ridge or context.ridge,
+            for_rewards=True,
+        )
+        weights = own.reward_surrogate.fit(ZERO, 0.0, 0)
+        return RewardBand(own.reward_surrogate, self._beta(context), weights)

@@ -1,0 +1,73 @@
+"""Rewards that are added to Q instead of being regressed with the next value."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+from kgp_rl.value.equations import optimistic_q
+from kgp_rl.value.setup import RewardFunction
+from kgp_rl.value.surrogates.base import Surrogate
+
+
+class KnownReward:
+    """The user's `reward_fn(states, actions, step)`, for every action of the grid."""
+
+    def __init__(self, function: RewardFunction, grid: Tensor, step: int) -> None:
+        self._function, self._grid, self._step = function, grid, step
+        self._count, self._on_host = len(grid), grid.is_cpu
+        self._remembered: tuple[Tensor, Tensor] | None = None
+
+    def __call__(self, states: Tensor) -> Tensor:
+        """The rewards (n, A). Those at the nodes, which come back each pass, are remembered."""
+        if self._remembered is None or self._remembered[0] is not states:
+            count, actions = len(states), len(self._grid)
+            if not count:
+                return states.new_zeros(0, actions)
+            rewards = self.pairs(states.repeat_interleave(actions, 0), self._grid.repeat(count, 1))
+            self._remembered = states, rewards.detach().view(count, actions)
+        return self._remembered[1]
+
+    def at(self, state: Array) -> Array:
+        """The rewards (A,) in one state, with as few calls as possible."""
+        states = torch.from_numpy(state[None].repeat(self._count, 0))
+        if self._on_host:
+            result = self._function(states, self._grid, self._step)
+            rewards = result.numpy(force=True) if isinstance(result, Tensor) else np.asarray(result)
+            if rewards.shape == (self._count,) and math.isfinite(sum(rewards.tolist())):
+                return rewards
+        return self.pairs(states.to(self._grid), self._grid).numpy(force=True)
+
+    def pairs(self, states: Tensor, actions: Tensor) -> Tensor:
+        """The rewards (n,) of n states, each with its own action."""
+        result = self._function(states, actions, self._step)
+        rewards = torch.as_tensor(result, dtype=torch.float64, device=states.device).flatten()
+        if len(rewards) != len(states) or not rewards.isfinite().all():
+            raise InputError(
+                f"reward_fn must return one finite reward for each of its {len(states)} rows, "
+                f"and at step {self._step} it did not."
+            )
+        return rewards
+
+
+class RewardBand:
+    """The upper confidence bound of the rewards' own regression: [P] section 4, remark (iv)."""
+
+    def __init__(self, surrogate: Surrogate, beta: float, weights: Tensor) -> None:
+        self._surrogate, self.beta, self.weights = surrogate, beta, weights
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return optimistic_q(*self.predict(states), beta=self.beta)
+
+    def at(self, state: Array) -> Array:
+        return self(self.weights.new_tensor(state[None])).numpy(force=True)[0]
+
+    def predict(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The estimate and its standard deviation, each (n, A)."""
+        return self._surrogate.predict(self._surrogate.query(states), self.weights)
+
+
+Reward = KnownReward | RewardBand

@@ -1,0 +1,127 @@
+"""What the backward pass, the actor and the policy file ask of a surrogate."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.gp.kernels.covariance import Covariance
+from kgp_rl.gp.stage_gp import StageGP
+from kgp_rl.projection.span import Number
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.equations import bellman_target
+from kgp_rl.value.nodes import Nodes, Value
+
+
+class Surrogate(ABC):
+    """The regression of r + V(s') on (s, a), read at all of an agent's actions at once.
+
+    Stages that pool their data share one, and differ in their weights.
+    """
+
+    kinds: ClassVar[dict[str, type["Surrogate"]]] = {}
+    """The class that reads each "type" of `freeze`. A subclass enters with `kind=`."""
+    refreshes = False
+    """Whether its `lookup` can `add` decisions."""
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            cls.kinds[kind] = cls
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        """Take in `new`, the last rows of `data`. Values will come on `nodes`."""
+        self._rows = data.rewards, data.alive, nodes.reader(data.next_states)
+
+    def targets(self, value: Value, prior: Number) -> Tensor:
+        """One centred Bellman target for each row of the data."""
+        rewards, alive, read = self._rows
+        return bellman_target(rewards, read(value), alive=alive, prior=prior)
+
+    @abstractmethod
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        """The weights of the fit to those targets."""
+
+    @abstractmethod
+    def query(self, states: Tensor) -> Any:
+        """All that `predict` can know about `states` (n, d) before there are weights."""
+
+    @abstractmethod
+    def predict(self, query: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean, less the prior, and the standard deviation, each (n, A)."""
+
+    @abstractmethod
+    def information_gain(self) -> Any:
+        """log det(I + K / ridge) / 2."""
+
+    @abstractmethod
+    def freeze(self) -> dict[str, Any]:
+        """Its "type", and the tensors and plain data that `read_frozen` needs."""
+
+    @classmethod
+    @abstractmethod
+    def read_frozen(
+        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
+    ) -> tuple[Tensor, Any]:
+        """`predict` from the result of `freeze`. Unless `std` is asked for, it may be left at 0."""
+
+    def lookup(self, weights: Tensor) -> "Lookup":
+        """A reader for acting. `weights` has a row for each stage that this surrogate serves."""
+        return Lookup(self, weights)
+
+    def checkpoint(self) -> dict[str, Any]:
+        """What `restore` cannot compute again from the data, quickly and to the last digit."""
+        return {}
+
+    def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
+        self.update(data, data, nodes)
+
+
+class Lookup:
+    """Reads a surrogate one state at a time. Subclasses are faster, and take in new decisions."""
+
+    def __init__(self, surrogate: Surrogate, weights: Tensor) -> None:
+        self._surrogate, self._planned = surrogate, weights
+
+    def predict(self, state: Array, row: int) -> tuple[Array, Array]:
+        """The mean, less the prior, and the standard deviation of each action."""
+        query = self._surrogate.query(self._planned.new_tensor(state[None]))
+        mean, std = self._surrogate.predict(query, self._planned[row])
+        return mean.numpy(force=True)[0], std.numpy(force=True)[0]
+
+    def add(self, state: Array, action: Array, targets: Array) -> None:
+        """Condition on a decision, with one centred target for each stage."""
+        raise NotImplementedError
+
+
+class AgentGP(StageGP):
+    """A `StageGP` that an agent keeps up to date, at fixed hyperparameters.
+
+    Its training targets are the rewards, which are the Bellman targets of the last stage.
+    """
+
+    def __init__(self, kernel: Any, ridge: float) -> None:
+        super().__init__(kernel, ridge)
+        self.likelihood.raw_noise.requires_grad_(False)
+
+    def hold(self, inputs: Tensor, rewards: Tensor) -> None:
+        """Declare the data that `factor` has been brought to."""
+        held = (inputs,) if inputs.shape[0] else None
+        vars(self).update(train_inputs=held, _solved=None)
+        self.train_targets = rewards
+
+    def information_gain(self) -> Tensor:
+        return self.factor.information_gain()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()
+
+    def _current(self, x: Tensor) -> Any:
+        return self.factor
+
+
+def pair_with_actions(states: Tensor, grid: Tensor) -> Tensor:
+    """Each state followed by each action, shape (n, A, d)."""
+    shape = (len(states), len(grid), -1)
+    return torch.cat([states.unsqueeze(1).expand(shape), grid.expand(shape)], -1)

@@ -1,0 +1,183 @@
+"""The GP surrogates. Their kernel is a product, so one row of the state kernel serves all actions."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kgp_rl.gp.kernels.covariance import Covariance
+from kgp_rl.gp.kernels.factory import StateActionCovariance
+from kgp_rl.gp.posterior import (
+    CHUNK,
+    ExactPosterior,
+    InducingPosterior,
+    Posterior,
+    StoredPosterior,
+    standard_deviation,
+)
+from kgp_rl.projection.span import Number
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.nodes import Nodes, Value
+from kgp_rl.value.scales import Kernels
+from kgp_rl.value.surrogates.base import AgentGP, Lookup, Surrogate, pair_with_actions
+from kgp_rl.value.surrogates.lookups import GridPoints, KernelLookup
+
+
+class KernelQuery(NamedTuple):
+    rows: Tensor
+    """The state kernel between the queries and the factor's points."""
+    std: Any
+
+
+class KernelSurrogate(Surrogate, kind="kernel"):
+    """The regression itself, which `plan_values` differentiates."""
+
+    refreshes = True
+    points: GridPoints
+
+    def __init__(self, kernel: StateActionCovariance, grid: Tensor, factor: Any) -> None:
+        self.kernel, self.grid, self.factor = kernel, grid, factor
+        self.action_variances = kernel.action.diagonal(grid)
+        self.between_actions = kernel.action.matrix(grid, grid).numpy(force=True)
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        super().update(data, new, nodes)
+        if new.size:
+            self.factor.extend(new.inputs)
+        self._split_points()
+
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        return self.factor.weights(self.factor.points, self.targets(value, prior))
+
+    def query(self, states: Tensor) -> KernelQuery:
+        return _query(self.kernel.state, self.points, self.factor, states)
+
+    def predict(self, query: KernelQuery, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return _mean(self.points, query.rows, weights), query.std
+
+    def information_gain(self) -> Tensor:
+        return self.factor.information_gain()
+
+    def lookup(self, weights: Tensor) -> Lookup:
+        return KernelLookup(self, weights)
+
+    def freeze(self) -> dict[str, Any]:
+        explainer = self.factor.explain(torch.eye(len(self.factor.points)).to(self.grid))
+        return {"type": "kernel", **self.points._asdict(), "explainer": explainer}
+
+    @classmethod
+    def read_frozen(
+        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
+    ) -> tuple[Tensor, Any]:
+        points = GridPoints(*(frozen[name] for name in GridPoints._fields))
+        if not std:
+            return _mean(points, kernel.matrix(states, points.states), weights), 0.0
+        query = _query(kernel, points, StoredPosterior(frozen["explainer"]), states)
+        return _mean(points, query.rows, weights), query.std
+
+    def _split_points(self) -> None:
+        states, actions = self.factor.points.tensor_split([self.kernel.state_dim], 1)
+        columns = self.kernel.action.matrix(self.grid, actions).T
+        self.points = GridPoints(states, columns, self.action_variances)
+
+
+class ExactSurrogate(AgentGP, KernelSurrogate):
+    """The exact GP, as a GPyTorch model with the fast reads as its methods."""
+
+    factor: Any
+
+    def __init__(self, kernels: Kernels, grid: Tensor, ridge: float) -> None:
+        AgentGP.__init__(self, kernels.model, ridge)
+        like = grid.new_zeros(0, kernels.product.state_dim + grid.shape[1])
+        factor = ExactPosterior(kernels.product.joint, ridge, like)
+        KernelSurrogate.__init__(self, kernels.product, grid, factor)
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        super().update(data, new, nodes)
+        self.hold(data.inputs, data.rewards)
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"lower": self.factor.lower}
+
+    def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
+        self.factor.points, self.factor.lower = data.inputs, saved["lower"]
+        self.update(data, data.rows(slice(0)), nodes)
+
+
+class InducingSurrogate(AgentGP, KernelSurrogate):
+    """The inducing-point GP. It keeps only sums over its data, so its nodes must not move.
+
+    The Bellman target is linear in r, alive and V, so it is formed from their sums.
+    """
+
+    factor: InducingPosterior
+
+    def __init__(self, kernels: Kernels, grid: Tensor, ridge: float, points: Tensor) -> None:
+        AgentGP.__init__(self, kernels.model, ridge)
+        factor = InducingPosterior(kernels.product.joint, ridge, points)
+        KernelSurrogate.__init__(self, kernels.product, grid, factor)
+        self._split_points()
+        self._plain_sums = points.new_zeros(len(points), 3)
+        self._value_sums = points.new_zeros(len(points), 0)
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        def add_to_sums(rows: slice, columns: Tensor) -> None:
+            part = new.rows(rows)
+            plain = torch.stack([part.rewards, part.alive, -torch.ones_like(part.alive)], 1)
+            self._plain_sums.addmm_(columns, plain)
+            live = columns.T[part.alive > 0].T
+            self._value_sums = nodes.accumulate(self._value_sums, live, part.live_next_states)
+
+        self.factor.extend(new.inputs, add_to_sums)
+        self.hold(data.inputs, data.rewards)
+
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        sums = self._plain_sums @ self._plain_sums.new_tensor([1.0, value.offset, prior])
+        if value.coefficients is not None:
+            sums = torch.addmv(sums, self._value_sums, value.coefficients)
+        return self.factor.solver @ sums
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"precision": self.factor.precision, "sums": [self._plain_sums, self._value_sums]}
+
+    def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
+        self.factor.precision = saved["precision"]
+        self._plain_sums, self._value_sums = saved["sums"]
+        self.update(data, data.rows(slice(0)), nodes)
+
+
+class ReferenceSurrogate(ExactSurrogate):
+    """The exact GP, asked through `gp(x)` with no shortcut. A fit's weights are its targets."""
+
+    refreshes = False
+
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        return self.targets(value, prior)
+
+    def query(self, states: Tensor) -> Any:
+        return pair_with_actions(states, self.grid)
+
+    def predict(self, query: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        self.set_targets(weights)
+        posterior = self(query)
+        return posterior.mean, posterior.stddev
+
+    def lookup(self, weights: Tensor) -> Lookup:
+        return Lookup(self, weights)
+
+
+def _query(
+    kernel: Covariance, points: GridPoints, factor: Posterior, states: Tensor
+) -> KernelQuery:
+    step = max(CHUNK // len(points.action_variances), 1)
+    if states.shape[0] > step:
+        parts = (_query(kernel, points, factor, part) for part in states.split(step))
+        return KernelQuery(*map(torch.cat, zip(*parts, strict=True)))
+    rows = kernel.matrix(states, points.states)
+    columns = (rows.unsqueeze(1) * points.action_columns.T).flatten(0, 1).T
+    prior = torch.outer(kernel.diagonal(states), points.action_variances)
+    return KernelQuery(rows, standard_deviation(factor.variance(columns, prior)))
+
+
+def _mean(points: GridPoints, rows: Tensor, weights: Tensor) -> Tensor:
+    return ((weights.unsqueeze(-2) * points.action_columns.T) @ rows.T).mT

@@ -1,0 +1,191 @@
+"""NOVI's surrogate: [Y] algorithm 3, lines 7 to 9."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.basic import OntoSphere
+from kgp_rl.gp.kernels.covariance import Covariance
+from kgp_rl.gp.posterior import CHUNK, standard_deviation
+from kgp_rl.projection.span import Number
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.network import TangentGram, TwoLayerNetwork, fit_network
+from kgp_rl.value.nodes import Nodes, Value
+from kgp_rl.value.scales import Kernels
+from kgp_rl.value.setup import Setup
+from kgp_rl.value.surrogates.base import Surrogate, pair_with_actions
+
+MAX_INPUTS = 256
+
+
+class SphereInputs(nn.Module):
+    """(state, action) as a unit vector: numbers are rescaled, and categories are one-hot.
+
+    Output j is (x[sources_j] - centres_j) / scales_j, or [x[sources_j] = centres_j] if scales_j
+    is 0.
+    """
+
+    sources: Tensor
+    centres: Tensor
+    scales: Tensor
+
+    def __init__(self, sources: Tensor, centres: Tensor, scales: Tensor) -> None:
+        super().__init__()
+        for name, tensor in (("sources", sources), ("centres", centres), ("scales", scales)):
+            self.register_buffer(name, tensor)
+        self.onto_sphere = OntoSphere()
+
+    @classmethod
+    def of(cls, centre: Tensor, scale: Tensor, categories: list[range | None]) -> "SphereInputs":
+        rows: list[tuple[int, float, float]] = []
+        for i, values in enumerate(categories):
+            rows += (
+                [(i, v, 0) for v in values] if values else [(i, centre[i].item(), scale[i].item())]
+            )
+        sources, centres, scales = centre.new_tensor(rows).T
+        return cls(sources.long(), centres, scales)
+
+    def forward(self, x: Tensor) -> Tensor:
+        shifted = x[..., self.sources] - self.centres
+        return self.onto_sphere(torch.where(self.scales > 0, shifted / self.scales, shifted == 0))
+
+
+class NetworkSurrogate(Surrogate, kind="network"):
+    """A trained network for each stage, with the bonus (3.12) from its tangent features.
+
+    A stage with data of its own stores each feature at the weights first fitted after it was seen,
+    (3.11). Pooled stages share one matrix, at the initial weights.
+
+    With `normalised`, the tangent kernel is scaled to a variance of about 1 and the targets to a
+    size of 1, so that `ridge` and beta mean what they mean for a GP. A fit's weights are the
+    network's, flattened, followed by the targets' unit.
+    """
+
+    def __init__(
+        self,
+        network: TwoLayerNetwork,
+        inputs: SphereInputs,
+        grid: Tensor,
+        ridge: float,
+        *,
+        pooled: bool,
+        normalised: bool = False,
+        gram: TangentGram | None = None,
+    ) -> None:
+        self.network, self.inputs, self.grid, self.ridge = network, inputs, grid, ridge
+        self.pooled, self._normalised = pooled, normalised
+        if gram is None:
+            axes = torch.eye(network.initial.shape[1]).to(grid)
+            variance = network.slopes(axes, network.initial).square().sum(1).mean().item()
+            penalty = ridge * variance if normalised else ridge
+            gram = TangentGram(penalty, network.features(axes[:0], network.initial))
+        self.gram, self._stored = gram, 0
+        self._latest: dict[int, Tensor] = {}
+
+    def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
+        super().update(data, new, nodes)
+        self._z = self.inputs(data.inputs)
+        if self.pooled:
+            self._store(self.network.initial)
+
+    def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        targets, unit = self.targets(value, prior), 1.0
+        if self._normalised and len(targets):
+            unit = targets.abs().max().item() or 1.0
+        start = self._latest.get(stage, self._latest.get(stage + 1, self.network.initial))
+        weights = fit_network(self.network, self._z, targets / unit, start, self.gram)
+        self._latest[stage] = weights
+        self._store(weights)
+        return torch.cat([weights.flatten(), weights.new_tensor([unit])])
+
+    def query(self, states: Tensor) -> tuple[Tensor, Tensor | None]:
+        z = self._pairs(states)
+        return z, self._std(z, self.network.initial) if self.pooled else None
+
+    def predict(self, query: tuple[Tensor, Any], weights: Tensor) -> tuple[Tensor, Tensor]:
+        (z, std), layer = query, weights[:-1].view_as(self.network.initial)
+        mean = weights[-1] * self.network(z, layer).view(-1, len(self.grid))
+        return mean, self._std(z, layer) if std is None else std
+
+    def information_gain(self) -> float:
+        return self.gram.information_gain()
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {"gram": vars(self.gram).copy(), "latest": self._latest.copy()}
+
+    def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
+        self.gram, self._latest = TangentGram.holding(**saved["gram"]), saved["latest"]
+        self._stored = data.size
+        self.update(data, data.rows(slice(0)), nodes)
+
+    def freeze(self) -> dict[str, Any]:
+        return {
+            "type": "network",
+            "options": self.network.options,
+            "network": dict(self.network.state_dict()),
+            "inputs": dict(self.inputs.state_dict()),
+            "grid": self.grid,
+            "gram_rows": self.gram.rows,
+            "gram_lower": self.gram.lower,
+            "ridges": [self.ridge, self.gram.ridge],
+            "pooled": self.pooled,
+        }
+
+    @classmethod
+    def read_frozen(
+        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
+    ) -> tuple[Tensor, Any]:
+        network = TwoLayerNetwork(frozen["network"]["initial"].shape[1], **frozen["options"])
+        network.load_state_dict(frozen["network"], assign=True)
+        (ridge, penalty), inputs = frozen["ridges"], SphereInputs(**frozen["inputs"])
+        gram = TangentGram.holding(
+            ridge=penalty, rows=frozen["gram_rows"], lower=frozen["gram_lower"]
+        )
+        self = cls(network, inputs, frozen["grid"], ridge, pooled=frozen["pooled"], gram=gram)
+        return self.predict(self.query(states) if std else (self._pairs(states), 0.0), weights)
+
+    def _pairs(self, states: Tensor) -> Tensor:
+        return self.inputs(pair_with_actions(states, self.grid)).flatten(0, 1)
+
+    def _store(self, weights: Tensor) -> None:
+        if self._stored < len(self._z):
+            self.gram.extend(self.network.features(self._z[self._stored :], weights))
+            self._stored = len(self._z)
+
+    def _std(self, z: Tensor, weights: Tensor) -> Tensor:
+        parts = [self.gram.quadratic(self.network.features(c, weights)) for c in z.split(CHUNK)]
+        bonus = standard_deviation(torch.cat(parts)).view(-1, len(self.grid))
+        return math.sqrt(self.ridge) * bonus
+
+
+def network_surrogate(setup: Setup, kernels: Kernels, ridge: float) -> NetworkSurrogate:
+    task, config, options = setup.task, setup.config, setup.config.network
+    least, most = setup.grid.aminmax(dim=0)
+    lows, highs = (
+        [*task.observations.low, *least.tolist()],
+        [*task.observations.high, *most.tolist()],
+    )
+    flags = [*setup.categorical, *[task.actions.discrete] * len(least)]
+    categories = [
+        range(int(low), int(high) + 1) if flag else None
+        for low, high, flag in zip(lows, highs, flags, strict=True)
+    ]
+    if (size := sum(len(values or [0]) for values in categories)) > MAX_INPUTS:
+        raise InputError(
+            f"With one-hot categories the network has {size:,} inputs, and the limit is "
+            f"{MAX_INPUTS}. Use agent=kovi."
+        )
+    centre = torch.cat([kernels.centre, (least + most) / 2])
+    inputs = SphereInputs.of(centre, torch.cat([kernels.lengths, (most - least) / 2]), categories)
+    network = TwoLayerNetwork(len(inputs.sources) + 1, seed=task.seed, **vars(options))
+    return NetworkSurrogate(
+        network.to(centre.device),
+        inputs,
+        setup.grid,
+        ridge,
+        pooled=config.pooled,
+        normalised=not config.textbook,
+    )

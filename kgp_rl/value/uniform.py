@@ -1,0 +1,43 @@
+"""The baseline that picks actions at random from the value learner's grid."""
+
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.value.plan import STATISTICS
+from kgp_rl.value.setup import Setup
+
+
+class UniformController(Controller):
+    kind = "uniform"
+
+    def __init__(self, task: Task, saved: dict[str, Any], **_: Any) -> None:
+        super().__init__(task, saved)
+        self._grid = task.actions.grid(saved["action_grid"])
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        return self._grid[rng.integers(len(self._grid))]
+
+
+class UniformLearner(Learner):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup.task)
+        self.repeat = setup.config.repeat or 1
+        self._controller = UniformController(setup.task, {"action_grid": setup.config.action_grid})
+
+    def update(self, data: Transitions) -> None:
+        """There is nothing to learn."""
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        rng.random()  # the draw of epsilon-greedy, so that a seed gives the episodes it always has
+        return self._controller.act(state, step, rng)
+
+    def freeze(self, pessimistic: bool) -> Controller:
+        return self._controller
+
+    def statistics(self) -> dict[str, float | None]:
+        return dict.fromkeys(STATISTICS)

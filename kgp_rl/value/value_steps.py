@@ -1,0 +1,97 @@
+"""Value steps: what turns max_a Q into the V that the stage before it regresses on.
+
+A value step is a callable `step(values, stage)`, of one of two kinds:
+
+- With an attribute `on_anchors = True` it gets max_a Q at the anchors, less `stage.base`, and
+  returns the `RKHSFunction` that stands for V - `stage.base`.
+- Otherwise it gets max_a Q at any states and returns V there, element by element.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from kgp_rl.errors import InfeasibleError, OptimismWarning
+from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction
+
+
+@dataclass(slots=True)
+class StageInfo:
+    """What a value step may read."""
+
+    floor: Number
+    ceiling: Number
+    base: Number
+    """The level that an anchored V falls back to, far from the anchors."""
+    radius: Number = 0.0
+    span: AnchorSpan | None = None
+    weights: Tensor | None = None
+    """The measure nu on the anchors; None is uniform."""
+
+    def project(self, values: Tensor, lower: Number | None = None) -> RKHSFunction:
+        """The QCQP for values relative to `base`. `lower` replaces the floor."""
+        assert self.span is not None
+        return self.span.project(
+            values,
+            radius=self.radius,
+            lower=self.floor - self.base if lower is None else lower,
+            upper=self.ceiling - self.base,
+            weights=self.weights,
+            gram=self.span.gram,
+        )
+
+
+ValueStep = Callable[[Tensor, StageInfo], Any]
+
+
+def works_on_anchors(step: ValueStep) -> bool:
+    return getattr(step, "on_anchors", False)
+
+
+def clip(values: Tensor, stage: StageInfo) -> Tensor:
+    """[Y] (3.5)."""
+    return values.clamp_min(stage.floor).clamp_max(stage.ceiling)
+
+
+class Project:
+    """[P] (5)."""
+
+    on_anchors = True
+
+    def __call__(self, values: Tensor, stage: StageInfo) -> RKHSFunction:
+        return stage.project(values)
+
+
+class OptimisticProject:
+    """(5), with V held at or above the clipped targets on the anchors.
+
+    If the ball holds no such function, it warns and projects plainly.
+    """
+
+    on_anchors = True
+
+    def __call__(self, values: Tensor, stage: StageInfo) -> RKHSFunction:
+        try:
+            return stage.project(values, clip(values + stage.base, stage) - stage.base)
+        except InfeasibleError:
+            message = (
+                "The ball is too small to stay above the targets, so the plain projection is used "
+                "wherever that happens. Raise agent.projection.radius."
+            )
+            warnings.warn(message, OptimismWarning, stacklevel=1)
+            return stage.project(values)
+
+
+@dataclass
+class RidgeFit:
+    """KOVI0's unconstrained fit, [P] section 9."""
+
+    ridge: float
+    on_anchors = True
+
+    def __call__(self, values: Tensor, stage: StageInfo) -> RKHSFunction:
+        assert stage.span is not None
+        return stage.span.ridge_fit(values, self.ridge)
