@@ -31,7 +31,6 @@ def command(tmp_path, monkeypatch, capsys):
     def call(*words, program="kgp-rl", status=0):
         main = {"kgp-rl": run, "kgp-rl-report": report, "kgp-rl-eval": evaluate}[program].main
         monkeypatch.setattr(sys, "argv", [program, *map(str, words)])
-        monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
         capsys.readouterr()
         code = 0
         try:

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from scipy.spatial.distance import cdist
 
 import kgp_rl.envs  # noqa: F401
-from kgp_rl import make_agent
+from kgp_rl import Controller, Learner, make_agent
 
 ROOT = Path(__file__).resolve().parents[1]
 STATIONARY = ("rbf", "matern12", "matern32", "matern52")
@@ -157,6 +157,33 @@ class Plant(gymnasium.Env):
         self.x += 0.2 * (action - 1) + 0.02 * self.rng.standard_normal()  # in place, on purpose
         state = {"nan": self.x * np.nan, "shape": np.zeros(2)}.get(fault, self.x)
         return state, np.nan if fault == "reward" else -abs(self.x[0]), False, False, {}
+
+
+class Constant(Controller):
+    def act(self, state, step, rng):
+        return [self.saved["action"]]
+
+
+class Bandit(Learner):
+    """Acts at random for `tries` episodes, and then takes the action that has paid best."""
+
+    def __init__(self, task, tries=1):
+        super().__init__(task)
+        self.tries = tries
+
+    def update(self, data):
+        self.exploring, self.seen = data.episodes < self.tries, data.size
+        totals = [data.rewards[data.actions[:, 0] == action].sum() for action in range(3)]
+        self.best = int(np.argmax(totals))
+
+    def act(self, state, step, rng):
+        return [rng.integers(3) if self.exploring else self.best]
+
+    def freeze(self, pessimistic):
+        return Constant(self.task, {"action": self.best})
+
+    def statistics(self):
+        return {"steps_seen": self.seen}
 
 
 gymnasium.register("Plant-v0", Plant, max_episode_steps=8)

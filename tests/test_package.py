@@ -8,17 +8,18 @@ from support import ROOT
 
 import kgp_rl
 
-SHARED = {"errors", "options", "gradients", "storage"}
 MAY_IMPORT = {
-    "kernels": set(),
-    "models": {"kernels"},
-    "projection": {"kernels"},
+    "errors": set(),
+    "core": set(),
+    "gp": set(),
+    "projection": {"gp"},
+    "value": {"gp", "projection"},
+    "agents": {"gp", "value"},
     "envs": set(),
-    "evaluation": {"envs"},
-    "planning": {"kernels", "models", "projection"},
-    "agents": {"kernels", "models", "planning", "envs"},
-    "experiment": {"kernels", "projection", "planning", "agents", "envs", "evaluation"},
-    "cli": {"kernels", "planning", "experiment"},
+    "evaluation": {"gp", "projection", "value", "agents", "envs"},
+    "runs": {"agents", "envs", "evaluation"},
+    "reports": {"agents", "runs"},
+    "cli": {"gp", "value", "runs", "reports"},
 }
 
 
@@ -35,10 +36,18 @@ def test_imports_point_one_way():
         room = path.relative_to(ROOT / "kgp_rl").parts[0].removesuffix(".py")
         if room.startswith("__"):
             continue
-        allowed = SHARED if room in SHARED else MAY_IMPORT[room] | SHARED | {room}
+        allowed = MAY_IMPORT[room] | {"errors", "core", room}
         for package, inner, *_ in (f"{name}.".split(".") for name in imports(path)):
             assert package != "kgp_rl" or inner in allowed, f"{path} imports {inner}"
             assert package not in ("hydra", "omegaconf") or room == "cli", path
+
+
+def test_the_agent_and_the_policy_know_no_algorithm():
+    for name in ("agent", "policy"):
+        used = [n for n in imports(ROOT / f"kgp_rl/agents/{name}.py") if n.startswith("kgp_rl")]
+        assert {n.split(".")[1] for n in used} == {"core"} | (
+            {"agents"} if name == "agent" else set()
+        )
 
 
 def test_importing_changes_no_global_state():

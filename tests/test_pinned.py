@@ -55,9 +55,11 @@ def show(agent, rows):
 
 def readings(agent, states):
     """The optimistic Q of the plan, the scores that the agent acts on, and both policies' Q."""
-    plan, last = agent.latest_plan, agent.horizon - 1
+    plan, last = agent.learner.plan, agent.horizon - 1
     planned = [plan.predict(tensor(states), h)[0] for h in (0, len(plan.stages) - 1)]
-    acting = [tensor([agent._scores(state, step)[0] for state in states]) for step in (0, last)]
+    acting = [
+        tensor([agent.learner.scores(state, step)[0] for state in states]) for step in (0, last)
+    ]
     frozen = [agent.policy(pessimistic=flag)(states, 1) for flag in (False, True)]
     return torch.stack([*planned, *acting, *frozen]).numpy()
 

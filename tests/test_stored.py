@@ -17,7 +17,7 @@ STORED = ROOT / "tests" / "stored"
 def test_a_stored_run_opens_whole(stored, command, tmp_path):
     rows = table(stored / "transitions.csv")
     agent = load_agent(stored / "agent.pt")
-    assert np.array_equal(agent._raw.rows, [list(map(float, row.values())) for row in rows])
+    assert np.array_equal(agent.data.rows, [list(map(float, row.values())) for row in rows])
 
     expected = np.loadtxt(stored / "q.txt")
     q = load_policy(stored / "policy.pt")(expected[:, :2], 1)

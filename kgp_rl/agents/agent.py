@@ -88,7 +88,7 @@ class Agent:
     def policy(self, *, pessimistic: bool = False) -> Policy:
         """A frozen policy, which has learned from all data and does not explore.
 
-        A `pessimistic` one stays where the data are. Use it for logs that the agent did not collect.
+        A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
         controller = self.learner.freeze(pessimistic)
         return Policy(controller, self.repeat)

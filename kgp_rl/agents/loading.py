@@ -29,7 +29,7 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     `value_step` or `reward_fn` again. A kernel gets its saved hyperparameters back.
     """
     saved = files.read(path, "agent")
-    arguments = _with_own_parts(saved["recipe"], own) | {"device": device}
+    arguments: dict[str, Any] = _with_own_parts(saved["recipe"], own) | {"device": device}
     for key in ("observation_space", "action_space"):
         arguments[key] = restore(arguments[key])
     agent = unplanned_agent(**arguments)

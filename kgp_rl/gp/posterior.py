@@ -168,8 +168,8 @@ class ExactPosterior(GrowingPosterior):
 class InducingPosterior(GrowingPosterior):
     """The posterior with the data projected on fixed inducing points (DTC).
 
-    Let C C^T be the points' kernel matrix, and f(x) = C^-1 k(points, x). `lower` is the factor of
-    `precision` = ridge I + the sum of f f^T over the data, or A, and M = C^-T (I - ridge A^-1) C^-1.
+    Let C C^T be the points' kernel matrix, and f(x) = C^-1 k(points, x). `precision` is A = ridge I
+    + the sum of f f^T over the data, `lower` is its factor, and M = C^-T (I - ridge A^-1) C^-1.
     """
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, points: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""One process's work on a run: take up what is on the disk, play the rest, and write it all down."""
+"""One process's work on a run: read what is on the disk, play the rest, and write it down."""
 
 import dataclasses
 import shutil
@@ -74,6 +74,8 @@ class Runner:
         if taken := set(self._statistics) & {*SCORES, *audit.COLUMNS}:
             raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
         self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
+        if self._scores:
+            self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
         self._extremes = np.zeros((0, self._agent.columns.observations.size))
 

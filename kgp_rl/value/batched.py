@@ -63,7 +63,7 @@ class BatchedStages:
         inputs, present, lower, states, columns, rewards, alive, basis = parts
         stage = copy.copy(self._template)
         # One update of the dictionary is several times faster than a module's `setattr`.
-        vars(stage).update(
+        stage.__dict__.update(
             factor=_StagePosterior(stage.factor, inputs, lower, present),
             points=GridPoints(states, columns, stage.action_variances),
             _rows=(rewards, alive, reader_from(basis)),

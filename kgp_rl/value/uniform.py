@@ -39,5 +39,11 @@ class UniformLearner(Learner):
     def freeze(self, pessimistic: bool) -> Controller:
         return self._controller
 
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        """There is nothing to restore."""
+
     def statistics(self) -> dict[str, float | None]:
         return dict.fromkeys(STATISTICS)

@@ -45,7 +45,7 @@ def test_contract(name, pooled, tmp_path):
     policy = agent.policy()
     policy.save(tmp_path / "policy.pt")
     for path in tmp_path.iterdir():
-        assert torch.load(path, weights_only=True)["format_version"] == 1
+        assert torch.load(path, weights_only=True)["format_version"] == 2
     copies = (policy, copy.deepcopy(policy).to("cpu"), load_policy(tmp_path / "policy.pt"))
     played = [steps(p, env, 0, horizon, env.reset(seed=0)[0], observe=False)[0] for p in copies]
     assert played[0] == played[1] == played[2]
@@ -58,11 +58,8 @@ def test_the_policy_holds_the_plan_that_it_was_made_from(options):
     env = gymnasium.make("kgp_rl/GridWorld-v0")
     agent, states = agent_for(env, **options), tensor(env.unwrapped.states)
     feed(agent, env, 6)
-    planner = agent.planner.for_deployment(pessimistic=True)
-    plan, policy = (
-        planner.plan(agent.columns.batch(agent._raw.rows, "cpu"), 6),
-        agent.policy(pessimistic=True),
-    )
+    policy, learner = agent.policy(pessimistic=True), agent.learner
+    plan = learner.planner.for_deployment(pessimistic=True).plan(learner.batch(), 6)
     q, _, std = plan.predict(states, 4)
     assert plan.stages[4].beta < 0
     assert torch.allclose(policy(states, 4), q)
@@ -93,7 +90,7 @@ def test_a_refused_step_changes_nothing():
         given = {"observation": [0], "action": 0, "reward": 1, "next_observation": [0], field: bad}
         with pytest.raises(InputError, match=f"^{field}"):
             agent.observe(**given, step=0)
-    assert agent.episodes == agent._raw.size == 0
+    assert agent.episodes == agent.data.size == 0
 
 
 def test_only_held_actions_are_merged(caplog):
@@ -101,20 +98,25 @@ def test_only_held_actions_are_merged(caplog):
     agent = agent_for(env, 202)
     feed(agent, gymnasium.make("MountainCar-v0", max_episode_steps=202), 1, hold=4)
     agent.plan()
-    assert (agent.repeat, agent.planner.data.rewards.tolist()) == (4, [-4.0] * 50)
+    assert (agent.repeat, agent.learner.planner.data.rewards.tolist()) == (4, [-4.0] * 50)
     with caplog.at_level(logging.INFO, "kgp_rl"):
         state = env.reset(seed=0)[0]
         for step in range(6):
             agent.observe(state, (agent.act(state, step) + step) % 3, -1, state, step=step)
     agent.plan()
-    assert (agent.repeat, agent.planner.data.size, len(agent.latest_plan.stages)) == (1, 208, 200)
+    assert (agent.repeat, agent.learner.planner.data.size, len(agent.learner.plan.stages)) == (
+        1,
+        208,
+        200,
+    )
 
 
 def test_warm_start_and_plan_every():
     env = gymnasium.make("kgp_rl/GridWorld-v0")
-    agent = agent_for(env, warm_start=5, plan_every=3)
+    planned = set()
+    agent = agent_for(env, warm_start=5, plan_every=3, beta=lambda c: planned.add(c.episode) or 0.1)
     train(agent, env, 12)
-    assert [episode for _, episode in agent._plans] == [0, 5, 8, 11]
+    assert planned == {0, 5, 8, 11}
 
 
 def test_only_termination_ends_the_future():
@@ -193,7 +195,7 @@ def test_damaged_and_newer_files(tmp_path):
         path.write_bytes(broken)
         with pytest.raises(InputError, match="damaged"):
             load_agent(path)
-    torch.save({**content, "format_version": 2}, path)
+    torch.save({**content, "format_version": 3}, path)
     with pytest.raises(InputError, match="Upgrade"):
         load_agent(path)
 

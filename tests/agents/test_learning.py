@@ -11,6 +11,7 @@ from support import Corridor, agent_for
 from kgp_rl import train
 from kgp_rl.errors import StageDependenceWarning
 from kgp_rl.runs.scoring import play_policy
+from kgp_rl.value import constants
 
 pytestmark = pytest.mark.filterwarnings("error::kgp_rl.errors.StageDependenceWarning")
 
@@ -82,7 +83,7 @@ def test_recovers_from_a_wrong_lengthscale(length):
     env = gymnasium.make("kgp_rl/DoubleWell-v0")
     agent = agent_for(env, kernel={"lengthscale": length}, learn_hyperparameters=True)
     assert train(agent, env, 20).cumulative_regret < 8
-    assert 0.2 < agent.planner.kernels.lengths.item() < 0.9
+    assert 0.2 < agent.learner.planner.kernels.lengths.item() < 0.9
 
 
 def test_recovers_from_a_radius_that_is_too_small():
@@ -91,7 +92,20 @@ def test_recovers_from_a_radius_that_is_too_small():
         agent_for(env, projection={"radius": 2.0}, learn_hyperparameters=x) for x in (None, True)
     )
     assert train(free, env, 70).cumulative_regret < 0.7 * train(fixed, env, 70).cumulative_regret
-    assert fixed.planner.scales.radius_factor == 1 < free.planner.scales.radius_factor
+    assert (
+        fixed.learner.planner.scales.radius_factor == 1 < free.learner.planner.scales.radius_factor
+    )
+
+
+@pytest.mark.parametrize("options", [{"kernel": {"lengthscale": 0.3}}, {"pooled": False}])
+def test_whatever_is_unset_is_learned(options):
+    env = gymnasium.make("kgp_rl/GridWorld-v0")
+    agent = agent_for(env, **options)
+    train(agent, env, 30)
+    scales, kernels = agent.learner.planner.scales, agent.learner.planner.kernels
+    assert scales.ridge != constants.RIDGE
+    assert scales.radius_factor != 1
+    assert (kernels.lengths == 0.3).all() == ("kernel" in options)
 
 
 def test_learns_to_ignore_noise():
@@ -99,7 +113,7 @@ def test_learns_to_ignore_noise():
     env = wrappers.TransformObservation(env, lambda o: np.append(o, rng.normal(size=4)), box((6,)))
     agent = agent_for(env, 200)
     assert train(agent, env, 20).returns[-5:].mean() > -140
-    stretch = agent.planner.scales.stretch
+    stretch = agent.learner.planner.scales.stretch
     assert stretch[2:].min() > 3 * stretch[:2].max()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support import AGENTS, ROOT, events, snapshot, summary, table
 
+from kgp_rl import load_agent, load_policy
 from kgp_rl.projection import direct
 from kgp_rl.projection.layer import Layers
 
@@ -29,7 +30,7 @@ def test_the_run_folder(command, tmp_path):
     assert facts["cumulative_regret"] == pytest.approx(
         sum(float(row["regret"]) for row in episodes)
     )
-    assert (facts["format_version"], facts["episodes"], facts["regret_kind"]) == (1, 6, "oracle")
+    assert (facts["format_version"], facts["episodes"], facts["regret_kind"]) == (2, 6, "oracle")
     assert 0 < facts["agent_seconds"] < facts["total_seconds"]
     assert f"cumulative regret: {facts['cumulative_regret']:.2f}" in output
     assert f"--logdir runs/{folder.name}" in output
@@ -60,7 +61,22 @@ OPTIONS = [
 def test_every_config_runs(run, option):
     extra = ["agent.projection.radius=2"] if option == "beta=cme" else []
     extra += [] if option.startswith(("env", "experiment")) else ["env=gridworld"]
-    assert summary(run(option, "episodes=2", "pictures=true", *extra))["status"] == "finished"
+    folder = run(option, "episodes=2", "pictures=true", *extra)
+    assert summary(folder)["status"] == "finished"
+
+    group, name = option.split("=")
+    stored = json.loads((folder / "config.json").read_text())["config"]
+    if group in ("agent", "beta", "kernel", "value_kernel"):
+        assert stored[group]["name"] == (None if name == "default" else name)
+    episodes, steps = table(folder / "episodes.csv"), table(folder / "transitions.csv")
+    for row in episodes:
+        rewards = [float(step["reward"]) for step in steps if step["episode"] == row["episode"]]
+        assert float(row["return"]) == pytest.approx(sum(rewards))
+        assert float(row["regret"]) >= -1e-9
+    if name != "random":
+        assert float(episodes[1]["information_gain"]) > float(episodes[0]["information_gain"]) == 0
+    policy, agent = load_policy(folder / "policy.pt"), load_agent(folder / "agent.pt")
+    assert (policy.horizon, agent.episodes, agent.data.size) == (agent.horizon, 2, len(steps))
 
 
 @pytest.mark.parametrize("experiment", ["paper_gridworld", "textbook"])

@@ -67,4 +67,4 @@ def test_the_radius_grows_with_t():
     agent = agent_for(
         gymnasium.make("kgp_rl/GridWorld-v0"), planned_episodes=500, projection=projection
     )
-    assert agent.latest_plan.stages[0].info.radius == pytest.approx(2 * sqrt(log(500)))
+    assert agent.learner.plan.stages[0].info.radius == pytest.approx(2 * sqrt(log(500)))

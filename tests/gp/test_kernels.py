@@ -28,7 +28,7 @@ CASES = {
     "product": lambda: kernel("matern32") * gk.PeriodicKernel(active_dims=[0]),
     "features": lambda: FeatureKernel(torch.nn.Linear(3, 2), kernel("rbf")),
     "sharing": lambda: DeltaKernel(0.5),
-    "actions": lambda: action_kernel(tensor([[0, 0, 0], [1, 2, 3]]), False, 0.5),
+    "actions": lambda: action_kernel(tensor([[0, 0, 0], [1, 2, 3]]), False, 0.5, 0.5),
 }
 
 

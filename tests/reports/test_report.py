@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from support import events, table
@@ -61,6 +63,18 @@ def test_numbers_verdicts_and_files(fake, command, tmp_path):
     assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
     board = events(min((tmp_path / "out/tensorboard").iterdir()))
     assert board.Scalars("cumulative_regret/upper")[-1].value == pytest.approx(0.8 + 4 * error)
+
+
+def test_runs_from_before_an_option_existed_group_with_later_ones(run, command, tmp_path):
+    for seed in range(3):
+        folder = run("env=gridworld", "episodes=2", f"seed={seed}", name=f"sweep/{seed}")
+    stored = json.loads((folder / "config.json").read_text())
+    config = stored["config"]
+    del config["agent"]["probe"], config["agent"]["epsilon"], config["kernel"]["degree"]
+    del config["beta"]["scale"], config["env"]["min_value"], config["data"]
+    (folder / "config.json").write_text(json.dumps(stored))
+    command("sweep", program="kgp-rl-report")
+    assert [row["runs"] for row in table(tmp_path / "report/summary.csv")] == ["3"]
 
 
 def test_users_text_stays_text(fake, command, tmp_path):

@@ -6,12 +6,15 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from support import AGENTS, ROOT, events, snapshot, summary, table
 
 from kgp_rl.runs.folder import RunFolder
+from kgp_rl.value.planner import Planner
 
 PLANT = ("env=gym", "env.id=support:Plant-v0", "env.reference_return=0")
 QUIET = ("progress=false", "pictures=false")
@@ -30,7 +33,6 @@ def assert_same_run(folder, unbroken):
 
 def spawn(tmp_path, *words, fault=":", **options):
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), "PLANT_FAULT": fault}
-    environment.pop("HYDRA_FULL_ERROR", None)  # a run in this process has set it
     command = [sys.executable, "-m", "kgp_rl", *words, *QUIET]
     return subprocess.Popen(
         command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True, **options
@@ -64,7 +66,9 @@ def test_real_processes_killed_at_many_points(run, command, tmp_path):
     assert spawn(tmp_path, *words, "hydra.run.dir=run", fault="SIGKILL:1").wait() == -signal.SIGKILL
     assert spawn(tmp_path, "resume=run", fault="SIGKILL:20").wait() == -signal.SIGKILL
     assert len(table(folder / "transitions.csv")) == 19
-    stopped = spawn(tmp_path, "resume=run", fault="SIGINT:13")
+    # A background job inherits SIGINT as ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    stopped = spawn(tmp_path, "resume=run", fault="SIGINT:13", preexec_fn=heed)
     assert stopped.communicate()[1].startswith("Interrupted.\nEvery transition so far is saved.")
     assert stopped.returncode == 130
     assert summary(folder)["status"] == "interrupted"
@@ -133,13 +137,59 @@ def test_a_run_from_a_log_resumes_without_the_original(run, command, tmp_path):
     assert_same_run(folder, unbroken)
 
 
+def test_resuming_starts_from_the_checkpoint_and_keeps_the_pictures(run, command, monkeypatch):
+    folder, episodes, plan = run(*PLANT, "episodes=6", "pictures=true"), [], Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda p, data, e: episodes.append(e) or plan(p, data, e))
+    assert "learns again" not in command("resume=run", "episodes=8")
+    assert set(episodes) == {0, 6, 7, 8}
+    tag = events(folder).Tags()["images"][0]
+    assert [image.step for image in events(folder).Images(tag)] == [4, 5, 7]
+
+
+@pytest.mark.parametrize("fault", ["is missing", "is damaged", "does not match"])
+def test_without_a_usable_checkpoint_the_record_serves(run, command, fault):
+    unbroken, folder = run(*PLANT, "episodes=8", name="unbroken"), run(*PLANT, "episodes=5")
+    path = folder / "agent.pt"
+    if fault == "is missing":
+        path.unlink()
+    elif fault == "is damaged":
+        path.write_bytes(path.read_bytes()[:-300])
+    else:
+        shutil.copy(run(*PLANT, "episodes=5", "seed=1", name="other") / "agent.pt", path)
+    assert f"agent.pt {fault}" in command("resume=run", "episodes=8")
+    assert_same_run(folder, unbroken)
+
+
+def test_a_newer_checkpoint_is_left_alone(run, command):
+    folder = run(*PLANT, "episodes=2")
+    torch.save({**torch.load(folder / "agent.pt"), "format_version": 99}, folder / "agent.pt")
+    before = snapshot(folder)
+    assert "Upgrade" in command("resume=run", "episodes=3", status=1)
+    assert snapshot(folder) == before
+
+
+def test_a_run_of_format_1_goes_on_learning_only_what_it_learned_then(run, command):
+    words = (*PLANT, "kernel.lengthscale=0.3")
+    fixed = (*words, "agent.learn_hyperparameters=false")
+    unbroken, folder = run(*fixed, "episodes=9", name="unbroken"), run(*fixed, "episodes=6")
+    stored = json.loads((folder / "config.json").read_text()) | {"format_version": 1}
+    stored["config"]["agent"]["learn_hyperparameters"] = None
+    (folder / "config.json").write_text(json.dumps(stored))
+    (folder / "agent.pt").unlink()
+    command("resume=run", "episodes=9")
+    assert_same_run(folder, unbroken)
+    assert table(run(*words, "episodes=9", name="new") / "episodes.csv") != table(
+        folder / "episodes.csv"
+    )
+
+
 def test_a_second_process_is_refused(run, tmp_path):
     with RunFolder(run(*PLANT, "episodes=1")).locked():
         assert "in use by another process" in spawn(tmp_path, "resume=run").communicate()[1]
 
 
 def newer(text):
-    return json.dumps({**json.loads(text), "format_version": 2})
+    return json.dumps({**json.loads(text), "format_version": 3})
 
 
 def without_line(number):
@@ -149,8 +199,8 @@ def without_line(number):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("config.json", newer, "format_version 2"),
-        ("summary.json", newer, "format_version 2"),
+        ("config.json", newer, "format_version 3"),
+        ("summary.json", newer, "format_version 3"),
         ("config.json", lambda text: text[:90], "damaged"),
         ("summary.json", lambda text: "[]", "damaged"),
         ("transitions.csv", without_line(5), "line 6"),

@@ -33,11 +33,11 @@ def test_scores_are_the_stage_model_plus_the_bonus(name, options):
     rows = feed(agent, env, 4, seed=1)
     for step, observation, *_ in rows[-12::3]:
         state = np.array(observation, float).reshape(-1)
-        scores, _ = agent._scores(state, step)
-        inputs = pair_with_actions(tensor(state[None]), agent.setup.task.grid)[0]
+        scores, _ = agent.learner.scores(state, step)
+        inputs = pair_with_actions(tensor(state[None]), agent.learner.setup.grid)[0]
         mean, std = agent.stage_model(step).mean_std(inputs)
         bands = 2 if options.get("reward") == "separate" else 1
-        expected = mean + bands * agent.latest_plan.stages[step].beta * std
+        expected = mean + bands * agent.learner.plan.stages[step].beta * std
         assert torch.allclose(tensor(scores), expected, atol=1e-7)
 
 

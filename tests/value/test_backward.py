@@ -8,7 +8,8 @@ import torch
 from support import agent_for, dense_posterior, feed, gram, kernel, tensor
 
 from kgp_rl.errors import OptimismWarning
-from kgp_rl.value.surrogates.base import InducingSurrogate, pair_with_actions
+from kgp_rl.value.surrogates.base import pair_with_actions
+from kgp_rl.value.surrogates.kernel import InducingSurrogate
 from kgp_rl.value.surrogates.table import TableSurrogate
 
 H, RIDGE, BETA = 3, 0.3, 0.4
@@ -43,7 +44,7 @@ def planned(episodes=12, kernel=None, **options):
     agent.plan()
     rows += feed(agent, ENV, episodes // 2, seed=1)
     agent.plan()
-    q = [agent.latest_plan.predict(tensor(STATES), h)[0].numpy() for h in range(H)]
+    q = [agent.learner.plan.predict(tensor(STATES), h)[0].numpy() for h in range(H)]
     return np.array(q), rows, agent
 
 
@@ -145,7 +146,7 @@ def test_ucbvi_by_counts():
         return visits @ y / (visits.sum(1) + RIDGE) + BETA / np.sqrt(visits.sum(1) + RIDGE)
 
     q, rows, agent = planned(60, agent="ucbvi")
-    assert isinstance(agent.latest_plan.stages[0].surrogate, TableSurrogate)
+    assert isinstance(agent.learner.plan.stages[0].surrogate, TableSurrogate)
     assert np.allclose(q, induction(rows, regress, clip))
 
 
@@ -154,9 +155,9 @@ def test_novi_approaches_kovi_with_its_empirical_ntk():
     for width in (16, 256, 4096):
         network = {"width": width, "input_scale": 1.0, "output_scale": 1.0}
         q, rows, agent = planned(agent="novi", network=network)
-        backup = agent.latest_plan.stages[0].surrogate
+        surrogate = agent.learner.plan.stages[0].surrogate
 
-        def ntk(a, b, net=backup.network, inputs=backup.inputs):
+        def ntk(a, b, net=surrogate.network, inputs=surrogate.inputs):
             left, right = (net.features(inputs(tensor(z)), net.initial) for z in (a, b))
             return (left @ right.T).numpy()
 
@@ -172,15 +173,17 @@ def test_novi_stores_each_feature_at_the_weights_of_its_own_time():
     for episode in range(4):
         _, state, action, *_ = feed(agent, ENV, 1, seed=episode)[0]
         agent.plan()
-        stage = agent.latest_plan.stages[0]
+        stage = agent.learner.plan.stages[0]
         net, weights = stage.surrogate.network, stage.weights[:-1].view(8, 6)
-        z = stage.surrogate.inputs(pair_with_actions(tensor(state[None]), agent.setup.task.grid))[0]
+        z = stage.surrogate.inputs(
+            pair_with_actions(tensor(state[None]), agent.learner.setup.grid)
+        )[0]
         features = net.features(z, weights)
         matrix += features[action].outer(features[action])
     bonus = (features @ matrix.inverse() * features).sum(1).sqrt()
     assert torch.allclose(z.norm(dim=1), tensor(1.0))
     assert torch.allclose(
-        stage.beta * agent.latest_plan.predict(tensor(state[None]), 0)[2][0], BETA * bonus
+        stage.beta * agent.learner.plan.predict(tensor(state[None]), 0)[2][0], BETA * bonus
     )
 
 
@@ -201,29 +204,29 @@ def test_inducing_points_are_exact_when_they_hold_every_input(name):
     for agent in (exact[2], sparse[2]):
         feed(agent, ENV, 5, seed=7)
         agent.plan()
-    assert isinstance(sparse[2].latest_plan.stages[0].surrogate, InducingSurrogate)
+    assert isinstance(sparse[2].learner.plan.stages[0].surrogate, InducingSurrogate)
     assert np.allclose(exact[0], sparse[0], atol=1e-7)
-    q = [agent.latest_plan.predict(tensor(STATES), 0)[0] for agent in (exact[2], sparse[2])]
+    q = [agent.learner.plan.predict(tensor(STATES), 0)[0] for agent in (exact[2], sparse[2])]
     assert torch.allclose(*q, atol=1e-7)
 
 
-def test_the_stacked_stages_equal_separate_gps_when_episodes_end_early():
+def test_the_batched_stages_equal_separate_gps_when_episodes_end_early():
     env, plans = gymnasium.make("FrozenLake-v1", max_episode_steps=9), []
     for model in ("exact", "reference"):
         agent = agent_for(env, kernel=kernel("rbf", 2.0), model=model, projection=GRID, **TEXTBOOK)
         for seed in range(3):
             feed(agent, env, 3, seed)
             agent.plan()
-        plans.append(agent.latest_plan)
-    for stacked, single in zip(*(plan.stages for plan in plans), strict=True):
-        assert torch.allclose(stacked.optimistic_values, single.optimistic_values, atol=1e-9)
+        plans.append(agent.learner.plan)
+    for batched, single in zip(*(plan.stages for plan in plans), strict=True):
+        assert torch.allclose(batched.optimistic_values, single.optimistic_values, atol=1e-9)
     assert plans[0].statistics() == pytest.approx(plans[1].statistics())
 
 
 def test_optimistic_projection_stays_above_the_targets_or_warns():
     def undershoot(prior, optimistic):
         projection = GRID | {"radius": 0.5, "optimistic": optimistic}
-        plan = planned(60, prior_mean=prior, projection=projection)[2].latest_plan
+        plan = planned(60, prior_mean=prior, projection=projection)[2].learner.plan
         return min(stage.residual().min().item() for stage in plan.stages)
 
     assert undershoot("ceiling", False) < -0.01
@@ -236,7 +239,7 @@ def test_optimistic_projection_stays_above_the_targets_or_warns():
 def test_anchors_are_states_seen_at_that_stage(anchors):
     options = {"anchors": anchors, "max_anchors": 5, "weights": "visits", "radius": 1.0}
     _, rows, agent = planned(40, projection=options)
-    nodes = agent.latest_plan.stages[2].nodes
+    nodes = agent.learner.plan.stages[2].nodes
     assert len(nodes.states) == 5
     assert set(map(tuple, nodes.states.tolist())) <= {tuple(row[1]) for row in rows if row[0] == 2}
     assert nodes.weights.sum() == 40 + 5

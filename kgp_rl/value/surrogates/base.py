@@ -108,7 +108,7 @@ class AgentGP(StageGP):
     def hold(self, inputs: Tensor, rewards: Tensor) -> None:
         """Declare the data that `factor` has been brought to."""
         held = (inputs,) if inputs.shape[0] else None
-        vars(self).update(train_inputs=held, _solved=None)
+        self.__dict__.update(train_inputs=held, _solved=None)
         self.train_targets = rewards
 
     def information_gain(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The GP surrogates. Their kernel is a product, so one row of the state kernel serves all actions."""
+"""The GP surrogates. Their kernel is a product, so one state kernel row serves all actions."""
 
 from typing import Any, NamedTuple
 
