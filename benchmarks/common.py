@@ -72,16 +72,21 @@ def steps_to(threshold, returns, steps):
     return np.cumsum(steps)[9 + reached.argmax()] if hit else np.inf
 
 
-def until_threshold(overrides, threshold, seed):
-    """The raw steps to the threshold; infinite if the episodes run out first."""
+def train_to(overrides, threshold, seed):
+    """Each episode's return and steps, up to the threshold or the end of the episodes."""
     (agent, env, episodes), returns, steps = build(overrides, seed), [], []
-    while len(returns) < episodes:
+    while len(returns) < episodes and not (
+        returns and steps_to(threshold, returns, steps) < np.inf
+    ):
         episode = train(agent, env, 1)
         returns.extend(episode.returns)
         steps.extend(episode.steps)
-        if (needed := steps_to(threshold, returns, steps)) < np.inf:
-            break
-    return needed
+    return returns, steps
+
+
+def until_threshold(overrides, threshold, seed):
+    """The raw steps to the threshold; infinite if the episodes run out first."""
+    return steps_to(threshold, *train_to(overrides, threshold, seed))
 
 
 def over(seeds, function, *fixed):

@@ -3,7 +3,7 @@
 Needs the `ppo` extra. Wall time runs from building the learner to the threshold.
 """
 
-from common import FIGURES, THRESHOLDS, arguments, build, gym, median, over, row, steps_to
+from common import FIGURES, THRESHOLDS, arguments, gym, median, over, row, steps_to, train_to
 
 # isort: split
 import time
@@ -14,8 +14,6 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-
-from kgp_rl import train
 
 # For each task: parallel environments, whether to normalise, the step budget, and PPO's options.
 ZOO = {
@@ -76,15 +74,8 @@ def with_ppo(name, seed):
 
 
 def with_default(name, seed):
-    start, returns, steps = time.perf_counter(), [], []
-    agent, env, episodes = build(gym(name), seed)
-    while len(returns) < 10 or (
-        len(returns) < episodes and np.mean(returns[-10:]) < THRESHOLDS[name]
-    ):
-        episode = train(agent, env, 1)
-        returns.extend(episode.returns)
-        steps.extend(episode.steps)
-    return returns, steps, time.perf_counter() - start
+    start = time.perf_counter()
+    return *train_to(gym(name), THRESHOLDS[name], seed), time.perf_counter() - start
 
 
 def race(seeds):

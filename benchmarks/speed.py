@@ -1,6 +1,6 @@
 """Time and memory, each beside a baseline from the same run. Leave the machine idle."""
 
-from common import COMMAND, arguments, build, gym, row
+from common import CLIFF, COMMAND, arguments, build, gym, row
 
 # isort: split
 import json
@@ -10,6 +10,7 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
+from unittest import mock
 
 import gpytorch
 import numpy as np
@@ -17,7 +18,9 @@ import paper_recipe
 import psutil
 import torch
 
-from kgp_rl import RKHSProjection, train
+from kgp_rl import RKHSProjection, load_agent, train
+from kgp_rl.value import regressions
+from kgp_rl.value.surrogates.base import Lookup, Surrogate, pair_with_actions
 
 
 def process(*words):
@@ -81,6 +84,63 @@ def long_run(seeds):
     row("policy.act", f"{acting:.2f} ms")
 
 
+def checkpoint(seeds):
+    for task, episodes in (("env=double_well", 100), (gym("CartPole-v1"), 60)):
+        agent, env, _ = build(task, 0)
+        training = train(agent, env, episodes).agent_seconds
+        with tempfile.TemporaryDirectory() as folder:
+            agent.save(path := Path(folder, "agent.pt"))
+            loading = fastest(lambda p=path: load_agent(p), 1)
+        row(task, f"{loading:.3f} s", f"{training:.1f} s", f"1/{training / loading:.0f}")
+
+
+def fastest(call, number=20):
+    return min(timeit.repeat(call, number=number, repeat=3)) / number
+
+
+def fast_paths(seeds):
+    """Each second copy of the posterior, against the plain route to the same numbers."""
+
+    def compare(name, fast, plain, number=20):
+        with torch.inference_mode():
+            quick, slow = fastest(fast, number), fastest(plain, number)
+        row(name, f"{1e3 * quick:.3f} ms", f"{1e3 * slow:.3f} ms", f"1/{slow / quick:.1f}")
+
+    def trained(task, episodes):
+        agent, env, _ = build(task, 0)
+        train(agent, env, episodes)
+        stage = agent.learner.plan.stages[0]
+        return agent, stage, stage.surrogate
+
+    def lookups(name, agent, stage, gp):
+        state, weights = agent.data.states[0], stage.weights[None]
+        fast, plain = gp.lookup(weights), Lookup(gp, weights)
+        compare(name, lambda: fast.predict(state, 0), lambda: plain.predict(state, 0))
+
+    agent, stage, gp = trained("env=inertial_well", 12)
+    lookups("one state, kernel", agent, stage, gp)
+    states = stage.nodes.states
+    pairs = pair_with_actions(states, agent.learner.setup.grid).flatten(0, 1)
+    compare("all actions", lambda: gp.query(states), lambda: gp.mean_std(pairs))
+    lookups("one state, table", *trained(CLIFF, 10))
+
+    agent, stage, gp = trained(gym("CartPole-v1"), 40)
+    data = agent.learner.batch()
+    Surrogate.update(gp, data, data, stage.nodes)
+    compare(
+        "inducing sums",
+        lambda: gp.fit(stage.value, 0.0, 0),
+        lambda: gp.factor.weights(data.inputs, gp.targets(stage.value, 0.0)),
+        3,
+    )
+
+    def paper(limit):
+        with mock.patch.object(regressions, "MAX_BATCHED", limit):
+            trained("experiment=paper_double_well", 100)
+
+    compare("batched stages", lambda: paper(200), lambda: paper(-1), 1)
+
+
 def sweep(seeds):
     serial, parallel = (
         process("-m", "seed=range(20)", f"hydra/launcher={name}")[0] for name in ("basic", "joblib")
@@ -114,4 +174,4 @@ def log(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (recipe, projection, long_run, sweep, log))
+    arguments(__doc__, (recipe, projection, long_run, checkpoint, fast_paths, sweep, log))

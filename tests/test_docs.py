@@ -16,7 +16,9 @@ from kgp_rl.value.config import ValueConfig
 DOCS = ROOT / "docs"
 
 
-@pytest.mark.parametrize("page", ["your-environment", "deployment", "sweeps", "torch"])
+@pytest.mark.parametrize(
+    "page", ["your-environment", "deployment", "sweeps", "torch", "your-learner"]
+)
 def test_examples_run(page, tmp_path):
     """In a process of its own, because importing BoTorch changes GPyTorch's settings."""
     script = "import torch; torch.manual_seed(0); torch.set_num_threads(1)\n"
@@ -58,7 +60,7 @@ def test_named_functions_and_tests_exist():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     for name in re.findall(r"`(test_\w+)`", text):
         assert f"def {name}(" in tests
-    for path, name in re.findall(r"`(\w+/\w+\.py): (\w+)`", text):
+    for path, name in re.findall(r"`([\w/]+\.py): (\w+)`", text):
         assert re.search(rf"(def|class) {name}\b", (ROOT / "kgp_rl" / path).read_text())
 
 

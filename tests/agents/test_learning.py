@@ -101,7 +101,7 @@ def test_recovers_from_a_radius_that_is_too_small():
 def test_whatever_is_unset_is_learned(options):
     env = gymnasium.make("kgp_rl/GridWorld-v0")
     agent = agent_for(env, **options)
-    train(agent, env, 30)
+    train(agent, env, 60)
     scales, kernels = agent.learner.planner.scales, agent.learner.planner.kernels
     assert scales.ridge != constants.RIDGE
     assert scales.radius_factor != 1

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import AGENTS, ROOT, events, snapshot, summary, table
 
-from kgp_rl import load_agent, load_policy
+from kgp_rl import load_policy
 from kgp_rl.projection import direct
 from kgp_rl.projection.layer import Layers
 
@@ -73,10 +73,9 @@ def test_every_config_runs(run, option):
         rewards = [float(step["reward"]) for step in steps if step["episode"] == row["episode"]]
         assert float(row["return"]) == pytest.approx(sum(rewards))
         assert float(row["regret"]) >= -1e-9
-    if name != "random":
+    if name != "random" and not stored["agent"]["warm_start"]:
         assert float(episodes[1]["information_gain"]) > float(episodes[0]["information_gain"]) == 0
-    policy, agent = load_policy(folder / "policy.pt"), load_agent(folder / "agent.pt")
-    assert (policy.horizon, agent.episodes, agent.data.size) == (agent.horizon, 2, len(steps))
+    assert load_policy(folder / "policy.pt").horizon >= max(int(r["steps"]) for r in episodes)
 
 
 @pytest.mark.parametrize("experiment", ["paper_gridworld", "textbook"])

@@ -34,6 +34,19 @@ def test_the_theory_holds_where_its_assumptions_do(run):
     assert float(rows[-1]["cumulative_bonus_bound"]) > float(rows[-1]["cumulative_regret"]) > 0
 
 
+def test_optimism_follows_from_a_band_that_is_barely_wide_enough(run):
+    """The theory's own beta is 140 on values under 5, which could hardly fail. This one is 4."""
+
+    def worst(norm):
+        words = (f"beta.embedding_norm={norm}", "beta.noise=0", "agent.projection.radius=8")
+        rows = table(run("experiment=theory", "episodes=15", *words, name=norm) / "episodes.csv")
+        assert float(rows[0]["beta"]) == 8 * float(norm)
+        return min(float(r["coverage"]) for r in rows), max(r["optimism_failures"] for r in rows)
+
+    assert worst("0.5") == (1, "0.0")
+    assert worst("0.375")[0] < 1
+
+
 def test_diagnostics_show_where_they_do_not(run):
     words = ("experiment=theory", "episodes=15", "beta.embedding_norm=0", "beta.noise=0.001")
     last = table(run(*words, "agent.projection.radius=2") / "episodes.csv")[-1]

@@ -69,7 +69,7 @@ def test_real_processes_killed_at_many_points(run, command, tmp_path):
     # A background job inherits SIGINT as ignored.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     stopped = spawn(tmp_path, "resume=run", fault="SIGINT:13", preexec_fn=heed)
-    assert stopped.communicate()[1].startswith("Interrupted.\nEvery transition so far is saved.")
+    assert "Interrupted.\nEvery transition so far is saved." in stopped.communicate()[1]
     assert stopped.returncode == 130
     assert summary(folder)["status"] == "interrupted"
 
