@@ -1,0 +1,50 @@
+"""The controllers that an engineer would use. Each maps (observation, step) to an action."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from scipy.linalg import solve_discrete_are
+from scipy.optimize import approx_fprime
+
+from kgp_rl.core.arrays import Array
+
+Law = Callable[[Array, int], Array]
+
+
+@dataclass
+class PI:
+    """The integral follows the clipped output, so it cannot wind up. It starts at `bias(state)`."""
+
+    limits: Box
+    error: Callable[[Array], Any]
+    bias: Callable[[Array], Any]
+    gain: float
+    reset_steps: float
+    _integral: Any = None
+
+    def __call__(self, state: Array, step: int) -> Array:
+        held = self.bias(state) if step == 0 else self._integral
+        output = np.clip(held + self.gain * self.error(state), self.limits.low, self.limits.high)
+        self._integral = held + (output - held) / self.reset_steps
+        return output
+
+
+def lqr(
+    advance: Callable[[Array, Array], Array],
+    limits: Box,
+    *,
+    state: Any,
+    action: Any,
+    state_costs: Any,
+    action_costs: Any,
+) -> Law:
+    """The regulator for the true dynamics `advance`, linearised at `state` and `action`."""
+    size, point = len(state), np.concatenate([state, action]).astype(float)
+    slopes = approx_fprime(point, lambda z: advance(z[:size], z[size:]), 1e-6)
+    a, b, r = slopes[:, :size], slopes[:, size:], np.diag(action_costs)
+    cost_to_go = solve_discrete_are(a, b, np.diag(state_costs), r)
+    gain = np.linalg.solve(r + b.T @ cost_to_go @ b, b.T @ cost_to_go @ a)
+    return lambda x, _: np.clip(point[size:] + gain @ (point[:size] - x), limits.low, limits.high)
