@@ -27,6 +27,8 @@ class Agent:
         self.task, self.learner, self.recipe, self.horizon = task, learner, recipe, task.horizon
         self.columns = Columns(task.observations, task.actions)
         self.data, self._hold, self._next_observed = Transitions(self.columns), Hold(), 0
+        self._learned = Transitions(self.columns) if task.objective else self.data
+        """The transitions as the learner sees them, with any objective as their reward."""
         self._updates: list[tuple[int, int]] = []
         """The raw steps and the episodes that each `update` of the learner has seen."""
         self._start_episode()
@@ -67,15 +69,19 @@ class Agent:
     def plan(self) -> None:
         """Let the learner take in new data. `act` does so at step 0 if you have not."""
         if not self._updates or self._updates[-1][0] < self.data.size:
-            self.learner.update(self.data)
+            self.learner.update(self._learned)
             self._updates.append((self.data.size, self.episodes))
 
     def observe_log(self, path: PathLike) -> None:
         """Record the transitions of a CSV file that has the columns of `transitions.csv`."""
         rows = read_log(path, self.columns, self.horizon)
         rows[:, EPISODE] = self.episodes - 1 + (~continues(rows)).cumsum()
-        self.data.extend(rows)
-        self.data.episodes, self._next_observed, self._hold = int(rows[-1, EPISODE]) + 1, 0, Hold()
+        self._store(rows, int(rows[-1, EPISODE]) + 1)
+        self._next_observed, self._hold = 0, Hold()
+
+    def dynamics_model(self) -> Any:
+        """An independent GPyTorch model from (observation, action) to the next observation."""
+        return self.learner.dynamics_model()
 
     def stage_model(self, step: int) -> Any:
         """An independent `StageGP` of Q at raw step `step`, without the bonus.
@@ -91,7 +97,7 @@ class Agent:
         A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
         controller = self.learner.freeze(pessimistic)
-        return Policy(controller, self.repeat)
+        return Policy(controller, controller.repeat or self.repeat)
 
     def save(self, path: PathLike) -> None:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
@@ -100,7 +106,7 @@ class Agent:
             "transitions": torch.from_numpy(self.data.rows.copy()),
             "updates": self._updates,
             "learner": self.learner.state_dict(),
-            "episodes": [self.episodes, self.data.episode],
+            "episodes": [self.episodes, self._learned.episode],
             "steps": [self._next_observed, self._hold.step],
             "held": self._hold.action,
             "generator": self._rng.bit_generator.state,
@@ -111,13 +117,13 @@ class Agent:
         """Bring a new agent to a saved state. Without the learner's, replay its updates."""
         rows, data = state["transitions"].numpy(), self.data
         if state["learner"] is None:
-            for size, data.episodes in state["updates"]:
-                data.extend(rows[data.size : size])
+            for size, episodes in state["updates"]:
+                self._store(rows[data.size : size], episodes)
                 self.plan()
-        data.extend(rows[data.size :])
-        self._updates, (data.episodes, data.episode) = state["updates"], state["episodes"]
+        self._updates, (episodes, self._learned.episode) = state["updates"], state["episodes"]
+        self._store(rows[data.size :], episodes)
         if state["learner"] is not None:
-            self.learner.load_state_dict(state["learner"], data)
+            self.learner.load_state_dict(state["learner"], self._learned)
         self._next_observed, step = state["steps"]
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
@@ -125,8 +131,8 @@ class Agent:
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
         step = int(row[STEP])
-        self.data.episodes += step == 0
-        self.data.extend([[self.episodes - 1, *row[1:]]])
+        episodes = self.episodes + (step == 0)
+        self._store([[episodes - 1, *row[1:]]], episodes)
         self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
 
     def replay(self, rows: Array) -> None:
@@ -135,16 +141,22 @@ class Agent:
             self._act(row[self.columns.state], int(row[STEP]))
             self.observe_row(row)
 
+    def _store(self, rows: Any, episodes: int) -> None:
+        if self.task.objective and len(rows):
+            self._learned.extend(self.task.objective.relabel(rows, self.columns))
+        self.data.extend(rows)
+        self.data.episodes = self._learned.episodes = episodes
+
     def _act(self, state: Any, step: int) -> list[float]:
         def decide() -> list[float]:
             if step == 0:
                 self.plan()
-                if self.data.episode != self.episodes:
+                if self._learned.episode != self.episodes:
                     self._start_episode()
             return self.task.actions.checked(self.learner.act(np.array(state), step, self._rng))
 
         return self._hold.advance(step, self.horizon, self.learner.repeat, decide)
 
     def _start_episode(self) -> None:
-        self.data.episode = self.episodes
+        self._learned.episode = self.episodes
         self._rng = np.random.default_rng([self.task.seed, 1, self.episodes])

@@ -3,12 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
+from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.gp.betas import SCHEDULES
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value.config import AGENTS, ValueConfig
 
 DEFAULT_AGENT = ValueConfig.name
-OPTIONS: dict[str, Any] = dict.fromkeys(AGENTS, ValueConfig)
+OPTIONS: dict[str, Any] = {"gp_mpc": MpcConfig} | dict.fromkeys(AGENTS, ValueConfig)
 """For each agent's name, the dataclass of its options."""
 
 

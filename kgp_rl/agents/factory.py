@@ -15,6 +15,11 @@ from kgp_rl.core.task import DeclaredBounds, Task
 from kgp_rl.errors import InputError
 from kgp_rl.value.factory import make_value_learner
 
+from kgp_rl.core.objective import Objective
+from kgp_rl.dynamics.learner import make_mpc_learner
+
+MAKERS: dict[str, Any] = {"gp_mpc": make_mpc_learner}
+
 
 def make_agent(
     observation_space: Space,
@@ -30,8 +35,10 @@ def make_agent(
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
     Args:
-        agent: kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a subclass of
-            `Learner`, which gets the other options.
+        agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
+            subclass of `Learner`, which gets the other options.
+        objective: from tensors (states, actions, next_states) to one reward for each row. The agent
+            learns from it in place of the environment's reward.
         planned_episodes: T, for the schedules that depend on it.
         kernel: a name, a mapping such as {"name": "rbf", "lengthscale": 0.3}, or a GPyTorch
             kernel on the flattened observation, which is copied.
@@ -52,9 +59,14 @@ def unplanned_agent(
 ) -> Agent:
     """`make_agent`, with every argument given, and before the learner's first update."""
     declared = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
+    observations, actions = Layout(observation_space, "observation"), Actions(action_space)
+    objective = options.pop("objective", None)
+    if objective is not None and options.get("reward_fn"):
+        raise InputError("An objective replaces the reward, so it cannot go with a known reward.")
     task = Task(
-        observations=Layout(observation_space, "observation"),
-        actions=Actions(action_space),
+        observations=observations,
+        actions=actions,
+        objective=None if objective is None else Objective(objective, observations, actions),
         horizon=check("horizon", horizon, int, least=1),
         seed=check("seed", options.pop("seed"), int, least=0, below=2**63),
         device=_device(options.pop("device")),
@@ -67,6 +79,7 @@ def unplanned_agent(
     recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),
+        "objective": files.stored_function(objective),
         "horizon": task.horizon,
         "seed": task.seed,
         "planned_episodes": task.planned_episodes,
@@ -80,7 +93,7 @@ def _learner(task: Task, choice: Any, options: dict[str, Any]) -> tuple[Learner,
         if not isinstance(choice, str):
             raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
         check("agent.name", choice, str, choices=OPTIONS)
-        return make_value_learner(task, choice, **options)
+        return MAKERS.get(choice, make_value_learner)(task, choice, **options)
     recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
     try:
         return choice(task, **options), recipe

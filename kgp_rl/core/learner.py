@@ -17,6 +17,8 @@ class Controller(nn.Module, ABC):
 
     kind: str | None = None
     """The name of a built-in controller in a policy file."""
+    repeat: int | None = None
+    """For how many raw steps each action is held, if that differs from its learner."""
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
@@ -74,6 +76,13 @@ class Learner(ABC):
     def maps(self, states: Array) -> tuple[Array, Array, Array] | None:
         """For pictures: the value (n,), the flat action (n, m) and its std (n,) at step 0."""
         return None
+
+    def explain(self, statistics: dict[str, Any]) -> str | None:
+        """A sentence for TensorBoard, from the `statistics` of an episode."""
+        return None
+
+    def dynamics_model(self) -> Any:
+        raise InputError("This agent has no model of the plant. Use agent=gp_mpc or agent=auto.")
 
     def stage_model(self, step: int) -> Any:
         raise InputError("This agent has no GP of Q, so no stage model.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kgp_rl.core.objective import Objective
     from kgp_rl.core.spaces import Actions, Layout
 
 
@@ -28,3 +29,4 @@ class Task:
     device: Any = "cpu"
     planned_episodes: int | None = None
     bounds: DeclaredBounds = field(default_factory=DeclaredBounds)
+    objective: "Objective | None" = None

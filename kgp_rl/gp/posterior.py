@@ -174,14 +174,14 @@ class InducingPosterior(GrowingPosterior):
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, points: Tensor) -> None:
         self.covariance, self.ridge, self.points = covariance, ridge, points
-        self._root = cholesky(covariance.matrix(points, points))
+        self.root = cholesky(covariance.matrix(points, points))
         self.precision = ridge * torch.eye(len(points)).to(points)
 
     def extend(self, x: Tensor, visit: Callable[[slice, Tensor], None] | None = None) -> None:
         """Add inputs. `visit(rows, k(points, x[rows]))` lets a caller keep sums of its own."""
         for rows in chunks(len(x)):
             columns = self.columns(x[rows])
-            features = solve_triangular(self._root, columns, upper=False)
+            features = solve_triangular(self.root, columns, upper=False)
             self.precision = torch.addmm(self.precision, features, features.T)
             if visit:
                 visit(rows, columns)
@@ -192,7 +192,7 @@ class InducingPosterior(GrowingPosterior):
     @cached_property
     def solver(self) -> Tensor:
         """C^-T A^-1 C^-1, which turns the sum of k(points, x) y into the weights."""
-        return torch.cholesky_inverse(self._root @ self.lower)
+        return torch.cholesky_inverse(self.root @ self.lower)
 
     def weights(self, x: Tensor, targets: Tensor) -> Tensor:
         return self.solver @ sum(self.columns(x[rows]) @ targets[rows] for rows in chunks(len(x)))
@@ -211,7 +211,24 @@ class InducingPosterior(GrowingPosterior):
 
     @cached_property
     def _prior_precision(self) -> Tensor:
-        return torch.cholesky_inverse(self._root)
+        return torch.cholesky_inverse(self.root)
+
+
+class LowNoisePosterior(InducingPosterior):
+    """By triangular solves alone. They are slower, but keep their digits at a ridge of 1e-6."""
+
+    def fit(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Take in all the data at once. Return the weights, and what the mean leaves of `targets`."""
+        features = solve_triangular(self.root, self.columns(x), upper=False)
+        self.precision = torch.addmm(self.precision, features, features.T)
+        self.lower = cholesky(self.precision)
+        white = torch.cholesky_solve((features @ targets).unsqueeze(1), self.lower)
+        weights = solve_triangular(self.root.T, white, upper=True)
+        return weights.squeeze(1), targets - white.squeeze(1) @ features
+
+    def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        features = solve_triangular(self.root, columns, upper=False)
+        return features, features - self.ridge * torch.cholesky_solve(features, self.lower)
 
 
 def standard_deviation(variance: Tensor) -> Tensor:

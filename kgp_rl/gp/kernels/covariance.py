@@ -39,9 +39,12 @@ class Covariance(NamedTuple):
         return self.matrix(a, b).numpy(force=True)[0]
 
 
-def covariance(kernel: kernels.Kernel) -> Covariance:
-    """The kernel at its present hyperparameters, differentiable in them."""
-    result, dims = _direct(kernel), kernel.active_dims
+def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
+    """The kernel at its present hyperparameters, differentiable in them.
+
+    If the inputs are `centred` on 0, an RBF loses no digits to a faster matrix product.
+    """
+    result, dims = _direct(kernel, centred), kernel.active_dims
     if result is None:
         result = Covariance(
             lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
@@ -77,9 +80,15 @@ def fingerprint(module: nn.Module) -> list[Any]:
     return marks
 
 
-def _direct(kernel: kernels.Kernel) -> Covariance | None:
+def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
     """The kernel without its own `active_dims`, or None if its type is not known here."""
     kind = type(kernel)
+    if kind is kernels.RBFKernel and centred:
+        lengths = kernel.lengthscale.double()
+        return _after(lambda x: x / lengths, Covariance(_unit_rbf, _ones))
+    if kind is kernels.LinearKernel:
+        variance = kernel.variance.double()
+        return Covariance(lambda a, b: a * variance @ b.mT, lambda x: (x * x * variance).sum(-1))
     if kind in (kernels.RBFKernel, kernels.MaternKernel):
         return _stationary(kernel.lengthscale.double(), getattr(kernel, "nu", None))
     if kind is DeltaKernel:
@@ -92,14 +101,14 @@ def _direct(kernel: kernels.Kernel) -> Covariance | None:
             lambda a, b: _ones(a).unsqueeze(-1) * _ones(b).unsqueeze(-2) * level,
             lambda x: _ones(x) * level,
         )
-    if kind is kernels.ScaleKernel and (base := _direct(kernel.base_kernel)):
+    if kind is kernels.ScaleKernel and (base := _direct(kernel.base_kernel, centred)):
         scale = kernel.outputscale.double()
         return Covariance(
             lambda a, b: scale * base.matrix(a, b), lambda x: scale * base.diagonal(x)
         )
     if kind in (kernels.AdditiveKernel, kernels.ProductKernel):
         join = operator.add if kind is kernels.AdditiveKernel else operator.mul
-        parts = [covariance(part) for part in kernel.kernels]
+        parts = [covariance(part, centred) for part in kernel.kernels]
         return Covariance(
             lambda a, b: functools.reduce(join, [part.matrix(a, b) for part in parts]),
             lambda x: functools.reduce(join, [part.diagonal(x) for part in parts]),
@@ -115,6 +124,11 @@ def _after(transform: Callable[[Tensor], Tensor], base: Covariance) -> Covarianc
 
 def _ones(x: Tensor) -> Tensor:
     return x.new_ones(x.shape[:-1])
+
+
+def _unit_rbf(a: Tensor, b: Tensor) -> Tensor:
+    halves = [x.square().sum(-1, keepdim=True) / 2 for x in (a, b)]
+    return (a @ b.mT).sub_(halves[0]).sub_(halves[1].mT).clamp_(min=-60).exp_()
 
 
 def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:

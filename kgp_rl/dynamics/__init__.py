@@ -1,0 +1,1 @@
+"""A GP model of the plant, and planning through it."""

@@ -1,0 +1,48 @@
+"""Actions as the planner sees them: a box as [-1, 1], and categories as one-hot vectors."""
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.spaces import Actions
+
+
+class Codes:
+    def __init__(self, actions: Actions) -> None:
+        self._low, self._high = actions.low, actions.high
+        self._middle, self._half = (self._high + self._low) / 2, (self._high - self._low) / 2
+        self._whole = np.issubdtype(actions.space.dtype, np.integer)
+        self.table: Array | None = None
+        """The code of every discrete action."""
+        self.size = actions.size
+        if actions.discrete:
+            self._grid, counts = actions.grid(2), (self._high - self._low + 1).astype(int)
+            self._owners = np.repeat(np.arange(actions.size), counts)
+            self._values = np.concatenate(list(map(np.arange, self._low, self._high + 1)))
+            self.table, self.size = self._one_hot(self._grid), len(self._values)
+
+    def encode(self, actions: Array) -> Array:
+        if self.table is not None:
+            return self._one_hot(actions)
+        return (actions - self._middle) / np.where(self._half > 0, self._half, 1.0)
+
+    def decode(self, codes: Array) -> Array:
+        """The nearest actions, which are always inside the space."""
+        if self.table is not None:
+            return self._grid[(codes @ self.table.T).argmax(-1)]
+        actions = np.clip(self._middle + self._half * codes, self._low, self._high)
+        return np.rint(actions) if self._whole else actions
+
+    def random(self, rng: np.random.Generator, *shape: int) -> Array:
+        if self.table is not None:
+            return self.table[rng.integers(len(self.table), size=shape)]
+        return rng.uniform(-1, 1, (*shape, self.size))
+
+    def nearest(self, wanted: Array, metric: Array) -> Array:
+        """Allowed codes for `wanted` (..., n, m). Categories are nearest in `metric` (..., m, m)."""
+        if self.table is None:
+            return np.minimum(np.maximum(wanted, -1.0), 1.0)
+        pulls = metric @ self.table.T
+        return self.table[(wanted @ pulls - (self.table.T * pulls).sum(-2)[..., None, :] / 2).argmax(-1)]
+
+    def _one_hot(self, actions: Array) -> Array:
+        return 1.0 * (actions[..., self._owners] == self._values)

@@ -1,0 +1,80 @@
+"""The numbers that steer `gp_mpc` and are not options, each with its reason.
+
+They were chosen on the tasks of docs/results.md, apart from the held-out ones. Inputs and outputs
+are standardised, so none has a unit.
+"""
+
+# Data
+
+MAX_STATES = 64
+"""Each number of the observation has a GP of its own, so the cost grows with their square."""
+FIRST_FIT = 10
+"""Steps of random actions before the first model. Fewer do not show what an action does."""
+MEMORY, FIT_SAMPLE, CANDIDATES = 1200, 150, 450
+"""Rows behind the posterior, behind the hyperparameters, and among which inducing points are
+picked. They bound the cost of a fit."""
+REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 1.7
+"""Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
+Large data change them little, so they wait longer."""
+RESCALE_GROWTH = 2.0
+"""They are also fitted when an input's spread has grown by this, as when a set-point first moves."""
+
+# The GP
+
+PRIOR_SD = 2.0
+"""Of the Gaussian prior on each log hyperparameter: wide, so that unused inputs can be dropped."""
+FIT_EVALUATIONS = 25
+"""Of the likelihood in one fit. Each fit starts from the last, so a rough one will do."""
+NOISE_FLOOR = 1e-6
+"""The least noise variance, which keeps the factors well conditioned in a deterministic plant."""
+INDUCING_NOVELTY = 0.1
+"""Points are added while the unexplained variance exceeds this share of the noise."""
+OUTLIER_Z, OUTLIER_SIZE, OUTLIER_SHARE = 4.0, 0.3, 0.1
+"""A jump is a miss of over 4 predicted stds that is also large beside the output's own spread.
+At most a tenth of the rows are left out: more would be the plant's ordinary behaviour."""
+
+# The reward
+
+TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS = 400, 40, 64
+"""Rows and terms of the reward's trend, and the inputs up to which terms join two of them."""
+SATURATED = 0.01
+"""Positive rewards whose lowest are under this share of the best are flat far from the goal, so
+their logarithm is what shows the way."""
+REWARD_HEADROOM = 0.5
+"""A learned reward may exceed the best seen by this share of the range seen."""
+
+# Endings
+
+LIMIT_ONSET = 0.5
+"""The chance of ending rises from this share of the way to a limit, to leave room for errors."""
+MAX_BASE_RISK = 0.03
+"""Away from any limit the risk grows with the distance from the states survived. Its size is the
+share of the steps that ended an episode, up to this."""
+
+# Time
+
+MIN_DEPTH, MAX_DEPTH = 20, 40
+"""In decisions. Shorter plans do not find a swing-up; longer ones cost more than a longer hold."""
+MIN_DECISIONS = 50
+"""Holding actions must leave an episode so many decisions."""
+TAIL = 4
+"""The last reward of a plan counts so many times more, for the steps beyond it."""
+
+# The search
+
+CAUTION = 3.0
+"""A pessimistic policy takes this, times the spread of the rewards, off for each unit of std."""
+PLANS, RANDOM_TRIALS = 4, 4
+"""Plans that are improved side by side, and random changes tried on each in an iteration."""
+STEP_SIZES = (0.0, 1.0, 0.5, 0.2, 0.05)
+"""Of the line search. The first keeps the plan as it is."""
+RESTART_TRIALS, RESTART_AGE = 32, 6
+"""The worst plan starts anew from the best of so many random ones, after so many iterations."""
+FIRST_ITERATIONS, MORE_ITERATIONS = 12, 3
+"""At the start of an episode, and at most in a later decision."""
+WORTHWHILE = 0.02
+"""The search goes on while an iteration wins this share of what the plan falls short of the best."""
+SURPRISE = 0.05
+"""A state that misses its prediction by this share of a typical step's change gets a new plan."""
+DAMPING, DAMPING_RANGE = 0.01, (1e-3, 10.0)
+"""The curvature added to the reward's, as a share of its slope. It follows the line search."""

@@ -1,0 +1,95 @@
+"""The chance that a state ends the episode, and what the last step then pays.
+
+Most endings are a limit on one sensor. The model takes the fewest limits that explain the endings
+seen: a limit on every sensor that a final state had crossed would confirm itself, since the agent
+would never test it. A GP takes the endings left over.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.dynamics import constants, likelihood, regression
+from kgp_rl.dynamics.regression import IGNORED, Hyperparameters, Regression
+
+
+@dataclass
+class Endings:
+    centre: Array
+    reach: Array
+    """Half the range of the states survived."""
+    base_risk: float
+    sensors: Indices
+    distances: Array
+    """From the centre to each limit, with its sign."""
+    rewards: Array
+    """The last reward at each limit, and then the mean of all."""
+    rest: Regression | None
+    """The chance of another ending, and that times its reward."""
+
+    def __call__(self, states: Array) -> tuple[Array, Array]:
+        """The chance of ending at `states` (n, d), and the reward if it does."""
+        limits, base = self._excess(states) ** 3, self._base(states)
+        hazard, paid = limits.sum(1) + base, limits @ self.rewards[:-1] + base * self.rewards[-1]
+        if self.rest:
+            chance, reward = self._rest(self.rest(states))
+            hazard, paid = hazard + chance, paid + chance * reward
+        return -np.expm1(-hazard), paid / np.maximum(hazard, 1e-300)
+
+    def expansion(self, states: Array) -> tuple[Array, Array]:
+        """The hazard's gradient, and a diagonal that is not negative for its curvature."""
+        curvature = np.zeros_like(states) + 2 * self.base_risk / len(self.reach) / self.reach**2
+        slope, excess = curvature * (states - self.centre), self._excess(states)
+        rate = np.eye(len(self.reach))[self.sensors] / self.distances[:, None]
+        rate /= 1 - constants.LIMIT_ONSET
+        slope, curvature = slope + 3 * excess**2 @ rate, curvature + 6 * excess @ rate**2
+        if self.rest:
+            means, slopes = self.rest.with_slopes(states)
+            own = slopes[:, 0] * (means[:, :1] > 0)
+            slope, curvature = slope + own, curvature + own**2 / np.maximum(means[:, :1], 0.05)
+        return slope, curvature
+
+    def _excess(self, states: Array) -> Array:
+        shares = (states[:, self.sensors] - self.centre[self.sensors]) / self.distances
+        return np.maximum(shares - constants.LIMIT_ONSET, 0) / (1 - constants.LIMIT_ONSET)
+
+    def _base(self, states: Array) -> Array:
+        return self.base_risk * np.square((states - self.centre) / self.reach).mean(1)
+
+    def _rest(self, means: Array) -> tuple[Array, Array]:
+        assert self.rest
+        chance, seen = np.maximum(means[:, 0], 0), self.rest.hyper.y[:, 1]
+        return chance, np.clip(means[:, 1] / np.maximum(chance, 1e-9), seen.min(), seen.max())
+
+
+def fit_endings(alive: Array, final: Array, rewards: Array, rate: float, points: int) -> Endings:
+    """From states survived, final states and their rewards. `rate` is endings per step."""
+    low, centre, high = alive.min(0), np.median(alive, 0), alive.max(0)
+    reach = np.where(regression.spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
+    beyond = np.hstack([final - high, low - final]) / np.tile(reach, 2)
+    crossed, size = beyond > 1e-9, len(low)
+    left, used = np.ones(len(final), bool), np.zeros(2 * size, bool)
+    while (counts := crossed[left].sum(0).reshape(2, size).sum(0)).any():
+        used |= np.tile(counts == counts.max(), 2) & crossed.any(0)
+        left &= ~crossed[:, used].any(1)
+    # A limit lies between the farthest state survived and the nearest that was not.
+    gaps = np.where(crossed, beyond, np.inf).min(0)[used] * np.tile(reach, 2)[used]
+    sides, sensors = np.divmod(used.nonzero()[0], size)
+    edges = np.r_[high - centre, centre - low][used]
+    distances = (1 - 2 * sides) * (edges + gaps / 2)
+    paid = np.append(rewards @ crossed[:, used] / crossed[:, used].sum(0), rewards.mean())
+    rest = _smooth(alive, final[left], rewards[left], points) if left.any() else None
+    risk = min(rate, constants.MAX_BASE_RISK)
+    return Endings(centre, reach, risk, sensors, distances, paid, rest)
+
+
+def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regression:
+    """A few endings cannot fit hyperparameters, so these are fixed: local, with no linear part."""
+    x, size = np.vstack([alive, final]), alive.shape[1]
+    y = np.vstack([np.zeros((len(alive), 2)), np.column_stack([np.ones(len(final)), rewards])])
+    logs = np.log([*[size**0.5 / 2] * size, *[1e-4] * size, 1.0, 0.3])
+    fit = likelihood.Fit(logs, 0.0, 1.0, np.zeros(0, int))
+    own = slice(len(alive), None)
+    hyper = Hyperparameters(x.mean(0), regression.spread_of(x), [fit, fit], x[own], y[own], False)
+    return regression.condition(hyper, x, y, points)

@@ -1,0 +1,165 @@
+"""`gp_mpc`: fit a GP model of the plant, and plan through it."""
+
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.files import stored_function
+from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.options import build
+from kgp_rl.core.task import Task
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.dynamics import constants, fitting
+from kgp_rl.dynamics.codes import Codes
+from kgp_rl.dynamics.config import MpcConfig
+from kgp_rl.dynamics.controller import MpcController
+from kgp_rl.dynamics.fitting import Model, Record
+from kgp_rl.dynamics.search import Plans, Search
+from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.dynamics.stored import pack, unpack
+from kgp_rl.errors import InputError
+from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
+from kgp_rl.gp.kernels.config import KernelConfig
+
+STATISTICS = ("beta", "information_gain", "model_error", "model_jumps", "repeat", "depth")
+
+
+class MpcLearner(Learner):
+    """Acts at random until it has a model, and refits that as the data grow."""
+
+    def __init__(self, task: Task, config: MpcConfig, schedule: Schedule) -> None:
+        super().__init__(task)
+        if task.observations.categorical.any():
+            raise InputError("gp_mpc needs observations that are numbers. Use agent=auto.")
+        if task.observations.size > constants.MAX_STATES:
+            raise InputError(
+                f"gp_mpc takes at most {constants.MAX_STATES} numbers in an observation, not "
+                f"{task.observations.size}. Leave some out, or use agent=kovi_proj."
+            )
+        self.config, self._schedule, self._codes = config, schedule, Codes(task.actions)
+        self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
+        self.model: Model | None = None
+        self._plans: Plans | None = None
+        self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
+
+    def update(self, data: Transitions) -> None:
+        self._data, self._plans = data, None
+        self.refit(between_episodes=True)
+
+    def is_due(self) -> bool:
+        """Whether the data have grown enough for a fit within the episode."""
+        return self.config.refit_in_episodes and self._record.outgrown(self._data.size)
+
+    def refit(self, *, between_episodes: bool) -> None:
+        if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
+            self._record, model = fitted
+            self._use(model, self._next_beta(model, self._data.episodes))
+            if self._plans:
+                self._plans.wait = 0
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        if self.is_due():
+            self.refit(between_episodes=False)
+        if self.model is None:
+            return self._codes.decode(self._codes.random(rng))
+        with single_threaded_numpy():
+            plans = self._plans if step else None
+            code, self._plans = self._search.decide(plans, state, self.task.horizon - step, rng)
+        return self._codes.decode(code)
+
+    def current_model(self) -> Model | None:
+        """A model of all the data so far. The learner stays as it is."""
+        fitted = self._fit(False) if self._data.size > self._record.seen else None
+        return fitted[1] if fitted else self.model
+
+    def freeze(self, pessimistic: bool) -> Controller:
+        return self.controller(self._require(self.current_model()), pessimistic)
+
+    def controller(self, model: Model, pessimistic: bool) -> Controller:
+        beta = -constants.CAUTION * model.reward_spread * model.repeat * pessimistic
+        return MpcController(self.task, {"model": pack(model), "beta": beta})
+
+    def statistics(self) -> dict[str, float | None]:
+        if self.model is None:
+            return dict.fromkeys(STATISTICS)
+        dynamics = self.model.dynamics
+        return {
+            "beta": self._beta,
+            "information_gain": dynamics.information_gain(),
+            "model_error": float(np.mean([output.noise**0.5 for output in dynamics.outputs])),
+            "model_jumps": max(output.jumps for output in dynamics.outputs),
+            "repeat": self.model.repeat,
+            "depth": self.model.depth,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"record": self._record, "model": self.model, "plans": self._plans}
+        return {name: pack(part) for name, part in parts.items()} | {"beta": self._beta}
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        self._data, self._record, self._plans = data, unpack(state["record"]), unpack(state["plans"])
+        if state["model"]:
+            self._use(unpack(state["model"]), state["beta"])
+
+    def _fit(self, retime: bool) -> tuple[Record, Model] | None:
+        if self._data.size < max(constants.FIRST_FIT, self._codes.size) * self.repeat:
+            return None
+        with single_threaded_numpy():
+            record = fitting.remember(self._record, self._data, self._codes)
+            return record, fitting.fit_model(
+                record,
+                self._data,
+                self._codes,
+                self.config,
+                horizon=self.task.horizon,
+                before=self.model,
+                learn_reward=self.task.objective is None,
+                retime=retime,
+            )
+
+    def _use(self, model: Model, beta: float) -> None:
+        self.model, self.repeat, self._beta = model, model.repeat, beta
+        self._search = Search(Simulator(model, self._codes, self.task.objective), beta)
+
+    def _require(self, model: Model | None) -> Model:
+        if model is None:
+            needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
+            raise InputError(
+                f"A model of the plant needs {needed} steps, and there are {self._data.size}. "
+                "Play more episodes."
+            )
+        return model
+
+    def _next_beta(self, model: Model | None, episode: int) -> float:
+        outputs = model.dynamics.outputs if model else []
+        context = BetaContext(
+            stage=0,
+            horizon=-(-self.task.horizon // self.repeat),
+            episode=episode,
+            planned_episodes=self.task.planned_episodes,
+            samples=self._record.seen,
+            information_gain=model.dynamics.information_gain() if model else 0.0,
+            ridge=max([constants.NOISE_FLOOR, *(output.noise for output in outputs)]),
+            radius=None,
+            anchors=max([1, *(len(output.points) for output in outputs)]),
+            dimension=self.task.observations.size + self._codes.size,
+            reward_scale=(model.repeat * model.reward_spread if model else 0.0) or 1.0,
+        )
+        return evaluate(self._schedule, context)
+
+
+def make_mpc_learner(
+    task: Task, name: str, *, beta: Any = None, **options: Any
+) -> tuple[MpcLearner, dict[str, Any]]:
+    """The learner, and the options that make it again."""
+    for key in ("kernel", "value_kernel"):
+        if options.pop(key, None) not in (None, vars(KernelConfig())):
+            raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
+    config, schedule = build(MpcConfig, options, "agent."), make_schedule(beta)
+    if isinstance(schedule, Cme):
+        raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")
+    recipe = {key: value for key, value in vars(config).items() if key != "name"}
+    recipe |= {"agent": name, "beta": describe_schedule(schedule) or stored_function(schedule)}
+    return MpcLearner(task, config, schedule), recipe

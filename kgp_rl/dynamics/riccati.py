@@ -1,0 +1,51 @@
+"""The backward pass of iLQR, for several plans at once, with bounds on the actions."""
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+
+
+def riccati(costs: Array, moves: Array, room: Array | None) -> tuple[Array, Array]:
+    """The best affine laws (T, n, m, d + 1), and the cost's curvature in the action (T, n, m, m).
+
+    With w = (change of state, 1, change of action), step t costs w^T costs[t] w / 2 and leads to
+    (next change of state, 1) = moves[t] w. A law maps (change of state, 1) to the change of action.
+    `room` (2, T, n, m) has the least and the most that each action can change.
+    """
+    depth, count, known, size = moves.shape
+    closed = np.zeros((depth, count, size, known))
+    closed[:, :, :known] = np.eye(known)
+    metrics, ahead = np.empty((depth, count, size - known, size - known)), np.zeros((known, known))
+    for t in reversed(range(depth)):
+        q = costs[t] + moves[t].mT @ ahead @ moves[t]
+        metrics[t], pull = q[:, known:, known:], -q[:, known:, :known]
+        if room is None:
+            closed[t, :, known:] = np.linalg.solve(metrics[t], pull)
+        else:
+            closed[t, :, known:] = _bounded(metrics[t], pull, room[0, t], room[1, t])
+        ahead = closed[t].mT @ q @ closed[t]
+        ahead = (ahead + ahead.mT) / 2
+    return closed[:, :, known:], metrics
+
+
+def _bounded(metric: Array, pull: Array, low: Array, high: Array) -> Array:
+    """Actions that would leave their bounds are fixed there, and the others make up for them."""
+    single = metric.shape[-1] == 1
+    law = pull / metric if single else np.linalg.solve(metric, pull)
+    step = np.minimum(np.maximum(law[..., -1], low), high)
+    free = step == law[..., -1]
+    if free.all():
+        return law
+    if not single:
+        # An action stays fixed only if the cost, with all steps clipped, still pushes it outward.
+        push = pull[..., -1] - (metric @ step[..., None])[..., 0]
+        free |= push * (law[..., -1] - step) < 0
+        rows = free[..., None]
+        wanted = pull * rows
+        wanted[..., -1] += step * ~free
+        law = np.linalg.solve(np.where(rows, metric, np.eye(metric.shape[-1])), wanted)
+        step = np.minimum(np.maximum(law[..., -1], low), high)
+        free &= step == law[..., -1]
+    law *= free[..., None]
+    law[..., -1] = step
+    return law

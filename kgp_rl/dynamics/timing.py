@@ -1,0 +1,26 @@
+"""The time step and the depth of a plan, from how fast the states move."""
+
+import math
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.dynamics import constants
+from kgp_rl.dynamics.config import MpcConfig
+
+
+def choose_timing(states: Array, changes: Array, horizon: int, config: MpcConfig) -> tuple[int, int]:
+    """Raw steps to a decision, and decisions to a plan.
+
+    A state's time constant is its spread over its change in a step. For a sine wave, 2 pi times
+    that is the period, and a plan should span one period of the median state. Holding an action
+    shortens such a plan, but must not outlast the fastest state.
+    """
+    moving = (changes != 0).mean(0) > 0.5
+    times = states.std(0)[moving] / np.sqrt(np.square(changes[:, moving]).mean(0))
+    typical, fastest = (np.median(times), times.min()) if moving.any() else (1.0, 1.0)
+    span = min(math.tau * typical, horizon)
+    longest = min(span / constants.MIN_DEPTH, fastest, horizon / constants.MIN_DECISIONS)
+    repeat = config.repeat or max(int(longest), 1)
+    depth = int(np.clip(span / repeat, constants.MIN_DEPTH, constants.MAX_DEPTH))
+    return repeat, min(config.depth or depth, -(-horizon // repeat))

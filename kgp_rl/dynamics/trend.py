@@ -1,0 +1,149 @@
+"""A sparse mean function for the reward's GP: a few of the terms that costs are made of.
+
+A smooth kernel rounds off the tip of |error|, where a good controller spends its time, and cannot
+extrapolate a square. So terms are picked greedily from x, x^2, x y, |x - c|, |x - y - c| and
+the distance from (x, y) to a point, for as long as the extended BIC improves.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.dynamics import constants
+
+PRODUCT, GAP, DISTANCE = range(3)
+EXACT = 1e-11
+"""A share of the variance that is rounding."""
+
+
+@dataclass
+class Terms:
+    """Term k, with p = x[first] - a and q = x[second] - b, is p q, |p - q| or hypot(p, q).
+
+    The index -1 stands for the number 0.
+    """
+
+    kinds: Indices
+    first: Indices
+    second: Indices
+    offsets: Array
+    """(terms, 2): a and b."""
+
+    def __getitem__(self, rows: Indices | list[int]) -> "Terms":
+        return Terms(self.kinds[rows], self.first[rows], self.second[rows], self.offsets[rows])
+
+    def __call__(self, x: Array) -> Array:
+        p, q = self._sides(x)
+        kinked = np.where(self.kinds == GAP, np.abs(p - q), np.sqrt(p * p + q * q))
+        return np.where(self.kinds == PRODUCT, p * q, kinked)
+
+    def offset_slopes(self, x: Array) -> Array:
+        """(n, terms, 2): the derivatives in a and b, where those are free."""
+        p, q = self._sides(x)
+        distant, length = self.kinds == DISTANCE, np.maximum(np.hypot(p, q), 1e-300)
+        in_a = np.where(distant, p / length, np.sign(p - q) * (self.kinds == GAP))
+        return -np.stack([in_a, distant * q / length], -1)
+
+    def _sides(self, x: Array) -> tuple[Array, Array]:
+        p = x[:, self.first] - self.offsets[:, 0]
+        return p, x[:, self.second] * (self.second >= 0) - self.offsets[:, 1]
+
+
+@dataclass
+class Trend:
+    terms: Terms
+    weights: Array
+    level: float
+    score: float
+    """The extended BIC, in the units of the targets. Lower is better."""
+
+    def __call__(self, x: Array) -> Array:
+        return self.terms(x) @ self.weights + self.level
+
+
+def fit_trend(x: Array, y: Array) -> Trend:
+    dictionary = _dictionary(x, x[y.argmax()])
+    # Two terms that agree on the data are told apart by a small preference for the simpler.
+    columns, simple = dictionary(x), np.where(dictionary.second < 0, 1.0, 0.97)
+    columns -= columns.mean(0)
+    sizes, price = (columns * columns).sum(0), math.log(len(y)) + 2 * math.log(len(simple) + 1)
+    best = current = _least_squares(dictionary[[]], x, y, price)
+    for _ in range(min(constants.TREND_TERMS, len(y) // 2)):
+        misses = y - current(x)
+        if misses.var() <= EXACT * y.var() or len(current.weights) > len(best.weights) + 3:
+            break
+        values = current.terms(x)
+        basis = np.linalg.qr(values - values.mean(0))[0]
+        unexplained = sizes - np.square(basis.T @ columns).sum(0)
+        gains = np.square(misses @ columns) / np.maximum(unexplained, 1e-9 * sizes + 1e-300)
+        pair = current.terms, dictionary[[int((simple * gains).argmax())]]
+        grown = Terms(*map(np.concatenate, zip(*(vars(t).values() for t in pair), strict=True)))
+        current = _move_kinks(_least_squares(grown, x, y, price), x, y, price)
+        if current.score < best.score:
+            best = current = _prune(current, x, y, price)
+    return best
+
+
+def _dictionary(x: Array, best: Array) -> Terms:
+    """The candidates. `best` is the input with the highest reward, near which a kink may lie."""
+    used, middle = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0], x.mean(0)
+    knots = np.vstack([np.quantile(x, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0), best, 0 * best])
+    rows = [(PRODUCT, i, -1, middle[i], -1.0) for i in used]
+    rows += [(PRODUCT, i, i, c, c) for i in used for c in (0.0, middle[i])]
+    rows += [(GAP, i, -1, c, 0.0) for i in used for c in knots[:, i]]
+    for i in used if len(used) <= constants.TREND_PAIR_INPUTS else ():
+        for j in used[used > i]:
+            rows += [(PRODUCT, i, j, 0.0, 0.0), (GAP, i, j, 0.0, 0.0), (DISTANCE, i, j, 0.0, 0.0)]
+            rows.append((DISTANCE, i, j, best[i], best[j]))
+    table = np.array(rows).reshape(-1, 5)
+    return Terms(*table[:, :3].T.astype(int), table[:, 3:])  # type: ignore[call-arg]
+
+
+def _least_squares(terms: Terms, x: Array, y: Array, price: float) -> Trend:
+    values = terms(x)
+    weights = _solve(values, y)
+    misses = y - values @ weights
+    variance = misses.var() + EXACT * y.var() + 1e-300
+    # With almost as many terms as rows, any fit is close. The last factor allows for that.
+    cost = price * len(weights) * len(y) / max(len(y) - len(weights) - 1, 1)
+    return Trend(terms, weights, float(misses.mean()), len(y) * math.log(variance) + cost)
+
+
+def _solve(columns: Array, y: Array) -> Array:
+    centred = columns - columns.mean(0)
+    sizes = np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
+    unit = centred / sizes
+    gram = unit.T @ unit + 1e-11 * np.eye(len(sizes))
+    return np.linalg.solve(gram, (y - y.mean()) @ unit) / sizes
+
+
+def _move_kinks(trend: Trend, x: Array, y: Array, price: float) -> Trend:
+    """Gauss-Newton steps on the offsets."""
+    for _ in range(5 if (trend.terms.kinds != PRODUCT).any() else 0):
+        terms = trend.terms
+        slopes = (terms.offset_slopes(x) * trend.weights[:, None]).reshape(len(x), -1)
+        # A kink outside the data only shifts the level, so the data cannot place it.
+        free = slopes.std(0) > 1e-6 * np.abs(slopes).max(0)
+        step = np.zeros(len(free))
+        step[free] = _solve(np.hstack([terms(x), slopes[:, free]]), y)[len(trend.weights) :]
+        moved = Terms(terms.kinds, terms.first, terms.second, terms.offsets + step.reshape(-1, 2))
+        if (trial := _least_squares(moved, x, y, price)).score > trend.score - 0.1:
+            break
+        trend = trial
+    return trend
+
+
+def _prune(trend: Trend, x: Array, y: Array, price: float) -> Trend:
+    """Drop terms that later ones have made unnecessary."""
+    while len(trend.weights) > 1:
+        values = trend.terms(x)
+        unit = (values - values.mean(0)) / np.maximum(sizes := values.std(0), 1e-300)
+        precisions = np.linalg.inv(unit.T @ unit + 1e-9 * np.eye(len(sizes))).diagonal()
+        weakest = (np.square(trend.weights * sizes) / precisions).argmin()
+        others = np.delete(np.arange(len(sizes)), weakest)
+        if (trial := _least_squares(trend.terms[others], x, y, price)).score >= trend.score:
+            break
+        trend = trial
+    return trend
