@@ -35,8 +35,9 @@ At most a tenth of the rows are left out: more would be the plant's ordinary beh
 
 # The reward
 
-TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS = 400, 40, 64
-"""Rows and terms of the reward's trend, and the inputs up to which terms join two of them."""
+TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12
+"""Bounds on the cost of the reward's trend: its rows, its greedy steps, and the inputs up to which
+it tries terms that join two of them, and a whole quadratic form."""
 SATURATED = 0.01
 """Positive rewards whose lowest are under this share of the best are flat far from the goal, so
 their logarithm is what shows the way."""
@@ -53,12 +54,18 @@ share of the steps that ended an episode, up to this."""
 
 # Time
 
-MIN_DEPTH, MAX_DEPTH = 20, 40
+MIN_DEPTH, MAX_DEPTH = 20, 30
 """In decisions. Shorter plans do not find a swing-up; longer ones cost more than a longer hold."""
 MIN_DECISIONS = 50
 """Holding actions must leave an episode so many decisions."""
 TAIL = 4
 """The last reward of a plan counts so many times more, for the steps beyond it."""
+SETTLED, SETTLING_DOUBLINGS, SETTLING_DISCOUNT = 0.5, 6, 0.98
+"""A plan that ends within this share of the rewards' spread of the best has arrived. It then also
+pays the cost of an LQR over 2^6 more decisions, which keeps slow modes from drifting. The discount
+bounds modes that the model wrongly takes to be unstable."""
+SURVIVAL = 50
+"""Decisions beyond the plan whose rewards an ending would forgo."""
 
 # The search
 
@@ -68,13 +75,16 @@ PLANS, RANDOM_TRIALS = 4, 4
 """Plans that are improved side by side, and random changes tried on each in an iteration."""
 STEP_SIZES = (0.0, 1.0, 0.5, 0.2, 0.05)
 """Of the line search. The first keeps the plan as it is."""
+DAMPING_FACTORS = (4.0, 0.3, 1.0, 2.0, 4.0)
+"""For each step size, what the damping is multiplied by if that step was the best."""
 RESTART_TRIALS, RESTART_AGE = 32, 6
 """The worst plan starts anew from the best of so many random ones, after so many iterations."""
 FIRST_ITERATIONS, MORE_ITERATIONS = 12, 3
 """At the start of an episode, and at most in a later decision."""
-WORTHWHILE = 0.02
-"""The search goes on while an iteration wins this share of what the plan falls short of the best."""
-SURPRISE = 0.05
-"""A state that misses its prediction by this share of a typical step's change gets a new plan."""
+WORTHWHILE, NEGLIGIBLE = 0.03, 0.002
+"""The search goes on while an iteration wins this share of what the plan falls short of the best,
+plus the second share of the rewards' spread at every step."""
+SURPRISE = 0.1
+"""A state that misses its prediction by this share of its spread gets a new plan."""
 DAMPING, DAMPING_RANGE = 0.01, (1e-3, 10.0)
 """The curvature added to the reward's, as a share of its slope. It follows the line search."""

@@ -32,6 +32,7 @@ class Model:
     bounds: Array
     """(2, d): predicted states are kept within these, far outside the data."""
     best_reward: float
+    good_reward: float
     reward_spread: float
     saturating: bool
     samples: Array
@@ -98,7 +99,8 @@ def fit_model(
     dynamics = fit_dynamics(data, rows, codes, repeat, config, before and before.dynamics, retune)
     points, reward, endings = config.model_points, None, None
     if learn_reward:
-        reward = fit_reward(steps[alive], rewards[alive], points, before and before.reward, retune)
+        old_reward = before.reward if before else None
+        reward = fit_reward(steps[alive], rewards[alive], len(spread), points, old_reward, retune)
     if ended.any():
         survived = np.vstack([states, after[~ended]])
         rate = record.endings / data.size
@@ -121,7 +123,8 @@ def fit_model(
         bounds=np.stack([low - 2 * (high - low), high + 2 * (high - low)]),
         best_reward=float(rewards[alive].max()),
         reward_spread=reward_spread,
-        saturating=saturates(rewards[alive]),
+        saturating=reward.logarithmic if reward else saturates(rewards[alive]),
+        good_reward=float(np.quantile(rewards[alive], 0.9)),
         samples=samples,
         least_known=int(dynamics.relative_std(probes, range(len(low))).mean(0).argmax()),
     )

@@ -130,6 +130,17 @@ class Regression:
         slopes = sums[..., :size] + 2 * features[:, None, :size] * sums[..., size:] + linear[:size].T
         return smooth @ weights + features @ linear, slopes / self.hyper.scale
 
+    def bends(self, x: Array) -> Array:
+        """The second derivative (n, d) in each input, for a single output."""
+        (exponents, weights, _), size = self._flat, x.shape[1]
+        features, smooth = self._features(x)
+        smooth *= weights[:, 0]
+        # An exponent is a u + b u^2 + c, so its term bends by (a + 2 b u)^2 + 2 b.
+        a, b, total = exponents[:size].T, exponents[size:-1, :1].T, smooth.sum(1, keepdims=True)
+        pull = 2 * b * features[:, :size]
+        bends = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
+        return bends / self.hyper.scale**2
+
     def relative_std(self, x: Array, outputs: Sequence[int]) -> Array:
         """The posterior std (n, outputs), without the noise, as a share of each output's spread."""
         features, columns = self._features(x, smooth=False)[0], []

@@ -31,37 +31,40 @@ def saturates(rewards: Array) -> bool:
 
 
 def fit_reward(
-    x: Array, rewards: Array, points: int, before: LearnedReward | None, retune: bool
+    x: Array, rewards: Array, states: int, points: int, before: LearnedReward | None, retune: bool
 ) -> LearnedReward:
-    """A model that has predicted the new rewards to the last digits keeps its trend."""
-    if before and not before.rest and _negligible(_targets(before, rewards) - before.trend(x), rewards):
-        trend, logarithmic = before.trend, before.logarithmic
-    elif before and before.rest and not retune and (rewards.min() > 0 or not before.logarithmic):
+    """For rows of `states` numbers, a code and as many numbers again."""
+    if before and _still_serves(before, x, rewards, retune):
         trend, logarithmic = before.trend, before.logarithmic
     else:
-        trend, logarithmic = _choose_trend(x, rewards)
+        (trend, logarithmic), retune = _choose_trend(x, rewards, states), True
     targets = np.log(rewards) if logarithmic else rewards
     left, rest = (targets - trend(x))[:, None], None
     if not _negligible(left, targets):
         hyper = before.rest.hyper if before and before.rest else None
-        if retune or not hyper or not before or trend is not before.trend:
+        if retune or not hyper:
             hyper = regression.tune(x, left, regression.spread_of(x), hyper, robust=False)
         rest = regression.condition(hyper, x, left, points)
     top = targets.max() + constants.REWARD_HEADROOM * np.ptp(targets)
     return LearnedReward(trend, rest, logarithmic, float(top))
 
 
-def _targets(model: LearnedReward, rewards: Array) -> Array:
-    return np.log(np.maximum(rewards, 1e-300)) if model.logarithmic else rewards
+def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool) -> bool:
+    """A trend is kept until the next full fit or, if it was exact, for as long as it stays so."""
+    if before.logarithmic and rewards.min() <= 0:
+        return False
+    targets = np.log(rewards) if before.logarithmic else rewards
+    return not retune if before.rest else _negligible(targets - before.trend(x), targets)
 
 
-def _choose_trend(x: Array, rewards: Array) -> tuple[Trend, bool]:
-    rows = evenly(len(x), constants.TREND_ROWS)
-    plain = fit_trend(x[rows], rewards[rows])
+def _choose_trend(x: Array, rewards: Array, states: int) -> tuple[Trend, bool]:
+    rows, inputs = evenly(len(x), constants.TREND_ROWS), np.arange(x.shape[1])
+    blocks = [inputs[-states:], inputs[states:], inputs[:-states]]
+    plain = fit_trend(x[rows], rewards[rows], blocks)
     if saturates(rewards):
         logs = np.log(rewards[rows])
         # The change of variables makes the two likelihoods comparable.
-        if (warped := fit_trend(x[rows], logs)).score + 2 * logs.sum() < plain.score:
+        if (warped := fit_trend(x[rows], logs, blocks)).score + 2 * logs.sum() < plain.score:
             return warped, True
     return plain, False
 

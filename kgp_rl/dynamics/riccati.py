@@ -5,17 +5,18 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 
 
-def riccati(costs: Array, moves: Array, room: Array | None) -> tuple[Array, Array]:
+def riccati(costs: Array, moves: Array, room: Array | None, ahead: Array) -> tuple[Array, Array]:
     """The best affine laws (T, n, m, d + 1), and the cost's curvature in the action (T, n, m, m).
 
     With w = (change of state, 1, change of action), step t costs w^T costs[t] w / 2 and leads to
     (next change of state, 1) = moves[t] w. A law maps (change of state, 1) to the change of action.
-    `room` (2, T, n, m) has the least and the most that each action can change.
+    `room` (2, T, n, m) has the least and the most that each action can change. `ahead` is the
+    cost after the last step, as a form in (change of state, 1).
     """
     depth, count, known, size = moves.shape
     closed = np.zeros((depth, count, size, known))
     closed[:, :, :known] = np.eye(known)
-    metrics, ahead = np.empty((depth, count, size - known, size - known)), np.zeros((known, known))
+    metrics = np.empty((depth, count, size - known, size - known))
     for t in reversed(range(depth)):
         q = costs[t] + moves[t].mT @ ahead @ moves[t]
         metrics[t], pull = q[:, known:, known:], -q[:, known:, :known]
@@ -26,6 +27,21 @@ def riccati(costs: Array, moves: Array, room: Array | None) -> tuple[Array, Arra
         ahead = closed[t].mT @ q @ closed[t]
         ahead = (ahead + ahead.mT) / 2
     return closed[:, :, known:], metrics
+
+
+def repeated_cost(costs: Array, moves: Array, doublings: int, discount: float) -> Array:
+    """The least cost of taking one step 2^doublings times without bounds, by Anderson's doubling."""
+    known = moves.shape[-2]
+    free, driven = np.split(discount**0.5 * moves, [known], -1)
+    cross = costs[..., known:, :known]
+    solved = np.linalg.solve(costs[..., known:, known:], np.concatenate([cross, driven.mT], -1))
+    free, cost = free - driven @ solved[..., :known], costs[..., :known, :known]
+    cost, reach = cost - cross.mT @ solved[..., :known], driven @ solved[..., known:]
+    for _ in range(doublings):
+        both = np.linalg.solve(np.eye(known) + reach @ cost, np.concatenate([free, reach], -1))
+        cost = cost + free.mT @ cost @ both[..., :known]
+        reach, free = reach + free @ both[..., known:] @ free.mT, free @ both[..., :known]
+    return (cost + cost.mT) / 2
 
 
 def _bounded(metric: Array, pull: Array, low: Array, high: Array) -> Array:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.riccati import riccati
+from kgp_rl.dynamics.riccati import repeated_cost, riccati
+from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.simulator import Simulator
 
 POWERS = np.array([1.0, 0.1, 0.3, 0.03])
@@ -26,6 +27,8 @@ class Plans:
     damping: Array
     ages: Array
     best: int = 0
+    settled: bool = False
+    """Whether the best plan ends where the reward is best, so that no other is needed."""
     wait: int = 0
     """Decisions until the next search, if the plant follows the plan."""
     interval: int = 1
@@ -33,31 +36,34 @@ class Plans:
 
 
 class Search:
-    """`beta` times the model's posterior std is added to the value of a plan."""
+    """`beta` times the model's posterior std is added to the value of a plan.
+
+    `left` is always the number of decisions to the end of the episode.
+    """
 
     def __init__(self, simulator: Simulator, beta: float) -> None:
         self._sim, self._model, self._codes = simulator, simulator.model, simulator.codes
-        self._beta = beta
+        self._local, self._beta = LocalModel(simulator), beta
 
     def decide(
         self, plans: Plans | None, state: Array, steps: int, rng: np.random.Generator
     ) -> tuple[Array, Plans]:
         """The code of the action, and the plans for the next decision, with raw `steps` to go."""
-        weights = self._sim.weights(-(-steps // self._model.repeat))
-        effort = constants.MORE_ITERATIONS
+        left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
         if plans is None:
-            plans, effort = self._start(state, weights, rng), constants.FIRST_ITERATIONS
-        elif self._surprised(plans, state):
-            plans.wait = 0
-        if plans.wait <= 0:
-            won = 0
-            for iteration in range(effort):
-                if self._improve(plans, state, weights, rng):
-                    won += 1
-                elif effort == constants.MORE_ITERATIONS or iteration > effort / 2:
+            plans, most = self._start(state, left, rng), constants.FIRST_ITERATIONS
+            least = most // 2
+        misses = np.abs(state - plans.path[0, plans.best]) / self._model.spread
+        if plans.wait <= 0 or misses.max() > constants.SURPRISE:
+            interval = min(2 * plans.interval, max(self._model.depth // 3, 1))
+            for done in range(1, most + 1):
+                everything = done < least or not plans.settled
+                which = np.arange(constants.PLANS) if everything else np.array([plans.best])
+                if self._improve(plans, which, state, left, rng):
+                    interval = min(interval, 2)
+                elif done >= least:
                     break
-            longer = min(2 * plans.interval, max(self._model.depth // 4, 1))
-            plans.wait = plans.interval = 1 if won else longer
+            plans.wait = plans.interval = interval
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
@@ -66,11 +72,7 @@ class Search:
         plans.wait -= 1
         return code, plans
 
-    def _surprised(self, plans: Plans, state: Array) -> bool:
-        misses = np.abs(state - plans.path[0, plans.best]) / self._model.spread
-        return bool(misses.max() > constants.SURPRISE)
-
-    def _start(self, state: Array, weights: Array, rng: np.random.Generator) -> Plans:
+    def _start(self, state: Array, left: int, rng: np.random.Generator) -> Plans:
         depth, count, d, m = self._model.depth, constants.PLANS, len(state), self._codes.size
         plans = Plans(
             path=np.tile(state, (depth + 1, count, 1)),
@@ -81,63 +83,88 @@ class Search:
             damping=np.full(count, constants.DAMPING),
             ages=np.zeros(count),
         )
-        self._from_random(plans, np.arange(1, count), state, weights, rng)
-        self._from_rest(plans, 0, weights)
+        self._from_random(plans, np.arange(1, count), state, left, rng)
+        self._from_rest(plans, 0, left)
         return plans
 
-    def _from_rest(self, plans: Plans, which: int, weights: Array) -> None:
+    def _from_rest(self, plans: Plans, which: int, left: int) -> None:
         """Start from staying at the best state known. The first iteration then gives its LQR."""
-        d, rest = self._sim.size, self._model.samples[0]
-        plans.path[:, which], plans.codes[:, which] = rest[-d:], rest[d:-d] * 0
-        left = weights[::-1].cumsum()[::-1] - weights
-        plans.later[: len(weights), which] = left * self._model.best_reward * self._model.repeat
+        model, weights = self._model, self._sim.weights(left)
+        plans.path[:, which], plans.codes[:, which] = model.samples[0, -self._sim.size :], 0.0
+        later = (weights[::-1].cumsum()[::-1] - weights) * model.best_reward * model.repeat
+        plans.later[: len(weights), which] = later + self._sim.survival(left)
 
     def _from_random(
-        self, plans: Plans, which: Array, state: Array, weights: Array, rng: np.random.Generator
+        self, plans: Plans, which: Indices, state: Array, left: int, rng: np.random.Generator
     ) -> None:
-        depth, trials = len(weights), constants.RESTART_TRIALS
+        depth, trials = min(self._model.depth, left), constants.RESTART_TRIALS
         sizes = np.geomspace(0.2, 2.0, trials)[:, None]
         wanted = sizes * _smooth_noise(rng, depth, len(which), trials, self._codes.size)
         plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._codes.size)
         laws = plans.gains[:depth, which], plans.metrics[:depth, which]
         path, codes = self._sim.roll_out(state, wanted, *laws)
-        values = self._sim.values(path, codes, weights, POWERS[which])[1]
+        values = self._sim.values(path, codes, left, POWERS[which])[1]
         self._adopt(plans, which, values[0].argmax(1), path, codes, values)
 
-    def _improve(self, plans: Plans, state: Array, weights: Array, rng: np.random.Generator) -> bool:
-        """One iteration on every plan. Return whether it was worth its time."""
-        depth, sim, count = len(weights), self._sim, constants.PLANS
-        path, codes = plans.path[: depth + 1], plans.codes[:depth]
-        costs, moves = sim.linearise(path, codes, weights, plans.later[:depth], POWERS, plans.damping)
-        room = np.stack([-1 - codes, 1 - codes]) if self._codes.table is None else None
-        laws, metrics = riccati(costs, moves, room)
-        gains, steps = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
-
-        noise = _smooth_noise(rng, depth, count, constants.RANDOM_TRIALS, self._codes.size)
-        noise *= np.exp(rng.uniform(-3.5, 0.3, (count, constants.RANDOM_TRIALS, 1)))
-        changes = np.concatenate([steps * laws[:, :, None, :, -1], noise], 2)
+    def _improve(
+        self, plans: Plans, which: Indices, state: Array, left: int, rng: np.random.Generator
+    ) -> bool:
+        """One iteration on the plans `which`. Return whether it was worth its time."""
+        sim, own, depth = self._sim, np.arange(len(which)), min(self._model.depth, left)
+        path, codes = plans.path[: depth + 1, which], plans.codes[:depth, which]
+        laws, metrics, ahead, settled = self._newton_step(plans, which, path, codes, left)
+        gains, sizes = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
+        noise = _smooth_noise(rng, depth, len(which), constants.RANDOM_TRIALS, self._codes.size)
+        noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
+        changes = np.concatenate([sizes * laws[:, :, None, :, -1], noise], 2)
         wanted = (codes - (gains @ path[:-1, ..., None])[..., 0])[:, :, None] + changes
         paths, tried = sim.roll_out(state, wanted, gains, metrics)
-        true, shaped = sim.values(paths, tried, weights, POWERS)
-        bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else np.zeros(true.shape[1:])
-        chosen = (shaped[0] + bonus).argmax(1)
-        scores, before = (true[0] + bonus)[np.arange(count), chosen], (true[0] + bonus)[plans.best, 0]
 
-        plans.gains[:depth], plans.metrics[:depth] = gains, metrics
-        self._adopt(plans, np.arange(count), chosen, paths, tried, shaped)
-        searched = shaped[0, :, : len(steps)].argmax(1)
-        factors = np.array([4.0, 0.3, 1.0, 2.0, 4.0])[searched]
-        plans.damping = np.clip(plans.damping * factors, *constants.DAMPING_RANGE)
-        plans.best, plans.ages = int(scores.argmax()), plans.ages + 1
-        self._restart_worst(plans, scores, state, weights, rng)
+        true, shaped = sim.values(paths, tried, left, POWERS[which])
+        ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
+        merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
+        bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else 0.0
+        chosen, scores = (merits + bonus).argmax(1), true[0] + bonus
+        before, scores = scores[which == plans.best, 0].item(), scores[own, chosen]
 
-        model, total = self._model, weights.sum() * self._model.repeat
-        shortfall = max(total * model.best_reward - before, 0) + 0.02 * total * model.reward_spread
-        return bool(scores.max() - before > constants.WORTHWHILE * shortfall)
+        plans.gains[:depth, which], plans.metrics[:depth, which] = gains, metrics
+        self._adopt(plans, which, chosen, paths, tried, shaped)
+        factors = np.array(constants.DAMPING_FACTORS)[merits[:, : len(sizes)].argmax(1)]
+        plans.damping[which] = np.clip(plans.damping[which] * factors, *constants.DAMPING_RANGE)
+        plans.best, plans.settled = int(which[scores.argmax()]), bool(settled[scores.argmax()])
+        if len(which) > 1:
+            self._restart_worst(plans, scores, state, left, rng)
+
+        total = sim.weights(left).sum()
+        most = total * self._model.repeat * self._model.best_reward
+        shortfall = max(most + (sim.survival(left) if self._model.endings else 0) - before, 0)
+        enough = constants.WORTHWHILE * shortfall + constants.NEGLIGIBLE * total * sim.unit
+        return bool(scores.max() - before > enough)
+
+    def _newton_step(
+        self, plans: Plans, which: Indices, path: Array, codes: Array, left: int
+    ) -> tuple[Array, Array, Array, Array]:
+        """The laws and metrics of `riccati`, the cost after each plan, and whether it has one."""
+        depth, model = len(codes), self._model
+        # One more step, which stays at the end of the path, stands for all that come after it.
+        longer = (np.concatenate([x, x[-1:]]) for x in (path, codes, plans.later[:depth, which]))
+        weights, damping = np.append(self._sim.weights(left), 1.0), plans.damping[which]
+        costs, moves, rewards = self._local(
+            next(longer), next(longer), weights, next(longer), POWERS[which], damping
+        )
+        settled = rewards[-1] >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
+        ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
+        if settled.any() and (beyond := left - weights.sum()) > 1:
+            doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
+            last = costs[-1, settled], moves[-1, settled]
+            ahead[settled] = repeated_cost(*last, doublings, constants.SETTLING_DISCOUNT)
+        room = np.stack([-1 - codes, 1 - codes]) if self._codes.table is None else None
+        return *riccati(costs[:-1], moves[:-1], room, ahead), ahead, settled
 
     def _restart_worst(
-        self, plans: Plans, scores: Array, state: Array, weights: Array, rng: np.random.Generator
+        self, plans: Plans, scores: Array, state: Array, left: int, rng: np.random.Generator
     ) -> None:
+        plans.ages += 1
         worst = int(np.where(plans.ages >= constants.RESTART_AGE, scores, np.inf).argmin())
         if plans.ages[worst] < constants.RESTART_AGE or worst == plans.best:
             return
@@ -145,13 +172,13 @@ class Search:
         plans.ages[worst], plans.damping[worst] = 0, constants.DAMPING
         plans.restarts += 1
         if plans.restarts % 2:
-            self._from_random(plans, np.array([worst]), state, weights, rng)
+            self._from_random(plans, np.array([worst]), state, left, rng)
         else:
-            self._from_rest(plans, worst, weights)
+            self._from_rest(plans, worst, left)
 
     @staticmethod
     def _adopt(
-        plans: Plans, which: Array, trials: Array, path: Array, codes: Array, values: Array
+        plans: Plans, which: Indices, trials: Indices, path: Array, codes: Array, values: Array
     ) -> None:
         depth, own = len(codes), np.arange(len(which))
         plans.path[: depth + 1, which] = path[:, own, trials]

@@ -1,4 +1,4 @@
-"""The model as the search uses it: rollouts, their values, and their quadratic costs."""
+"""The model as the search uses it: rollouts and their values."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -21,7 +21,9 @@ class Simulator:
     def __init__(self, model: Model, codes: Codes, objective: Objective | None) -> None:
         self.model, self.codes, self._objective = model, codes, objective
         self.size = len(model.spread)
-        self._scale = np.r_[model.spread, np.ones(codes.size)]
+        stake = abs(model.good_reward) if model.endings else 0.0
+        self.unit = model.repeat * (max(model.reward_spread, stake) or 1.0)
+        """A difference in a decision's reward that matters."""
 
     def roll_out(
         self, state: Array, wanted: Array, gains: Array, metrics: Array
@@ -38,34 +40,38 @@ class Simulator:
 
     def rewards(self, steps: Array) -> Array:
         """The reward of a decision, for rows of (state, code, next state)."""
-        d, repeat = self.size, self.model.repeat
-        if repeat > 1:  # the last raw step of a hold stands for all of them
-            before = steps[:, -d:] + (steps[:, :d] - steps[:, -d:]) / repeat
-            steps = np.hstack([before, steps[:, d:]])
-        if self.model.reward:
-            return repeat * self.model.reward(steps)
-        assert self._objective
-        values = self._objective(steps[:, :d], self.codes.decode(steps[:, d:-d]), steps[:, -d:])
-        # A predicted state may lie where the objective is not defined. That is no place to go.
-        worst = self.model.best_reward - 100 * (self.model.reward_spread or 1)
-        return repeat * np.where(np.isfinite(values), values, 0.0 if self.model.saturating else worst)
+        return self.model.repeat * self._reward(self.last_raw_step(steps))
 
-    def values(self, path: Array, codes: Array, weights: Array, powers: Array) -> tuple[Array, Array]:
+    def last_raw_step(self, steps: Array) -> Array:
+        """It stands for all the steps of a hold. The map is linear, along the second axis."""
+        d, repeat = self.size, self.model.repeat
+        if repeat == 1:
+            return steps
+        before = steps[:, -d:] + (steps[:, :d] - steps[:, -d:]) / repeat
+        return np.concatenate([before, steps[:, d:]], 1)
+
+    def values(self, path: Array, codes: Array, left: int, powers: Array) -> tuple[Array, Array]:
         """What is left to earn at each state: truly, and with each plan's reward to its power."""
         steps = np.concatenate([path[:-1], codes, path[1:]], -1)
         rewards = self.rewards(steps.reshape(-1, steps.shape[-1])).reshape(steps.shape[:-1])
         both = np.stack([rewards, self._shaped(rewards, powers[:, None])], 1)
-        both *= weights[:, None, None, None]
+        both *= self.weights(left)[:, None, None, None]
         values = np.zeros((len(path), *both.shape[1:]))
         if not self.model.endings:
             values[:-1] = both[::-1].cumsum(0)[::-1]
             return values[:, 0], values[:, 1]
         ending = self.model.endings(path[1:].reshape(-1, self.size))
-        chance, paid = (part.reshape(rewards.shape) for part in ending)
-        chance = 1 - (1 - chance) ** self.model.repeat
+        chance, paid = (part.reshape(rewards.shape)[:, None] for part in ending)
+        going_on = (1 - chance) ** self.model.repeat
+        earned, values[-1] = going_on * both + (1 - going_on) * paid, self.survival(left)
         for t in reversed(range(len(rewards))):
-            values[t] = (1 - chance[t]) * (both[t] + values[t + 1]) + chance[t] * paid[t]
+            values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
+
+    def survival(self, left: int) -> float:
+        """What an episode that outlasts the plan earns afterwards."""
+        beyond = min(left - self.weights(left).sum(), constants.SURVIVAL)
+        return beyond * self.model.repeat * self.model.good_reward
 
     def uncertainty(self, path: Array, codes: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""
@@ -74,53 +80,6 @@ class Simulator:
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = self.model.dynamics.relative_std(flat, [self.model.least_known])
         return np.minimum(std, 1).reshape(inputs.shape[:-1]).T.dot(np.diff(times, prepend=-1)).T
-
-    def linearise(
-        self, path: Array, codes: Array, weights: Array, later: Array, powers: Array, damping: Array
-    ) -> tuple[Array, Array]:
-        """The `costs` and the `moves` of `riccati`. The path need not follow from the codes."""
-        d, shape, model = self.size, codes.shape[:2], self.model
-        steps = np.concatenate([path[:-1], codes, path[1:]], -1)
-        steps = steps.reshape(-1, steps.shape[-1])
-        size, own = d + 1 + self.codes.size, np.r_[:d, d + 1 : d + 1 + self.codes.size]
-        changes, slopes = model.dynamics.with_slopes(steps[:, :-d])
-        moves = np.zeros((len(steps), d + 1, size))
-        moves[:, :d, own] = slopes
-        moves[:, :d, d] = steps[:, :d] + changes - steps[:, -d:]
-        moves += np.eye(d + 1, size)
-
-        # Each input of the reward as a linear function of (change of state, 1, change of action).
-        itself = np.broadcast_to(np.eye(size)[own], (len(steps), size - 1, size))
-        inputs = np.concatenate([itself, moves[:, :d]], 1)[:, self._expansion.inputs]
-        value, rise, bend = self._expansion(steps)
-        weight = np.broadcast_to(weights[:, None], shape).ravel()
-        if model.saturating:
-            peak, power = model.repeat * model.best_reward, np.broadcast_to(powers, shape).ravel()
-            reward, weight = np.exp(value), weight * peak * (np.exp(value) / peak) ** power
-        else:
-            reward = value
-        slope = -weight[:, None] * (rise[:, None] @ inputs)[:, 0]
-        costs = inputs.mT @ (weight[:, None, None] * bend) @ inputs
-        if self.codes.table is not None:
-            slope[:, d + 1 :] -= weight[:, None] * self._action_slopes(steps)
-        if model.endings:
-            chance, paid = model.endings(steps[:, -d:])
-            stake = np.broadcast_to(weights[:, None], shape).ravel() * reward + later.ravel() - paid
-            stake = (model.repeat * stake * np.maximum(1 - chance, 0.3))[:, None]
-            risk, curvature = model.endings.expansion(steps[:, -d:])
-            slope += ((stake * risk)[:, None] @ moves[:, :d])[:, 0]
-            costs += moves[:, :d].mT @ ((np.abs(stake) * curvature)[..., None] * moves[:, :d])
-
-        typical = np.abs(slope[:, own] * np.where(self._scale < IGNORED, self._scale, 0))
-        typical = typical.reshape(*shape, -1).mean((0, 2)) + 1e-3 * model.reward_spread + 1e-100
-        added = np.broadcast_to(damping * typical, shape).reshape(-1, 1)
-        costs[:, own, own] += added / self._scale**2
-        if self.codes.table is not None:
-            # Damping around the mean code, from which all are equally far, favours none of them.
-            slope[:, d + 1 :] += added * (steps[:, d:-d] - self.codes.table.mean(0))
-        costs[:, d] += slope
-        costs[:, :, d] += slope
-        return costs.reshape(*shape, size, size), moves.reshape(*shape, d + 1, size)
 
     def weights(self, left: int) -> Array:
         """Of the rewards of a plan, with `left` decisions to go."""
@@ -134,32 +93,19 @@ class Simulator:
         peak = self.model.repeat * self.model.best_reward
         return peak * (np.maximum(rewards, 0) / peak) ** powers / powers
 
-    def _smooth(self, steps: Array) -> Array:
-        """What is differentiated: the reward, or its logarithm if it saturates."""
-        rewards = self.rewards(steps)
+    def _reward(self, steps: Array) -> Array:
+        d, model = self.size, self.model
+        if model.reward:
+            return model.reward(steps)
+        assert self._objective
+        values = self._objective(steps[:, :d], self.codes.decode(steps[:, d:-d]), steps[:, -d:])
+        # A predicted state may lie where the objective is not defined. That is no place to go.
+        worst = 0.0 if model.saturating else model.best_reward - 100 * (model.reward_spread or 1)
+        return np.where(np.isfinite(values), values, worst)
+
+    def sharp_part(self, steps: Array) -> Array:
+        """Of a raw step's reward, or of its logarithm if it saturates: all but a GP's part."""
+        if self.model.reward:
+            return self.model.reward.trend(steps)
+        rewards = self._reward(steps)
         return np.log(np.maximum(rewards, 1e-300)) if self.model.saturating else rewards
-
-    def _action_slopes(self, steps: Array) -> Array:
-        """The reward of each discrete action, as a linear function of the code."""
-        d, table = self.size, self.codes.table
-        assert table is not None
-        if not self._reads_action:
-            return np.zeros(table.shape[1])
-        return self._each_action(steps) @ np.linalg.pinv(table - table.mean(0)).T
-
-    def _each_action(self, steps: Array) -> Array:
-        table = self.codes.table
-        assert table is not None
-        varied = np.repeat(steps[:, None], len(table), 1)
-        varied[..., self.size : -self.size] = table
-        return self._smooth(varied.reshape(-1, steps.shape[1])).reshape(len(steps), -1)
-
-    @cached_property
-    def _reads_action(self) -> bool:
-        return bool(np.ptp(self._each_action(self.model.samples), axis=1).any())
-
-    @cached_property
-    def _expansion(self) -> Expansion:
-        spread = np.where(self.model.spread < IGNORED, self.model.spread, 0)
-        actions = np.full(self.codes.size, 0.5 * (self.codes.table is None))
-        return Expansion(self._smooth, self.model.samples, np.r_[spread, actions, spread])

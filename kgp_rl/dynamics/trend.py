@@ -6,7 +6,10 @@ the distance from (x, y) to a point, for as long as the extended BIC improves.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
@@ -63,22 +66,37 @@ class Trend:
         return self.terms(x) @ self.weights + self.level
 
 
-def fit_trend(x: Array, y: Array) -> Trend:
-    dictionary = _dictionary(x, x[y.argmax()])
+def fit_trend(x: Array, y: Array, blocks: list[Indices]) -> Trend:
+    """`blocks` are sets of inputs over which a cost is likely to be a sum."""
+    used = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0]
+    dictionary = _dictionary(x, used, x[y.argmax()])
+    price = math.log(len(y)) + 2 * math.log(len(dictionary.kinds) + 1)
+    # No one term of a long sum stands out, so the greedy search would miss it. Try it whole.
+    starts = [_least_squares(dictionary[[]], x, y, price)]
+    for terms in _sums(x, [np.intersect1d(block, used) for block in blocks]):
+        if 0 < len(terms.kinds) <= len(y) - 5:
+            whole = _move_kinks(_least_squares(terms, x, y, price), x, y, price)
+            starts.append(_prune(whole, x, y, price) if _misfit(whole, x, y) < 0.01 else starts[0])
+    start = min(starts, key=lambda trend: trend.score)
+    found = _grow(start, dictionary, x, y, price)
+    if start is starts[0] or _misfit(found, x, y) <= EXACT:
+        return found
+    return min(found, _grow(starts[0], dictionary, x, y, price), key=lambda trend: trend.score)
+
+
+def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> Trend:
     # Two terms that agree on the data are told apart by a small preference for the simpler.
     columns, simple = dictionary(x), np.where(dictionary.second < 0, 1.0, 0.97)
     columns -= columns.mean(0)
-    sizes, price = (columns * columns).sum(0), math.log(len(y)) + 2 * math.log(len(simple) + 1)
-    best = current = _least_squares(dictionary[[]], x, y, price)
-    for _ in range(min(constants.TREND_TERMS, len(y) // 2)):
-        misses = y - current(x)
-        if misses.var() <= EXACT * y.var() or len(current.weights) > len(best.weights) + 3:
+    sizes, current = (columns * columns).sum(0), best
+    for _ in range(min(constants.TREND_TERMS, len(y) // 2, len(sizes))):
+        if _misfit(current, x, y) <= EXACT or len(current.weights) > len(best.weights) + 3:
             break
         values = current.terms(x)
         basis = np.linalg.qr(values - values.mean(0))[0]
-        unexplained = sizes - np.square(basis.T @ columns).sum(0)
-        gains = np.square(misses @ columns) / np.maximum(unexplained, 1e-9 * sizes + 1e-300)
-        pair = current.terms, dictionary[[int((simple * gains).argmax())]]
+        unexplained = np.maximum(sizes - np.square(basis.T @ columns).sum(0), 1e-9 * sizes + 1e-300)
+        gains = simple * np.square((y - current(x)) @ columns) / unexplained
+        pair = current.terms, dictionary[[int(gains.argmax())]]
         grown = Terms(*map(np.concatenate, zip(*(vars(t).values() for t in pair), strict=True)))
         current = _move_kinks(_least_squares(grown, x, y, price), x, y, price)
         if current.score < best.score:
@@ -86,9 +104,32 @@ def fit_trend(x: Array, y: Array) -> Trend:
     return best
 
 
-def _dictionary(x: Array, best: Array) -> Terms:
+def _misfit(trend: Trend, x: Array, y: Array) -> float:
+    return (y - trend(x)).var() / (y.var() or 1.0)
+
+
+def _sums(x: Array, blocks: list[Indices]) -> Iterator[Terms]:
+    """For each block: squares around 0 and around any point, absolute errors, and a quadratic form."""
+    middle = np.median(x, 0)
+    for block in blocks:
+        lines = [(PRODUCT, i, -1, middle[i], -1.0) for i in block]
+        yield _terms([(PRODUCT, i, i, 0.0, 0.0) for i in block])
+        yield _terms([*lines, *((PRODUCT, i, i, middle[i], middle[i]) for i in block)])
+        yield _terms([(GAP, i, -1, middle[i], 0.0) for i in block])
+        if 1 < len(block) <= constants.TREND_FORM_INPUTS:
+            pairs = combinations_with_replacement(block, 2)
+            yield _terms([*lines, *((PRODUCT, i, j, middle[i], middle[j]) for i, j in pairs)])
+
+
+def _terms(rows: list[Any]) -> Terms:
+    table = np.array(rows, float).reshape(-1, 5)
+    kinds, first, second = table[:, :3].T.astype(int)
+    return Terms(kinds, first, second, table[:, 3:].copy())
+
+
+def _dictionary(x: Array, used: Indices, best: Array) -> Terms:
     """The candidates. `best` is the input with the highest reward, near which a kink may lie."""
-    used, middle = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0], x.mean(0)
+    middle = x.mean(0)
     knots = np.vstack([np.quantile(x, [0.1, 0.3, 0.5, 0.7, 0.9], axis=0), best, 0 * best])
     rows = [(PRODUCT, i, -1, middle[i], -1.0) for i in used]
     rows += [(PRODUCT, i, i, c, c) for i in used for c in (0.0, middle[i])]
@@ -97,8 +138,7 @@ def _dictionary(x: Array, best: Array) -> Terms:
         for j in used[used > i]:
             rows += [(PRODUCT, i, j, 0.0, 0.0), (GAP, i, j, 0.0, 0.0), (DISTANCE, i, j, 0.0, 0.0)]
             rows.append((DISTANCE, i, j, best[i], best[j]))
-    table = np.array(rows).reshape(-1, 5)
-    return Terms(*table[:, :3].T.astype(int), table[:, 3:])  # type: ignore[call-arg]
+    return _terms(rows)
 
 
 def _least_squares(terms: Terms, x: Array, y: Array, price: float) -> Trend:
@@ -121,7 +161,7 @@ def _solve(columns: Array, y: Array) -> Array:
 
 def _move_kinks(trend: Trend, x: Array, y: Array, price: float) -> Trend:
     """Gauss-Newton steps on the offsets."""
-    for _ in range(5 if (trend.terms.kinds != PRODUCT).any() else 0):
+    for _ in range(8 if (trend.terms.kinds != PRODUCT).any() else 0):
         terms = trend.terms
         slopes = (terms.offset_slopes(x) * trend.weights[:, None]).reshape(len(x), -1)
         # A kink outside the data only shifts the level, so the data cannot place it.

@@ -42,13 +42,10 @@ class SwingUp(Plant):
             if cos < -0.8:
                 return balance(np.array([x, velocity, math.atan2(sin, cos) % math.tau, spin]), step)
             lacking = 1 + cos - LENGTH * spin**2 / (3 * GRAVITY)
-            pump = -PUMP * np.clip(GAIN * lacking * spin * cos, -1, 1)
-            return np.clip([pump - KX * x - KV * velocity], -10, 10)
+            pump = -6 * np.clip(5 * lacking * spin * cos, -1, 1)
+            return np.clip([pump - 7 * x - velocity], -10, 10)
 
         return law
-
-
-PUMP, GAIN, KX, KV = 8, 1, 2, 2
 
 
 def _observed(pose: Array) -> Array:

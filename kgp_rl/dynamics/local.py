@@ -1,0 +1,84 @@
+"""The linear dynamics and the quadratic costs along a plan, as `riccati` takes them."""
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.dynamics.expansion import Expansion
+from kgp_rl.dynamics.regression import IGNORED
+from kgp_rl.dynamics.simulator import Simulator
+
+
+class LocalModel:
+    """Its matrices act on w = (change of state, 1, change of code)."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._sim, self._model, self._table = simulator, simulator.model, simulator.codes.table
+        d, m = simulator.size, simulator.codes.size
+        self._own = np.r_[:d, d + 1 : d + 1 + m]
+        self._scale = np.r_[self._model.spread, np.ones(m)]
+        spread = np.where(self._model.spread < IGNORED, self._model.spread, 0)
+        scale = np.r_[spread, np.full(m, 0.5 * (self._table is None)), spread]
+        self._expansion = Expansion(simulator.sharp_part, self._model.samples, scale)
+        self._action_slopes: Array | None = None
+        if self._table is not None and np.ptp(self._each_action(self._model.samples), axis=1).any():
+            self._action_slopes = np.linalg.pinv(self._table - self._table.mean(0)).T
+
+    def __call__(
+        self, path: Array, codes: Array, weights: Array, later: Array, powers: Array, damping: Array
+    ) -> tuple[Array, Array, Array]:
+        """The costs, the moves and the rewards. The path need not follow from the codes."""
+        d, shape, model, own = self._sim.size, codes.shape[:2], self._model, self._own
+        steps = np.concatenate([path[:-1], codes, path[1:]], -1).reshape(shape[0] * shape[1], -1)
+        changes, slopes = model.dynamics.with_slopes(steps[:, :-d])
+        moves = np.zeros((len(steps), d + 1, len(own) + 1))
+        moves[:, :d, own], moves[:, :d, d] = slopes, steps[:, :d] + changes - steps[:, -d:]
+        moves += np.eye(*moves.shape[1:])
+
+        value, slope, costs = self._reward(steps, moves[:, :d])
+        rewards = model.repeat * (np.exp(np.minimum(value, 700)) if model.saturating else value)
+        weight = weights.repeat(shape[1])
+        factor = model.repeat * weight
+        if model.saturating:
+            shares = rewards / (model.repeat * model.best_reward)
+            factor *= model.best_reward * shares ** np.tile(powers, shape[0])
+        slope *= factor[:, None]
+        costs *= factor[:, None, None]
+        if model.endings:
+            chance, paid = model.endings(steps[:, -d:])
+            stake = (weight * rewards + later.ravel() - paid) * np.maximum(1 - chance, 0.3)
+            risk, bend = (model.repeat * part for part in model.endings.expansion(steps[:, -d:]))
+            slope += ((stake[:, None] * risk)[:, None] @ moves[:, :d])[:, 0]
+            costs += moves[:, :d].mT @ ((np.abs(stake)[:, None] * bend)[..., None] * moves[:, :d])
+
+        units = np.where(self._scale < IGNORED, self._scale, 0)
+        sizes = np.abs(slope[:, own] * units).reshape(*shape, -1).mean((0, 2))
+        added = np.tile(damping * (sizes + 1e-3 * self._sim.unit), shape[0])[:, None]
+        costs[:, own, own] += added / self._scale**2
+        if self._table is not None:
+            # Damping around the mean code, from which all are equally far, favours none of them.
+            slope[:, d + 1 :] += added * (steps[:, d:-d] - self._table.mean(0))
+        costs[:, d] += slope
+        costs[:, :, d] += slope
+        return tuple(x.reshape(*shape, *x.shape[1:]) for x in (costs, moves, rewards))
+
+    def _reward(self, steps: Array, moves: Array) -> tuple[Array, Array, Array]:
+        """A raw step's reward or its logarithm, and the slope and the curvature of its negative."""
+        size, steps = moves.shape[-1], self._sim.last_raw_step(steps)
+        itself = np.broadcast_to(np.eye(size)[self._own], (len(steps), size - 1, size))
+        inputs = self._sim.last_raw_step(np.concatenate([itself, moves], 1))
+        value, rise, bend = self._expansion(steps)
+        read = inputs[:, self._expansion.inputs]
+        slope, costs = -(rise[:, None] @ read)[:, 0], read.mT @ bend @ read
+        if self._action_slopes is not None:
+            slope[:, self._sim.size + 1 :] -= self._each_action(steps) @ self._action_slopes
+        if rest := self._model.reward and self._model.reward.rest:
+            means, rises = rest.with_slopes(steps)
+            value, slope = value + means[:, 0], slope - (rises @ inputs)[:, 0]
+            costs += inputs.mT @ (np.maximum(-rest.bends(steps), 0)[..., None] * inputs)
+        return value, slope, costs
+
+    def _each_action(self, steps: Array) -> Array:
+        assert self._table is not None
+        varied, d = np.repeat(steps[:, None], len(self._table), 1), self._sim.size
+        varied[..., d:-d] = self._table
+        return self._sim.sharp_part(varied.reshape(-1, steps.shape[1])).reshape(len(steps), -1)
