@@ -58,6 +58,8 @@ MIN_DEPTH, MAX_DEPTH = 20, 30
 """In decisions. Shorter plans do not find a swing-up; longer ones cost more than a longer hold."""
 MIN_DECISIONS = 50
 """Holding actions must leave an episode so many decisions."""
+HELD_WINDOWS = 50
+"""With so many holds in the data, the model no longer needs steps whose actions differed."""
 TAIL = 4
 """The last reward of a plan counts so many times more, for the steps beyond it."""
 SETTLED, SETTLING_DOUBLINGS, SETTLING_DISCOUNT = 0.5, 6, 0.98

@@ -33,7 +33,7 @@ class MpcController(Controller):
 
     def uncertainty(self, state: Array, step: int) -> float:
         inputs = np.r_[state, self._decide(None, state, step)[0]][None]
-        return min(self._model.dynamics.relative_std(inputs, range(len(state))).max().item(), 1.0)
+        return min(self._model.dynamics.relative_std(inputs, range(self._model.chart.size)).max().item(), 1.0)
 
     def _decide(self, plans: Plans | None, state: Array, step: int) -> tuple[Array, Plans]:
         """The draws depend only on the step, so the same episode gets the same actions."""

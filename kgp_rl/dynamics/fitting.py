@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.core.transitions import Transitions, continues
+from kgp_rl.core.transitions import TERMINATED, Transitions, continues
+from kgp_rl.dynamics.chart import Chart, find_chart
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.endings import Endings, fit_endings
 from kgp_rl.dynamics.memory import diverse, evenly
 from kgp_rl.dynamics.regression import IGNORED, Regression
-from kgp_rl.dynamics.reward import LearnedReward, fit_reward, saturates
+from kgp_rl.dynamics.reward import LearnedReward, fit_reward, reward_inputs, saturates
 from kgp_rl.dynamics.timing import choose_timing
 
 
@@ -20,8 +21,9 @@ from kgp_rl.dynamics.timing import choose_timing
 class Model:
     """All that planning needs to know about the plant."""
 
+    chart: Chart
     dynamics: Regression
-    """From a state and an action's code to the change of state over `repeat` raw steps."""
+    """From an observation and an action's code to the change of state over `repeat` raw steps."""
     reward: LearnedReward | None
     """Of one raw step. It is None if the objective is given."""
     endings: Endings | None
@@ -57,10 +59,10 @@ class Record:
 
 def remember(record: Record, data: Transitions, codes: Codes) -> Record:
     """Take in the new rows, and forget those that add the least. Endings are kept apart."""
-    new, ended = np.arange(record.seen, data.size), data.rows[record.seen :, -2] > 0
+    new, ended = np.arange(record.seen, data.size), data.rows[record.seen :, TERMINATED] > 0
     thinned = new[~ended][evenly(int((~ended).sum()), 5 * constants.MEMORY)]
     rows = np.concatenate([record.rows, thinned, new[ended]])
-    final = data.rows[rows, -2] > 0
+    final = data.rows[rows, TERMINATED] > 0
     alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
@@ -80,89 +82,90 @@ def fit_model(
     retime: bool,
 ) -> Model:
     """`record` must be up to date, and is told if the hyperparameters are fitted."""
-    rows = record.rows
-    states, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
-    steps, ended = np.hstack([states, codes.encode(data.actions[rows]), after]), data.rows[rows, -2] > 0
-    alive = ~ended if (~ended).any() else ended
-    spread = regression.spread_of(np.vstack([states, after[alive]]))
-    retune = not before or record.outgrown(data.size)
-    if before:
-        old, new = before.dynamics.hyper.scale[: len(spread)], regression.spread_of(states)
-        retune |= ((new < IGNORED) & ((old == IGNORED) | (new > constants.RESCALE_GROWTH * old))).any()
-    if before and not (retime and retune):
-        repeat, depth = before.repeat, before.depth
-    else:
-        repeat, depth = choose_timing(states, after - states, horizon, config)
-        repeat = repeat if retime or config.repeat else 1
+    rows, points = record.rows, config.model_points
+    seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
+    taken, ended = codes.encode(data.actions[rows]), data.rows[rows, TERMINATED] > 0
+    alive, chart = ~ended if (~ended).any() else ended, find_chart(np.vstack([seen, after]))
+    states = chart.state(seen)
+    changes = chart.difference(chart.state(after), states)
+    spread = chart.spread(regression.spread_of(np.vstack([seen, after[alive]])))
+
+    repeat, depth = (before.repeat, before.depth) if before else (config.repeat or 1, 0)
+    before = before if before and chart.same(before.chart) else None
+    retune = not before or record.outgrown(data.size) or _has_spread(before.dynamics, seen)
     if retune:
         record.tuned = data.size
-    dynamics = fit_dynamics(data, rows, codes, repeat, config, before and before.dynamics, retune)
-    points, reward, endings = config.model_points, None, None
+    if not depth or (retune and retime):
+        repeat, depth = choose_timing(spread, changes, horizon, config, None if retime else repeat)
+    inputs, targets = windows(data, rows, codes, chart, repeat)
+    dynamics = fit_dynamics(inputs, targets, codes, points, before and before.dynamics, retune)
+    reward, endings = None, None
     if learn_reward:
-        old_reward = before.reward if before else None
-        reward = fit_reward(steps[alive], rewards[alive], len(spread), points, old_reward, retune)
+        x = reward_inputs(chart, seen, taken, after)[alive]
+        reward = fit_reward(x, rewards[alive], chart, points, before and before.reward, retune)
     if ended.any():
-        survived = np.vstack([states, after[~ended]])
-        rate = record.endings / data.size
+        survived, rate = np.vstack([seen, after[~ended]]), record.endings / data.size
         endings = fit_endings(survived, after[ended], rewards[ended], rate, points)
 
-    low, high = np.minimum(states, after).min(0), np.maximum(states, after).max(0)
-    reward_spread = float(rewards[alive].std())
-    restless = np.square((after - states) / spread).mean(1)
-    merit = rewards / (reward_spread or 1) - np.sqrt(restless / max(restless.mean(), 1e-300))
+    # The best place to stay pays well, moves little and is far from any ending.
+    reward_spread, motion = float(rewards[alive].std()), np.square(changes / spread).mean(1)
+    merit = rewards / (reward_spread or 1) - np.sqrt(motion / (motion.mean() or 1))
     merit -= 100 * endings(after)[0] if endings else 0
-    samples = steps[np.r_[np.where(alive, merit, -np.inf).argmax(), evenly(len(steps), 31)]]
-    probes = np.hstack([samples[:, : len(low)], samples[::-1, len(low) : -len(low)]])
+    picks = np.r_[np.where(alive, merit, -np.inf).argmax(), evenly(len(rows), 31)]
+    unknown = dynamics.relative_std(np.hstack([seen[picks], taken[picks[::-1]]]), range(chart.size))
+    visited = np.vstack([states, states + changes])
+    margin = 2 * np.ptp(visited, axis=0)
+    margin[chart.angles] = np.inf
     return Model(
+        chart=chart,
         dynamics=dynamics,
         reward=reward,
         endings=endings,
         repeat=repeat,
         depth=depth,
         spread=spread,
-        bounds=np.stack([low - 2 * (high - low), high + 2 * (high - low)]),
+        bounds=np.stack([visited.min(0) - margin, visited.max(0) + margin]),
         best_reward=float(rewards[alive].max()),
+        good_reward=float(np.quantile(rewards[alive], 0.9)),
         reward_spread=reward_spread,
         saturating=reward.logarithmic if reward else saturates(rewards[alive]),
-        good_reward=float(np.quantile(rewards[alive], 0.9)),
-        samples=samples,
-        least_known=int(dynamics.relative_std(probes, range(len(low))).mean(0).argmax()),
+        samples=np.hstack([states, taken, states + changes])[picks],
+        least_known=int(unknown.mean(0).argmax()),
     )
 
 
 def fit_dynamics(
-    data: Transitions,
-    rows: Indices,
-    codes: Codes,
-    repeat: int,
-    config: MpcConfig,
-    before: Regression | None,
-    retune: bool,
+    x: Array, y: Array, codes: Codes, points: int, before: Regression | None, retune: bool
 ) -> Regression:
-    x, y = _windows(data, rows, codes, repeat)
-    hyper = before and before.hyper
+    hyper = before.hyper if before else None
     if retune or not hyper:
         # An action is scaled by its range and not by its use, so that an untried one stays unknown.
-        scale = np.r_[regression.spread_of(x[:, : y.shape[1]]), np.full(codes.size, 3**-0.5)]
+        scale = np.r_[regression.spread_of(x[:, : -codes.size]), np.full(codes.size, 3**-0.5)]
         hyper = regression.tune(x, y, scale, hyper, robust=True)
-    return regression.condition(hyper, x, y, config.model_points)
+    return regression.condition(hyper, x, y, points)
 
 
-def _windows(data: Transitions, rows: Indices, codes: Codes, repeat: int) -> tuple[Array, Array]:
-    """(state, code) and the change of state over the `repeat` raw steps around each row.
+def windows(
+    data: Transitions, rows: Indices, codes: Codes, chart: Chart, repeat: int
+) -> tuple[Array, Array]:
+    """(observation, code), and the change of state, over the `repeat` raw steps around each row.
 
     Windows in which the action was held are exact. While they are few, the others serve too, with
     their mean action.
     """
+    spans = rows[:, None]
     if repeat > 1:
         starts = np.unique(rows - data.steps[rows].astype(int) % repeat)
         spans = starts[(starts >= 0) & (starts + repeat <= data.size), None] + np.arange(repeat)
-        whole = continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)
-        spans = spans[whole]
+        spans = spans[continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
         held = (np.ptp(data.actions[spans], axis=1) == 0).all(1)
-        spans = spans[held] if held.sum() >= max(constants.FIT_SAMPLE / 3, 1) else spans
-    else:
-        spans = rows[:, None]
-    states = data.states[spans[:, 0]]
-    inputs = np.hstack([states, codes.encode(data.actions[spans]).mean(1)])
-    return inputs, data.next_states[spans[:, -1]] - states
+        spans = spans[held] if held.sum() >= constants.HELD_WINDOWS else spans
+    changes = chart.difference(chart.state(data.next_states[spans]), chart.state(data.states[spans]))
+    inputs = data.states[spans[:, 0]], codes.encode(data.actions[spans]).mean(1)
+    return np.hstack(inputs), changes.sum(1)
+
+
+def _has_spread(dynamics: Regression, seen: Array) -> bool:
+    """Whether an observation has come to vary much more than when it was scaled."""
+    old, new = dynamics.hyper.scale[: seen.shape[1]], regression.spread_of(seen)
+    return ((new < IGNORED) & ((old == IGNORED) | (new > constants.RESCALE_GROWTH * old))).any()

@@ -55,6 +55,8 @@ class MpcLearner(Learner):
     def refit(self, *, between_episodes: bool) -> None:
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
             self._record, model = fitted
+            if self.model and not self.model.chart.same(model.chart):
+                self._plans = None
             self._use(model, self._next_beta(model, self._data.episodes))
             if self._plans:
                 self._plans.wait = 0

@@ -4,7 +4,8 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics.expansion import Expansion
-from kgp_rl.dynamics.regression import IGNORED
+from kgp_rl.dynamics.regression import IGNORED, Regression
+from kgp_rl.dynamics.reward import reward_inputs
 from kgp_rl.dynamics.simulator import Simulator
 
 
@@ -29,7 +30,10 @@ class LocalModel:
         """The costs, the moves and the rewards. The path need not follow from the codes."""
         d, shape, model, own = self._sim.size, codes.shape[:2], self._model, self._own
         steps = np.concatenate([path[:-1], codes, path[1:]], -1).reshape(shape[0] * shape[1], -1)
-        changes, slopes = model.dynamics.with_slopes(steps[:, :-d])
+        chart, (seen, taken, after) = model.chart, self._sim.observed(steps)
+        changes, slopes = model.dynamics.with_slopes(np.hstack([seen, taken]))
+        in_seen, in_code = np.split(slopes, [seen.shape[1]], -1)
+        slopes = np.concatenate([chart.slopes(seen, in_seen), in_code], -1)
         moves = np.zeros((len(steps), d + 1, len(own) + 1))
         moves[:, :d, own], moves[:, :d, d] = slopes, steps[:, :d] + changes - steps[:, -d:]
         moves += np.eye(*moves.shape[1:])
@@ -44,9 +48,10 @@ class LocalModel:
         slope *= factor[:, None]
         costs *= factor[:, None, None]
         if model.endings:
-            chance, paid = model.endings(steps[:, -d:])
+            chance, paid = model.endings(after)
             stake = (weight * rewards + later.ravel() - paid) * np.maximum(1 - chance, 0.3)
-            risk, bend = (model.repeat * part for part in model.endings.expansion(steps[:, -d:]))
+            risk, bend = (model.repeat * part for part in model.endings.expansion(after))
+            risk, bend = chart.slopes(after, risk), chart.bends(after, risk, bend).clip(0)
             slope += ((stake[:, None] * risk)[:, None] @ moves[:, :d])[:, 0]
             costs += moves[:, :d].mT @ ((np.abs(stake)[:, None] * bend)[..., None] * moves[:, :d])
 
@@ -72,10 +77,20 @@ class LocalModel:
         if self._action_slopes is not None:
             slope[:, self._sim.size + 1 :] -= self._each_action(steps) @ self._action_slopes
         if rest := self._model.reward and self._model.reward.rest:
-            means, rises = rest.with_slopes(steps)
-            value, slope = value + means[:, 0], slope - (rises @ inputs)[:, 0]
-            costs += inputs.mT @ (np.maximum(-rest.bends(steps), 0)[..., None] * inputs)
+            mean, rise, bend = self._smooth_part(rest, steps)
+            value, slope = value + mean, slope - (rise[:, None] @ inputs)[:, 0]
+            costs += inputs.mT @ (np.maximum(-bend, 0)[..., None] * inputs)
         return value, slope, costs
+
+    def _smooth_part(self, rest: Regression, steps: Array) -> tuple[Array, Array, Array]:
+        """The reward's GP, with its gradient and the diagonal of its Hessian in `steps`."""
+        chart, (seen, codes, after) = self._model.chart, self._sim.observed(steps)
+        x = reward_inputs(chart, seen, codes, after)
+        (means, slopes), bends = rest.with_slopes(x), rest.bends(x)
+        width = (x.shape[1] - codes.shape[1]) // 2
+        (s0, s1, s2), (b0, b1, b2) = (np.split(d, [width, -width], 1) for d in (slopes[:, 0], bends))
+        rise = np.hstack([chart.slopes(seen, s0), s1, chart.slopes(after, s2)])
+        return means[:, 0], rise, np.hstack([chart.bends(seen, s0, b0), b1, chart.bends(after, s2, b2)])
 
     def _each_action(self, steps: Array) -> Array:
         assert self._table is not None

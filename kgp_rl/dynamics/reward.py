@@ -6,6 +6,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants, regression
+from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.regression import Regression
 from kgp_rl.dynamics.trend import Trend, fit_trend
@@ -26,14 +27,26 @@ class LearnedReward:
         return np.exp(value) if self.logarithmic else value
 
 
+def reward_inputs(chart: Chart, observations: Array, codes: Array, after: Array) -> Array:
+    """Each observation is followed by its angles, measured from either axis, for costs in those."""
+    if not len(chart.sines):
+        return np.hstack([observations, codes, after])
+    a, b = np.r_[chart.sines, chart.cosines], np.r_[chart.cosines, chart.sines]
+    first, second = (np.arctan2(x[:, a], x[:, b]) for x in (observations, after))
+    return np.hstack([observations, first, codes, after, second])
+
+
 def saturates(rewards: Array) -> bool:
     return bool(0 < rewards.min() < constants.SATURATED * rewards.max())
 
 
 def fit_reward(
-    x: Array, rewards: Array, states: int, points: int, before: LearnedReward | None, retune: bool
+    x: Array, rewards: Array, chart: Chart, points: int, before: LearnedReward | None, retune: bool
 ) -> LearnedReward:
-    """For rows of `states` numbers, a code and as many numbers again."""
+    """For rows of `reward_inputs`. The GP leaves out the angles, which jump once in a turn."""
+    observed, states = chart.size + len(chart.sines), chart.size + 3 * len(chart.sines)
+    smooth = np.ones(x.shape[1], bool)
+    smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
     if before and _still_serves(before, x, rewards, retune):
         trend, logarithmic = before.trend, before.logarithmic
     else:
@@ -43,7 +56,8 @@ def fit_reward(
     if not _negligible(left, targets):
         hyper = before.rest.hyper if before and before.rest else None
         if retune or not hyper:
-            hyper = regression.tune(x, left, regression.spread_of(x), hyper, robust=False)
+            scale = np.where(smooth, regression.spread_of(x), regression.IGNORED)
+            hyper = regression.tune(x, left, scale, hyper, robust=False)
         rest = regression.condition(hyper, x, left, points)
     top = targets.max() + constants.REWARD_HEADROOM * np.ptp(targets)
     return LearnedReward(trend, rest, logarithmic, float(top))

@@ -46,14 +46,18 @@ class Search:
         self._local, self._beta = LocalModel(simulator), beta
 
     def decide(
-        self, plans: Plans | None, state: Array, steps: int, rng: np.random.Generator
+        self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
     ) -> tuple[Array, Plans]:
         """The code of the action, and the plans for the next decision, with raw `steps` to go."""
         left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
+        state = self._model.chart.state(observation)
         if plans is None:
             plans, most = self._start(state, left, rng), constants.FIRST_ITERATIONS
             least = most // 2
-        misses = np.abs(state - plans.path[0, plans.best]) / self._model.spread
+        offsets = self._model.chart.difference(plans.path[0], state)
+        angles = self._model.chart.angles  # each path moves by whole turns to start near the state
+        plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
+        misses = np.abs(offsets[plans.best]) / self._model.spread
         if plans.wait <= 0 or misses.max() > constants.SURPRISE:
             interval = min(2 * plans.interval, max(self._model.depth // 3, 1))
             for done in range(1, most + 1):
@@ -84,13 +88,14 @@ class Search:
             ages=np.zeros(count),
         )
         self._from_random(plans, np.arange(1, count), state, left, rng)
-        self._from_rest(plans, 0, left)
+        self._from_rest(plans, 0, state, left)
         return plans
 
-    def _from_rest(self, plans: Plans, which: int, left: int) -> None:
+    def _from_rest(self, plans: Plans, which: int, state: Array, left: int) -> None:
         """Start from staying at the best state known. The first iteration then gives its LQR."""
         model, weights = self._model, self._sim.weights(left)
-        plans.path[:, which], plans.codes[:, which] = model.samples[0, -self._sim.size :], 0.0
+        rest = state + model.chart.difference(model.samples[0, -len(state) :], state)
+        plans.path[:, which], plans.codes[:, which] = rest, 0.0
         later = (weights[::-1].cumsum()[::-1] - weights) * model.best_reward * model.repeat
         plans.later[: len(weights), which] = later + self._sim.survival(left)
 
@@ -174,7 +179,7 @@ class Search:
         if plans.restarts % 2:
             self._from_random(plans, np.array([worst]), state, left, rng)
         else:
-            self._from_rest(plans, worst, left)
+            self._from_rest(plans, worst, state, left)
 
     @staticmethod
     def _adopt(

@@ -10,6 +10,7 @@ from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.expansion import Expansion
 from kgp_rl.dynamics.fitting import Model
+from kgp_rl.dynamics.reward import reward_inputs
 from kgp_rl.dynamics.regression import IGNORED
 
 Objective = Callable[[Array, Array, Array], Array]
@@ -29,14 +30,20 @@ class Simulator:
         self, state: Array, wanted: Array, gains: Array, metrics: Array
     ) -> tuple[Array, Array]:
         """The states and the codes under the laws `wanted` + `gains` x state."""
-        d, (low, high), shape = self.size, self.model.bounds, wanted.shape[1:3]
-        inputs = np.empty((len(wanted) + 1, *shape, d + self.codes.size))
-        inputs[0, ..., :d], flat = state, inputs.reshape(len(inputs), -1, inputs.shape[-1])
-        for t, now in enumerate(inputs[:-1]):
-            now[..., d:] = self.codes.nearest(wanted[t] + now[..., :d] @ gains[t].mT, metrics[t])
-            after = flat[t, :, :d] + self.model.dynamics(flat[t])
-            np.minimum(np.maximum(after, low), high, out=flat[t + 1, :, :d])
-        return inputs[..., :d], inputs[:-1, ..., d:]
+        model, (low, high), shape = self.model, self.model.bounds, wanted.shape[1:3]
+        path, codes = np.empty((len(wanted) + 1, *shape, self.size)), np.empty_like(wanted)
+        path[0], count = state, shape[0] * shape[1]
+        for t, now in enumerate(path[:-1]):
+            codes[t] = self.codes.nearest(wanted[t] + now @ gains[t].mT, metrics[t])
+            inputs = np.concatenate([model.chart.observation(now), codes[t]], -1)
+            after = now + model.dynamics(inputs.reshape(count, -1)).reshape(now.shape)
+            np.minimum(np.maximum(after, low), high, out=path[t + 1])
+        return path, codes
+
+    def observed(self, steps: Array) -> tuple[Array, Array, Array]:
+        """The observation, the code and the next observation of rows (state, code, next state)."""
+        d, chart = self.size, self.model.chart
+        return chart.observation(steps[:, :d]), steps[:, d:-d], chart.observation(steps[:, -d:])
 
     def rewards(self, steps: Array) -> Array:
         """The reward of a decision, for rows of (state, code, next state)."""
@@ -60,7 +67,7 @@ class Simulator:
         if not self.model.endings:
             values[:-1] = both[::-1].cumsum(0)[::-1]
             return values[:, 0], values[:, 1]
-        ending = self.model.endings(path[1:].reshape(-1, self.size))
+        ending = self.model.endings(self.model.chart.observation(path[1:].reshape(-1, self.size)))
         chance, paid = (part.reshape(rewards.shape)[:, None] for part in ending)
         going_on = (1 - chance) ** self.model.repeat
         earned, values[-1] = going_on * both + (1 - going_on) * paid, self.survival(left)
@@ -76,7 +83,7 @@ class Simulator:
     def uncertainty(self, path: Array, codes: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""
         times = np.unique(np.minimum([0, 1, 3, 7, 15], len(codes) - 1))
-        inputs = np.concatenate([path[times], codes[times]], -1)
+        inputs = np.concatenate([self.model.chart.observation(path[times]), codes[times]], -1)
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = self.model.dynamics.relative_std(flat, [self.model.least_known])
         return np.minimum(std, 1).reshape(inputs.shape[:-1]).T.dot(np.diff(times, prepend=-1)).T
@@ -94,11 +101,11 @@ class Simulator:
         return peak * (np.maximum(rewards, 0) / peak) ** powers / powers
 
     def _reward(self, steps: Array) -> Array:
-        d, model = self.size, self.model
+        model, (before, codes, after) = self.model, self.observed(steps)
         if model.reward:
-            return model.reward(steps)
+            return model.reward(reward_inputs(model.chart, before, codes, after))
         assert self._objective
-        values = self._objective(steps[:, :d], self.codes.decode(steps[:, d:-d]), steps[:, -d:])
+        values = self._objective(before, self.codes.decode(codes), after)
         # A predicted state may lie where the objective is not defined. That is no place to go.
         worst = 0.0 if model.saturating else model.best_reward - 100 * (model.reward_spread or 1)
         return np.where(np.isfinite(values), values, worst)
@@ -106,6 +113,6 @@ class Simulator:
     def sharp_part(self, steps: Array) -> Array:
         """Of a raw step's reward, or of its logarithm if it saturates: all but a GP's part."""
         if self.model.reward:
-            return self.model.reward.trend(steps)
+            return self.model.reward.trend(reward_inputs(self.model.chart, *self.observed(steps)))
         rewards = self._reward(steps)
         return np.log(np.maximum(rewards, 1e-300)) if self.model.saturating else rewards

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.endings import Endings
 from kgp_rl.dynamics.fitting import Model, Record
 from kgp_rl.dynamics.likelihood import Fit
@@ -15,6 +16,7 @@ from kgp_rl.dynamics.search import Plans
 from kgp_rl.dynamics.trend import Terms, Trend
 
 KINDS: dict[str, Any] = {
+    "chart": Chart,
     "endings": Endings,
     "fit": Fit,
     "hyperparameters": Hyperparameters,

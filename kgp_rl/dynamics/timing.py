@@ -9,18 +9,18 @@ from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.config import MpcConfig
 
 
-def choose_timing(states: Array, changes: Array, horizon: int, config: MpcConfig) -> tuple[int, int]:
-    """Raw steps to a decision, and decisions to a plan.
+def choose_timing(spread: Array, changes: Array, horizon: int, config: MpcConfig, repeat: int | None) -> tuple[int, int]:
+    """Raw steps to a decision, unless `repeat` is given, and decisions to a plan.
 
     A state's time constant is its spread over its change in a step. For a sine wave, 2 pi times
     that is the period, and a plan should span one period of the median state. Holding an action
     shortens such a plan, but must not outlast the fastest state.
     """
     moving = (changes != 0).mean(0) > 0.5
-    times = states.std(0)[moving] / np.sqrt(np.square(changes[:, moving]).mean(0))
+    times = spread[moving] / np.sqrt(np.square(changes[:, moving]).mean(0))
     typical, fastest = (np.median(times), times.min()) if moving.any() else (1.0, 1.0)
     span = min(math.tau * typical, horizon)
     longest = min(span / constants.MIN_DEPTH, fastest, horizon / constants.MIN_DECISIONS)
-    repeat = config.repeat or max(int(longest), 1)
+    repeat = repeat or config.repeat or max(int(longest), 1)
     depth = int(np.clip(span / repeat, constants.MIN_DEPTH, constants.MAX_DEPTH))
     return repeat, min(config.depth or depth, -(-horizon // repeat))
