@@ -54,14 +54,15 @@ share of the steps that ended an episode, up to this."""
 
 # Time
 
-MIN_DEPTH, MAX_DEPTH = 20, 30
+MIN_DEPTH, MAX_DEPTH = 15, 30
 """In decisions. Shorter plans do not find a swing-up; longer ones cost more than a longer hold."""
 MIN_DECISIONS = 50
 """Holding actions must leave an episode so many decisions."""
 HELD_WINDOWS = 50
 """With so many holds in the data, the model no longer needs steps whose actions differed."""
-TAIL = 4
-"""The last reward of a plan counts so many times more, for the steps beyond it."""
+TAIL, TAIL_DECISIONS = 10, 5
+"""The mean of a plan's last 5 rewards also counts for 10 decisions beyond it. The last one alone
+would reward a plan that merely flies past the goal at its end."""
 SETTLED, SETTLING_DOUBLINGS, SETTLING_DISCOUNT = 0.5, 6, 0.98
 """A plan that ends within this share of the rewards' spread of the best has arrived. It then also
 pays the cost of an LQR over 2^6 more decisions, which keeps slow modes from drifting. The discount
@@ -90,3 +91,8 @@ SURPRISE = 0.1
 """A state that misses its prediction by this share of its spread gets a new plan."""
 DAMPING, DAMPING_RANGE = 0.01, (1e-3, 10.0)
 """The curvature added to the reward's, as a share of its slope. It follows the line search."""
+BARRIER, BARRIER_DECAY = 0.5, (0.98, 0.7)
+"""An action at its bound gives no feedback, and iLQR then stalls on an unstable plant. So a random
+plan starts with a barrier of this share of the rewards' spread. The best plan's shrinks in each
+iteration, faster once it has settled, so that it ends up without bias."""
+RB=0

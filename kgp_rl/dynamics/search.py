@@ -10,6 +10,8 @@ from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.simulator import Simulator
 
+EDGE = 1.1
+"""The barrier's pole lies just outside the codes, so that an action can reach its bound."""
 POWERS = np.array([1.0, 0.1, 0.3, 0.03])
 """If the reward saturates, each plan climbs another power of it. The true one picks among them."""
 
@@ -25,6 +27,8 @@ class Plans:
     later: Array
     """What is left to earn after each decision."""
     damping: Array
+    barriers: Array
+    """The weight of a log barrier on the actions' bounds."""
     ages: Array
     best: int = 0
     settled: bool = False
@@ -67,7 +71,7 @@ class Search:
                     interval = min(interval, 2)
                 elif done >= least:
                     break
-            plans.wait = plans.interval = interval
+            plans.wait = plans.interval = interval if plans.settled else min(interval, 2)
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
@@ -85,6 +89,7 @@ class Search:
             metrics=np.tile(np.eye(m), (depth, count, 1, 1)),
             later=np.zeros((depth, count)),
             damping=np.full(count, constants.DAMPING),
+            barriers=np.zeros(count),
             ages=np.zeros(count),
         )
         self._from_random(plans, np.arange(1, count), state, left, rng)
@@ -96,6 +101,7 @@ class Search:
         model, weights = self._model, self._sim.weights(left)
         rest = state + model.chart.difference(model.samples[0, -len(state) :], state)
         plans.path[:, which], plans.codes[:, which] = rest, 0.0
+        plans.barriers[which] = constants.RB * self._sim.unit * (self._codes.table is None)
         later = (weights[::-1].cumsum()[::-1] - weights) * model.best_reward * model.repeat
         plans.later[: len(weights), which] = later + self._sim.survival(left)
 
@@ -106,6 +112,7 @@ class Search:
         sizes = np.geomspace(0.2, 2.0, trials)[:, None]
         wanted = sizes * _smooth_noise(rng, depth, len(which), trials, self._codes.size)
         plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._codes.size)
+        plans.barriers[which] = constants.BARRIER * self._sim.unit * (self._codes.table is None)
         laws = plans.gains[:depth, which], plans.metrics[:depth, which]
         path, codes = self._sim.roll_out(state, wanted, *laws)
         values = self._sim.values(path, codes, left, POWERS[which])[1]
@@ -128,6 +135,7 @@ class Search:
         true, shaped = sim.values(paths, tried, left, POWERS[which])
         ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
         merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
+        merits += plans.barriers[which, None] * np.log(EDGE**2 - tried**2).sum((0, 3))
         bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else 0.0
         chosen, scores = (merits + bonus).argmax(1), true[0] + bonus
         before, scores = scores[which == plans.best, 0].item(), scores[own, chosen]
@@ -137,6 +145,7 @@ class Search:
         factors = np.array(constants.DAMPING_FACTORS)[merits[:, : len(sizes)].argmax(1)]
         plans.damping[which] = np.clip(plans.damping[which] * factors, *constants.DAMPING_RANGE)
         plans.best, plans.settled = int(which[scores.argmax()]), bool(settled[scores.argmax()])
+        plans.barriers[plans.best] *= constants.BARRIER_DECAY[plans.settled]
         if len(which) > 1:
             self._restart_worst(plans, scores, state, left, rng)
 
@@ -157,13 +166,15 @@ class Search:
         costs, moves, rewards = self._local(
             next(longer), next(longer), weights, next(longer), POWERS[which], damping
         )
-        settled = rewards[-1] >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
+        settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
         ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
         if settled.any() and (beyond := left - weights.sum()) > 1:
             doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
             last = costs[-1, settled], moves[-1, settled]
             ahead[settled] = repeated_cost(*last, doublings, constants.SETTLING_DISCOUNT)
         room = np.stack([-1 - codes, 1 - codes]) if self._codes.table is None else None
+        if room is not None:
+            _add_barrier(costs[:-1], codes, plans.barriers[which])
         return *riccati(costs[:-1], moves[:-1], room, ahead), ahead, settled
 
     def _restart_worst(
@@ -189,6 +200,15 @@ class Search:
         plans.path[: depth + 1, which] = path[:, own, trials]
         plans.codes[:depth, which] = codes[:, own, trials]
         plans.later[:depth, which] = values[1:, own, trials]
+
+
+def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
+    """Add the quadratic model of -weights x log(EDGE^2 - codes^2)."""
+    known = costs.shape[-1] - codes.shape[-1]
+    above, below, own = 1 / (EDGE - codes), 1 / (EDGE + codes), np.arange(known, costs.shape[-1])
+    costs[..., own, own] += weights[:, None] * (above**2 + below**2)
+    costs[..., known - 1, known:] += weights[:, None] * (above - below)
+    costs[..., known:, known - 1] += weights[:, None] * (above - below)
 
 
 def _smooth_noise(rng: np.random.Generator, depth: int, plans: int, trials: int, size: int) -> Array:

@@ -91,7 +91,8 @@ class Simulator:
     def weights(self, left: int) -> Array:
         """Of the rewards of a plan, with `left` decisions to go."""
         weights = np.ones(min(self.model.depth, left))
-        weights[-1] += min(left - len(weights), constants.TAIL)
+        last = weights[-constants.TAIL_DECISIONS :]
+        last += min(left - len(weights), constants.TAIL) / len(last)
         return weights
 
     def _shaped(self, rewards: Array, powers: Array) -> Array:
