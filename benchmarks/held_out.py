@@ -52,7 +52,9 @@ class FlexibleServo(Plant):
             motor, speed, load, load_speed = now
             shaft = 6 * (motor - load) + 0.02 * (speed - load_speed)
             friction = 0.05 * speed + 0.1 * np.tanh(5 * speed)
-            return np.array([speed, (action[0] - shaft - friction) / 0.05, load_speed, shaft / 0.15])
+            return np.array(
+                [speed, (action[0] - shaft - friction) / 0.05, load_speed, shaft / 0.15]
+            )
 
         return runge_kutta(rate, state, 0.04, 4)
 

@@ -1,15 +1,26 @@
 """The built-in agents and their default options. Importing this does not import torch."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from kgp_rl.core.options import option
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.gp.betas import SCHEDULES
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value.config import AGENTS, ValueConfig
 
 DEFAULT_AGENT = ValueConfig.name
-OPTIONS: dict[str, Any] = {"gp_mpc": MpcConfig} | dict.fromkeys(AGENTS, ValueConfig)
+
+
+@dataclass
+class AutoConfig(MpcConfig, ValueConfig):
+    """The options of both families. They share `repeat`."""
+
+    name: str = option("auto", choices=("auto",))
+
+
+OPTIONS: dict[str, Any] = {"auto": AutoConfig, "gp_mpc": MpcConfig}
+OPTIONS |= dict.fromkeys(AGENTS, ValueConfig)
 """For each agent's name, the dataclass of its options."""
 
 

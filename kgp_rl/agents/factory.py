@@ -6,19 +6,19 @@ import torch
 from gymnasium import Space
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.auto import make_auto_learner
 from kgp_rl.agents.config import DEFAULT_AGENT, OPTIONS
 from kgp_rl.core import files
 from kgp_rl.core.learner import Learner
+from kgp_rl.core.objective import Objective
 from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
 from kgp_rl.core.task import DeclaredBounds, Task
+from kgp_rl.dynamics.learner import make_mpc_learner
 from kgp_rl.errors import InputError
 from kgp_rl.value.factory import make_value_learner
 
-from kgp_rl.core.objective import Objective
-from kgp_rl.dynamics.learner import make_mpc_learner
-
-MAKERS: dict[str, Any] = {"gp_mpc": make_mpc_learner}
+MAKERS: dict[str, Any] = {"auto": make_auto_learner, "gp_mpc": make_mpc_learner}
 
 
 def make_agent(

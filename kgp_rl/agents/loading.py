@@ -6,12 +6,15 @@ import torch
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.factory import unplanned_agent
+from kgp_rl.agents.guide import GuidedController
 from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.objective import Objective
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import Task
+from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
 from kgp_rl.value.controller import GreedyController
@@ -19,14 +22,17 @@ from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.tuning import learns_more_than_format_1
 from kgp_rl.value.uniform import UniformController
 
-CONTROLLERS: dict[Any, Any] = {kind.kind: kind for kind in (GreedyController, UniformController)}
+CONTROLLERS: dict[Any, Any] = {
+    kind.kind: kind
+    for kind in (GreedyController, UniformController, MpcController, GuidedController)
+}
 
 
 def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any) -> Agent:
     """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
 
     Code is never saved: pass your own `agent` class, `kernel`, `value_kernel`, `beta`,
-    `value_step` or `reward_fn` again. A kernel gets its saved hyperparameters back.
+    `value_step`, `objective` or `reward_fn` again. A kernel gets its saved hyperparameters back.
     """
     saved = files.read(path, "agent")
     arguments: dict[str, Any] = _with_own_parts(saved["recipe"], own) | {"device": device}
@@ -43,16 +49,24 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
 
 
 def load_policy(
-    path: PathLike, *, kernel: Any = None, controller: type[Controller] | None = None
+    path: PathLike,
+    *,
+    kernel: Any = None,
+    objective: Any = None,
+    controller: type[Controller] | None = None,
 ) -> Policy:
-    """Read a `policy.pt`. Pass a `kernel` like your own, or your own `controller` class, again."""
+    """Read a `policy.pt`.
+
+    Code is never saved: pass a `kernel` like your own, the `objective` of a policy that plans, or
+    your own `controller` class again.
+    """
     saved = files.read(path, "policy")
     if saved["format_version"] == 1:
         saved |= {"controller": "greedy" if saved["heads"] else "uniform", "saved": dict(saved)}
     observations = Layout(restore(saved["observation_space"]), "observation")
-    task = Task(
-        observations, Actions(restore(saved["action_space"])), saved["horizon"], saved["seed"]
-    )
+    actions = Actions(restore(saved["action_space"]))
+    given = None if objective is None else Objective(objective, observations, actions)
+    task = Task(observations, actions, saved["horizon"], saved["seed"], objective=given)
     if builtin := CONTROLLERS.get(saved["controller"]):
         return Policy(builtin(task, saved["saved"], kernel=kernel), saved["repeat"])
     if controller is None:

@@ -104,18 +104,25 @@ class Actions(Layout):
             raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
         self._bounds = list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
+    def count(self, points: int) -> int:
+        """The size of `grid`."""
+        return math.prod(map(len, self._axes(points)))
+
     def grid(self, points: int) -> Array:
         """(A, size): every discrete action, or `points` values in each dimension of a box."""
-        axes: list[Any] = [
+        if (count := self.count(points)) > MAX_ACTIONS:
+            fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
+            fix += "" if self.discrete else " agent=auto and agent=gp_mpc need no grid."
+            raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
+        return np.array(list(itertools.product(*self._axes(points))), np.float64)
+
+    def _axes(self, points: int) -> list[Any]:
+        return [
             range(int(low), int(high) + 1)
             if self.discrete
             else np.unique(np.linspace(low, high, points).astype(self.space.dtype))
             for low, high in self._bounds
         ]
-        if (count := math.prod(map(len, axes))) > MAX_ACTIONS:
-            fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
-            raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
-        return np.array(list(itertools.product(*axes)), np.float64)
 
     def checked(self, action: Any) -> list[float]:
         """A learner's flat action as a list, if the environment can take it."""

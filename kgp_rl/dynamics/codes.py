@@ -1,6 +1,9 @@
 """Actions as the planner sees them: a box as [-1, 1], and categories as one-hot vectors."""
 
+from typing import Any
+
 import numpy as np
+from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.spaces import Actions
@@ -13,17 +16,20 @@ class Codes:
         self._whole = np.issubdtype(actions.space.dtype, np.integer)
         self.table: Array | None = None
         """The code of every discrete action."""
-        self.size = actions.size
+        self.size = self.actions = actions.size
+        self.discrete = actions.discrete
         if actions.discrete:
             self._grid, counts = actions.grid(2), (self._high - self._low + 1).astype(int)
             self._owners = np.repeat(np.arange(actions.size), counts)
             self._values = np.concatenate(list(map(np.arange, self._low, self._high + 1)))
-            self.table, self.size = self._one_hot(self._grid), len(self._values)
+            self.table, self.size = self.encode(self._grid), len(self._values)
 
-    def encode(self, actions: Array) -> Array:
-        if self.table is not None:
-            return self._one_hot(actions)
-        return (actions - self._middle) / np.where(self._half > 0, self._half, 1.0)
+    def encode(self, actions: Any) -> Any:
+        """For an array or a tensor."""
+        like = actions.new_tensor if isinstance(actions, Tensor) else np.asarray
+        if self.discrete:
+            return (actions[..., self._owners] == like(self._values)) * like(1.0)
+        return (actions - like(self._middle)) / like(np.where(self._half > 0, self._half, 1.0))
 
     def decode(self, codes: Array) -> Array:
         """The nearest actions, which are always inside the space."""
@@ -38,11 +44,10 @@ class Codes:
         return rng.uniform(-1, 1, (*shape, self.size))
 
     def nearest(self, wanted: Array, metric: Array) -> Array:
-        """Allowed codes for `wanted` (..., n, m). Categories are nearest in `metric` (..., m, m)."""
+        """Allowed codes for `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
         if self.table is None:
             return np.minimum(np.maximum(wanted, -1.0), 1.0)
         pulls = metric @ self.table.T
-        return self.table[(wanted @ pulls - (self.table.T * pulls).sum(-2)[..., None, :] / 2).argmax(-1)]
-
-    def _one_hot(self, actions: Array) -> Array:
-        return 1.0 * (actions[..., self._owners] == self._values)
+        return self.table[
+            (wanted @ pulls - (self.table.T * pulls).sum(-2)[..., None, :] / 2).argmax(-1)
+        ]

@@ -17,7 +17,7 @@ REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 1.7
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
 RESCALE_GROWTH = 2.0
-"""They are also fitted when an input's spread has grown by this, as when a set-point first moves."""
+"""They are also fitted when an input's spread has grown by this, as when a set-point moves."""
 
 # The GP
 
@@ -33,6 +33,10 @@ OUTLIER_Z, OUTLIER_SIZE, OUTLIER_SHARE = 4.0, 0.3, 0.1
 """A jump is a miss of over 4 predicted stds that is also large beside the output's own spread.
 At most a tenth of the rows are left out: more would be the plant's ordinary behaviour."""
 
+CALIBRATION_ROWS, MAX_WIDENING = 50, 10.0
+"""So many unseen steps weigh as much as all before them in the factor on the std. Beyond a factor
+of 10 the misses are jumps, which no width describes."""
+
 # The reward
 
 TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12
@@ -41,6 +45,8 @@ it tries terms that join two of them, and a whole quadratic form."""
 SATURATED = 0.01
 """Positive rewards whose lowest are under this share of the best are flat far from the goal, so
 their logarithm is what shows the way."""
+READ = 0.05
+"""The reward's GP reads a state if that state's spread moves it by this share of its own."""
 REWARD_HEADROOM = 0.5
 """A learned reward may exceed the best seen by this share of the range seen."""
 
@@ -67,6 +73,8 @@ SETTLED, SETTLING_DOUBLINGS, SETTLING_DISCOUNT = 0.5, 6, 0.98
 """A plan that ends within this share of the rewards' spread of the best has arrived. It then also
 pays the cost of an LQR over 2^6 more decisions, which keeps slow modes from drifting. The discount
 bounds modes that the model wrongly takes to be unstable."""
+GUIDE_STEP = 0.2
+"""Of the differences on a value function beyond the plan, as a share of each state's spread."""
 SURVIVAL = 50
 """Decisions beyond the plan whose rewards an ending would forgo."""
 
@@ -95,4 +103,3 @@ BARRIER, BARRIER_DECAY = 0.5, (0.98, 0.7)
 """An action at its bound gives no feedback, and iLQR then stalls on an unstable plant. So a random
 plan starts with a barrier of this share of the rewards' spread. The best plan's shrinks in each
 iteration, faster once it has settled, so that it ends up without bias."""
-RB=0

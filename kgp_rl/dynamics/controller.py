@@ -10,7 +10,7 @@ from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.search import Plans, Search
-from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import unpack
 from kgp_rl.errors import InputError
 
@@ -18,13 +18,16 @@ from kgp_rl.errors import InputError
 class MpcController(Controller):
     kind = "mpc"
 
-    def __init__(self, task: Task, saved: dict[str, Any], **_: Any) -> None:
+    def __init__(
+        self, task: Task, saved: dict[str, Any], beyond: Beyond | None = None, **_: Any
+    ) -> None:
         super().__init__(task, saved)
         self._model, self._codes = unpack(saved["model"]), Codes(task.actions)
         if not (self._model.reward or task.objective):
             raise InputError("It was saved with your own objective. Pass it as objective=.")
         self.repeat = self._model.repeat
-        self._search = Search(Simulator(self._model, self._codes, task.objective), saved["beta"])
+        simulator = Simulator(self._model, self._codes, task.objective, beyond)
+        self._search = Search(simulator, saved["beta"])
         self._plans: Plans | None = None
 
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
@@ -33,7 +36,10 @@ class MpcController(Controller):
 
     def uncertainty(self, state: Array, step: int) -> float:
         inputs = np.r_[state, self._decide(None, state, step)[0]][None]
-        return min(self._model.dynamics.relative_std(inputs, range(self._model.chart.size)).max().item(), 1.0)
+        return min(
+            self._model.dynamics.relative_std(inputs, range(self._model.chart.size)).max().item(),
+            1.0,
+        )
 
     def _decide(self, plans: Plans | None, state: Array, step: int) -> tuple[Array, Plans]:
         """The draws depend only on the step, so the same episode gets the same actions."""

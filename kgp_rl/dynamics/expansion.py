@@ -32,7 +32,9 @@ class Expansion:
         i, j = np.array(list(combinations(range(len(self.inputs)), 2)), int).reshape(-1, 2).T
         alone, sizes = alone[::4, self.inputs], sizes[self.inputs]
         both = self._at(samples[::4], self._moves[i] + self._moves[j]) - base[::4]
-        joint = np.abs(both - alone[:, i] - alone[:, j]).mean(0) > 0.05 * np.sqrt(sizes[i] * sizes[j])
+        joint = np.abs(both - alone[:, i] - alone[:, j]).mean(0) > 0.05 * np.sqrt(
+            sizes[i] * sizes[j]
+        )
         self._pairs = i[joint], j[joint]
 
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:

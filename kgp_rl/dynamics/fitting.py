@@ -6,8 +6,8 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.transitions import TERMINATED, Transitions, continues
-from kgp_rl.dynamics.chart import Chart, find_chart
 from kgp_rl.dynamics import constants, regression
+from kgp_rl.dynamics.chart import Chart, find_chart
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.endings import Endings, fit_endings
@@ -21,6 +21,8 @@ from kgp_rl.dynamics.timing import choose_timing
 class Model:
     """All that planning needs to know about the plant."""
 
+    seen: int
+    """The raw steps that it was fitted to."""
     chart: Chart
     dynamics: Regression
     """From an observation and an action's code to the change of state over `repeat` raw steps."""
@@ -54,7 +56,9 @@ class Record:
 
     def outgrown(self, size: int) -> bool:
         large = self.tuned >= constants.LARGE_DATA
-        return size >= self.tuned * (constants.LARGE_REFIT_GROWTH if large else constants.REFIT_GROWTH)
+        return size >= self.tuned * (
+            constants.LARGE_REFIT_GROWTH if large else constants.REFIT_GROWTH
+        )
 
 
 def remember(record: Record, data: Transitions, codes: Codes) -> Record:
@@ -67,7 +71,9 @@ def remember(record: Record, data: Transitions, codes: Codes) -> Record:
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
         alive = alive[diverse((x - x.mean(0)) / regression.spread_of(x), constants.MEMORY)]
-    return Record(np.sort(np.r_[alive, last]), data.size, record.tuned, record.endings + ended.sum())
+    return Record(
+        np.sort(np.r_[alive, last]), data.size, record.tuned, record.endings + ended.sum()
+    )
 
 
 def fit_model(
@@ -98,11 +104,19 @@ def fit_model(
     if not depth or (retune and retime):
         repeat, depth = choose_timing(spread, changes, horizon, config, None if retime else repeat)
     inputs, targets = windows(data, rows, codes, chart, repeat)
-    dynamics = fit_dynamics(inputs, targets, codes, points, before and before.dynamics, retune)
+    dynamics = fit_dynamics(
+        inputs, targets, codes, points, before.dynamics if before else None, retune
+    )
+    if before and before.repeat == repeat:
+        unseen = before.seen + evenly(data.size - before.seen, constants.FIT_SAMPLE)
+        if len((fresh := windows(data, unseen, codes, chart, repeat))[0]):
+            regression.calibrate(dynamics, before.dynamics, *fresh)
     reward, endings = None, None
     if learn_reward:
         x = reward_inputs(chart, seen, taken, after)[alive]
-        reward = fit_reward(x, rewards[alive], chart, points, before and before.reward, retune)
+        reward = fit_reward(
+            x, rewards[alive], chart, points, before.reward if before else None, retune
+        )
     if ended.any():
         survived, rate = np.vstack([seen, after[~ended]]), record.endings / data.size
         endings = fit_endings(survived, after[ended], rewards[ended], rate, points)
@@ -117,6 +131,7 @@ def fit_model(
     margin = 2 * np.ptp(visited, axis=0)
     margin[chart.angles] = np.inf
     return Model(
+        seen=data.size,
         chart=chart,
         dynamics=dynamics,
         reward=reward,
@@ -160,7 +175,9 @@ def windows(
         spans = spans[continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
         held = (np.ptp(data.actions[spans], axis=1) == 0).all(1)
         spans = spans[held] if held.sum() >= constants.HELD_WINDOWS else spans
-    changes = chart.difference(chart.state(data.next_states[spans]), chart.state(data.states[spans]))
+    changes = chart.difference(
+        chart.state(data.next_states[spans]), chart.state(data.states[spans])
+    )
     inputs = data.states[spans[:, 0]], codes.encode(data.actions[spans]).mean(1)
     return np.hstack(inputs), changes.sum(1)
 

@@ -1,10 +1,11 @@
 """`gp_mpc`: fit a GP model of the plant, and plan through it."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.files import stored_function
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.options import build
@@ -16,9 +17,11 @@ from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.dynamics.fitting import Model, Record
+from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.search import Plans, Search
-from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import pack, unpack
+from kgp_rl.dynamics.torch_model import DynamicsModel
 from kgp_rl.errors import InputError
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
@@ -42,44 +45,68 @@ class MpcLearner(Learner):
         self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
         self.model: Model | None = None
         self._plans: Plans | None = None
+        self._search: Search | None = None
+        self._beyond: Beyond | None = None
+        self.decisions = self.unsettled = 0
+        """Since the last update: decisions, and those whose plan fell short of the best reward."""
+        self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
         self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
 
     def update(self, data: Transitions) -> None:
-        self._data, self._plans = data, None
+        self._data, self._plans, self.decisions, self.unsettled = data, None, 0, 0
         self.refit(between_episodes=True)
 
-    def is_due(self) -> bool:
-        """Whether the data have grown enough for a fit within the episode."""
-        return self.config.refit_in_episodes and self._record.outgrown(self._data.size)
+    def is_outgrown(self) -> bool:
+        """Whether the data have grown enough for new hyperparameters."""
+        return self._record.outgrown(self._data.size)
 
     def refit(self, *, between_episodes: bool) -> None:
+        """The time step changes only between episodes."""
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
             self._record, model = fitted
             if self.model and not self.model.chart.same(model.chart):
                 self._plans = None
-            self._use(model, self._next_beta(model, self._data.episodes))
+            self.model, self.repeat = model, model.repeat
+            self._beta, self._search = self._next_beta(model, self._data.episodes), None
             if self._plans:
                 self._plans.wait = 0
 
+    def look_beyond(self, beyond: Beyond | None) -> None:
+        self._beyond, self._search = beyond, None
+
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
-        if self.is_due():
+        if self.config.refit_in_episodes and self.is_outgrown():
             self.refit(between_episodes=False)
         if self.model is None:
             return self._codes.decode(self._codes.random(rng))
         with single_threaded_numpy():
-            plans = self._plans if step else None
-            code, self._plans = self._search.decide(plans, state, self.task.horizon - step, rng)
+            self._search = self._search or Search(self._simulator(self.model), self._beta)
+            plans, steps = self._plans if step else None, self.task.horizon - step
+            code, self._plans = self._search.decide(plans, state, steps, rng)
+        if steps > self.model.depth * self.repeat:
+            self.decisions += 1
+            self.unsettled += not self._plans.settled
         return self._codes.decode(code)
+
+    def states_read(self, model: Model) -> Mask:
+        """A mask of the states that the reward depends on."""
+        return LocalModel(self._simulator(model)).states_read()
 
     def current_model(self) -> Model | None:
         """A model of all the data so far. The learner stays as it is."""
-        fitted = self._fit(False) if self._data.size > self._record.seen else None
+        fitted = self._fit(True) if self._data.size > self._record.seen else None
         return fitted[1] if fitted else self.model
 
-    def freeze(self, pessimistic: bool) -> Controller:
-        return self.controller(self._require(self.current_model()), pessimistic)
+    def dynamics_model(self) -> DynamicsModel:
+        fitted = self._fit(False, config=dataclasses.replace(self.config, repeat=1))
+        model = self._require(fitted[1] if fitted else None)
+        return DynamicsModel(model.dynamics, model.chart, self._codes)
 
-    def controller(self, model: Model, pessimistic: bool) -> Controller:
+    def freeze(self, pessimistic: bool) -> Controller:
+        return self.controller(self.current_model(), pessimistic)
+
+    def controller(self, model: Model | None, pessimistic: bool) -> Controller:
+        model = self._require(model)
         beta = -constants.CAUTION * model.reward_spread * model.repeat * pessimistic
         return MpcController(self.task, {"model": pack(model), "beta": beta})
 
@@ -98,15 +125,21 @@ class MpcLearner(Learner):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"record": self._record, "model": self.model, "plans": self._plans}
-        return {name: pack(part) for name, part in parts.items()} | {"beta": self._beta}
+        numbers = [self._beta, self.decisions, self.unsettled]
+        return {name: pack(part) for name, part in parts.items()} | {"numbers": numbers}
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data, self._record, self._plans = data, unpack(state["record"]), unpack(state["plans"])
-        if state["model"]:
-            self._use(unpack(state["model"]), state["beta"])
+        self._data, self._record, self._plans = (
+            data,
+            unpack(state["record"]),
+            unpack(state["plans"]),
+        )
+        self._beta, self.decisions, self.unsettled = state["numbers"]
+        self.model, self._search = unpack(state["model"]), None
+        self.repeat = self.model.repeat if self.model else self.repeat
 
-    def _fit(self, retime: bool) -> tuple[Record, Model] | None:
-        if self._data.size < max(constants.FIRST_FIT, self._codes.size) * self.repeat:
+    def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
+        if self._data.size < self._needed:
             return None
         with single_threaded_numpy():
             record = fitting.remember(self._record, self._data, self._codes)
@@ -114,22 +147,20 @@ class MpcLearner(Learner):
                 record,
                 self._data,
                 self._codes,
-                self.config,
+                config or self.config,
                 horizon=self.task.horizon,
-                before=self.model,
+                before=None if config and self.repeat > 1 else self.model,
                 learn_reward=self.task.objective is None,
                 retime=retime,
             )
 
-    def _use(self, model: Model, beta: float) -> None:
-        self.model, self.repeat, self._beta = model, model.repeat, beta
-        self._search = Search(Simulator(model, self._codes, self.task.objective), beta)
+    def _simulator(self, model: Model) -> Simulator:
+        return Simulator(model, self._codes, self.task.objective, self._beyond)
 
     def _require(self, model: Model | None) -> Model:
         if model is None:
-            needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
             raise InputError(
-                f"A model of the plant needs {needed} steps, and there are {self._data.size}. "
+                f"A model of the plant needs {self._needed} steps, not {self._data.size}. "
                 "Play more episodes."
             )
         return model

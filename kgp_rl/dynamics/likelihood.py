@@ -14,7 +14,7 @@ from gpytorch import kernels
 from scipy.linalg.lapack import dpotrf, dpotri
 from scipy.optimize import minimize
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.dynamics import constants
 
 
@@ -25,7 +25,7 @@ class Fit:
     logs: Array
     centre: float
     scale: float
-    trusted: Array
+    trusted: Indices
     """The rows of the sample that are not jumps."""
 
 
@@ -61,7 +61,8 @@ def loss_and_gradient(logs: Array, x: Array, y: Array) -> tuple[float, Array]:
     sums = smooth.sum(1)
     lengths = sums @ (u * u) - (u * (smooth @ u)).sum(0)
     slopes, noise = (v * (slope @ v)).sum(0), math.exp(2 * logs[-1]) * slope.trace()
-    return y @ weights / 2 + half_log_determinant, np.r_[lengths, slopes, sums.sum(), noise]
+    loss = float(y @ weights) / 2 + half_log_determinant
+    return loss, np.r_[lengths, slopes, sums.sum(), noise]
 
 
 def fit_output(x: Array, y: Array, start: Array | None, robust: bool) -> Fit:
@@ -82,7 +83,7 @@ def fit_output(x: Array, y: Array, start: Array | None, robust: bool) -> Fit:
     return fit
 
 
-def is_jump(misses: Array, variances: Array) -> Array:
+def is_jump(misses: Array, variances: Array) -> Mask:
     return np.abs(misses) > np.maximum(constants.OUTLIER_Z * variances**0.5, constants.OUTLIER_SIZE)
 
 
@@ -92,7 +93,7 @@ def _maximise(start: Array, x: Array, y: Array) -> Array:
     def penalised(logs: Array) -> tuple[float, Array]:
         loss, gradient = loss_and_gradient(logs, x, y)
         pull = (logs - prior) / constants.PRIOR_SD**2
-        return loss + pull @ (logs - prior) / 2, gradient + pull
+        return loss + float(pull @ (logs - prior)) / 2, gradient + pull
 
     limits = [(-2.5, 9.0)] * size + [(-12.0, 1.5)] * (size + 1) + [(-8.0, 0.5)]
     effort = {"maxfun": constants.FIT_EVALUATIONS, "ftol": 1e-4}
@@ -127,7 +128,9 @@ def _solve(logs: Array, x: Array) -> tuple[Array, Array, float]:
     matrix.flat[:: len(x) + 1] += noise_variance(logs)
     root, failed = dpotrf(matrix.T, lower=1, overwrite_a=1)
     if failed:
-        raise np.linalg.LinAlgError("A kernel matrix of the plant's model is not positive definite.")
+        raise np.linalg.LinAlgError(
+            "A kernel matrix of the plant's model is not positive definite."
+        )
     half_log_determinant = np.log(root.diagonal()).sum()
     lower = dpotri(root, lower=1, overwrite_c=1)[0]
     inverse = lower + lower.T

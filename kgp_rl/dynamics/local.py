@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.expansion import Expansion
 from kgp_rl.dynamics.regression import IGNORED, Regression
 from kgp_rl.dynamics.reward import reward_inputs
@@ -18,11 +19,20 @@ class LocalModel:
         self._own = np.r_[:d, d + 1 : d + 1 + m]
         self._scale = np.r_[self._model.spread, np.ones(m)]
         spread = np.where(self._model.spread < IGNORED, self._model.spread, 0)
-        scale = np.r_[spread, np.full(m, 0.5 * (self._table is None)), spread]
-        self._expansion = Expansion(simulator.sharp_part, self._model.samples, scale)
+        self._spread = np.r_[spread, np.full(m, 0.5 * (self._table is None)), spread]
+        self._expansion = Expansion(simulator.sharp_part, self._model.samples, self._spread)
         self._action_slopes: Array | None = None
         if self._table is not None and np.ptp(self._each_action(self._model.samples), axis=1).any():
             self._action_slopes = np.linalg.pinv(self._table - self._table.mean(0)).T
+
+    def states_read(self) -> Mask:
+        """A mask of the states that the reward depends on."""
+        read, d = np.zeros(self._model.samples.shape[1], bool), self._sim.size
+        read[self._expansion.inputs] = True
+        if rest := self._model.reward and self._model.reward.rest:
+            sizes = np.abs(self._smooth_part(rest, self._model.samples)[1]).mean(0)
+            read |= sizes * self._spread > constants.READ * self._model.reward_spread
+        return read[:d] | read[-d:]
 
     def __call__(
         self, path: Array, codes: Array, weights: Array, later: Array, powers: Array, damping: Array
@@ -64,7 +74,8 @@ class LocalModel:
             slope[:, d + 1 :] += added * (steps[:, d:-d] - self._table.mean(0))
         costs[:, d] += slope
         costs[:, :, d] += slope
-        return tuple(x.reshape(*shape, *x.shape[1:]) for x in (costs, moves, rewards))
+        costs, moves = (x.reshape(*shape, *x.shape[1:]) for x in (costs, moves))
+        return costs, moves, rewards.reshape(shape)
 
     def _reward(self, steps: Array, moves: Array) -> tuple[Array, Array, Array]:
         """A raw step's reward or its logarithm, and the slope and the curvature of its negative."""
@@ -88,9 +99,15 @@ class LocalModel:
         x = reward_inputs(chart, seen, codes, after)
         (means, slopes), bends = rest.with_slopes(x), rest.bends(x)
         width = (x.shape[1] - codes.shape[1]) // 2
-        (s0, s1, s2), (b0, b1, b2) = (np.split(d, [width, -width], 1) for d in (slopes[:, 0], bends))
+        (s0, s1, s2), (b0, b1, b2) = (
+            np.split(d, [width, -width], 1) for d in (slopes[:, 0], bends)
+        )
         rise = np.hstack([chart.slopes(seen, s0), s1, chart.slopes(after, s2)])
-        return means[:, 0], rise, np.hstack([chart.bends(seen, s0, b0), b1, chart.bends(after, s2, b2)])
+        return (
+            means[:, 0],
+            rise,
+            np.hstack([chart.bends(seen, s0, b0), b1, chart.bends(after, s2, b2)]),
+        )
 
     def _each_action(self, steps: Array) -> Array:
         assert self._table is not None

@@ -43,6 +43,8 @@ class Output:
     noise: float
     """The variance of what the mean leaves unexplained."""
     jumps: int
+    widening: float = 1.0
+    """The factor on the std that has covered 95% of the latest steps, before they were learned."""
 
 
 def spread_of(x: Array) -> Array:
@@ -69,8 +71,8 @@ def condition(hyper: Hyperparameters, x: Array, y: Array, points: int) -> "Regre
     candidates = inputs[diverse(inputs.numpy(), constants.CANDIDATES)]
     for j, fit in enumerate(hyper.fits):
         if not fit.scale:
-            jumps = int((np.abs(y[:, j] - fit.centre) > 1e-9 * np.abs(y[:, j]).max()).sum())
-            outputs.append(Output(x[:0], y[:0, 0], np.eye(0), np.eye(0), 0.0, jumps))
+            moved = int((np.abs(y[:, j] - fit.centre) > 1e-9 * np.abs(y[:, j]).max()).sum())
+            outputs.append(Output(x[:0].copy(), np.zeros(0), np.eye(0), np.eye(0), 0.0, moved))
             continue
         kernel = covariance(likelihood.make_kernel(fit.logs), centred=True)
         ridge = likelihood.noise_variance(fit.logs)
@@ -81,9 +83,25 @@ def condition(hyper: Hyperparameters, x: Array, y: Array, points: int) -> "Regre
         kept = _not_jumps(hyper, j, kernel, inputs, targets)
         weights, misses = posterior.fit(inputs[kept], targets[kept])
         noise = max(ridge, misses.square().mean().item())
-        arrays = (t.numpy().copy() for t in (chosen, weights, posterior.root, posterior.lower))
-        outputs.append(Output(*arrays, noise, int((~kept).sum())))  # type: ignore[call-arg]
+        root, lower, jumps = posterior.root.numpy().copy(), posterior.lower.numpy().copy(), ~kept
+        outputs.append(
+            Output(chosen.numpy(), weights.numpy(), root, lower, noise, int(jumps.sum()))
+        )
     return Regression(hyper, outputs)
+
+
+def calibrate(new: "Regression", old: "Regression", x: Array, y: Array) -> None:
+    """Widen `new` by as much as `old` fell short on rows that it had not seen.
+
+    A few rows say little, so they move the factor only part of the way.
+    """
+    misses, stds = np.abs(y - old(x)), old.relative_std(x, range(y.shape[1]))
+    trust = len(x) / (len(x) + constants.CALIBRATION_ROWS)
+    for j, (fit, before) in enumerate(zip(old.hyper.fits, old.outputs, strict=True)):
+        std = fit.scale * np.sqrt(stds[:, j] ** 2 + before.noise)
+        needed = np.quantile(misses[:, j] / std, 0.95) / 1.96 if fit.scale else 1.0
+        needed = np.clip(needed, 1, constants.MAX_WIDENING)
+        new.outputs[j].widening = float(needed**trust * before.widening ** (1 - trust))
 
 
 def _not_jumps(
@@ -102,7 +120,7 @@ def _not_jumps(
     large = (misses > constants.OUTLIER_SIZE).nonzero()[:, 0]
     large = large[misses[large].argsort(descending=True)]
     variances = judge.predict(weights, x[large])[1] + ridge
-    jumps = large[likelihood.is_jump(misses[large].numpy(), variances.numpy())]
+    jumps = large[torch.from_numpy(likelihood.is_jump(misses[large].numpy(), variances.numpy()))]
     kept[jumps[: int(constants.OUTLIER_SHARE * len(x))]] = False
     return kept
 
@@ -127,7 +145,9 @@ class Regression:
         for j, output in enumerate(self.outputs):
             own = slice(start, start := start + len(output.weights))
             sums[:, j] = (smooth[:, own] * weights[own, j]) @ exponents[:-1, own].T
-        slopes = sums[..., :size] + 2 * features[:, None, :size] * sums[..., size:] + linear[:size].T
+        slopes = (
+            sums[..., :size] + 2 * features[:, None, :size] * sums[..., size:] + linear[:size].T
+        )
         return smooth @ weights + features @ linear, slopes / self.hyper.scale
 
     def bends(self, x: Array) -> Array:

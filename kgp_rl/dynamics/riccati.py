@@ -1,5 +1,7 @@
 """The backward pass of iLQR, for several plans at once, with bounds on the actions."""
 
+from typing import Any
+
 import numpy as np
 
 from kgp_rl.core.arrays import Array
@@ -30,7 +32,7 @@ def riccati(costs: Array, moves: Array, room: Array | None, ahead: Array) -> tup
 
 
 def repeated_cost(costs: Array, moves: Array, doublings: int, discount: float) -> Array:
-    """The least cost of taking one step 2^doublings times without bounds, by Anderson's doubling."""
+    """The least cost of taking one step 2^doublings times, without bounds, by doubling."""
     known = moves.shape[-2]
     free, driven = np.split(discount**0.5 * moves, [known], -1)
     cross = costs[..., known:, :known]
@@ -47,7 +49,7 @@ def repeated_cost(costs: Array, moves: Array, doublings: int, discount: float) -
 def _bounded(metric: Array, pull: Array, low: Array, high: Array) -> Array:
     """Actions that would leave their bounds are fixed there, and the others make up for them."""
     single = metric.shape[-1] == 1
-    law = pull / metric if single else np.linalg.solve(metric, pull)
+    law: Any = pull / metric if single else np.linalg.solve(metric, pull)
     step = np.minimum(np.maximum(law[..., -1], low), high)
     free = step == law[..., -1]
     if free.all():

@@ -6,8 +6,9 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.local import LocalModel
+from kgp_rl.dynamics.regression import IGNORED
+from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.simulator import Simulator
 
 EDGE = 1.1
@@ -101,7 +102,7 @@ class Search:
         model, weights = self._model, self._sim.weights(left)
         rest = state + model.chart.difference(model.samples[0, -len(state) :], state)
         plans.path[:, which], plans.codes[:, which] = rest, 0.0
-        plans.barriers[which] = constants.RB * self._sim.unit * (self._codes.table is None)
+        plans.barriers[which] = 0.0
         later = (weights[::-1].cumsum()[::-1] - weights) * model.best_reward * model.repeat
         plans.later[: len(weights), which] = later + self._sim.survival(left)
 
@@ -151,7 +152,7 @@ class Search:
 
         total = sim.weights(left).sum()
         most = total * self._model.repeat * self._model.best_reward
-        shortfall = max(most + (sim.survival(left) if self._model.endings else 0) - before, 0)
+        shortfall = max(most + np.max(sim.after(paths[-1, :, 0], left)) - before, 0)
         enough = constants.WORTHWHILE * shortfall + constants.NEGLIGIBLE * total * sim.unit
         return bool(scores.max() - before > enough)
 
@@ -166,16 +167,31 @@ class Search:
         costs, moves, rewards = self._local(
             next(longer), next(longer), weights, next(longer), POWERS[which], damping
         )
-        settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
+        settled = (
+            rewards[-constants.TAIL_DECISIONS :].min(0)
+            >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
+        )
         ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
         if settled.any() and (beyond := left - weights.sum()) > 1:
             doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
-            last = costs[-1, settled], moves[-1, settled]
-            ahead[settled] = repeated_cost(*last, doublings, constants.SETTLING_DISCOUNT)
+            step = costs[-1, settled], moves[-1, settled]
+            ahead[settled] = repeated_cost(*step, doublings, constants.SETTLING_DISCOUNT)
         room = np.stack([-1 - codes, 1 - codes]) if self._codes.table is None else None
         if room is not None:
             _add_barrier(costs[:-1], codes, plans.barriers[which])
-        return *riccati(costs[:-1], moves[:-1], room, ahead), ahead, settled
+        last = ahead + self._guidance(path[-1], left) if self._sim.is_guided(left) else ahead
+        return *riccati(costs[:-1], moves[:-1], room, last), ahead, settled
+
+    def _guidance(self, ends: Array, left: int) -> Array:
+        """The value after each plan as a quadratic cost, by differences over a wide step."""
+        size = ends.shape[1]
+        steps = constants.GUIDE_STEP * np.where(self._model.spread < IGNORED, self._model.spread, 1)
+        moves = np.vstack([np.zeros(size), np.diag(steps), -np.diag(steps)])
+        centre, up, down = np.split(self._sim.after(ends[:, None] + moves, left), [1, 1 + size], 1)
+        cost = np.zeros((len(ends), size + 1, size + 1))
+        cost[:, size, :size] = cost[:, :size, size] = (down - up) / (2 * steps)
+        cost[:, range(size), range(size)] = np.abs(2 * centre - up - down) / steps**2
+        return cost
 
     def _restart_worst(
         self, plans: Plans, scores: Array, state: Array, left: int, rng: np.random.Generator
@@ -211,8 +227,10 @@ def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
     costs[..., known:, known - 1] += weights[:, None] * (above - below)
 
 
-def _smooth_noise(rng: np.random.Generator, depth: int, plans: int, trials: int, size: int) -> Array:
-    """Unit noise (depth, plans, trials, size). The trials differ in how long it stays correlated."""
+def _smooth_noise(
+    rng: np.random.Generator, depth: int, plans: int, trials: int, size: int
+) -> Array:
+    """Unit noise (depth, plans, trials, size). The trials differ in its correlation time."""
     memory = np.exp(-1 / rng.choice([1.0, 4.0, 12.0], (plans, trials, 1)))
     noise = rng.standard_normal((depth, plans, trials, size))
     noise[1:] *= np.sqrt(1 - memory**2)

@@ -1,25 +1,28 @@
 """The model as the search uses it: rollouts and their values."""
 
 from collections.abc import Callable
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.codes import Codes
-from kgp_rl.dynamics.expansion import Expansion
 from kgp_rl.dynamics.fitting import Model
 from kgp_rl.dynamics.reward import reward_inputs
-from kgp_rl.dynamics.regression import IGNORED
 
 Objective = Callable[[Array, Array, Array], Array]
+Beyond = Callable[[Array, int], Array]
+"""From observations, and the raw steps left, to what can still be earned."""
 
 
 class Simulator:
     """Arrays have the decision first, then the plan, then any trial of that plan."""
 
-    def __init__(self, model: Model, codes: Codes, objective: Objective | None) -> None:
+    def __init__(
+        self, model: Model, codes: Codes, objective: Objective | None, beyond: Beyond | None = None
+    ) -> None:
+        self._beyond = beyond
         self.model, self.codes, self._objective = model, codes, objective
         self.size = len(model.spread)
         stake = abs(model.good_reward) if model.endings else 0.0
@@ -64,19 +67,32 @@ class Simulator:
         both = np.stack([rewards, self._shaped(rewards, powers[:, None])], 1)
         both *= self.weights(left)[:, None, None, None]
         values = np.zeros((len(path), *both.shape[1:]))
+        values[-1] = self.after(path[-1], left)
         if not self.model.endings:
-            values[:-1] = both[::-1].cumsum(0)[::-1]
+            values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
         ending = self.model.endings(self.model.chart.observation(path[1:].reshape(-1, self.size)))
         chance, paid = (part.reshape(rewards.shape)[:, None] for part in ending)
         going_on = (1 - chance) ** self.model.repeat
-        earned, values[-1] = going_on * both + (1 - going_on) * paid, self.survival(left)
+        earned = going_on * both + (1 - going_on) * paid
         for t in reversed(range(len(rewards))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
 
+    def is_guided(self, left: int) -> bool:
+        """Whether a value function stands for the decisions after a plan."""
+        return self._beyond is not None and left > self.model.depth
+
+    def after(self, states: Array, left: int) -> Any:
+        """What is still to be earned at the `states` in which plans end."""
+        if not (self._beyond and self.is_guided(left)):
+            return self.survival(left) if self.model.endings else 0.0
+        seen = self.model.chart.observation(states.reshape(-1, self.size))
+        steps = (left - self.model.depth - 1) * self.model.repeat + 1
+        return self._beyond(seen, steps).reshape(states.shape[:-1])
+
     def survival(self, left: int) -> float:
-        """What an episode that outlasts the plan earns afterwards."""
+        """A guess at what an episode that outlasts the plan earns afterwards."""
         beyond = min(left - self.weights(left).sum(), constants.SURVIVAL)
         return beyond * self.model.repeat * self.model.good_reward
 
@@ -92,7 +108,7 @@ class Simulator:
         """Of the rewards of a plan, with `left` decisions to go."""
         weights = np.ones(min(self.model.depth, left))
         last = weights[-constants.TAIL_DECISIONS :]
-        last += min(left - len(weights), constants.TAIL) / len(last)
+        last += min(left - len(weights), constants.TAIL) / len(last) * (not self.is_guided(left))
         return weights
 
     def _shaped(self, rewards: Array, powers: Array) -> Array:

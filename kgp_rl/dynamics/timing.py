@@ -9,7 +9,9 @@ from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.config import MpcConfig
 
 
-def choose_timing(spread: Array, changes: Array, horizon: int, config: MpcConfig, repeat: int | None) -> tuple[int, int]:
+def choose_timing(
+    spread: Array, changes: Array, horizon: int, config: MpcConfig, repeat: int | None
+) -> tuple[int, int]:
     """Raw steps to a decision, unless `repeat` is given, and decisions to a plan.
 
     A state's time constant is its spread over its change in a step. For a sine wave, 2 pi times

@@ -109,7 +109,7 @@ def _misfit(trend: Trend, x: Array, y: Array) -> float:
 
 
 def _sums(x: Array, blocks: list[Indices]) -> Iterator[Terms]:
-    """For each block: squares around 0 and around any point, absolute errors, and a quadratic form."""
+    """For each block: squares around 0 and around any point, absolute errors, and a full form."""
     middle = np.median(x, 0)
     for block in blocks:
         lines = [(PRODUCT, i, -1, middle[i], -1.0) for i in block]

@@ -218,7 +218,7 @@ class LowNoisePosterior(InducingPosterior):
     """By triangular solves alone. They are slower, but keep their digits at a ridge of 1e-6."""
 
     def fit(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Take in all the data at once. Return the weights, and what the mean leaves of `targets`."""
+        """Take in all the data. Return the weights, and what the mean leaves of `targets`."""
         features = solve_triangular(self.root, self.columns(x), upper=False)
         self.precision = torch.addmm(self.precision, features, features.T)
         self.lower = cholesky(self.precision)

@@ -1,5 +1,6 @@
 """From a run's options to its environment and its agent."""
 
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -35,6 +36,15 @@ def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
     return env, horizon
 
 
+def find_objective(config: EnvConfig) -> Any:
+    try:
+        return config.objective and pkgutil.resolve_name(config.objective)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"Could not find env.objective={config.objective}: {error}. Give it as module:name."
+        ) from None
+
+
 def own_part(options: Any, instantiate: Instantiate) -> Any:
     """The user's object if `options` names one, and otherwise `options` as they are."""
     return instantiate(options) if isinstance(options, dict) and "_target_" in options else options
@@ -51,6 +61,7 @@ def assemble_agent(
         config.seed,
         planned_episodes=config.planned_episodes,
         device=config.device,
+        objective=find_objective(config.env),
         **{key: getattr(config.env, key) for key in vars(DeclaredBounds())},
         **(_own_learner(config, instantiate) if own else _built_in(config, env, instantiate)),
     )
@@ -68,8 +79,9 @@ def _own_learner(config: RunConfig, instantiate: Instantiate) -> dict[str, Any]:
 
 def _built_in(config: RunConfig, env: gymnasium.Env, instantiate: Instantiate) -> dict[str, Any]:
     options, beta, plant = dict(config.agent), dict(config.beta), env.unwrapped
-    options["value_step"] = own_part(options.get("value_step"), instantiate)
-    if options.get("rescale_kernel") is None:
+    if options.get("value_step"):
+        options["value_step"] = own_part(options["value_step"], instantiate)
+    if options.get("rescale_kernel", False) is None:
         # A kernel named on the command line is untrained, so it knows nothing of the units.
         options["rescale_kernel"] = True
     if beta.get("name") == "cme" and beta.get("embedding_norm") is None:

@@ -56,6 +56,9 @@ class Board:
         self.scalars(int(row["episode"]), values)
         self._file.flush()
 
+    def text(self, step: int, tag: str, text: str) -> None:
+        self._write(step, summary=summary.text(tag, text))
+
     def image(self, step: int, tag: str, pixels: Any) -> None:
         self._write(step, summary=summary.image(tag, pixels, dataformats="HWC"))
 

@@ -17,6 +17,7 @@ class EnvConfig(DeclaredBounds):
     kwargs: dict[str, Any] = field(default_factory=dict)
     horizon: int | None = option(None, least=1)
     reference_return: float | None = None
+    objective: str | None = None
 
 
 @dataclass

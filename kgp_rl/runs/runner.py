@@ -191,6 +191,9 @@ class Runner:
                 values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
             self._episodes.write([values.get(key) for key in self._header])
             self._scores.append(values)
+        said = agent.learner.explain(self._scores[episode])
+        if said and not (episode and said == agent.learner.explain(self._scores[episode - 1])):
+            self._board.text(episode, "learner", said)
         self._board.episode(self._scores[episode], self._statistics)
 
         states = np.concatenate([self._extremes, rows[:, agent.columns.state]])

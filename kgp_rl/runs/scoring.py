@@ -14,7 +14,7 @@ from kgp_rl.core.options import check
 from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.regret import Scorer
-from kgp_rl.runs.assemble import Instantiate, make_env, own_part
+from kgp_rl.runs.assemble import Instantiate, find_objective, make_env, own_part
 from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.launch import resume_command
@@ -35,7 +35,7 @@ def score_run(
     own = {"kernel": kernel if isinstance(kernel, Kernel) else None}
     if "_target_" in config.agent:
         own["controller"] = pkgutil.resolve_name(files.read(folder.policy, "policy")["controller"])
-    policy = load_policy(folder.policy, **own)
+    policy = load_policy(folder.policy, objective=find_objective(config.env), **own)
     with make_env(config.env)[0] as env:
         scores = play_policy(policy, env, episodes, seed, config.env.reference_return)
     quantile = stats.t.ppf(0.975, episodes - 1)

@@ -1,0 +1,2 @@
+defaults: [/schema/auto@_here_, _self_]
+name: auto

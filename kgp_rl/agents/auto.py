@@ -1,0 +1,196 @@
+"""`auto`: KOVI-Proj and `gp_mpc` on the same data, with the evidence choosing which one acts."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.agents import evidence, guide
+from kgp_rl.agents.config import AutoConfig
+from kgp_rl.agents.evidence import Reason
+from kgp_rl.agents.guide import GuidedController, Trial
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.options import build
+from kgp_rl.core.spaces import MAX_ACTIONS
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.dynamics import constants, learner
+from kgp_rl.dynamics.config import MpcConfig
+from kgp_rl.dynamics.fitting import Model
+from kgp_rl.dynamics.learner import MpcLearner, make_mpc_learner
+from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.value import plan
+from kgp_rl.value.controller import GreedyController
+from kgp_rl.value.factory import make_value_learner
+
+log = logging.getLogger("kgp_rl")
+
+
+class AutoLearner(Learner):
+    """A learner is None if it cannot take the spaces. Only the one that acts is kept up to date."""
+
+    def __init__(self, task: Task, value: Any, mpc: MpcLearner | None) -> None:
+        super().__init__(task)
+        self.value, self.mpc = value, mpc
+        self.reason = self._forced() or Reason.TOO_FEW_STEPS
+        self._judged = 0
+        """The raw steps at the last look at the evidence."""
+        self._guide: GreedyController | None = None
+        self._trial, self._updated = Trial(), 0
+
+    @property
+    def acting(self) -> Learner:
+        return self.mpc if self.mpc and self.reason.mpc else self.value
+
+    @property
+    def repeat(self) -> int:  # type: ignore[override]
+        return self.acting.repeat
+
+    def update(self, data: Transitions) -> None:
+        self._data = data
+        if not data.size:
+            for one in filter(None, (self.value, self.mpc)):
+                one.update(data)
+            if self._forced():
+                log.info("%s", self.reason.sentence)
+            return
+        if self.mpc and self.reason.mpc:
+            if self.mpc.decisions:
+                share = self.mpc.unsettled / self.mpc.decisions
+                self._trial.record(float(data.rewards[self._updated :].sum()), share)
+            self.mpc.update(data)
+        self._updated = data.size
+        self._judge(between_episodes=True)
+        self.acting.update(data)
+        if not (self.value and self.reason.mpc and self._trial.running):
+            self._follow(None)
+        elif self._guide is None or data.size >= guide.GROWTH * self._trial.planned_on:
+            self._trial.planned_on = data.size
+            self._follow(self.value.freeze(False))
+
+    def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:
+        due = self._data.size >= constants.REFIT_GROWTH * self._judged
+        if due and not self.reason.mpc and self.mpc and self.mpc.config.refit_in_episodes:
+            self._judge(between_episodes=False)
+        return self.acting.act(state, step, rng)
+
+    def freeze(self, pessimistic: bool) -> Controller:
+        """The evidence may have changed since the last episode, as it has after a log."""
+        reason, model = self._reason_without_model(), None
+        if self.mpc and (reason is None or reason.mpc):
+            model = self.mpc.current_model()
+            reason = reason or self._reason_with(model)
+        if not (self.mpc and reason and reason.mpc):
+            controller = self.value.freeze(pessimistic)
+            controller.repeat = self.value.repeat
+            return controller
+        controller = self.mpc.controller(model, pessimistic)
+        if self._guide is None:
+            return controller
+        saved = controller.saved | {"value": self._guide.saved}
+        return GuidedController(self.task, saved, kernel=self.value.setup.kernel)
+
+    def statistics(self) -> dict[str, float | None]:
+        own = {"mpc": int(self.reason.mpc), "reason": int(self.reason)}
+        own["guided"] = int(self.reason.mpc and self._guide is not None)
+        return own | dict.fromkeys(plan.STATISTICS + learner.STATISTICS) | self.acting.statistics()
+
+    def explain(self, statistics: dict[str, Any]) -> str:
+        guided = " KOVI-Proj gives the value beyond its plans." if statistics["guided"] else ""
+        return Reason(int(statistics["reason"])).sentence + guided
+
+    def maps(self, states: Array) -> Any:
+        return self.acting.maps(states)
+
+    def stage_model(self, step: int) -> Any:
+        if self.reason.mpc:
+            raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
+        return self.value.stage_model(step)
+
+    def dynamics_model(self) -> Any:
+        if not self.mpc:
+            raise InputError(f"There is no model of the plant. {self.reason.sentence}")
+        return self.mpc.dynamics_model()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "reason": int(self.reason),
+            "counts": [self._judged, self._updated],
+            "trial": vars(self._trial).copy(),
+            "guide": self._guide.saved if self._guide is not None else None,
+            "value": self.value and self.value.state_dict(),
+            "mpc": self.mpc and self.mpc.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        self._data, self.reason = data, Reason(state["reason"])
+        self._trial = Trial(**state["trial"])
+        self._judged, self._updated = state["counts"]
+        for one, saved in (self.value, state["value"]), (self.mpc, state["mpc"]):
+            if one:
+                one.load_state_dict(saved, data)
+        if state["guide"]:
+            self._follow(GreedyController(self.task, state["guide"], self.value.setup.kernel))
+
+    def _follow(self, controller: GreedyController | None) -> None:
+        if self.mpc and controller is not self._guide:
+            self._guide = controller
+            self.mpc.look_beyond(None if controller is None else guide.value_of(controller))
+
+    def _judge(self, *, between_episodes: bool) -> None:
+        self._judged, reason = self._data.size, self._reason_without_model()
+        if reason is None:
+            assert self.mpc
+            if self.mpc.is_outgrown():
+                self.mpc.refit(between_episodes=between_episodes)
+            reason = self._reason_with(self.mpc.model)
+        if reason != self.reason:
+            log.info("After %d steps, %s", self._data.size, reason.sentence)
+        self.reason = reason
+
+    def _forced(self) -> Reason | None:
+        return Reason.STATES if not self.mpc else None if self.value else Reason.ACTIONS
+
+    def _reason_without_model(self) -> Reason | None:
+        """None if it takes a model to tell, which costs a fit."""
+        if forced := self._forced():
+            return forced
+        if self._data.size < constants.FIRST_FIT:
+            return Reason.TOO_FEW_STEPS
+        hopeless = evidence.rewards_are_sparse(self._data) and not self._survival_pays()
+        return Reason.SPARSE if hopeless else None
+
+    def _reason_with(self, model: Model | None) -> Reason:
+        assert self.mpc
+        if model is None:
+            return Reason.TOO_FEW_STEPS
+        read = self.mpc.states_read(model)
+        if evidence.predicts_badly(model, read):
+            return Reason.POOR_MODEL
+        if read.any() and not evidence.rewards_are_sparse(self._data):
+            return Reason.SLOPE
+        return Reason.SURVIVAL if self._survival_pays() else Reason.SPARSE
+
+    def _survival_pays(self) -> bool:
+        return evidence.survival_pays(self._data, self.task.horizon)
+
+
+def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, dict[str, Any]]:
+    """The learner, and the options that make it again."""
+    parts = {key: options.pop(key, None) for key in ("kernel", "value_kernel", "beta", "reward_fn")}
+    step = options.pop("value_step", None)
+    config = build(AutoConfig, options, "agent.")
+    for_mpc = {key: getattr(config, key) for key in vars(MpcConfig()) if key != "name"}
+    for_value = {key: value for key, value in options.items() if key not in for_mpc}
+    for_value |= {"repeat": config.repeat, "value_step": step}
+    states, value, mpc = task.observations, None, None
+    modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
+    if modelled:
+        mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
+    if task.actions.count(config.action_grid) <= MAX_ACTIONS or not modelled:
+        value, recipe = make_value_learner(task, "kovi_proj", **parts, **for_value)
+    elif any(parts[key] not in (None, vars(KernelConfig())) for key in parts if key != "beta"):
+        raise InputError("Only gp_mpc can take so many actions. Leave out kernels and reward_fn.")
+    return AutoLearner(task, value, mpc), recipe | for_mpc | {"agent": name}

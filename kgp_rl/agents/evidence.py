@@ -1,0 +1,78 @@
+"""What the data say about which learner should act."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from kgp_rl.core.arrays import Mask
+from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
+from kgp_rl.dynamics.fitting import Model
+from kgp_rl.dynamics.memory import evenly
+from kgp_rl.dynamics.regression import IGNORED
+
+SAMPLE = 2000
+"""The transitions that are looked at."""
+LEVELS, LEVEL_SHARE = 3, 0.3
+"""Rewards are sparse if an action gets at most 3 different ones, and repeats seldom add one."""
+UNEXPLAINED = 0.5
+"""A model predicts badly if it misses by more than this share of the spread of the states."""
+
+
+class Reason(IntEnum):
+    """The numbers are the column `reason` of `episodes.csv`."""
+
+    TOO_FEW_STEPS = 0
+    STATES = 1
+    SPARSE = 2
+    POOR_MODEL = 3
+    ACTIONS = 4
+    SURVIVAL = 5
+    SLOPE = 6
+
+    @property
+    def mpc(self) -> bool:
+        return self >= Reason.ACTIONS
+
+    @property
+    def sentence(self) -> str:
+        return f"{'gp_mpc' if self.mpc else 'kovi_proj'} is acting: {_CAUSES[self]}."
+
+
+_CAUSES = {
+    Reason.TOO_FEW_STEPS: "there are too few steps to judge a model of the plant",
+    Reason.STATES: "the states hold categories, or too many numbers, for a model of the plant",
+    Reason.SPARSE: "the rewards are sparse, so a plan would have no slope to follow",
+    Reason.POOR_MODEL: "the model of the plant predicts badly",
+    Reason.ACTIONS: "there are too many actions for a grid",
+    Reason.SURVIVAL: "the model predicts well, and the task is to keep the episode from ending",
+    Reason.SLOPE: "the model predicts well, and the rewards have a slope to follow",
+}
+
+
+def rewards_are_sparse(data: Transitions) -> bool:
+    """Whether different states keep giving the same reward for the same action."""
+    rows, columns = data.rows[evenly(data.size, SAMPLE)], data.columns
+    rows = rows[rows[:, TERMINATED] == 0]
+    parts = columns.action, slice(columns.action.start, columns.reward + 1), slice(STEP + 1, -2)
+    actions, levels, distinct = (len(np.unique(rows[:, part], axis=0)) for part in parts)
+    new_levels, repeats = levels - actions, distinct - actions
+    return repeats > actions and levels <= LEVELS * actions and new_levels <= LEVEL_SHARE * repeats
+
+
+def survival_pays(data: Transitions, horizon: int) -> bool:
+    """Whether steps earn something, and every ending seen has paid less than going on would."""
+    ended = data.terminated
+    if not ended.any():
+        return False
+    typical = np.median(data.rewards)
+    forgone = typical * (horizon + 1 - data.steps[ended])
+    return bool(typical > 0 and (data.rewards[ended] < forgone).all())
+
+
+def predicts_badly(model: Model, read: Mask) -> bool:
+    """Judged on the states that the reward reads, or on all if it reads none."""
+    dynamics = model.dynamics
+    pairs = zip(dynamics.hyper.fits, dynamics.outputs, strict=True)
+    misses = np.array([fit.scale * output.noise**0.5 for fit, output in pairs]) / model.spread
+    judged = (model.spread < IGNORED) & (read if read.any() else True)
+    return bool(judged.any() and misses[judged].mean() > UNEXPLAINED)

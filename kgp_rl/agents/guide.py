@@ -1,0 +1,54 @@
+"""KOVI-Proj's value beyond the depth of MPC's plans, and the evidence for using it."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+from kgp_rl.dynamics.controller import MpcController
+from kgp_rl.dynamics.simulator import Beyond
+from kgp_rl.value.controller import GreedyController
+
+UNSETTLED, EPISODES = 0.5, 3
+"""Plans are too short if, in 3 episodes in a row, half of them did not reach the best reward."""
+GROWTH = 1.5
+"""The value is planned again when the data have grown by this factor."""
+
+
+@dataclass
+class Trial:
+    """The value is tried once plans are too short, and dropped for good if returns then fall."""
+
+    unguided: list[float] = field(default_factory=list)
+    """The returns of the latest episodes in a row whose plans were too short."""
+    guided: list[float] = field(default_factory=list)
+    planned_on: int = 0
+
+    def record(self, earned: float, unsettled_share: float) -> None:
+        if self.running:
+            self.guided = [*self.guided, earned][-2 * EPISODES :]
+        elif not self.guided:
+            self.unguided = [*self.unguided, earned] if unsettled_share > UNSETTLED else []
+
+    @property
+    def running(self) -> bool:
+        failed = len(self.guided) >= EPISODES and fmean(self.guided) < fmean(self.unguided)
+        return len(self.unguided) >= EPISODES and not failed
+
+
+class GuidedController(MpcController):
+    kind = "guided_mpc"
+
+    def __init__(self, task: Task, saved: dict[str, Any], **own: Any) -> None:
+        super().__init__(task, saved, value_of(GreedyController(task, saved["value"], **own)))
+
+
+def value_of(controller: GreedyController) -> Beyond:
+    def value(observations: Array, steps_left: int) -> Array:
+        states = torch.from_numpy(observations)
+        return controller(states, controller.task.horizon - steps_left).amax(1).numpy(force=True)
+
+    return value
