@@ -37,6 +37,10 @@ CALIBRATION_ROWS, MAX_WIDENING = 50, 10.0
 """So many unseen steps weigh as much as all before them in the factor on the std. Beyond a factor
 of 10 the misses are jumps, which no width describes."""
 
+FILTER_STEPS, LEAST_GAIN = 300, 0.5
+"""The latest decisions show the sensors' noise. The filter takes at least half of each miss, so
+that an error of the model cannot pull the estimate far from the readings."""
+
 # The reward
 
 TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12
@@ -88,6 +92,8 @@ STEP_SIZES = (0.0, 1.0, 0.5, 0.2, 0.05)
 """Of the line search. The first keeps the plan as it is."""
 DAMPING_FACTORS = (4.0, 0.3, 1.0, 2.0, 4.0)
 """For each step size, what the damping is multiplied by if that step was the best."""
+FIRST_ACTIONS = 8
+"""Discrete actions that an iteration tries as the first of a plan, since rounding may miss one."""
 RESTART_TRIALS, RESTART_AGE = 32, 6
 """The worst plan starts anew from the best of so many random ones, after so many iterations."""
 FIRST_ITERATIONS, MORE_ITERATIONS = 12, 3

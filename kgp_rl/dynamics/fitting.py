@@ -14,6 +14,7 @@ from kgp_rl.dynamics.endings import Endings, fit_endings
 from kgp_rl.dynamics.memory import diverse, evenly
 from kgp_rl.dynamics.regression import IGNORED, Regression
 from kgp_rl.dynamics.reward import LearnedReward, fit_reward, reward_inputs, saturates
+from kgp_rl.dynamics.sensors import fit_filter
 from kgp_rl.dynamics.timing import choose_timing
 
 
@@ -26,6 +27,7 @@ class Model:
     chart: Chart
     dynamics: Regression
     """From an observation and an action's code to the change of state over `repeat` raw steps."""
+    sensor_filter: Array
     reward: LearnedReward | None
     """Of one raw step. It is None if the objective is given."""
     endings: Endings | None
@@ -99,10 +101,12 @@ def fit_model(
     repeat, depth = (before.repeat, before.depth) if before else (config.repeat or 1, 0)
     before = before if before and chart.same(before.chart) else None
     retune = not before or record.outgrown(data.size) or _has_spread(before.dynamics, seen)
+    if retime or not depth:
+        held = repeat
+        repeat, depth = choose_timing(spread, changes, horizon, config, held, fixed=not retime)
+        retune |= repeat != held
     if retune:
         record.tuned = data.size
-    if not depth or (retune and retime):
-        repeat, depth = choose_timing(spread, changes, horizon, config, None if retime else repeat)
     inputs, targets = windows(data, rows, codes, chart, repeat)
     dynamics = fit_dynamics(
         inputs, targets, codes, points, before.dynamics if before else None, retune
@@ -111,6 +115,11 @@ def fit_model(
         unseen = before.seen + evenly(data.size - before.seen, constants.FIT_SAMPLE)
         if len((fresh := windows(data, unseen, codes, chart, repeat))[0]):
             regression.calibrate(dynamics, before.dynamics, *fresh)
+    latest = np.arange(max(data.size - constants.FILTER_STEPS * repeat, 0), data.size)
+    x, y = windows(data, latest, codes, chart, repeat)
+    starts = chart.state(x[:, : seen.shape[1]])
+    chained = (np.abs(chart.difference(starts[1:], (starts + y)[:-1])) <= 1e-9 * spread).all(1)
+    sensor_filter = fit_filter(y - dynamics(x), chained)
     reward, endings = None, None
     if learn_reward:
         x = reward_inputs(chart, seen, taken, after)[alive]
@@ -134,6 +143,7 @@ def fit_model(
         seen=data.size,
         chart=chart,
         dynamics=dynamics,
+        sensor_filter=sensor_filter,
         reward=reward,
         endings=endings,
         repeat=repeat,

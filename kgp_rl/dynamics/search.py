@@ -9,6 +9,7 @@ from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.regression import IGNORED
 from kgp_rl.dynamics.riccati import repeated_cost, riccati
+from kgp_rl.dynamics.sensors import filtered
 from kgp_rl.dynamics.simulator import Simulator
 
 EDGE = 1.1
@@ -31,6 +32,8 @@ class Plans:
     barriers: Array
     """The weight of a log barrier on the actions' bounds."""
     ages: Array
+    expected: Array
+    """The state that the model predicts for the next decision."""
     best: int = 0
     settled: bool = False
     """Whether the best plan ends where the reward is best, so that no other is needed."""
@@ -59,12 +62,17 @@ class Search:
         if plans is None:
             plans, most = self._start(state, left, rng), constants.FIRST_ITERATIONS
             least = most // 2
+        else:
+            misses = self._model.chart.difference(state, plans.expected)
+            state = filtered(state, misses, self._model.sensor_filter)
         offsets = self._model.chart.difference(plans.path[0], state)
         angles = self._model.chart.angles  # each path moves by whole turns to start near the state
         plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
         misses = np.abs(offsets[plans.best]) / self._model.spread
         if plans.wait <= 0 or misses.max() > constants.SURPRISE:
-            interval = min(2 * plans.interval, max(self._model.depth // 3, 1))
+            # Rounded feedback keeps an episode alive, but does not choose well among rewards.
+            rounded = self._codes.discrete and self._model.reward_spread > 0
+            interval = 1 if rounded else min(2 * plans.interval, max(self._model.depth // 3, 1))
             for done in range(1, most + 1):
                 everything = done < least or not plans.settled
                 which = np.arange(constants.PLANS) if everything else np.array([plans.best])
@@ -78,7 +86,7 @@ class Search:
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
         for array in (plans.path, plans.codes, plans.gains, plans.metrics, plans.later):
             array[:-1] = array[1:].copy()
-        plans.wait -= 1
+        plans.wait, plans.expected = plans.wait - 1, state + self._sim.change(state, code)
         return code, plans
 
     def _start(self, state: Array, left: int, rng: np.random.Generator) -> Plans:
@@ -91,6 +99,7 @@ class Search:
             later=np.zeros((depth, count)),
             damping=np.full(count, constants.DAMPING),
             barriers=np.zeros(count),
+            expected=state,
             ages=np.zeros(count),
         )
         self._from_random(plans, np.arange(1, count), state, left, rng)
@@ -131,6 +140,11 @@ class Search:
         noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
         changes = np.concatenate([sizes * laws[:, :, None, :, -1], noise], 2)
         wanted = (codes - (gains @ path[:-1, ..., None])[..., 0])[:, :, None] + changes
+        if (table := self._codes.table) is not None:
+            firsts = rng.permutation(table)[: constants.FIRST_ACTIONS]
+            forced = wanted[:, :, 1:2].repeat(len(firsts), 2)
+            forced[0] = firsts - (gains[0] @ state)[:, None]
+            wanted = np.concatenate([wanted, forced], 2)
         paths, tried = sim.roll_out(state, wanted, gains, metrics)
 
         true, shaped = sim.values(paths, tried, left, POWERS[which])

@@ -33,15 +33,17 @@ class Simulator:
         self, state: Array, wanted: Array, gains: Array, metrics: Array
     ) -> tuple[Array, Array]:
         """The states and the codes under the laws `wanted` + `gains` x state."""
-        model, (low, high), shape = self.model, self.model.bounds, wanted.shape[1:3]
+        (low, high), shape = self.model.bounds, wanted.shape[1:3]
         path, codes = np.empty((len(wanted) + 1, *shape, self.size)), np.empty_like(wanted)
-        path[0], count = state, shape[0] * shape[1]
+        path[0] = state
         for t, now in enumerate(path[:-1]):
             codes[t] = self.codes.nearest(wanted[t] + now @ gains[t].mT, metrics[t])
-            inputs = np.concatenate([model.chart.observation(now), codes[t]], -1)
-            after = now + model.dynamics(inputs.reshape(count, -1)).reshape(now.shape)
-            np.minimum(np.maximum(after, low), high, out=path[t + 1])
+            np.minimum(np.maximum(now + self.change(now, codes[t]), low), high, out=path[t + 1])
         return path, codes
+
+    def change(self, states: Array, codes: Array) -> Array:
+        inputs = np.concatenate([self.model.chart.observation(states), codes], -1)
+        return self.model.dynamics(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
 
     def observed(self, steps: Array) -> tuple[Array, Array, Array]:
         """The observation, the code and the next observation of rows (state, code, next state)."""
