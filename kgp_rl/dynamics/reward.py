@@ -50,7 +50,7 @@ def fit_reward(
     if before and _still_serves(before, x, rewards, retune):
         trend, logarithmic = before.trend, before.logarithmic
     else:
-        (trend, logarithmic), retune = _choose_trend(x, rewards, states), True
+        (trend, logarithmic), retune = _choose_trend(x, rewards, states, before), True
     targets = np.log(rewards) if logarithmic else rewards
     left, rest = (targets - trend(x))[:, None], None
     if not _negligible(left, targets):
@@ -64,21 +64,26 @@ def fit_reward(
 
 
 def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool) -> bool:
-    """A trend is kept until the next full fit or, if it was exact, for as long as it stays so."""
+    """An exact trend is kept while it stays so. Another waits for a full fit if data are many."""
     if before.logarithmic and rewards.min() <= 0:
         return False
     targets = np.log(rewards) if before.logarithmic else rewards
-    return not retune if before.rest else _negligible(targets - before.trend(x), targets)
+    if before.rest:
+        return not retune and len(x) >= constants.MEMORY
+    return _negligible(targets - before.trend(x), targets)
 
 
-def _choose_trend(x: Array, rewards: Array, states: int) -> tuple[Trend, bool]:
+def _choose_trend(
+    x: Array, rewards: Array, states: int, before: LearnedReward | None
+) -> tuple[Trend, bool]:
     rows, inputs = evenly(len(x), constants.TREND_ROWS), np.arange(x.shape[1])
     blocks = [inputs[-states:], inputs[states:], inputs[:-states]]
-    plain = fit_trend(x[rows], rewards[rows], blocks)
+    terms = before.trend.terms if before else None
+    plain = fit_trend(x[rows], rewards[rows], blocks, terms)
     if saturates(rewards):
         logs = np.log(rewards[rows])
         # The change of variables makes the two likelihoods comparable.
-        if (warped := fit_trend(x[rows], logs, blocks)).score + 2 * logs.sum() < plain.score:
+        if (warped := fit_trend(x[rows], logs, blocks, terms)).score + 2 * logs.sum() < plain.score:
             return warped, True
     return plain, False
 

@@ -17,6 +17,8 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 
 PRODUCT, GAP, DISTANCE = range(3)
+PROMISING = 0.1
+"""A sum that leaves more than this share of the variance is not worth pruning."""
 EXACT = 1e-11
 """A share of the variance that is rounding."""
 
@@ -42,6 +44,12 @@ class Terms:
         kinked = np.where(self.kinds == GAP, np.abs(p - q), np.sqrt(p * p + q * q))
         return np.where(self.kinds == PRODUCT, p * q, kinked)
 
+    def complexity(self) -> Array:
+        """A line counts half, a second input adds a half, and so does a second offset."""
+        joins = (self.second >= 0) & (self.second != self.first)
+        line = (self.kinds == PRODUCT) & (self.second < 0)
+        return 1 + (joins + (self.kinds - 1).clip(0) - 1.0 * line) / 2
+
     def offset_slopes(self, x: Array) -> Array:
         """(n, terms, 2): the derivatives in a and b, where those are free."""
         p, q = self._sides(x)
@@ -66,17 +74,19 @@ class Trend:
         return self.terms(x) @ self.weights + self.level
 
 
-def fit_trend(x: Array, y: Array, blocks: list[Indices]) -> Trend:
+def fit_trend(x: Array, y: Array, blocks: list[Indices], before: Terms | None = None) -> Trend:
     """`blocks` are sets of inputs over which a cost is likely to be a sum."""
     used = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0]
     dictionary = _dictionary(x, used, x[y.argmax()])
     price = math.log(len(y)) + 2 * math.log(len(dictionary.kinds) + 1)
     # No one term of a long sum stands out, so the greedy search would miss it. Try it whole.
     starts = [_least_squares(dictionary[[]], x, y, price)]
-    for terms in _sums(x, [np.intersect1d(block, used) for block in blocks]):
+    sums = _sums(x, [np.intersect1d(block, used) for block in blocks])
+    for terms in [*sums, *([before] if before else [])]:
         if 0 < len(terms.kinds) <= len(y) - 5:
             whole = _move_kinks(_least_squares(terms, x, y, price), x, y, price)
-            starts.append(_prune(whole, x, y, price) if _misfit(whole, x, y) < 0.01 else starts[0])
+            if _misfit(whole, x, y) < PROMISING:
+                starts.append(_prune(whole, x, y, price))
     start = min(starts, key=lambda trend: trend.score)
     found = _grow(start, dictionary, x, y, price)
     if start is starts[0] or _misfit(found, x, y) <= EXACT:
@@ -85,8 +95,7 @@ def fit_trend(x: Array, y: Array, blocks: list[Indices]) -> Trend:
 
 
 def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> Trend:
-    # Two terms that agree on the data are told apart by a small preference for the simpler.
-    columns, simple = dictionary(x), np.where(dictionary.second < 0, 1.0, 0.97)
+    columns, prices = dictionary(x), price * dictionary.complexity()
     columns -= columns.mean(0)
     sizes, current = (columns * columns).sum(0), best
     for _ in range(min(constants.TREND_TERMS, len(y) // 2, len(sizes))):
@@ -95,7 +104,9 @@ def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> T
         values = current.terms(x)
         basis = np.linalg.qr(values - values.mean(0))[0]
         unexplained = np.maximum(sizes - np.square(basis.T @ columns).sum(0), 1e-9 * sizes + 1e-300)
-        gains = simple * np.square((y - current(x)) @ columns) / unexplained
+        misses = y - current(x)
+        left = np.maximum(1 - np.square(misses @ columns) / unexplained / (misses @ misses), 1e-9)
+        gains = -len(y) * np.log(left) - prices
         pair = current.terms, dictionary[[int(gains.argmax())]]
         grown = Terms(*map(np.concatenate, zip(*(vars(t).values() for t in pair), strict=True)))
         current = _move_kinks(_least_squares(grown, x, y, price), x, y, price)
@@ -147,7 +158,7 @@ def _least_squares(terms: Terms, x: Array, y: Array, price: float) -> Trend:
     misses = y - values @ weights
     variance = misses.var() + EXACT * y.var() + 1e-300
     # With almost as many terms as rows, any fit is close. The last factor allows for that.
-    cost = price * len(weights) * len(y) / max(len(y) - len(weights) - 1, 1)
+    cost = price * terms.complexity().sum() * len(y) / max(len(y) - len(weights) - 1, 1)
     return Trend(terms, weights, float(misses.mean()), len(y) * math.log(variance) + cost)
 
 
