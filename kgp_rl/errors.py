@@ -27,3 +27,7 @@ class OptimismWarning(UserWarning):
 
 class ConvergenceWarning(UserWarning):
     """A network's fit stopped before it converged."""
+
+
+class PlanningWarning(UserWarning):
+    """The search for a plan failed numerically, and the action of the step before was sent."""

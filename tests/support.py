@@ -159,6 +159,25 @@ class Plant(gymnasium.Env):
         return state, np.nan if fault == "reward" else -abs(self.x[0]), False, False, {}
 
 
+class Lag(gymnasium.Env):
+    """A first-order lag, to be held at 0.5."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, rate, process=0.0, sensor=0.0):
+        self.rate, self.process, self.sensor = rate, process, sensor
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.5, 0.5, 1)
+        return self.np_random.normal(self.x, self.sensor), {}
+
+    def step(self, action):
+        self.x = self.np_random.normal(self.x + self.rate * (action - self.x), self.process)
+        return self.np_random.normal(self.x, self.sensor), -abs(self.x[0] - 0.5), False, False, {}
+
+
 class Constant(Controller):
     def act(self, state, step, rng):
         return [self.saved["action"]]

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
+from kgp_rl.agents.config import AutoConfig
 from kgp_rl.runs.config import RunConfig, flatten
-from kgp_rl.value.config import ValueConfig
 
 DOCS = ROOT / "docs"
 
@@ -66,5 +66,5 @@ def test_named_functions_and_tests_exist():
 
 def test_every_option_is_explained():
     text = (DOCS / "configuration.md").read_text()
-    keys = flatten(dataclasses.asdict(RunConfig())) | flatten(dataclasses.asdict(ValueConfig()))
+    keys = flatten(dataclasses.asdict(RunConfig())) | flatten(dataclasses.asdict(AutoConfig()))
     assert [key for key in keys if f"`{key}`" not in text] == ["name"]

@@ -14,12 +14,13 @@ MAY_IMPORT = {
     "gp": set(),
     "projection": {"gp"},
     "value": {"gp", "projection"},
-    "agents": {"gp", "value"},
+    "dynamics": {"gp"},
+    "agents": {"gp", "value", "dynamics"},
     "envs": set(),
     "evaluation": {"gp", "projection", "value", "agents", "envs"},
     "runs": {"agents", "envs", "evaluation"},
     "reports": {"agents", "runs"},
-    "cli": {"gp", "value", "runs", "reports"},
+    "cli": {"gp", "value", "agents", "runs", "reports"},
 }
 
 

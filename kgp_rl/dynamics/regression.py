@@ -1,5 +1,6 @@
 """One GP for each output, and their means as one fast NumPy function."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,13 @@ class Hyperparameters:
     x: Array
     y: Array
     robust: bool
+
+    def loss(self) -> float:
+        """The first output's negative log marginal likelihood, in the data's units."""
+        fit, y = self.fits[0], self.y[:, 0]
+        scale = fit.scale or 1e-300
+        loss = likelihood.loss_and_gradient(fit.logs, self.x, (y - fit.centre) / scale)[0]
+        return loss + len(y) * math.log(scale)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.regression import Regression
-from kgp_rl.dynamics.trend import Trend, fit_trend
+from kgp_rl.dynamics.trend import Trend, fit_trend, without_terms
 
 
 @dataclass
@@ -52,13 +52,20 @@ def fit_reward(
     else:
         (trend, logarithmic), retune = _choose_trend(x, rewards, states, before), True
     targets = np.log(rewards) if logarithmic else rewards
-    left, rest = (targets - trend(x))[:, None], None
-    if not _negligible(left, targets):
+    rest = None
+    if not _negligible(targets - trend(x), targets):
         hyper = before.rest.hyper if before and before.rest else None
         if retune or not hyper:
             scale = np.where(smooth, regression.spread_of(x), regression.IGNORED)
-            hyper = regression.tune(x, left, scale, hyper, robust=False)
-        rest = regression.condition(hyper, x, left, points)
+            # Kinks that only approximate a smooth reward leave a rough rest, which no GP can fit.
+            trends = trend, without_terms(trend)
+            tuned = [
+                regression.tune(x, (targets - t(x))[:, None], scale, None, robust=False)
+                for t in trends
+            ]
+            scores = [t.cost + 2 * h.loss() for t, h in zip(trends, tuned, strict=True)]
+            trend, hyper = trends[np.argmin(scores)], tuned[np.argmin(scores)]
+        rest = regression.condition(hyper, x, (targets - trend(x))[:, None], points)
     top = targets.max() + constants.REWARD_HEADROOM * np.ptp(targets)
     return LearnedReward(trend, rest, logarithmic, float(top))
 

@@ -1,5 +1,7 @@
 """Model-predictive control: iLQR on several plans at once, with random changes and restarts."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,7 @@ from kgp_rl.dynamics.regression import IGNORED
 from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.sensors import filtered
 from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.errors import PlanningWarning
 
 EDGE = 1.1
 """The barrier's pole lies just outside the codes, so that an action can reach its bound."""
@@ -34,6 +37,9 @@ class Plans:
     ages: Array
     expected: Array
     """The state that the model predicts for the next decision."""
+    sent: Array
+    """The code of the last action."""
+    failed: bool
     best: int = 0
     settled: bool = False
     """Whether the best plan ends where the reward is best, so that no other is needed."""
@@ -56,7 +62,22 @@ class Search:
     def decide(
         self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
     ) -> tuple[Array, Plans]:
-        """The code of the action, and the plans for the next decision, with raw `steps` to go."""
+        """The code of the action, and the plans for the next decision, with raw `steps` to go.
+
+        If the search fails, the last action is held, and the next decision starts afresh.
+        """
+        held = plans.sent if plans else self._model.samples[0, self._sim.size : -self._sim.size]
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            found = self._decide(None if plans and plans.failed else plans, observation, steps, rng)
+            if np.isfinite(found.sent).all() and np.isfinite(found.path[:, found.best]).all():
+                return found.sent, found
+        message = "The search for a plan failed numerically, so the last action is held."
+        warnings.warn(f"{message} Is an observation far from the data?", PlanningWarning, 2)
+        return held, self._blank(np.zeros(self._sim.size), sent=held, failed=True)
+
+    def _decide(
+        self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
+    ) -> Plans:
         left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
         state = self._model.chart.state(observation)
         if plans is None:
@@ -87,11 +108,12 @@ class Search:
         for array in (plans.path, plans.codes, plans.gains, plans.metrics, plans.later):
             array[:-1] = array[1:].copy()
         plans.wait, plans.expected = plans.wait - 1, state + self._sim.change(state, code)
-        return code, plans
+        plans.sent = code
+        return plans
 
-    def _start(self, state: Array, left: int, rng: np.random.Generator) -> Plans:
+    def _blank(self, state: Array, *, sent: Array, failed: bool) -> Plans:
         depth, count, d, m = self._model.depth, constants.PLANS, len(state), self._codes.size
-        plans = Plans(
+        return Plans(
             path=np.tile(state, (depth + 1, count, 1)),
             codes=np.zeros((depth, count, m)),
             gains=np.zeros((depth, count, m, d)),
@@ -101,8 +123,13 @@ class Search:
             barriers=np.zeros(count),
             expected=state,
             ages=np.zeros(count),
+            sent=sent,
+            failed=failed,
         )
-        self._from_random(plans, np.arange(1, count), state, left, rng)
+
+    def _start(self, state: Array, left: int, rng: np.random.Generator) -> Plans:
+        plans = self._blank(state, sent=np.zeros(self._codes.size), failed=False)
+        self._from_random(plans, np.arange(1, constants.PLANS), state, left, rng)
         self._from_rest(plans, 0, state, left)
         return plans
 

@@ -17,6 +17,8 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 
 PRODUCT, GAP, DISTANCE = range(3)
+UNSEEN = 0.002
+"""Data that pass a kink by less than this share of their range have not seen its other side."""
 PROMISING = 0.1
 """A sum that leaves more than this share of the variance is not worth pruning."""
 EXACT = 1e-11
@@ -40,7 +42,7 @@ class Terms:
         return Terms(self.kinds[rows], self.first[rows], self.second[rows], self.offsets[rows])
 
     def __call__(self, x: Array) -> Array:
-        p, q = self._sides(x)
+        p, q = self.sides(x)
         kinked = np.where(self.kinds == GAP, np.abs(p - q), np.sqrt(p * p + q * q))
         return np.where(self.kinds == PRODUCT, p * q, kinked)
 
@@ -52,12 +54,12 @@ class Terms:
 
     def offset_slopes(self, x: Array) -> Array:
         """(n, terms, 2): the derivatives in a and b, where those are free."""
-        p, q = self._sides(x)
+        p, q = self.sides(x)
         distant, length = self.kinds == DISTANCE, np.maximum(np.hypot(p, q), 1e-300)
         in_a = np.where(distant, p / length, np.sign(p - q) * (self.kinds == GAP))
         return -np.stack([in_a, distant * q / length], -1)
 
-    def _sides(self, x: Array) -> tuple[Array, Array]:
+    def sides(self, x: Array) -> tuple[Array, Array]:
         p = x[:, self.first] - self.offsets[:, 0]
         return p, x[:, self.second] * (self.second >= 0) - self.offsets[:, 1]
 
@@ -67,6 +69,8 @@ class Trend:
     terms: Terms
     weights: Array
     level: float
+    cost: float
+    """The price of the terms, which is part of the score."""
     score: float
     """The extended BIC, in the units of the targets. Lower is better."""
 
@@ -89,9 +93,27 @@ def fit_trend(x: Array, y: Array, blocks: list[Indices], before: Terms | None = 
                 starts.append(_prune(whole, x, y, price))
     start = min(starts, key=lambda trend: trend.score)
     found = _grow(start, dictionary, x, y, price)
-    if start is starts[0] or _misfit(found, x, y) <= EXACT:
-        return found
-    return min(found, _grow(starts[0], dictionary, x, y, price), key=lambda trend: trend.score)
+    if start is not starts[0] and _misfit(found, x, y) > EXACT:
+        found = min(found, _grow(starts[0], dictionary, x, y, price), key=lambda t: t.score)
+    return _least_squares(_without_unseen_kinks(found.terms, x), x, y, price)
+
+
+def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
+    """A kink with no data behind it is moved far off, which leaves a slope.
+
+    At the edge of the data it would fit as well, but the agent would stop there and never learn.
+    """
+    p, q = terms.sides(x)
+    gaps = p - q
+    width = np.ptp(gaps, axis=0)
+    ahead, behind = gaps.max(0) > UNSEEN * width, gaps.min(0) < -UNSEEN * width
+    shifts = (terms.kinds == GAP) * (1.0 * behind - ahead) * (10 * width - np.abs(gaps).min(0))
+    offsets = terms.offsets + np.outer(shifts, [1, 0])
+    return Terms(terms.kinds, terms.first, terms.second, offsets)
+
+
+def without_terms(trend: Trend) -> Trend:
+    return Trend(trend.terms[[]], np.zeros(0), 0.0, 0.0, math.inf)
 
 
 def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> Trend:
@@ -159,7 +181,7 @@ def _least_squares(terms: Terms, x: Array, y: Array, price: float) -> Trend:
     variance = misses.var() + EXACT * y.var() + 1e-300
     # With almost as many terms as rows, any fit is close. The last factor allows for that.
     cost = price * terms.complexity().sum() * len(y) / max(len(y) - len(weights) - 1, 1)
-    return Trend(terms, weights, float(misses.mean()), len(y) * math.log(variance) + cost)
+    return Trend(terms, weights, float(misses.mean()), cost, len(y) * math.log(variance) + cost)
 
 
 def _solve(columns: Array, y: Array) -> Array:

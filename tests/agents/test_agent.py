@@ -1,5 +1,6 @@
 import copy
 import logging
+from itertools import product
 
 import gpytorch
 import gymnasium
@@ -25,12 +26,14 @@ def steps(actor, env, start, stop, state, observe=True):
     return actions, state
 
 
-@pytest.mark.parametrize("pooled", [True, False])
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize(
+    ("name", "pooled"), [*product([*AGENTS, "auto"], [True, False]), ("gp_mpc", None)]
+)
 def test_contract(name, pooled, tmp_path):
     """Every agent follows its seed, survives a save in mid-episode, and gives a loadable policy."""
     env, horizon = gymnasium.make("Pendulum-v1"), 9
     options = {"agent": name, "pooled": pooled, "repeat": 2, "network": {"width": 16}}
+    options = {"agent": name, "repeat": 2} if name == "gp_mpc" else options
     agents = [agent_for(env, horizon, seed=seed, **options) for seed in (1, 1, 2)]
     returns = [train(agent, env, 8).returns.tolist() for agent in agents]
     assert returns[0] == returns[1] != returns[2]

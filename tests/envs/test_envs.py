@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from support import gram, tensor
 
 from kgp_rl.core.spaces import Layout, describe, restore
+from kgp_rl.runs.loop import interact
 
 NAMES = ("DoubleWell", "InertialWell", "GridWorld", "KernelMDP")
 
@@ -64,3 +65,21 @@ def test_nested_spaces_flatten_with_their_names():
         1,
         5,
     ]
+
+
+@pytest.mark.parametrize(
+    "name", ["SwingUp", "Heater", "SlowHeater", "Zones", "FourTanks", "Reactor", "Linear"]
+)
+def test_a_plants_controller_beats_chance_and_its_objective_is_its_reward(name):
+    env = gymnasium.make(f"kgp_rl/{name}-v0")
+    env.action_space.seed(0)
+    plant, horizon = env.unwrapped, env.spec.max_episode_steps
+    controlled, random = (
+        [step for seed in range(5) for step in interact(env, act, horizon, seed)]
+        for act in (plant.controller(), lambda *_: env.action_space.sample())
+    )
+    _, states, actions, rewards, after, ended, _ = map(np.array, zip(*controlled, strict=True))
+    assert np.allclose(plant.objective(*map(torch.tensor, (states, actions, after))), rewards)
+    assert not ended.any()
+    chance = sum(step[3] for step in random)
+    assert rewards.sum() > (3 * chance if chance > 0 else chance / 3)

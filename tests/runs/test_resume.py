@@ -60,6 +60,20 @@ def test_after_an_exception_and_then_extended(run, command, monkeypatch, agent):
     assert_same_run(unbroken.with_name("run"), unbroken)
 
 
+@pytest.mark.parametrize("agent", ["gp_mpc", "auto"])
+@pytest.mark.parametrize("checkpoint", [True, False])
+def test_a_model_based_run_resumes_exactly(run, command, monkeypatch, agent, checkpoint):
+    words = (*PLANT, f"agent={agent}", "env.horizon=20")
+    unbroken, folder = run(*words, "episodes=5", name="unbroken"), run(*words, "episodes=2")
+    monkeypatch.setenv("PLANT_FAULT", "raise:27")
+    command("resume=run", "episodes=5", status=1)
+    monkeypatch.delenv("PLANT_FAULT")
+    if not checkpoint:
+        (folder / "agent.pt").unlink()
+    command("resume=run")
+    assert_same_run(folder, unbroken)
+
+
 def test_real_processes_killed_at_many_points(run, command, tmp_path):
     words, folder = (*PLANT, "episodes=150"), tmp_path / "run"
     unbroken = run(*words, name="unbroken")
