@@ -15,6 +15,7 @@ import numpy as np
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
+import kgp_rl.envs  # noqa: F401
 from kgp_rl import train
 from kgp_rl.cli.common import instantiate
 from kgp_rl.cli.run import CONFIGS
@@ -25,6 +26,19 @@ from kgp_rl.runs.config import run_config
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 COMMAND = [sys.executable, "-m", "kgp_rl"]
 THRESHOLDS = {"MountainCar-v0": -130, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -250}
+SWING_UP_OBJECTIVE = "env.objective=kgp_rl.envs.swing_up:SwingUp.objective"
+# For each control task: its overrides, a threshold on the return, and a budget in episodes.
+CONTROL = {
+    "Pendulum-v1": ("env=gym env.id=Pendulum-v1", -220, 2),
+    "InvertedPendulum-v5": ("env=gym env.id=InvertedPendulum-v5", 950, 6),
+    "InvertedDoublePendulum-v5": ("env=gym env.id=InvertedDoublePendulum-v5", 9000, 40),
+    "Reacher-v5": ("env=gym env.id=Reacher-v5", -5.5, 15),
+    "kgp_rl/SwingUp-v0": ("env=swing_up", 26, 30),
+    "swing-up, objective given": (f"env=swing_up {SWING_UP_OBJECTIVE}", 26, 6),
+    "CartPole-v1": ("env=gym env.id=CartPole-v1", 475, 10),
+    "MountainCar-v0": ("env=gym env.id=MountainCar-v0", -125, 4),
+    "Acrobot-v1": ("env=gym env.id=Acrobot-v1", -100, 10),
+}
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=50"
 CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
 

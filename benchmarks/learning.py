@@ -83,9 +83,10 @@ def hyperparameters(seeds):
     )
 
 
-def steering_score(dimensions, seed):
+def steering_score(name, dimensions, seed):
     """The share of the way from a random policy to the greedy controller, in episodes 31-40."""
-    agent, env, _ = build(f"{gym('tasks:Steering-v0')} +env.kwargs.dimensions={dimensions}", seed)
+    task = f"{gym('tasks:Steering-v0')} +env.kwargs.dimensions={dimensions}"
+    agent, env, _ = build(f"{task} agent={name}", seed)
     rng, learned = np.random.default_rng(seed), train(agent, env, 40).returns[-10:].mean()
 
     def score(act):
@@ -98,8 +99,8 @@ def steering_score(dimensions, seed):
 
 
 def dimensions(seeds):
-    for count in (2, 4, 6, 8, 12):
-        row(count, mean(over(seeds[:4], steering_score, count), 2))
+    for name in ("kovi_proj", "auto"):
+        row(name, *(mean(over(seeds[:4], steering_score, name, d), 2) for d in (2, 4, 6, 8, 12)))
 
 
 def old_controller(name, rng):

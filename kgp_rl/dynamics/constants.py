@@ -24,7 +24,8 @@ RESCALE_GROWTH = 2.0
 PRIOR_SD = 2.0
 """Of the Gaussian prior on each log hyperparameter: wide, so that unused inputs can be dropped."""
 FIT_EVALUATIONS = 25
-"""Of the likelihood in one fit. Each fit starts from the last, so a rough one will do."""
+"""Of the likelihood in one fit. Each fit starts from the last, so a rough one will do. The first
+gets twice as many."""
 NOISE_FLOOR = 1e-6
 """The least noise variance, which keeps the factors well conditioned in a deterministic plant."""
 INDUCING_NOVELTY = 0.1

@@ -6,6 +6,7 @@ would never test it. A GP takes the endings left over.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +24,8 @@ class Endings:
     sensors: Indices
     distances: Array
     """From the centre to each limit, with its sign."""
+    rivals: Indices
+    """Limits with the same number explain the same endings, so only one of them may be real."""
     rewards: Array
     """The last reward at each limit, and then the mean of all."""
     rest: Regression | None
@@ -52,7 +55,16 @@ class Endings:
 
     def _excess(self, states: Array) -> Array:
         shares = (states[:, self.sensors] - self.centre[self.sensors]) / self.distances
-        return np.maximum(shares - constants.LIMIT_ONSET, 0) / (1 - constants.LIMIT_ONSET)
+        excess = np.maximum(shares - constants.LIMIT_ONSET, 0) / (1 - constants.LIMIT_ONSET)
+        for own in self._contested:  # the agent hopes that the farthest of the rivals is real
+            by_sensor = excess[:, own] @ (self.sensors[own, None] == self.sensors[own])
+            excess[:, own] *= by_sensor <= by_sensor.min(1, keepdims=True)
+        return excess
+
+    @cached_property
+    def _contested(self) -> list[Indices]:
+        groups = ((self.rivals == number).nonzero()[0] for number in np.unique(self.rivals))
+        return [own for own in groups if np.ptp(self.sensors[own])]
 
     def _base(self, states: Array) -> Array:
         return self.base_risk * np.square((states - self.centre) / self.reach).mean(1)
@@ -69,10 +81,13 @@ def fit_endings(alive: Array, final: Array, rewards: Array, rate: float, points:
     reach = np.where(regression.spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
     beyond = np.hstack([final - high, low - final]) / np.tile(reach, 2)
     crossed, size = beyond > 1e-9, len(low)
-    left, used = np.ones(len(final), bool), np.zeros(2 * size, bool)
+    left, rivals = np.ones(len(final), bool), np.zeros(2 * size, int)
     while (counts := crossed[left].sum(0).reshape(2, size).sum(0)).any():
-        used |= np.tile(counts == counts.max(), 2) & crossed.any(0)
-        left &= ~crossed[:, used].any(1)
+        explained = crossed.reshape(-1, 2, size).any(1) & left[:, None]
+        alike = (explained == explained[:, [counts.argmax()]]).all(0)
+        rivals[np.tile(alike, 2) & crossed.any(0)] = rivals.max() + 1
+        left &= ~explained[:, counts.argmax()]
+    used = rivals > 0
     # A limit lies between the farthest state survived and the nearest that was not.
     gaps = np.where(crossed, beyond, np.inf).min(0)[used] * np.tile(reach, 2)[used]
     sides, sensors = np.divmod(used.nonzero()[0], size)
@@ -81,7 +96,7 @@ def fit_endings(alive: Array, final: Array, rewards: Array, rate: float, points:
     paid = np.append(rewards @ crossed[:, used] / crossed[:, used].sum(0), rewards.mean())
     rest = _smooth(alive, final[left], rewards[left], points) if left.any() else None
     risk = min(rate, constants.MAX_BASE_RISK)
-    return Endings(centre, reach, risk, sensors, distances, paid, rest)
+    return Endings(centre, reach, risk, sensors, distances, rivals[used], paid, rest)
 
 
 def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regression:

@@ -38,7 +38,8 @@ class Model:
     bounds: Array
     """(2, d): predicted states are kept within these, far outside the data."""
     best_reward: float
-    good_reward: float
+    usual_reward: float
+    """A guess at the rewards beyond a plan. Costs are guessed low, lest ending look attractive."""
     reward_spread: float
     saturating: bool
     samples: Array
@@ -151,7 +152,7 @@ def fit_model(
         spread=spread,
         bounds=np.stack([visited.min(0) - margin, visited.max(0) + margin]),
         best_reward=float(rewards[alive].max()),
-        good_reward=float(np.quantile(rewards[alive], 0.9)),
+        usual_reward=float(np.clip(0, *np.quantile(rewards[alive], [0.5, 0.9]))),
         reward_spread=reward_spread,
         saturating=reward.logarithmic if reward else saturates(rewards[alive]),
         samples=np.hstack([states, taken, states + changes])[picks],

@@ -96,7 +96,10 @@ def _maximise(start: Array, x: Array, y: Array) -> Array:
         return loss + float(pull @ (logs - prior)) / 2, gradient + pull
 
     limits = [(-2.5, 9.0)] * size + [(-12.0, 1.5)] * (size + 1) + [(-8.0, 0.5)]
-    effort = {"maxfun": constants.FIT_EVALUATIONS, "ftol": 1e-4}
+    effort = {
+        "maxfun": constants.FIT_EVALUATIONS * (1 + np.array_equal(start, prior)),
+        "ftol": 1e-4,
+    }
     return minimize(penalised, start, jac=True, method="L-BFGS-B", bounds=limits, options=effort).x
 
 

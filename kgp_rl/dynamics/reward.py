@@ -83,14 +83,13 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
 def _choose_trend(
     x: Array, rewards: Array, states: int, before: LearnedReward | None
 ) -> tuple[Trend, bool]:
-    rows, inputs = evenly(len(x), constants.TREND_ROWS), np.arange(x.shape[1])
-    blocks = [inputs[-states:], inputs[states:], inputs[:-states]]
+    rows = evenly(len(x), constants.TREND_ROWS)
     terms = before.trend.terms if before else None
-    plain = fit_trend(x[rows], rewards[rows], blocks, terms)
+    plain = fit_trend(x[rows], rewards[rows], states, terms)
     if saturates(rewards):
         logs = np.log(rewards[rows])
         # The change of variables makes the two likelihoods comparable.
-        if (warped := fit_trend(x[rows], logs, blocks, terms)).score + 2 * logs.sum() < plain.score:
+        if (warped := fit_trend(x[rows], logs, states, terms)).score + 2 * logs.sum() < plain.score:
             return warped, True
     return plain, False
 

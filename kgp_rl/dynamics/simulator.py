@@ -25,7 +25,7 @@ class Simulator:
         self._beyond = beyond
         self.model, self.codes, self._objective = model, codes, objective
         self.size = len(model.spread)
-        stake = abs(model.good_reward) if model.endings else 0.0
+        stake = abs(model.usual_reward) if model.endings else 0.0
         self.unit = model.repeat * (max(model.reward_spread, stake) or 1.0)
         """A difference in a decision's reward that matters."""
 
@@ -96,7 +96,7 @@ class Simulator:
     def survival(self, left: int) -> float:
         """A guess at what an episode that outlasts the plan earns afterwards."""
         beyond = min(left - self.weights(left).sum(), constants.SURVIVAL)
-        return beyond * self.model.repeat * self.model.good_reward
+        return beyond * self.model.repeat * self.model.usual_reward
 
     def uncertainty(self, path: Array, codes: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""

@@ -6,8 +6,8 @@ the distance from (x, y) to a point, for as long as the extended BIC improves.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -29,7 +29,8 @@ EXACT = 1e-11
 class Terms:
     """Term k, with p = x[first] - a and q = x[second] - b, is p q, |p - q| or hypot(p, q).
 
-    The index -1 stands for the number 0.
+    The index -1 stands for the number 0. A term with a lag is less itself on the inputs that many
+    places before, which makes it the progress from the state to the next.
     """
 
     kinds: Indices
@@ -37,11 +38,33 @@ class Terms:
     second: Indices
     offsets: Array
     """(terms, 2): a and b."""
+    lags: Indices
 
     def __getitem__(self, rows: Indices | list[int]) -> "Terms":
-        return Terms(self.kinds[rows], self.first[rows], self.second[rows], self.offsets[rows])
+        return Terms(*(column[rows] for column in vars(self).values()))
+
+    def __add__(self, other: "Terms") -> "Terms":
+        return Terms(
+            *map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def __call__(self, x: Array) -> Array:
+        return self._with_lags(Terms._values, x)
+
+    def offset_slopes(self, x: Array) -> Array:
+        """(n, terms, 2): the derivatives in a and b, where those are free."""
+        return self._with_lags(Terms._slopes, x)
+
+    def _with_lags(self, function: Callable[["Terms", Array], Array], x: Array) -> Array:
+        result, lagged = function(self, x), self.lags.nonzero()[0]
+        if len(lagged):
+            earlier = self[lagged]
+            earlier.first -= earlier.lags
+            earlier.second -= earlier.lags * (earlier.second >= 0)
+            result[:, lagged] -= function(earlier, x)
+        return result
+
+    def _values(self, x: Array) -> Array:
         p, q = self.sides(x)
         kinked = np.where(self.kinds == GAP, np.abs(p - q), np.sqrt(p * p + q * q))
         return np.where(self.kinds == PRODUCT, p * q, kinked)
@@ -52,8 +75,7 @@ class Terms:
         line = (self.kinds == PRODUCT) & (self.second < 0)
         return 1 + (joins + (self.kinds - 1).clip(0) - 1.0 * line) / 2
 
-    def offset_slopes(self, x: Array) -> Array:
-        """(n, terms, 2): the derivatives in a and b, where those are free."""
+    def _slopes(self, x: Array) -> Array:
         p, q = self.sides(x)
         distant, length = self.kinds == DISTANCE, np.maximum(np.hypot(p, q), 1e-300)
         in_a = np.where(distant, p / length, np.sign(p - q) * (self.kinds == GAP))
@@ -78,10 +100,14 @@ class Trend:
         return self.terms(x) @ self.weights + self.level
 
 
-def fit_trend(x: Array, y: Array, blocks: list[Indices], before: Terms | None = None) -> Trend:
-    """`blocks` are sets of inputs over which a cost is likely to be a sum."""
+def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> Trend:
+    """The first `states` inputs are a state, and as many at the end are the next state."""
+    inputs, lag = np.arange(x.shape[1]), x.shape[1] - states
+    blocks = [inputs[lag:], inputs[states:], inputs[:lag]]
     used = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0]
     dictionary = _dictionary(x, used, x[y.argmax()])
+    progress = dictionary[(dictionary.first >= lag).nonzero()[0]]
+    dictionary += replace(progress, lags=progress.lags + lag)
     price = math.log(len(y)) + 2 * math.log(len(dictionary.kinds) + 1)
     # No one term of a long sum stands out, so the greedy search would miss it. Try it whole.
     starts = [_least_squares(dictionary[[]], x, y, price)]
@@ -109,7 +135,7 @@ def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
     ahead, behind = gaps.max(0) > UNSEEN * width, gaps.min(0) < -UNSEEN * width
     shifts = (terms.kinds == GAP) * (1.0 * behind - ahead) * (10 * width - np.abs(gaps).min(0))
     offsets = terms.offsets + np.outer(shifts, [1, 0])
-    return Terms(terms.kinds, terms.first, terms.second, offsets)
+    return replace(terms, offsets=offsets)
 
 
 def without_terms(trend: Trend) -> Trend:
@@ -129,8 +155,7 @@ def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> T
         misses = y - current(x)
         left = np.maximum(1 - np.square(misses @ columns) / unexplained / (misses @ misses), 1e-9)
         gains = -len(y) * np.log(left) - prices
-        pair = current.terms, dictionary[[int(gains.argmax())]]
-        grown = Terms(*map(np.concatenate, zip(*(vars(t).values() for t in pair), strict=True)))
+        grown = current.terms + dictionary[[int(gains.argmax())]]
         current = _move_kinks(_least_squares(grown, x, y, price), x, y, price)
         if current.score < best.score:
             best = current = _prune(current, x, y, price)
@@ -157,7 +182,7 @@ def _sums(x: Array, blocks: list[Indices]) -> Iterator[Terms]:
 def _terms(rows: list[Any]) -> Terms:
     table = np.array(rows, float).reshape(-1, 5)
     kinds, first, second = table[:, :3].T.astype(int)
-    return Terms(kinds, first, second, table[:, 3:].copy())
+    return Terms(kinds, first, second, table[:, 3:].copy(), 0 * kinds)
 
 
 def _dictionary(x: Array, used: Indices, best: Array) -> Terms:
@@ -201,7 +226,7 @@ def _move_kinks(trend: Trend, x: Array, y: Array, price: float) -> Trend:
         free = slopes.std(0) > 1e-6 * np.abs(slopes).max(0)
         step = np.zeros(len(free))
         step[free] = _solve(np.hstack([terms(x), slopes[:, free]]), y)[len(trend.weights) :]
-        moved = Terms(terms.kinds, terms.first, terms.second, terms.offsets + step.reshape(-1, 2))
+        moved = replace(terms, offsets=terms.offsets + step.reshape(-1, 2))
         if (trial := _least_squares(moved, x, y, price)).score > trend.score - 0.1:
             break
         trend = trial

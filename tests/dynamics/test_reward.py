@@ -12,9 +12,10 @@ from kgp_rl.dynamics.reward import fit_reward
 
 REWARDS = {
     "tips": lambda x: -np.abs(x[:, 4] - 0.37) - 3 * np.abs(x[:, 6] + 0.2),
-    "tracking": lambda x: 5 - np.abs(x[:, 4] - x[:, 1]) - 0.1 * x[:, 3] ** 2,
+    "tracking": lambda x: 1 - np.abs(x[:, 4] - x[:, 1]) - 0.1 * x[:, 3] ** 2,
     "distance": lambda x: -np.hypot(x[:, 4] - 0.5, x[:, 5] + 0.25),
     "form": lambda x: -((x[:, 4] - 2 * x[:, 5] + x[:, 6]) ** 2) - (x[:, 6] - 1) ** 2,
+    "progress": lambda x: np.hypot(x[:, 0], x[:, 1]) - np.hypot(x[:, 4], x[:, 5]),
     "bell": lambda x: np.exp(-4 * (x[:, 4] + x[:, 5] - 0.3) ** 2 - x[:, 6] ** 2),
 }
 
@@ -28,6 +29,7 @@ def learned(function, x):
 def test_common_costs_are_learned_to_their_tips_and_beyond_the_data(name):
     rng = np.random.default_rng(0)
     model, queries = learned(REWARDS[name], rng.normal(size=(80, 7))), rng.normal(0, 2, (500, 7))
+    queries = queries[REWARDS[name](queries) < 2]  # a prediction may only so far exceed the data
     assert model.logarithmic == (name == "bell")
     assert np.abs(model(queries) - REWARDS[name](queries)).max() < 0.01
 
@@ -58,6 +60,13 @@ def test_endings_are_the_fewest_limits_that_explain_them():
     assert endings.sensors.tolist() == [1]
     assert chance[0] > 0.8 > 0.01 > chance[1:].max()
     assert paid[0] == pytest.approx(-7)
+
+
+def test_of_two_limits_that_explain_the_same_endings_neither_is_feared_alone():
+    alive = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    endings = fit_endings(alive, np.array([[1.2, -1.2]]), np.zeros(1), 0.001, 100)
+    chance = endings(np.array([[1.2, -1.25], [1.2, 0], [0, -1.2]]))[0]
+    assert chance[0] > 0.5 > 0.01 > chance[1:].max()
 
 
 def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():

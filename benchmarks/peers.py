@@ -1,0 +1,130 @@
+"""`auto` beside Stable-Baselines3's SAC and PPO. Needs the `benchmarks` extra.
+
+Each learner plays until 5 training episodes in a row average the threshold. Its steps are those
+before the 5, and its processor time includes them. `table` reads what the other parts have stored.
+"""
+
+from common import CONTROL, FIGURES, arguments, build, median, over, row
+
+# isort: split
+import json
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from matplotlib.figure import Figure
+from ppo import ZOO
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from kgp_rl import train
+
+RESULTS = Path(__file__).with_name("results")
+TASKS = [name for name in CONTROL if name in gymnasium.registry]
+GIVE_UP = {"auto": 30_000, "SAC": 30_000, "PPO": 200_000}
+# SAC is set for few samples: a high learning rate, and two updates a step.
+SAC_OPTIONS = {"learning_rate": 1e-3, "gradient_steps": 2, "batch_size": 128}
+
+
+class Race(BaseCallback):
+    """Each episode's return, and the steps so far at its end."""
+
+    def __init__(self, name, learner):
+        super().__init__()
+        self.threshold, self.limit = CONTROL[name][1], GIVE_UP[learner]
+        self.returns, self.ends, self.start = [], [0], time.process_time()
+
+    @property
+    def reached(self):
+        return len(self.returns) >= 5 and np.mean(self.returns[-5:]) >= self.threshold
+
+    def result(self):
+        steps = int(self.ends[-6]) if self.reached else None
+        return {"steps": steps, "seconds": round(time.process_time() - self.start, 1)}
+
+    def _on_step(self):
+        for info in self.locals["infos"]:
+            if "episode" in info and not self.reached:
+                self.returns.append(info["episode"]["r"])
+                self.ends.append(self.num_timesteps)
+        return not self.reached and self.num_timesteps < self.limit
+
+
+def with_auto(name, seed):
+    race = Race(name, "auto")
+    agent, env, _ = build(f"{CONTROL[name][0]} agent=auto", seed)
+    while not race.reached and race.ends[-1] < race.limit:
+        race.returns.extend(train(agent, env, 1).returns)
+        race.ends.append(agent.data.size)
+    return race.result()
+
+
+def with_sac(name, seed):
+    race, options = Race(name, "SAC"), {**SAC_OPTIONS, "policy_kwargs": {"net_arch": [64, 64]}}
+    SAC("MlpPolicy", make_vec_env(name, 1, seed), seed=seed, **options).learn(race.limit, race)
+    return race.result()
+
+
+def with_ppo(name, seed):
+    """With the RL Zoo's settings for the classic tasks, and else the defaults, normalised."""
+    race, (count, normalise, budget, options) = Race(name, "PPO"), ZOO.get(name, (1, True, 0, {}))
+    env = make_vec_env(name, count, seed)
+    env = VecNormalize(env, gamma=options.get("gamma", 0.99)) if normalise else env
+    PPO("MlpPolicy", env, seed=seed, **options).learn(int(budget or race.limit), race)
+    return race.result()
+
+
+def store(learner, function, names, seeds):
+    RESULTS.mkdir(exist_ok=True)
+    results = {}
+    for name in names:
+        results[name] = over(seeds, function, name)
+        row(name, results[name])
+    (RESULTS / f"{learner}.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+def auto(seeds):
+    store("auto", with_auto, TASKS, seeds)
+
+
+def sac(seeds):
+    boxes = [name for name in TASKS if gymnasium.make(name).action_space.shape]
+    store("SAC", with_sac, boxes, seeds)
+
+
+def ppo(seeds):
+    store("PPO", with_ppo, TASKS, seeds)
+
+
+def table(seeds):
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    plot, cells = figure.subplots(), {name: {} for name in TASKS}
+    for shift, (learner, limit) in enumerate(GIVE_UP.items()):
+        for name, runs in json.loads((RESULTS / f"{learner}.json").read_text()).items():
+            steps = np.array([np.inf if run["steps"] is None else run["steps"] for run in runs])
+            cells[name][learner] = median(steps), np.median([run["seconds"] for run in runs])
+            at, colour = TASKS.index(name) + 0.27 * (shift - 1), f"C{shift}"
+            never, middle = np.median(steps) > limit, np.clip(np.median(steps), 1, limit)
+            label = learner if name == TASKS[1] else None
+            plot.barh(at, middle, 0.25, color=colour, alpha=0.35 if never else 0.8, label=label)
+            plot.plot(steps.clip(1, limit), [at] * len(steps), "k.", ms=3)
+            text = f"not in {limit:,}" if never else median(steps)
+            plot.text(1.25 * min(steps.max().clip(1), limit), at, text, va="center", size=8)
+    row("task", "steps", "SAC's", "PPO's", "seconds", "SAC's", "ratio")
+    for name, of in cells.items():
+        ours, theirs = of["auto"][1], of.get("SAC", ("", 0))[1]
+        times = (f"{theirs:.0f}", f"1/{theirs / ours:.0f}") if theirs else ("", "")
+        row(name, *(of.get(learner, [""])[0] for learner in GIVE_UP), f"{ours:.1f}", *times)
+    plot.set_yticks(range(len(TASKS)), [name.removeprefix("kgp_rl/") for name in TASKS])
+    plot.set(xscale="log", xlim=(1, 3e6), xlabel="steps of experience before the task is learned")
+    plot.invert_yaxis()
+    plot.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(FIGURES / "steps.png", dpi=120)
+
+
+if __name__ == "__main__":
+    arguments(__doc__, (auto, sac, ppo, table), seeds=3)
