@@ -61,7 +61,7 @@ def rewards_are_sparse(data: Transitions) -> bool:
 
 def survival_pays(data: Transitions, horizon: int) -> bool:
     """Whether steps earn something, and every ending seen has paid less than going on would."""
-    ended = data.terminated
+    ended = data.ended_early(slice(None), horizon)
     if not ended.any():
         return False
     typical = np.median(data.rewards)

@@ -142,6 +142,10 @@ class Transitions(Table):
     def terminated(self) -> Any:
         return self.rows[:, TERMINATED] > 0
 
+    def ended_early(self, rows: Any, horizon: int) -> Any:
+        """Which of `rows` terminated before the horizon. At it, the time may be the only cause."""
+        return (self.rows[rows, TERMINATED] > 0) & (self.rows[rows, STEP] < horizon - 1)
+
 
 def _scalar(value: Any, field: str) -> float:
     try:

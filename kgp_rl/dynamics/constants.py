@@ -57,8 +57,9 @@ REWARD_HEADROOM = 0.5
 
 # Endings
 
-LIMIT_ONSET = 0.5
-"""The chance of ending rises from this share of the way to a limit, to leave room for errors."""
+LIMIT_MARGIN = 3
+"""The chance of ending starts to rise so many typical moves before a limit, to leave room for
+errors. A wider margin would keep the agent from a goal that lies near the limit."""
 MAX_BASE_RISK = 0.03
 """Away from any limit the risk grows with the distance from the states survived. Its size is the
 share of the steps that ended an episode, up to this."""

@@ -22,8 +22,10 @@ class Endings:
     """Half the range of the states survived."""
     base_risk: float
     sensors: Indices
-    distances: Array
-    """From the centre to each limit, with its sign."""
+    onsets: Array
+    """Where the chance of ending starts to rise, for each limit."""
+    margins: Array
+    """From there to the limit, with its sign."""
     rivals: Indices
     """Limits with the same number explain the same endings, so only one of them may be real."""
     rewards: Array
@@ -44,8 +46,7 @@ class Endings:
         """The hazard's gradient, and a diagonal that is not negative for its curvature."""
         curvature = np.zeros_like(states) + 2 * self.base_risk / len(self.reach) / self.reach**2
         slope, excess = curvature * (states - self.centre), self._excess(states)
-        rate = np.eye(len(self.reach))[self.sensors] / self.distances[:, None]
-        rate /= 1 - constants.LIMIT_ONSET
+        rate = np.eye(len(self.reach))[self.sensors] / self.margins[:, None]
         slope, curvature = slope + 3 * excess**2 @ rate, curvature + 6 * excess @ rate**2
         if self.rest:
             means, slopes = self.rest.with_slopes(states)
@@ -54,8 +55,7 @@ class Endings:
         return slope, curvature
 
     def _excess(self, states: Array) -> Array:
-        shares = (states[:, self.sensors] - self.centre[self.sensors]) / self.distances
-        excess = np.maximum(shares - constants.LIMIT_ONSET, 0) / (1 - constants.LIMIT_ONSET)
+        excess = np.maximum((states[:, self.sensors] - self.onsets) / self.margins, 0)
         for own in self._contested:  # the agent hopes that the farthest of the rivals is real
             by_sensor = excess[:, own] @ (self.sensors[own, None] == self.sensors[own])
             excess[:, own] *= by_sensor <= by_sensor.min(1, keepdims=True)
@@ -75,8 +75,13 @@ class Endings:
         return chance, np.clip(means[:, 1] / np.maximum(chance, 1e-9), seen.min(), seen.max())
 
 
-def fit_endings(alive: Array, final: Array, rewards: Array, rate: float, points: int) -> Endings:
-    """From states survived, final states and their rewards. `rate` is endings per step."""
+def fit_endings(
+    alive: Array, final: Array, rewards: Array, *, rate: float, moves: Array, points: int
+) -> Endings:
+    """From states survived, final states and their rewards.
+
+    `rate` is the endings per step, and `moves` how far each sensor typically moves in a decision.
+    """
     low, centre, high = alive.min(0), np.median(alive, 0), alive.max(0)
     reach = np.where(regression.spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
     beyond = np.hstack([final - high, low - final]) / np.tile(reach, 2)
@@ -92,11 +97,13 @@ def fit_endings(alive: Array, final: Array, rewards: Array, rate: float, points:
     gaps = np.where(crossed, beyond, np.inf).min(0)[used] * np.tile(reach, 2)[used]
     sides, sensors = np.divmod(used.nonzero()[0], size)
     edges = np.r_[high - centre, centre - low][used]
-    distances = (1 - 2 * sides) * (edges + gaps / 2)
+    signs, distances = 1 - 2 * sides, edges + gaps / 2
+    margins = np.minimum(distances / 2, gaps / 2 + constants.LIMIT_MARGIN * moves[sensors])
+    onsets = centre[sensors] + signs * (distances - margins)
     paid = np.append(rewards @ crossed[:, used] / crossed[:, used].sum(0), rewards.mean())
     rest = _smooth(alive, final[left], rewards[left], points) if left.any() else None
     risk = min(rate, constants.MAX_BASE_RISK)
-    return Endings(centre, reach, risk, sensors, distances, rivals[used], paid, rest)
+    return Endings(centre, reach, risk, sensors, onsets, signs * margins, rivals[used], paid, rest)
 
 
 def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regression:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.core.transitions import TERMINATED, Transitions, continues
+from kgp_rl.core.transitions import Transitions, continues
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart, find_chart
 from kgp_rl.dynamics.codes import Codes
@@ -64,12 +64,13 @@ class Record:
         )
 
 
-def remember(record: Record, data: Transitions, codes: Codes) -> Record:
+def remember(record: Record, data: Transitions, codes: Codes, horizon: int) -> Record:
     """Take in the new rows, and forget those that add the least. Endings are kept apart."""
-    new, ended = np.arange(record.seen, data.size), data.rows[record.seen :, TERMINATED] > 0
+    new = np.arange(record.seen, data.size)
+    ended = data.ended_early(new, horizon)
     thinned = new[~ended][evenly(int((~ended).sum()), 5 * constants.MEMORY)]
     rows = np.concatenate([record.rows, thinned, new[ended]])
-    final = data.rows[rows, TERMINATED] > 0
+    final = data.ended_early(rows, horizon)
     alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
@@ -89,11 +90,11 @@ def fit_model(
     before: Model | None,
     learn_reward: bool,
     retime: bool,
-) -> Model:
-    """`record` must be up to date, and is told if the hyperparameters are fitted."""
+) -> Model | None:
+    """None if too few holds are whole. `record` is told if the hyperparameters are fitted."""
     rows, points = record.rows, config.model_points
     seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
-    taken, ended = codes.encode(data.actions[rows]), data.rows[rows, TERMINATED] > 0
+    taken, ended = codes.encode(data.actions[rows]), data.ended_early(rows, horizon)
     alive, chart = ~ended if (~ended).any() else ended, find_chart(np.vstack([seen, after]))
     states = chart.state(seen)
     changes = chart.difference(chart.state(after), states)
@@ -104,11 +105,14 @@ def fit_model(
     retune = not before or record.outgrown(data.size) or _has_spread(before.dynamics, seen)
     if retime or not depth:
         held = repeat
-        repeat, depth = choose_timing(spread, changes, horizon, config, held, fixed=not retime)
+        lasted = data.size / data.episodes if retime else None
+        repeat, depth = choose_timing(spread, changes, horizon, config, held, lasted)
         retune |= repeat != held
     if retune:
         record.tuned = data.size
     inputs, targets = windows(data, rows, codes, chart, repeat)
+    if len(inputs) < constants.FIRST_FIT / 2:
+        return None
     dynamics = fit_dynamics(
         inputs, targets, codes, points, before.dynamics if before else None, retune
     )
@@ -127,9 +131,14 @@ def fit_model(
         reward = fit_reward(
             x, rewards[alive], chart, points, before.reward if before else None, retune
         )
+        reward = reward.for_plans(x, depth * repeat)
+        rewards[alive] += reward.planned(x) - reward.trend(x)
     if ended.any():
         survived, rate = np.vstack([seen, after[~ended]]), record.endings / data.size
-        endings = fit_endings(survived, after[ended], rewards[ended], rate, points)
+        moves = repeat * np.sqrt(np.square(after - seen).mean(0))
+        endings = fit_endings(
+            survived, after[ended], rewards[ended], rate=rate, moves=moves, points=points
+        )
 
     # The best place to stay pays well, moves little and is far from any ending.
     reward_spread, motion = float(rewards[alive].std()), np.square(changes / spread).mean(1)

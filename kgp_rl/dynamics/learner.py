@@ -142,8 +142,8 @@ class MpcLearner(Learner):
         if self._data.size < self._needed:
             return None
         with single_threaded_numpy():
-            record = fitting.remember(self._record, self._data, self._codes)
-            return record, fitting.fit_model(
+            record = fitting.remember(self._record, self._data, self._codes, self.task.horizon)
+            model = fitting.fit_model(
                 record,
                 self._data,
                 self._codes,
@@ -153,6 +153,7 @@ class MpcLearner(Learner):
                 learn_reward=self.task.objective is None,
                 retime=retime,
             )
+        return (record, model) if model else None
 
     def _simulator(self, model: Model) -> Simulator:
         return Simulator(model, self._codes, self.task.objective, self._beyond)
@@ -160,8 +161,8 @@ class MpcLearner(Learner):
     def _require(self, model: Model | None) -> Model:
         if model is None:
             raise InputError(
-                f"A model of the plant needs {self._needed} steps, not {self._data.size}. "
-                "Play more episodes."
+                f"A model of the plant needs {self._needed} steps in whole decisions, and there "
+                f"are {self._data.size} in all. Play more episodes, or lower agent.repeat."
             )
         return model
 

@@ -58,7 +58,7 @@ class LocalModel:
         slope *= factor[:, None]
         costs *= factor[:, None, None]
         if model.endings:
-            chance, paid = model.endings(after)
+            chance, paid = self._sim.ending(steps)
             stake = (weight * rewards + later.ravel() - paid) * np.maximum(1 - chance, 0.3)
             risk, bend = (model.repeat * part for part in model.endings.expansion(after))
             risk, bend = chart.slopes(after, risk), chart.bends(after, risk, bend).clip(0)

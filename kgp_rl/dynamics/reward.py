@@ -1,6 +1,7 @@
 """The reward as a GP on (state, action, next state), around a sparse trend."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +21,30 @@ class LearnedReward:
     logarithmic: bool
     """Whether the two add up to the reward's logarithm."""
     top: float
+    planned: Trend
+    """The trend as plans use it."""
+    forgone: Trend | None = None
+    """What an ending adds to its own reward in a plan, if the reward pays for progress."""
+
+    def for_plans(self, x: Array, steps: int) -> "LearnedReward":
+        """Turn a reward for progress, P(s') - P(s), into one of (P(s') - the best P) / `steps`.
+
+        Summed over a plan, the first depends only on where the plan ends, and leaves the way there
+        open. The second is what it comes to when discounted over that many steps.
+        """
+        trend, lagged = self.trend, self.trend.terms.lags > 0
+        if not lagged.any() or self.logarithmic:
+            return self
+        terms = replace(trend.terms, lags=0 * trend.terms.lags)
+        potential = replace(trend, terms=terms, weights=trend.weights * lagged, level=0.0)
+        peak = potential(x).max()
+        weights = trend.weights / np.where(lagged, steps, 1)
+        planned = replace(trend, terms=terms, weights=weights, level=trend.level - peak / steps)
+        forgone = replace(potential, weights=2 * potential.weights, level=-2 * peak)
+        return replace(self, planned=planned, forgone=forgone, top=math.inf)
 
     def __call__(self, x: Array) -> Array:
-        value = self.trend(x) + self.rest(x)[:, 0] if self.rest else self.trend(x)
+        value = self.planned(x) + self.rest(x)[:, 0] if self.rest else self.planned(x)
         value = np.minimum(value, self.top)
         return np.exp(value) if self.logarithmic else value
 
@@ -67,7 +89,7 @@ def fit_reward(
             trend, hyper = trends[np.argmin(scores)], tuned[np.argmin(scores)]
         rest = regression.condition(hyper, x, (targets - trend(x))[:, None], points)
     top = targets.max() + constants.REWARD_HEADROOM * np.ptp(targets)
-    return LearnedReward(trend, rest, logarithmic, float(top))
+    return LearnedReward(trend, rest, logarithmic, float(top), trend)
 
 
 def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool) -> bool:

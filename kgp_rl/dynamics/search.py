@@ -101,7 +101,9 @@ class Search:
                     interval = min(interval, 2)
                 elif done >= least:
                     break
-            plans.wait = plans.interval = interval if plans.settled else min(interval, 2)
+            plans.wait = plans.interval = (
+                interval
+            )
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
@@ -179,7 +181,13 @@ class Search:
         merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
         merits += plans.barriers[which, None] * np.log(EDGE**2 - tried**2).sum((0, 3))
         bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else 0.0
-        chosen, scores = (merits + bonus).argmax(1), true[0] + bonus
+        # A plan far from the data may overflow. It must lose, and not take the others with it.
+        merits[~np.isfinite(merits + bonus)] = -np.inf
+        bonus = np.where(merits > -np.inf, bonus, 0.0)
+        chosen, scores = (
+            (merits + bonus).argmax(1),
+            np.where(merits > -np.inf, true[0] + bonus, merits),
+        )
         before, scores = scores[which == plans.best, 0].item(), scores[own, chosen]
 
         plans.gains[:depth, which], plans.metrics[:depth, which] = gains, metrics

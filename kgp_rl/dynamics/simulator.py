@@ -73,13 +73,22 @@ class Simulator:
         if not self.model.endings:
             values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
-        ending = self.model.endings(self.model.chart.observation(path[1:].reshape(-1, self.size)))
+        ending = self.ending(steps.reshape(-1, steps.shape[-1]))
         chance, paid = (part.reshape(rewards.shape)[:, None] for part in ending)
         going_on = (1 - chance) ** self.model.repeat
         earned = going_on * both + (1 - going_on) * paid
         for t in reversed(range(len(rewards))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
+
+    def ending(self, steps: Array) -> tuple[Array, Array]:
+        """The chance that a raw step to each next state ends the episode, and what that pays."""
+        model, observed = self.model, self.observed(steps)
+        assert model.endings
+        chance, paid = model.endings(observed[2])
+        if model.reward and model.reward.forgone:
+            paid = paid + model.reward.forgone(reward_inputs(model.chart, *observed))
+        return chance, paid
 
     def is_guided(self, left: int) -> bool:
         """Whether a value function stands for the decisions after a plan."""
@@ -132,6 +141,6 @@ class Simulator:
     def sharp_part(self, steps: Array) -> Array:
         """Of a raw step's reward, or of its logarithm if it saturates: all but a GP's part."""
         if self.model.reward:
-            return self.model.reward.trend(reward_inputs(self.model.chart, *self.observed(steps)))
+            return self.model.reward.planned(reward_inputs(self.model.chart, *self.observed(steps)))
         rewards = self._reward(steps)
         return np.log(np.maximum(rewards, 1e-300)) if self.model.saturating else rewards

@@ -11,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
+from kgp_rl.agents.config import defaults
 from kgp_rl.runs.config import flatten
 
 TAGS = {
@@ -79,7 +80,8 @@ class Board:
         for group in ("beta", "env", "kernel", "value_kernel"):
             settings[group] = json.dumps(config[group])
         agent = {**config["agent"], "value_step": json.dumps(config["agent"].get("value_step"))}
-        settings |= {key: str(value) for key, value in flatten(agent, "agent.").items()}
+        absent = dict.fromkeys(flatten(defaults("agent", {"name": "auto"}), "agent."), "")
+        settings |= absent | {key: str(value) for key, value in flatten(agent, "agent.").items()}
         values |= flatten(settings, "settings.")
         metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
         for part in summary.hparams(values, metrics):

@@ -134,6 +134,25 @@ def test_wild_observations_and_an_objective_with_holes_never_give_a_nan():
         assert env.action_space.contains(policy.act([value], step))
 
 
+def test_a_time_limit_that_is_reported_as_termination_is_no_ending():
+    class Timed(gymnasium.Wrapper):
+        def step(self, action):
+            observation, reward, _, cut, info = self.env.step(action)
+            return observation, 1 + reward, cut, False, info
+
+    env = Timed(wrappers.TimeLimit(Lag(0.3), 20))
+    agent = mpc(env, 20)
+    assert train(agent, env, 4).returns[-1] > 18.5
+    assert agent.learner.model.endings is None
+
+
+@pytest.mark.parametrize(("horizon", "repeat"), [(1, None), (3, 5)])
+def test_degenerate_tasks_still_get_allowed_actions(horizon, repeat):
+    env = wrappers.TransformObservation(Lag(1.0), np.zeros_like, Lag.observation_space)
+    returns = train(mpc(env, horizon, repeat=repeat), env, 25).returns
+    assert returns[-5:].mean() > (-0.05 if horizon == 1 else -6)
+
+
 def test_refits_can_be_kept_between_episodes():
     env = gymnasium.make("kgp_rl/Heater-v0")
     for inside, fits in ((True, range(5, 60)), (False, [1])):

@@ -19,6 +19,8 @@ REWARDS = {
     "bell": lambda x: np.exp(-4 * (x[:, 4] + x[:, 5] - 0.3) ** 2 - x[:, 6] ** 2),
 }
 
+USUAL = {"rate": 0.001, "moves": np.full(3, 0.1), "points": 100}
+
 
 def learned(function, x):
     """Rows are three states, an action and three next states."""
@@ -55,7 +57,7 @@ def test_endings_are_the_fewest_limits_that_explain_them():
     rng = np.random.default_rng(0)
     alive, final = rng.uniform(-1, 1, (200, 3)), rng.uniform(-0.5, 0.5, (6, 3))
     final[:, 1], final[0, 2] = 1.1, 3.0
-    endings = fit_endings(alive, final, np.full(6, -7.0), 0.001, 100)
+    endings = fit_endings(alive, final, np.full(6, -7.0), **USUAL)
     chance, paid = endings(np.array([[0, 1.2, 0], [0, 0, 0], [0, 0, 3.0], [0, -1.2, 0]]))
     assert endings.sensors.tolist() == [1]
     assert chance[0] > 0.8 > 0.01 > chance[1:].max()
@@ -64,7 +66,7 @@ def test_endings_are_the_fewest_limits_that_explain_them():
 
 def test_of_two_limits_that_explain_the_same_endings_neither_is_feared_alone():
     alive = np.random.default_rng(0).uniform(-1, 1, (200, 2))
-    endings = fit_endings(alive, np.array([[1.2, -1.2]]), np.zeros(1), 0.001, 100)
+    endings = fit_endings(alive, np.array([[1.2, -1.2]]), np.zeros(1), **USUAL)
     chance = endings(np.array([[1.2, -1.25], [1.2, 0], [0, -1.2]]))[0]
     assert chance[0] > 0.5 > 0.01 > chance[1:].max()
 
@@ -73,7 +75,7 @@ def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, (400, 2))
     inside = np.hypot(*(states - 0.3).T) < 0.4
-    endings = fit_endings(states[~inside], states[inside], np.full(inside.sum(), 9.0), 0.001, 100)
+    endings = fit_endings(states[~inside], states[inside], np.full(inside.sum(), 9.0), **USUAL)
     chance, paid = endings(np.array([[0.3, 0.3], [-0.6, -0.6]]))
     assert chance[0] > 0.5 > 0.05 > chance[1]
     assert paid[0] == pytest.approx(9, abs=0.1)
