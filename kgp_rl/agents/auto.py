@@ -17,8 +17,8 @@ from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, learner
 from kgp_rl.dynamics.config import MpcConfig
-from kgp_rl.dynamics.fitting import Model
 from kgp_rl.dynamics.learner import MpcLearner, make_mpc_learner
+from kgp_rl.dynamics.model import Model
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value import plan

@@ -6,8 +6,8 @@ import numpy as np
 
 from kgp_rl.core.arrays import Mask
 from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
-from kgp_rl.dynamics.fitting import Model
 from kgp_rl.dynamics.memory import evenly
+from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.regression import IGNORED
 
 SAMPLE = 2000

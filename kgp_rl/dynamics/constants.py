@@ -13,17 +13,19 @@ FIRST_FIT = 10
 MEMORY, FIT_SAMPLE, CANDIDATES = 1200, 150, 450
 """Rows behind the posterior, behind the hyperparameters, and among which inducing points are
 picked. They bound the cost of a fit."""
-REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 1.7
+REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 2.0
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
+REFRESH_GROWTH = 1.1
+"""Between episodes the posterior takes in new data once they add a tenth, or hold an ending."""
 RESCALE_GROWTH = 2.0
-"""They are also fitted when an input's spread has grown by this, as when a set-point moves."""
+"""Hyperparameters are also fitted when an input's spread has doubled, as when a set-point moves."""
 
 # The GP
 
 PRIOR_SD = 2.0
 """Of the Gaussian prior on each log hyperparameter: wide, so that unused inputs can be dropped."""
-FIT_EVALUATIONS = 25
+FIT_EVALUATIONS = 20
 """Of the likelihood in one fit. Each fit starts from the last, so a rough one will do. The first
 gets twice as many."""
 NOISE_FLOOR = 1e-6

@@ -9,7 +9,8 @@ from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.dynamics.codes import Codes
-from kgp_rl.dynamics.search import Plans, Search
+from kgp_rl.dynamics.plans import Plans
+from kgp_rl.dynamics.search import Search
 from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import unpack
 from kgp_rl.errors import InputError

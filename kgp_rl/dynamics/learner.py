@@ -16,9 +16,11 @@ from kgp_rl.dynamics import constants, fitting
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.controller import MpcController
-from kgp_rl.dynamics.fitting import Model, Record
 from kgp_rl.dynamics.local import LocalModel
-from kgp_rl.dynamics.search import Plans, Search
+from kgp_rl.dynamics.model import Model
+from kgp_rl.dynamics.plans import Plans
+from kgp_rl.dynamics.record import Record, remember
+from kgp_rl.dynamics.search import Search
 from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import pack, unpack
 from kgp_rl.dynamics.torch_model import DynamicsModel
@@ -54,7 +56,9 @@ class MpcLearner(Learner):
 
     def update(self, data: Transitions) -> None:
         self._data, self._plans, self.decisions, self.unsettled = data, None, 0, 0
-        self.refit(between_episodes=True)
+        grown = data.size >= constants.REFRESH_GROWTH * self._record.seen
+        if grown or data.ended_early(slice(self._record.seen, None), self.task.horizon).any():
+            self.refit(between_episodes=True)
 
     def is_outgrown(self) -> bool:
         """Whether the data have grown enough for new hyperparameters."""
@@ -142,7 +146,7 @@ class MpcLearner(Learner):
         if self._data.size < self._needed:
             return None
         with single_threaded_numpy():
-            record = fitting.remember(self._record, self._data, self._codes, self.task.horizon)
+            record = remember(self._record, self._data, self._codes, self.task.horizon)
             model = fitting.fit_model(
                 record,
                 self._data,

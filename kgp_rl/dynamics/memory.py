@@ -1,4 +1,4 @@
-"""Which transitions a model is fitted to."""
+"""Picking a bounded number of rows."""
 
 import numpy as np
 import torch

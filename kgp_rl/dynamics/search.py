@@ -2,51 +2,17 @@
 
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
-from kgp_rl.dynamics.regression import IGNORED
-from kgp_rl.dynamics.riccati import repeated_cost, riccati
+from kgp_rl.dynamics.newton import EDGE, newton_step
+from kgp_rl.dynamics.plans import POWERS, Plans
 from kgp_rl.dynamics.sensors import filtered
 from kgp_rl.dynamics.simulator import Simulator
 from kgp_rl.errors import PlanningWarning
-
-EDGE = 1.1
-"""The barrier's pole lies just outside the codes, so that an action can reach its bound."""
-POWERS = np.array([1.0, 0.1, 0.3, 0.03])
-"""If the reward saturates, each plan climbs another power of it. The true one picks among them."""
-
-
-@dataclass
-class Plans:
-    """Arrays have the decision first, and then the plan. A plan is a path with a feedback law."""
-
-    path: Array
-    codes: Array
-    gains: Array
-    metrics: Array
-    later: Array
-    """What is left to earn after each decision."""
-    damping: Array
-    barriers: Array
-    """The weight of a log barrier on the actions' bounds."""
-    ages: Array
-    expected: Array
-    """The state that the model predicts for the next decision."""
-    sent: Array
-    """The code of the last action."""
-    failed: bool
-    best: int = 0
-    settled: bool = False
-    """Whether the best plan ends where the reward is best, so that no other is needed."""
-    wait: int = 0
-    """Decisions until the next search, if the plant follows the plan."""
-    interval: int = 1
-    restarts: int = 0
 
 
 class Search:
@@ -73,7 +39,9 @@ class Search:
                 return found.sent, found
         message = "The search for a plan failed numerically, so the last action is held."
         warnings.warn(f"{message} Is an observation far from the data?", PlanningWarning, 2)
-        return held, self._blank(np.zeros(self._sim.size), sent=held, failed=True)
+        return held, Plans.blank(
+            np.zeros(self._sim.size), self._model.depth, sent=held, failed=True
+        )
 
     def _decide(
         self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
@@ -101,36 +69,16 @@ class Search:
                     interval = min(interval, 2)
                 elif done >= least:
                     break
-            plans.wait = plans.interval = (
-                interval
-            )
+            plans.wait = plans.interval = interval
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
-        for array in (plans.path, plans.codes, plans.gains, plans.metrics, plans.later):
-            array[:-1] = array[1:].copy()
-        plans.wait, plans.expected = plans.wait - 1, state + self._sim.change(state, code)
-        plans.sent = code
+        plans.sent, plans.expected = code, state + self._sim.change(state, code)
+        plans.shift()
         return plans
 
-    def _blank(self, state: Array, *, sent: Array, failed: bool) -> Plans:
-        depth, count, d, m = self._model.depth, constants.PLANS, len(state), self._codes.size
-        return Plans(
-            path=np.tile(state, (depth + 1, count, 1)),
-            codes=np.zeros((depth, count, m)),
-            gains=np.zeros((depth, count, m, d)),
-            metrics=np.tile(np.eye(m), (depth, count, 1, 1)),
-            later=np.zeros((depth, count)),
-            damping=np.full(count, constants.DAMPING),
-            barriers=np.zeros(count),
-            expected=state,
-            ages=np.zeros(count),
-            sent=sent,
-            failed=failed,
-        )
-
     def _start(self, state: Array, left: int, rng: np.random.Generator) -> Plans:
-        plans = self._blank(state, sent=np.zeros(self._codes.size), failed=False)
+        plans = Plans.blank(state, self._model.depth, sent=np.zeros(self._codes.size), failed=False)
         self._from_random(plans, np.arange(1, constants.PLANS), state, left, rng)
         self._from_rest(plans, 0, state, left)
         return plans
@@ -151,11 +99,11 @@ class Search:
         sizes = np.geomspace(0.2, 2.0, trials)[:, None]
         wanted = sizes * _smooth_noise(rng, depth, len(which), trials, self._codes.size)
         plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._codes.size)
-        plans.barriers[which] = constants.BARRIER * self._sim.unit * (self._codes.table is None)
+        plans.barriers[which] = constants.BARRIER * self._sim.unit * (not self._codes.discrete)
         laws = plans.gains[:depth, which], plans.metrics[:depth, which]
         path, codes = self._sim.roll_out(state, wanted, *laws)
         values = self._sim.values(path, codes, left, POWERS[which])[1]
-        self._adopt(plans, which, values[0].argmax(1), path, codes, values)
+        plans.adopt(which, values[0].argmax(1), path, codes, values)
 
     def _improve(
         self, plans: Plans, which: Indices, state: Array, left: int, rng: np.random.Generator
@@ -163,7 +111,7 @@ class Search:
         """One iteration on the plans `which`. Return whether it was worth its time."""
         sim, own, depth = self._sim, np.arange(len(which)), min(self._model.depth, left)
         path, codes = plans.path[: depth + 1, which], plans.codes[:depth, which]
-        laws, metrics, ahead, settled = self._newton_step(plans, which, path, codes, left)
+        laws, metrics, ahead, settled = newton_step(sim, self._local, plans, which, left)
         gains, sizes = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
         noise = _smooth_noise(rng, depth, len(which), constants.RANDOM_TRIALS, self._codes.size)
         noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
@@ -176,6 +124,7 @@ class Search:
             wanted = np.concatenate([wanted, forced], 2)
         paths, tried = sim.roll_out(state, wanted, gains, metrics)
 
+        # A plan picks its trial by its own merit, and the plans then compete on their true value.
         true, shaped = sim.values(paths, tried, left, POWERS[which])
         ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
         merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
@@ -184,14 +133,12 @@ class Search:
         # A plan far from the data may overflow. It must lose, and not take the others with it.
         merits[~np.isfinite(merits + bonus)] = -np.inf
         bonus = np.where(merits > -np.inf, bonus, 0.0)
-        chosen, scores = (
-            (merits + bonus).argmax(1),
-            np.where(merits > -np.inf, true[0] + bonus, merits),
-        )
+        chosen = (merits + bonus).argmax(1)
+        scores = np.where(merits > -np.inf, true[0] + bonus, merits)
         before, scores = scores[which == plans.best, 0].item(), scores[own, chosen]
 
         plans.gains[:depth, which], plans.metrics[:depth, which] = gains, metrics
-        self._adopt(plans, which, chosen, paths, tried, shaped)
+        plans.adopt(which, chosen, paths, tried, shaped)
         factors = np.array(constants.DAMPING_FACTORS)[merits[:, : len(sizes)].argmax(1)]
         plans.damping[which] = np.clip(plans.damping[which] * factors, *constants.DAMPING_RANGE)
         plans.best, plans.settled = int(which[scores.argmax()]), bool(settled[scores.argmax()])
@@ -204,43 +151,6 @@ class Search:
         shortfall = max(most + np.max(sim.after(paths[-1, :, 0], left)) - before, 0)
         enough = constants.WORTHWHILE * shortfall + constants.NEGLIGIBLE * total * sim.unit
         return bool(scores.max() - before > enough)
-
-    def _newton_step(
-        self, plans: Plans, which: Indices, path: Array, codes: Array, left: int
-    ) -> tuple[Array, Array, Array, Array]:
-        """The laws and metrics of `riccati`, the cost after each plan, and whether it has one."""
-        depth, model = len(codes), self._model
-        # One more step, which stays at the end of the path, stands for all that come after it.
-        longer = (np.concatenate([x, x[-1:]]) for x in (path, codes, plans.later[:depth, which]))
-        weights, damping = np.append(self._sim.weights(left), 1.0), plans.damping[which]
-        costs, moves, rewards = self._local(
-            next(longer), next(longer), weights, next(longer), POWERS[which], damping
-        )
-        settled = (
-            rewards[-constants.TAIL_DECISIONS :].min(0)
-            >= model.repeat * model.best_reward - constants.SETTLED * self._sim.unit
-        )
-        ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
-        if settled.any() and (beyond := left - weights.sum()) > 1:
-            doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
-            step = costs[-1, settled], moves[-1, settled]
-            ahead[settled] = repeated_cost(*step, doublings, constants.SETTLING_DISCOUNT)
-        room = np.stack([-1 - codes, 1 - codes]) if self._codes.table is None else None
-        if room is not None:
-            _add_barrier(costs[:-1], codes, plans.barriers[which])
-        last = ahead + self._guidance(path[-1], left) if self._sim.is_guided(left) else ahead
-        return *riccati(costs[:-1], moves[:-1], room, last), ahead, settled
-
-    def _guidance(self, ends: Array, left: int) -> Array:
-        """The value after each plan as a quadratic cost, by differences over a wide step."""
-        size = ends.shape[1]
-        steps = constants.GUIDE_STEP * np.where(self._model.spread < IGNORED, self._model.spread, 1)
-        moves = np.vstack([np.zeros(size), np.diag(steps), -np.diag(steps)])
-        centre, up, down = np.split(self._sim.after(ends[:, None] + moves, left), [1, 1 + size], 1)
-        cost = np.zeros((len(ends), size + 1, size + 1))
-        cost[:, size, :size] = cost[:, :size, size] = (down - up) / (2 * steps)
-        cost[:, range(size), range(size)] = np.abs(2 * centre - up - down) / steps**2
-        return cost
 
     def _restart_worst(
         self, plans: Plans, scores: Array, state: Array, left: int, rng: np.random.Generator
@@ -256,24 +166,6 @@ class Search:
             self._from_random(plans, np.array([worst]), state, left, rng)
         else:
             self._from_rest(plans, worst, state, left)
-
-    @staticmethod
-    def _adopt(
-        plans: Plans, which: Indices, trials: Indices, path: Array, codes: Array, values: Array
-    ) -> None:
-        depth, own = len(codes), np.arange(len(which))
-        plans.path[: depth + 1, which] = path[:, own, trials]
-        plans.codes[:depth, which] = codes[:, own, trials]
-        plans.later[:depth, which] = values[1:, own, trials]
-
-
-def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
-    """Add the quadratic model of -weights x log(EDGE^2 - codes^2)."""
-    known = costs.shape[-1] - codes.shape[-1]
-    above, below, own = 1 / (EDGE - codes), 1 / (EDGE + codes), np.arange(known, costs.shape[-1])
-    costs[..., own, own] += weights[:, None] * (above**2 + below**2)
-    costs[..., known - 1, known:] += weights[:, None] * (above - below)
-    costs[..., known:, known - 1] += weights[:, None] * (above - below)
 
 
 def _smooth_noise(

@@ -17,6 +17,8 @@ def fit_filter(misses: Array, chained: Any) -> Array:
 
     `chained[i]` says whether step i + 1 started where step i ended.
     """
+    if not len(misses):
+        return np.ones((2, misses.shape[1]))
     limits = constants.OUTLIER_Z * 1.48 * np.median(np.abs(misses), 0)
     if (pairs := chained.sum()) < constants.FIRST_FIT:
         return np.stack([np.ones_like(limits), limits])

@@ -8,7 +8,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.codes import Codes
-from kgp_rl.dynamics.fitting import Model
+from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.reward import reward_inputs
 
 Objective = Callable[[Array, Array, Array], Array]

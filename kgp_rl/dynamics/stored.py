@@ -8,11 +8,12 @@ import torch
 
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.endings import Endings
-from kgp_rl.dynamics.fitting import Model, Record
 from kgp_rl.dynamics.likelihood import Fit
+from kgp_rl.dynamics.model import Model
+from kgp_rl.dynamics.plans import Plans
+from kgp_rl.dynamics.record import Record
 from kgp_rl.dynamics.regression import Hyperparameters, Output, Regression
 from kgp_rl.dynamics.reward import LearnedReward
-from kgp_rl.dynamics.search import Plans
 from kgp_rl.dynamics.trend import Terms, Trend
 
 KINDS: dict[str, Any] = {

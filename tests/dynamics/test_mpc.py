@@ -11,7 +11,7 @@ from gymnasium import spaces, wrappers
 from support import Lag, agent_for, feed, tensor
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
-from kgp_rl.dynamics import constants, search
+from kgp_rl.dynamics import constants, newton
 from kgp_rl.errors import PlanningWarning
 from kgp_rl.runs.loop import interact
 
@@ -114,12 +114,12 @@ def test_a_planner_that_fails_sends_an_allowed_action_and_warns(fault, monkeypat
             raise np.linalg.LinAlgError
         return (np.nan * part for part in sound(costs, moves, room, ahead))
 
-    env, sound = gymnasium.make("kgp_rl/Heater-v0"), search.riccati
+    env, sound = gymnasium.make("kgp_rl/Heater-v0"), newton.riccati
     agent = mpc(env)
     train(agent, env, 1)
     for actor in (agent, agent.policy()):
         with monkeypatch.context() as patch, pytest.warns(PlanningWarning):
-            patch.setattr(search, "riccati", broken)
+            patch.setattr(newton, "riccati", broken)
             assert env.action_space.contains(actor.act([40.0, 60.0], 0))
         assert actor.act([40.0, 60.0], 1) == pytest.approx(100, abs=2)
 

@@ -1,0 +1,39 @@
+"""The model of the plant, as plain arrays."""
+
+from dataclasses import dataclass
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.dynamics.chart import Chart
+from kgp_rl.dynamics.endings import Endings
+from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics.reward import LearnedReward
+
+
+@dataclass
+class Model:
+    """All that planning needs to know about the plant."""
+
+    seen: int
+    """The raw steps that it was fitted to."""
+    chart: Chart
+    dynamics: Regression
+    """From an observation and an action's code to the change of state over `repeat` raw steps."""
+    sensor_filter: Array
+    reward: LearnedReward | None
+    """Of one raw step. It is None if the objective is given."""
+    endings: Endings | None
+    repeat: int
+    depth: int
+    spread: Array
+    """Each state's std."""
+    bounds: Array
+    """(2, d): predicted states are kept within these, far outside the data."""
+    best_reward: float
+    usual_reward: float
+    """A guess at the rewards beyond a plan. Costs are guessed low, lest ending look attractive."""
+    reward_spread: float
+    saturating: bool
+    samples: Array
+    """A few rows of (state, code, next state). The first is the best place to stay."""
+    least_known: int
+    """The output whose posterior std is the largest."""

@@ -1,0 +1,66 @@
+"""Which transitions a model is fitted to."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.core.transitions import Transitions, continues
+from kgp_rl.dynamics import constants, regression
+from kgp_rl.dynamics.chart import Chart
+from kgp_rl.dynamics.codes import Codes
+from kgp_rl.dynamics.memory import diverse, evenly
+
+
+@dataclass
+class Record:
+    """The rows of the transitions that are remembered, and the counts that time the fits."""
+
+    rows: Indices = field(default_factory=lambda: np.zeros(0, int))
+    seen: int = 0
+    tuned: int = 0
+    endings: int = 0
+
+    def outgrown(self, size: int) -> bool:
+        large = self.tuned >= constants.LARGE_DATA
+        return size >= self.tuned * (
+            constants.LARGE_REFIT_GROWTH if large else constants.REFIT_GROWTH
+        )
+
+
+def remember(record: Record, data: Transitions, codes: Codes, horizon: int) -> Record:
+    """Take in the new rows, and forget those that add the least. Endings are kept apart."""
+    new = np.arange(record.seen, data.size)
+    ended = data.ended_early(new, horizon)
+    thinned = new[~ended][evenly(int((~ended).sum()), 5 * constants.MEMORY)]
+    rows = np.concatenate([record.rows, thinned, new[ended]])
+    final = data.ended_early(rows, horizon)
+    alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
+    if len(alive) > constants.MEMORY:
+        x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
+        alive = alive[diverse((x - x.mean(0)) / regression.spread_of(x), constants.MEMORY)]
+    return Record(
+        np.sort(np.r_[alive, last]), data.size, record.tuned, record.endings + ended.sum()
+    )
+
+
+def windows(
+    data: Transitions, rows: Indices, codes: Codes, chart: Chart, repeat: int
+) -> tuple[Array, Array]:
+    """(observation, code), and the change of state, over the `repeat` raw steps around each row.
+
+    Windows in which the action was held are exact. While they are few, the others serve too, with
+    their mean action.
+    """
+    spans = rows[:, None]
+    if repeat > 1:
+        starts = np.unique(rows - data.steps[rows].astype(int) % repeat)
+        spans = starts[(starts >= 0) & (starts + repeat <= data.size), None] + np.arange(repeat)
+        spans = spans[continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
+        held = (np.ptp(data.actions[spans], axis=1) == 0).all(1)
+        spans = spans[held] if held.sum() >= constants.HELD_WINDOWS else spans
+    changes = chart.difference(
+        chart.state(data.next_states[spans]), chart.state(data.states[spans])
+    )
+    inputs = data.states[spans[:, 0]], codes.encode(data.actions[spans]).mean(1)
+    return np.hstack(inputs), changes.sum(1)
