@@ -28,7 +28,8 @@ hydra:
         kgp-rl env=gridworld agent=kovi0 kernel=rbf beta=constant seed=3 episodes=200
         kgp-rl experiment=paper_double_well agent=kovi0  a paper's settings, any agent
         kgp-rl env=gym env.id=MountainCar-v0 episodes=30
-        kgp-rl env=gym env.id=my_module:MyPlant-v0 env.horizon=100 +env.kwargs.mass=2
+        kgp-rl env=swing_up agent=auto episodes=8        the agent for a plant of your own
+        kgp-rl env=gym env.id=my_module:MyPlant-v0 agent=auto env.horizon=100 +env.kwargs.mass=2
         kgp-rl env=gym env.id=CartPole-v1 data=log.csv episodes=0
         kgp-rl -m agent=kovi_proj,kovi0 seed='range(10)' hydra/launcher=joblib
         kgp-rl resume=RUN episodes=200

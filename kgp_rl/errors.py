@@ -30,4 +30,4 @@ class ConvergenceWarning(UserWarning):
 
 
 class PlanningWarning(UserWarning):
-    """The search for a plan failed numerically, and the action of the step before was sent."""
+    """There is no plan: the search failed numerically, or there is no model yet."""

@@ -32,7 +32,7 @@ class Policy(nn.Module):
         return actions.decode(self._hold.advance(step, self.horizon, self.repeat, decide))
 
     def uncertainty(self, observation: Any, step: int = 0) -> float:
-        """The posterior std of the best action: near 0 on the data, and about 1 far from them."""
+        """The posterior std at the chosen action: near 0 on the data, and about 1 far from them."""
         check_within(step, self.horizon)
         return self.controller.uncertainty(self._state(observation), step)
 

@@ -24,23 +24,27 @@ class MpcController(Controller):
     ) -> None:
         super().__init__(task, saved)
         self._model, self._codes = unpack(saved["model"]), Codes(task.actions)
+        self._plans: Plans | None = None
+        if self._model is None:
+            return
         if not (self._model.reward or task.objective):
             raise InputError("It was saved with your own objective. Pass it as objective=.")
         self.repeat = self._model.repeat
         simulator = Simulator(self._model, self._codes, task.objective, beyond)
         self._search = Search(simulator, saved["beta"])
-        self._plans: Plans | None = None
 
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        if self._model is None:
+            return self._codes.decode(self._codes.random(rng))
         code, self._plans = self._decide(self._plans if step else None, state, step)
         return self._codes.decode(code)
 
     def uncertainty(self, state: Array, step: int) -> float:
+        if self._model is None:
+            return 1.0
         inputs = np.r_[state, self._decide(None, state, step)[0]][None]
-        return min(
-            self._model.dynamics.relative_std(inputs, range(self._model.chart.size)).max().item(),
-            1.0,
-        )
+        stds = self._model.dynamics.relative_std(inputs, range(self._model.chart.size))
+        return min(stds.max().item(), 1.0)
 
     def _decide(self, plans: Plans | None, state: Array, step: int) -> tuple[Array, Plans]:
         """The draws depend only on the step, so the same episode gets the same actions."""

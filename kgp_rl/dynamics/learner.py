@@ -1,6 +1,7 @@
 """`gp_mpc`: fit a GP model of the plant, and plan through it."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from kgp_rl.dynamics.search import Search
 from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import pack, unpack
 from kgp_rl.dynamics.torch_model import DynamicsModel
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
 
@@ -103,15 +104,21 @@ class MpcLearner(Learner):
 
     def dynamics_model(self) -> DynamicsModel:
         fitted = self._fit(False, config=dataclasses.replace(self.config, repeat=1))
-        model = self._require(fitted[1] if fitted else None)
-        return DynamicsModel(model.dynamics, model.chart, self._codes)
+        if not fitted:
+            raise InputError(self._too_few)
+        return DynamicsModel(fitted[1].dynamics, fitted[1].chart, self._codes)
 
     def freeze(self, pessimistic: bool) -> Controller:
         return self.controller(self.current_model(), pessimistic)
 
     def controller(self, model: Model | None, pessimistic: bool) -> Controller:
-        model = self._require(model)
-        beta = -constants.CAUTION * model.reward_spread * model.repeat * pessimistic
+        if model is None:
+            warnings.warn(f"{self._too_few} The policy acts at random.", PlanningWarning, 2)
+        beta = (
+            -constants.CAUTION * model.reward_spread * model.repeat
+            if model and pessimistic
+            else 0.0
+        )
         return MpcController(self.task, {"model": pack(model), "beta": beta})
 
     def statistics(self) -> dict[str, float | None]:
@@ -162,13 +169,12 @@ class MpcLearner(Learner):
     def _simulator(self, model: Model) -> Simulator:
         return Simulator(model, self._codes, self.task.objective, self._beyond)
 
-    def _require(self, model: Model | None) -> Model:
-        if model is None:
-            raise InputError(
-                f"A model of the plant needs {self._needed} steps in whole decisions, and there "
-                f"are {self._data.size} in all. Play more episodes, or lower agent.repeat."
-            )
-        return model
+    @property
+    def _too_few(self) -> str:
+        return (
+            f"A model of the plant needs {self._needed} steps in whole decisions, and there are "
+            f"{self._data.size} in all. Play more episodes."
+        )
 
     def _next_beta(self, model: Model | None, episode: int) -> float:
         outputs = model.dynamics.outputs if model else []

@@ -254,3 +254,5 @@ def test_too_few_steps_and_a_nan_objective_are_named():
     assert agent.episodes == agent.data.size == 0
     with pytest.raises(InputError, match="needs 10 steps"):
         agent.dynamics_model()
+    with pytest.warns(PlanningWarning, match="acts at random"):
+        assert agent.policy().uncertainty([0.0]) == 1
