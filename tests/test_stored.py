@@ -19,14 +19,19 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
     agent = load_agent(stored / "agent.pt")
     assert np.array_equal(agent.data.rows, [list(map(float, row.values())) for row in rows])
 
-    expected = np.loadtxt(stored / "q.txt")
-    q = load_policy(stored / "policy.pt")(expected[:, :2], 1)
-    assert np.allclose(q, expected[:, 2:])
+    policy = load_policy(stored / "policy.pt")
+    if (stored / "q.txt").exists():
+        expected = np.loadtxt(stored / "q.txt")
+        assert np.allclose(policy(expected[:, :2], 1), expected[:, 2:])
+    else:
+        expected = np.loadtxt(stored / "actions.txt")
+        assert np.allclose([policy.act(row[:2], 0) for row in expected], expected[:, 2:], atol=1)
 
     folder = shutil.copytree(stored, tmp_path / "run")
     assert "mean return" in command("run", program="kgp-rl-eval")
-    assert "final regret" in command("run", program="kgp-rl-report")
-    command("resume=run", "episodes=3")
+    assert "mean return" in command("run", program="kgp-rl-report")
+    notices = command("resume=run", "episodes=3")
+    assert ("learns again" in notices) == (stored.parent.name == "1")
     assert table(folder / "transitions.csv")[: len(rows)] == rows
     assert table(folder / "episodes.csv")[:2] == table(stored / "episodes.csv")
     assert summary(folder)["episodes"] == 3

@@ -7,6 +7,7 @@ import numpy as np
 
 from kgp_rl.agents import evidence, guide
 from kgp_rl.agents.config import AutoConfig
+from kgp_rl.agents.constants import GUIDE_GROWTH
 from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import GuidedController, Trial
 from kgp_rl.core.arrays import Array
@@ -66,7 +67,7 @@ class AutoLearner(Learner):
         self.acting.update(data)
         if not (self.value and self.reason.mpc and self._trial.running):
             self._follow(None)
-        elif self._guide is None or data.size >= guide.GROWTH * self._trial.planned_on:
+        elif self._guide is None or data.size >= GUIDE_GROWTH * self._trial.planned_on:
             self._trial.planned_on = data.size
             self._follow(self.value.freeze(False))
 

@@ -4,18 +4,12 @@ from enum import IntEnum
 
 import numpy as np
 
+from kgp_rl.agents import constants
 from kgp_rl.core.arrays import Mask
 from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.regression import IGNORED
-
-SAMPLE = 2000
-"""The transitions that are looked at."""
-LEVELS, LEVEL_SHARE = 3, 0.3
-"""Rewards are sparse if an action gets at most 3 different ones, and repeats seldom add one."""
-UNEXPLAINED = 0.5
-"""A model predicts badly if it misses by more than this share of the spread of the states."""
 
 
 class Reason(IntEnum):
@@ -51,12 +45,16 @@ _CAUSES = {
 
 def rewards_are_sparse(data: Transitions) -> bool:
     """Whether different states keep giving the same reward for the same action."""
-    rows, columns = data.rows[evenly(data.size, SAMPLE)], data.columns
+    rows, columns = data.rows[evenly(data.size, constants.SAMPLE)], data.columns
     rows = rows[rows[:, TERMINATED] == 0]
     parts = columns.action, slice(columns.action.start, columns.reward + 1), slice(STEP + 1, -2)
     actions, levels, distinct = (len(np.unique(rows[:, part], axis=0)) for part in parts)
     new_levels, repeats = levels - actions, distinct - actions
-    return repeats > actions and levels <= LEVELS * actions and new_levels <= LEVEL_SHARE * repeats
+    return (
+        repeats > actions
+        and levels <= constants.LEVELS * actions
+        and new_levels <= constants.LEVEL_SHARE * repeats
+    )
 
 
 def survival_pays(data: Transitions, horizon: int) -> bool:
@@ -75,4 +73,4 @@ def predicts_badly(model: Model, read: Mask) -> bool:
     pairs = zip(dynamics.hyper.fits, dynamics.outputs, strict=True)
     misses = np.array([fit.scale * output.noise**0.5 for fit, output in pairs]) / model.spread
     judged = (model.spread < IGNORED) & (read if read.any() else True)
-    return bool(judged.any() and misses[judged].mean() > UNEXPLAINED)
+    return bool(judged.any() and misses[judged].mean() > constants.UNEXPLAINED)

@@ -6,16 +6,12 @@ from typing import Any
 
 import torch
 
+from kgp_rl.agents import constants
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.dynamics.simulator import Beyond
 from kgp_rl.value.controller import GreedyController
-
-UNSETTLED, EPISODES = 0.5, 3
-"""Plans are too short if, in 3 episodes in a row, half of them did not reach the best reward."""
-GROWTH = 1.5
-"""The value is planned again when the data have grown by this factor."""
 
 
 @dataclass
@@ -29,14 +25,18 @@ class Trial:
 
     def record(self, earned: float, unsettled_share: float) -> None:
         if self.running:
-            self.guided = [*self.guided, earned][-2 * EPISODES :]
+            self.guided = [*self.guided, earned][-2 * constants.EPISODES :]
         elif not self.guided:
-            self.unguided = [*self.unguided, earned] if unsettled_share > UNSETTLED else []
+            self.unguided = (
+                [*self.unguided, earned] if unsettled_share > constants.UNSETTLED else []
+            )
 
     @property
     def running(self) -> bool:
-        failed = len(self.guided) >= EPISODES and fmean(self.guided) < fmean(self.unguided)
-        return len(self.unguided) >= EPISODES and not failed
+        failed = len(self.guided) >= constants.EPISODES and fmean(self.guided) < fmean(
+            self.unguided
+        )
+        return len(self.unguided) >= constants.EPISODES and not failed
 
 
 class GuidedController(MpcController):

@@ -49,6 +49,10 @@ that an error of the model cannot pull the estimate far from the readings."""
 TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12
 """Bounds on the cost of the reward's trend: its rows, its greedy steps, and the inputs up to which
 it tries terms that join two of them, and a whole quadratic form."""
+UNSEEN = 0.002
+"""Data that pass a kink by less than this share of their range have not seen its other side."""
+PROMISING = 0.1
+"""A sum that leaves more than this share of the variance is not worth pruning."""
 SATURATED = 0.01
 """Positive rewards whose lowest are under this share of the best are flat far from the goal, so
 their logarithm is what shows the way."""
@@ -113,3 +117,7 @@ BARRIER, BARRIER_DECAY = 0.5, (0.98, 0.7)
 """An action at its bound gives no feedback, and iLQR then stalls on an unstable plant. So a random
 plan starts with a barrier of this share of the rewards' spread. The best plan's shrinks in each
 iteration, faster once it has settled, so that it ends up without bias."""
+BARRIER_POLE = 1.1
+"""The barrier's pole lies just outside the codes, so that an action can reach its bound."""
+POWERS = (1.0, 0.1, 0.3, 0.03)
+"""If the reward saturates, each plan climbs another power of it. The true one picks among them."""

@@ -7,13 +7,10 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
-from kgp_rl.dynamics.plans import POWERS, Plans
+from kgp_rl.dynamics.plans import Plans
 from kgp_rl.dynamics.regression import IGNORED
 from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.simulator import Simulator
-
-EDGE = 1.1
-"""The barrier's pole lies just outside the codes, so that an action can reach its bound."""
 
 
 class Step(NamedTuple):
@@ -31,7 +28,9 @@ def newton_step(sim: Simulator, local: LocalModel, plans: Plans, which: Indices,
     # One more step, which stays at the end of the path, stands for all that come after it.
     path, codes, later = (np.concatenate([x, x[-1:]]) for x in own)
     weights = np.append(sim.weights(left), 1.0)
-    costs, moves, rewards = local(path, codes, weights, later, POWERS[which], plans.damping[which])
+    costs, moves, rewards = local(
+        path, codes, weights, later, plans.powers(which), plans.damping[which]
+    )
     enough = model.repeat * model.best_reward - constants.SETTLED * sim.unit
     settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
     ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
@@ -48,9 +47,13 @@ def newton_step(sim: Simulator, local: LocalModel, plans: Plans, which: Indices,
 
 
 def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
-    """Add the quadratic model of -weights x log(EDGE^2 - codes^2)."""
+    """Add the quadratic model of -weights x log(pole^2 - codes^2)."""
     known = costs.shape[-1] - codes.shape[-1]
-    above, below, own = 1 / (EDGE - codes), 1 / (EDGE + codes), np.arange(known, costs.shape[-1])
+    above, below, own = (
+        1 / (constants.BARRIER_POLE - codes),
+        1 / (constants.BARRIER_POLE + codes),
+        np.arange(known, costs.shape[-1]),
+    )
     costs[..., own, own] += weights[:, None] * (above**2 + below**2)
     costs[..., known - 1, known:] += weights[:, None] * (above - below)
     costs[..., known:, known - 1] += weights[:, None] * (above - below)

@@ -7,9 +7,6 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 
-POWERS = np.array([1.0, 0.1, 0.3, 0.03])
-"""If the reward saturates, each plan climbs another power of it. The true one picks among them."""
-
 
 @dataclass
 class Plans:
@@ -63,6 +60,9 @@ class Plans:
         self.path[: depth + 1, which] = path[:, own, trials]
         self.codes[:depth, which] = codes[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]
+
+    def powers(self, which: Indices) -> Array:
+        return np.take(constants.POWERS, which)
 
     def shift(self) -> None:
         """Drop the decision that has been made, and repeat the last."""

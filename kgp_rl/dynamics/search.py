@@ -8,8 +8,8 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
-from kgp_rl.dynamics.newton import EDGE, newton_step
-from kgp_rl.dynamics.plans import POWERS, Plans
+from kgp_rl.dynamics.newton import newton_step
+from kgp_rl.dynamics.plans import Plans
 from kgp_rl.dynamics.sensors import filtered
 from kgp_rl.dynamics.simulator import Simulator
 from kgp_rl.errors import PlanningWarning
@@ -102,7 +102,7 @@ class Search:
         plans.barriers[which] = constants.BARRIER * self._sim.unit * (not self._codes.discrete)
         laws = plans.gains[:depth, which], plans.metrics[:depth, which]
         path, codes = self._sim.roll_out(state, wanted, *laws)
-        values = self._sim.values(path, codes, left, POWERS[which])[1]
+        values = self._sim.values(path, codes, left, plans.powers(which))[1]
         plans.adopt(which, values[0].argmax(1), path, codes, values)
 
     def _improve(
@@ -125,10 +125,12 @@ class Search:
         paths, tried = sim.roll_out(state, wanted, gains, metrics)
 
         # A plan picks its trial by its own merit, and the plans then compete on their true value.
-        true, shaped = sim.values(paths, tried, left, POWERS[which])
+        true, shaped = sim.values(paths, tried, left, plans.powers(which))
         ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
         merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
-        merits += plans.barriers[which, None] * np.log(EDGE**2 - tried**2).sum((0, 3))
+        merits += plans.barriers[which, None] * np.log(constants.BARRIER_POLE**2 - tried**2).sum(
+            (0, 3)
+        )
         bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else 0.0
         # A plan far from the data may overflow. It must lose, and not take the others with it.
         merits[~np.isfinite(merits + bonus)] = -np.inf

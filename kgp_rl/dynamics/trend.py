@@ -17,10 +17,6 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.dynamics import constants
 
 PRODUCT, GAP, DISTANCE = range(3)
-UNSEEN = 0.002
-"""Data that pass a kink by less than this share of their range have not seen its other side."""
-PROMISING = 0.1
-"""A sum that leaves more than this share of the variance is not worth pruning."""
 EXACT = 1e-11
 """A share of the variance that is rounding."""
 
@@ -115,7 +111,7 @@ def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> T
     for terms in [*sums, *([before] if before else [])]:
         if 0 < len(terms.kinds) <= len(y) - 5:
             whole = _move_kinks(_least_squares(terms, x, y, price), x, y, price)
-            if _misfit(whole, x, y) < PROMISING:
+            if _misfit(whole, x, y) < constants.PROMISING:
                 starts.append(_prune(whole, x, y, price))
     start = min(starts, key=lambda trend: trend.score)
     found = _grow(start, dictionary, x, y, price)
@@ -132,7 +128,7 @@ def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
     p, q = terms.sides(x)
     gaps = p - q
     width = np.ptp(gaps, axis=0)
-    ahead, behind = gaps.max(0) > UNSEEN * width, gaps.min(0) < -UNSEEN * width
+    ahead, behind = gaps.max(0) > constants.UNSEEN * width, gaps.min(0) < -constants.UNSEEN * width
     shifts = (terms.kinds == GAP) * (1.0 * behind - ahead) * (10 * width - np.abs(gaps).min(0))
     offsets = terms.offsets + np.outer(shifts, [1, 0])
     return replace(terms, offsets=offsets)
