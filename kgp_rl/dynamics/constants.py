@@ -56,6 +56,8 @@ PROMISING = 0.1
 SATURATED = 0.01
 """Positive rewards whose lowest are under this share of the best are flat far from the goal, so
 their logarithm is what shows the way."""
+UNDERFLOW = 1e-30
+"""Below this share of the best, a reward in float32 has lost the digits of its logarithm."""
 READ = 0.05
 """The reward's GP reads a state if that state's spread moves it by this share of its own."""
 REWARD_HEADROOM = 0.5
@@ -106,6 +108,8 @@ RESTART_TRIALS, RESTART_AGE = 32, 6
 """The worst plan starts anew from the best of so many random ones, after so many iterations."""
 FIRST_ITERATIONS, MORE_ITERATIONS = 12, 3
 """At the start of an episode, and at most in a later decision."""
+RISKY_FIRST_ITERATIONS = 60
+"""Once episodes are known to end early, since a poor first plan may then cost the whole episode."""
 WORTHWHILE, NEGLIGIBLE = 0.03, 0.002
 """The search goes on while an iteration wins this share of what the plan falls short of the best,
 plus the second share of the rewards' spread at every step."""

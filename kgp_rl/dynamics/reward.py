@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.memory import evenly
@@ -59,7 +59,14 @@ def reward_inputs(chart: Chart, observations: Array, codes: Array, after: Array)
 
 
 def saturates(rewards: Array) -> bool:
-    return bool(0 < rewards.min() < constants.SATURATED * rewards.max())
+    """Whether the rewards fade toward 0. They may reach it, but only by underflow."""
+    positive, share = rewards[rewards > 0], constants.SATURATED
+    share = share if len(positive) == len(rewards) else constants.UNDERFLOW**0.5
+    return bool(rewards.min() >= 0 and len(positive) and positive.min() < share * positive.max())
+
+
+def _have_logarithms(rewards: Array) -> Mask:
+    return rewards > constants.UNDERFLOW * rewards.max()
 
 
 def fit_reward(
@@ -73,7 +80,8 @@ def fit_reward(
         trend, logarithmic = before.trend, before.logarithmic
     else:
         (trend, logarithmic), retune = _choose_trend(x, rewards, states, before), True
-    targets = np.log(rewards) if logarithmic else rewards
+    kept = _have_logarithms(rewards) if logarithmic else slice(None)
+    x, targets = x[kept], np.log(rewards[kept]) if logarithmic else rewards
     rest = None
     if not _negligible(targets - trend(x), targets):
         hyper = before.rest.hyper if before and before.rest else None
@@ -94,9 +102,10 @@ def fit_reward(
 
 def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool) -> bool:
     """An exact trend is kept while it stays so. Another waits for a full fit if data are many."""
-    if before.logarithmic and rewards.min() <= 0:
+    if before.logarithmic and not saturates(rewards):
         return False
-    targets = np.log(rewards) if before.logarithmic else rewards
+    kept = _have_logarithms(rewards) if before.logarithmic else slice(None)
+    x, targets = x[kept], np.log(rewards[kept]) if before.logarithmic else rewards
     if before.rest:
         return not retune and len(x) >= constants.MEMORY
     return _negligible(targets - before.trend(x), targets)
@@ -105,15 +114,16 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
 def _choose_trend(
     x: Array, rewards: Array, states: int, before: LearnedReward | None
 ) -> tuple[Trend, bool]:
-    rows = evenly(len(x), constants.TREND_ROWS)
-    terms = before.trend.terms if before else None
+    terms, fading = before.trend.terms if before else None, saturates(rewards)
+    rows = _have_logarithms(rewards).nonzero()[0] if fading else np.arange(len(x))
+    rows = rows[evenly(len(rows), constants.TREND_ROWS)]
     plain = fit_trend(x[rows], rewards[rows], states, terms)
-    if saturates(rewards):
-        logs = np.log(rewards[rows])
-        # The change of variables makes the two likelihoods comparable.
-        if (warped := fit_trend(x[rows], logs, states, terms)).score + 2 * logs.sum() < plain.score:
-            return warped, True
-    return plain, False
+    if not fading:
+        return plain, False
+    logs = np.log(rewards[rows])
+    warped = fit_trend(x[rows], logs, states, terms)
+    # The change of variables makes the two likelihoods comparable.
+    return (warped, True) if warped.score + 2 * logs.sum() < plain.score else (plain, False)
 
 
 def _negligible(misses: Array, targets: Array) -> bool:

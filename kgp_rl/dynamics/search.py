@@ -49,7 +49,8 @@ class Search:
         left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
         state = self._model.chart.state(observation)
         if plans is None:
-            plans, most = self._start(state, left, rng), constants.FIRST_ITERATIONS
+            plans, risky = self._start(state, left, rng), self._model.endings is not None
+            most = constants.RISKY_FIRST_ITERATIONS if risky else constants.FIRST_ITERATIONS
             least = most // 2
         else:
             misses = self._model.chart.difference(state, plans.expected)

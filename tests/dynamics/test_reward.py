@@ -36,6 +36,14 @@ def test_common_costs_are_learned_to_their_tips_and_beyond_the_data(name):
     assert np.abs(model(queries) - REWARDS[name](queries)).max() < 0.01
 
 
+def test_a_bell_is_learned_although_it_underflows_far_away():
+    x = np.random.default_rng(0).normal(size=(120, 7))
+    x[::2, 4] += 30
+    model = learned(REWARDS["bell"], x)
+    assert REWARDS["bell"](x).min() == 0
+    assert np.allclose(model(x), REWARDS["bell"](x), atol=1e-4)
+
+
 def test_the_gp_takes_what_the_trend_cannot():
     def wavy(x):
         return np.sin(2 * x[:, 4] + x[:, 5])
