@@ -49,6 +49,9 @@ that an error of the model cannot pull the estimate far from the readings."""
 TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12
 """Bounds on the cost of the reward's trend: its rows, its greedy steps, and the inputs up to which
 it tries terms that join two of them, and a whole quadratic form."""
+PROGRESS_MISFIT, PROGRESS_GAIN = 0.01, 0.1
+"""Terms for progress change what a plan aims at, so they need strong evidence: the others leave a
+hundredth of the variance, and they cut that tenfold."""
 UNSEEN = 0.002
 """Data that pass a kink by less than this share of their range have not seen its other side."""
 PROMISING = 0.1

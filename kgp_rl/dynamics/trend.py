@@ -102,22 +102,33 @@ def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> T
     blocks = [inputs[lag:], inputs[states:], inputs[:lag]]
     used = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0]
     dictionary = _dictionary(x, used, x[y.argmax()])
-    progress = dictionary[(dictionary.first >= lag).nonzero()[0]]
-    dictionary += replace(progress, lags=progress.lags + lag)
     price = math.log(len(y)) + 2 * math.log(len(dictionary.kinds) + 1)
+    earlier = [before] if before else []
     # No one term of a long sum stands out, so the greedy search would miss it. Try it whole.
+    sums = list(_sums(x, [np.intersect1d(block, used) for block in blocks]))
+    found = _search(dictionary, sums + [t for t in earlier if not t.lags.any()], x, y, price)
+    if (misfit := _misfit(found, x, y)) > constants.PROGRESS_MISFIT:
+        progress = dictionary[(dictionary.first >= lag).nonzero()[0]]
+        dictionary += replace(progress, lags=progress.lags + lag)
+        other = _search(dictionary, earlier, x, y, price)
+        if other.score < found.score and _misfit(other, x, y) < constants.PROGRESS_GAIN * misfit:
+            found = other
+    return _least_squares(_without_unseen_kinks(found.terms, x), x, y, price)
+
+
+def _search(dictionary: Terms, guesses: list[Terms], x: Array, y: Array, price: float) -> Trend:
+    """Grow the best of the `guesses` and, unless that comes out exact, a trend from nothing."""
     starts = [_least_squares(dictionary[[]], x, y, price)]
-    sums = _sums(x, [np.intersect1d(block, used) for block in blocks])
-    for terms in [*sums, *([before] if before else [])]:
+    for terms in guesses:
         if 0 < len(terms.kinds) <= len(y) - 5:
             whole = _move_kinks(_least_squares(terms, x, y, price), x, y, price)
             if _misfit(whole, x, y) < constants.PROMISING:
                 starts.append(_prune(whole, x, y, price))
     start = min(starts, key=lambda trend: trend.score)
     found = _grow(start, dictionary, x, y, price)
-    if start is not starts[0] and _misfit(found, x, y) > EXACT:
-        found = min(found, _grow(starts[0], dictionary, x, y, price), key=lambda t: t.score)
-    return _least_squares(_without_unseen_kinks(found.terms, x), x, y, price)
+    if start is starts[0] or _misfit(found, x, y) <= EXACT:
+        return found
+    return min(found, _grow(starts[0], dictionary, x, y, price), key=lambda trend: trend.score)
 
 
 def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
@@ -222,7 +233,9 @@ def _move_kinks(trend: Trend, x: Array, y: Array, price: float) -> Trend:
         free = slopes.std(0) > 1e-6 * np.abs(slopes).max(0)
         step = np.zeros(len(free))
         step[free] = _solve(np.hstack([terms(x), slopes[:, free]]), y)[len(trend.weights) :]
-        moved = replace(terms, offsets=terms.offsets + step.reshape(-1, 2))
+        # A distance to a far point is almost a line, and its offsets would run off without end.
+        reach = 30 * np.ptp(x, axis=0)[np.column_stack([terms.first, terms.second])]
+        moved = replace(terms, offsets=terms.offsets + step.reshape(-1, 2).clip(-reach, reach))
         if (trial := _least_squares(moved, x, y, price)).score > trend.score - 0.1:
             break
         trend = trial
