@@ -23,8 +23,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from kgp_rl import train
-from kgp_rl.runs.loop import episode_seed, interact
-from kgp_rl.runs.scoring import play_policy
+from kgp_rl.runs.loop import episode_seed, interact, play_policy
 
 
 def hundred_episodes(name, seed):

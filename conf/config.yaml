@@ -35,6 +35,7 @@ hydra:
         kgp-rl resume=RUN episodes=200
         kgp-rl-report RUNS...
         kgp-rl-eval RUN --episodes 50
+        kgp-rl-export RUN policy.onnx
 
       Groups:
       $APP_CONFIG_GROUPS

@@ -31,3 +31,11 @@ class ConvergenceWarning(UserWarning):
 
 class PlanningWarning(UserWarning):
     """There is no plan: the search failed numerically, or there is no model yet."""
+
+
+class LogWarning(UserWarning):
+    """A log does not show enough to improve on the controller that wrote it."""
+
+
+class ExportWarning(UserWarning):
+    """An exported network does not follow its policy closely."""

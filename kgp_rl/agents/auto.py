@@ -1,6 +1,7 @@
 """`auto`: KOVI-Proj and `gp_mpc` on the same data, with the evidence choosing which one acts."""
 
 import logging
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from kgp_rl.agents.constants import GUIDE_GROWTH
 from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import GuidedController, Trial
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.options import build
 from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.task import Task
@@ -20,11 +21,12 @@ from kgp_rl.dynamics import constants, learner
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.learner import MpcLearner, make_mpc_learner
 from kgp_rl.dynamics.model import Model
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value import plan
 from kgp_rl.value.controller import GreedyController
 from kgp_rl.value.factory import make_value_learner
+from kgp_rl.value.learner import FROM_A_LOG
 
 log = logging.getLogger("kgp_rl")
 
@@ -40,10 +42,12 @@ class AutoLearner(Learner):
         """The raw steps at the last look at the evidence."""
         self._guide: GreedyController | None = None
         self._trial, self._updated = Trial(), 0
+        if mpc:
+            mpc.trusted = self.reason.mpc
 
     @property
     def acting(self) -> Learner:
-        return self.mpc if self.mpc and self.reason.mpc else self.value
+        return self.mpc if self.mpc and (self.reason.mpc or not self.value) else self.value
 
     @property
     def repeat(self) -> int:  # type: ignore[override]
@@ -58,8 +62,7 @@ class AutoLearner(Learner):
                 log.info("%s", self.reason.sentence)
             return
         if self.mpc and self.reason.mpc:
-            if self.mpc.decisions:
-                share = self.mpc.unsettled / self.mpc.decisions
+            if (share := self.mpc.unsettled_share) is not None and data.size > self._updated:
                 self._trial.record(float(data.rewards[self._updated :].sum()), share)
             self.mpc.update(data)
         self._updated = data.size
@@ -69,7 +72,7 @@ class AutoLearner(Learner):
             self._follow(None)
         elif self._guide is None or data.size >= GUIDE_GROWTH * self._trial.planned_on:
             self._trial.planned_on = data.size
-            self._follow(self.value.freeze(False))
+            self._follow(self.value.controller(False))
 
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:
         due = self._data.size >= constants.REFIT_GROWTH * self._judged
@@ -83,8 +86,12 @@ class AutoLearner(Learner):
         if self.mpc and (reason is None or reason.mpc):
             model = self.mpc.current_model()
             reason = reason or self._reason_with(model)
+        if self.mpc and self.task.baseline:
+            return self.mpc.controller(model, pessimistic, trusted=bool(reason and reason.mpc))
         if not (self.mpc and reason and reason.mpc):
-            controller = self.value.freeze(pessimistic)
+            if self._data.size and self._data.logged == self._data.size:
+                warnings.warn(f"{reason and reason.sentence} {FROM_A_LOG}", LogWarning, 2)
+            controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
         controller = self.mpc.controller(model, pessimistic)
@@ -100,13 +107,17 @@ class AutoLearner(Learner):
 
     def explain(self, statistics: dict[str, Any]) -> str:
         guided = " KOVI-Proj gives the value beyond its plans." if statistics["guided"] else ""
-        return Reason(int(statistics["reason"])).sentence + guided
+        return self._sentence(Reason(int(statistics["reason"]))) + guided
 
     def maps(self, states: Array) -> Any:
         return self.acting.maps(states)
 
+    def insight(self, rows: Array) -> Insight | None:
+        from_a_log = self.mpc and self._data.logged == self._data.size
+        return (self.mpc if from_a_log and self.mpc else self.acting).insight(rows)
+
     def stage_model(self, step: int) -> Any:
-        if self.reason.mpc:
+        if self.acting is self.mpc:
             raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
         return self.value.stage_model(step)
 
@@ -148,11 +159,23 @@ class AutoLearner(Learner):
                 self.mpc.refit(between_episodes=between_episodes)
             reason = self._reason_with(self.mpc.model)
         if reason != self.reason:
-            log.info("After %d steps, %s", self._data.size, reason.sentence)
+            log.info("After %d steps, %s", self._data.size, self._sentence(reason))
         self.reason = reason
+        if self.mpc:
+            self.mpc.trusted = reason.mpc
+
+    def _sentence(self, reason: Reason) -> str:
+        handed_back = self.task.baseline and not reason.mpc
+        return (
+            reason.sentence.replace("kovi_proj", "the baseline") if handed_back else reason.sentence
+        )
 
     def _forced(self) -> Reason | None:
-        return Reason.STATES if not self.mpc else None if self.value else Reason.ACTIONS
+        if not self.mpc:
+            return Reason.STATES
+        if self.value or self.task.baseline:
+            return None
+        return Reason.TASK if self.task.constraints or self.task.endless else Reason.ACTIONS
 
     def _reason_without_model(self) -> Reason | None:
         """None if it takes a model to tell, which costs a fit."""
@@ -188,10 +211,12 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     for_value |= {"repeat": config.repeat, "value_step": step}
     states, value, mpc = task.observations, None, None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
-    if modelled:
+    for_mpc_alone = task.constraints or task.baseline or task.endless
+    if modelled or for_mpc_alone:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
-    if task.actions.count(config.action_grid) <= MAX_ACTIONS or not modelled:
+    gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS
+    if (gridded or not modelled) and not for_mpc_alone:
         value, recipe = make_value_learner(task, "kovi_proj", **parts, **for_value)
     elif any(parts[key] not in (None, vars(KernelConfig())) for key in parts if key != "beta"):
-        raise InputError("Only gp_mpc can take so many actions. Leave out kernels and reward_fn.")
+        raise InputError("Only gp_mpc can take this task. Leave out kernels and reward_fn.")
     return AutoLearner(task, value, mpc), recipe | for_mpc | {"agent": name}

@@ -22,6 +22,7 @@ class Reason(IntEnum):
     ACTIONS = 4
     SURVIVAL = 5
     SLOPE = 6
+    TASK = 7
 
     @property
     def mpc(self) -> bool:
@@ -40,6 +41,7 @@ _CAUSES = {
     Reason.ACTIONS: "there are too many actions for a grid",
     Reason.SURVIVAL: "the model predicts well, and the task is to keep the episode from ending",
     Reason.SLOPE: "the model predicts well, and the rewards have a slope to follow",
+    Reason.TASK: "only it can keep to constraints, or do without a horizon",
 }
 
 
@@ -69,8 +71,6 @@ def survival_pays(data: Transitions, horizon: int) -> bool:
 
 def predicts_badly(model: Model, read: Mask) -> bool:
     """Judged on the states that the reward reads, or on all if it reads none."""
-    dynamics = model.dynamics
-    pairs = zip(dynamics.hyper.fits, dynamics.outputs, strict=True)
-    misses = np.array([fit.scale * output.noise**0.5 for fit, output in pairs]) / model.spread
+    misses = model.dynamics.noise_stds() / model.spread
     judged = (model.spread < IGNORED) & (read if read.any() else True)
     return bool(judged.any() and misses[judged].mean() > constants.UNEXPLAINED)

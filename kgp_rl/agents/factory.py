@@ -1,5 +1,6 @@
 """Making an agent from options."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +10,13 @@ from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.auto import make_auto_learner
 from kgp_rl.agents.config import DEFAULT_AGENT, OPTIONS
 from kgp_rl.core import files
+from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.objective import Objective
 from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
-from kgp_rl.core.task import DeclaredBounds, Task
+from kgp_rl.core.task import ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
+from kgp_rl.core.view import View
+from kgp_rl.dynamics.lags import choose_history
 from kgp_rl.dynamics.learner import make_mpc_learner
 from kgp_rl.errors import InputError
 from kgp_rl.value.factory import make_value_learner
@@ -24,7 +27,7 @@ MAKERS: dict[str, Any] = {"auto": make_auto_learner, "gp_mpc": make_mpc_learner}
 def make_agent(
     observation_space: Space,
     action_space: Space,
-    horizon: int,
+    horizon: int | None,
     seed: int = 0,
     *,
     agent: str | type[Learner] = DEFAULT_AGENT,
@@ -34,11 +37,15 @@ def make_agent(
 ) -> Agent:
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
+    With `horizon=None` the task never ends. That, `constraints` and `baseline` need auto or gp_mpc.
+
     Args:
         agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
             subclass of `Learner`, which gets the other options.
         objective: from tensors (states, actions, next_states) to one reward for each row. The agent
             learns from it in place of the environment's reward.
+        constraints: from a tensor of states to margins (n, k), negative where a limit is broken.
+        baseline: your controller, from (observation, step) to an action. The agent starts as it.
         planned_episodes: T, for the schedules that depend on it.
         kernel: a name, a mapping such as {"name": "rbf", "lengthscale": 0.3}, or a GPyTorch
             kernel on the flattened observation, which is copied.
@@ -55,44 +62,57 @@ def make_agent(
 
 
 def unplanned_agent(
-    observation_space: Space, action_space: Space, horizon: int, **options: Any
+    observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
     """`make_agent`, with every argument given, and before the learner's first update."""
     declared = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
     observations, actions = Layout(observation_space, "observation"), Actions(action_space)
-    objective = options.pop("objective", None)
-    if objective is not None and options.get("reward_fn"):
+    functions = {key: options.pop(key, None) for key in FUNCTIONS}
+    if functions["objective"] is not None and options.get("reward_fn"):
         raise InputError("An objective replaces the reward, so it cannot go with a known reward.")
+    horizon = check("horizon", horizon, int | None, least=1)
     task = Task(
         observations=observations,
         actions=actions,
-        objective=None if objective is None else Objective(objective, observations, actions),
-        horizon=check("horizon", horizon, int, least=1),
+        horizon=horizon or ENDLESS,
         seed=check("seed", options.pop("seed"), int, least=0, below=2**63),
         device=_device(options.pop("device")),
         planned_episodes=check(
             "planned_episodes", options.pop("planned_episodes"), int | None, least=1
         ),
         bounds=_bounds(declared),
+        **wrapped(functions, observations, actions),
     )
-    learner, recipe = _learner(task, options.pop("agent"), options)
-    recipe |= {
+    choice, keys = options.pop("agent"), vars(ViewConfig())
+    seen = build(ViewConfig, {key: options.pop(key) for key in keys if key in options}, "agent.")
+    if seen.history == 0 and seen.move_penalty:
+        raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
+    view = View(task, seen.history or int(seen.move_penalty > 0), seen.move_penalty)
+    plans = isinstance(choice, str) and choice in MAKERS
+    chosen = plans and seen.history is None and not observations.categorical.any()
+    agent = Agent(view, partial(_learner, choice, options), choose_history if chosen else None)
+    agent.recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),
-        "objective": files.stored_function(objective),
-        "horizon": task.horizon,
+        **{key: files.stored_function(function) for key, function in functions.items()},
+        "horizon": horizon,
         "seed": task.seed,
         "planned_episodes": task.planned_episodes,
         **vars(task.bounds),
+        **vars(seen),
     }
-    return Agent(task, learner, recipe)
+    return agent
 
 
-def _learner(task: Task, choice: Any, options: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
+def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner, dict[str, Any]]:
     if not (isinstance(choice, type) and issubclass(choice, Learner)):
         if not isinstance(choice, str):
             raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
         check("agent.name", choice, str, choices=OPTIONS)
+        if choice not in MAKERS and (task.endless or task.constraints or task.baseline):
+            raise InputError(
+                f"{choice} needs a horizon, and takes no constraints or baseline. Use agent=auto."
+            )
         return MAKERS.get(choice, make_value_learner)(task, choice, **options)
     recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
     try:

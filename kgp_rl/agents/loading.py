@@ -9,11 +9,12 @@ from kgp_rl.agents.factory import unplanned_agent
 from kgp_rl.agents.guide import GuidedController
 from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
+from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.objective import Objective
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.storage import PathLike
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import ENDLESS, Task
+from kgp_rl.core.view import View
 from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
@@ -32,7 +33,8 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
 
     Code is never saved: pass your own `agent` class, `kernel`, `value_kernel`, `beta`,
-    `value_step`, `objective` or `reward_fn` again. A kernel gets its saved hyperparameters back.
+    `value_step`, `objective`, `constraints`, `baseline` or `reward_fn` again. A kernel gets its
+    saved hyperparameters back.
     """
     saved = files.read(path, "agent")
     arguments: dict[str, Any] = _with_own_parts(saved["recipe"], own) | {"device": device}
@@ -44,6 +46,7 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
         index, grid = saved["held"], agent.task.actions.grid(arguments["action_grid"])
         held = None if index is None else grid[index].tolist()
         saved |= {"updates": saved["plans"], "learner": None, "held": held}
+        saved |= {"history": [0, 0, None], "logged": [0, True]}
     agent.restore(saved)
     return agent
 
@@ -53,26 +56,31 @@ def load_policy(
     *,
     kernel: Any = None,
     objective: Any = None,
+    constraints: Any = None,
+    baseline: Any = None,
     controller: type[Controller] | None = None,
 ) -> Policy:
     """Read a `policy.pt`.
 
-    Code is never saved: pass a `kernel` like your own, the `objective` of a policy that plans, or
-    your own `controller` class again.
+    Code is never saved: pass a `kernel` like your own, the `objective`, `constraints` and
+    `baseline` of a policy that plans, or your own `controller` class again.
     """
     saved = files.read(path, "policy")
     if saved["format_version"] == 1:
         saved |= {"controller": "greedy" if saved["heads"] else "uniform", "saved": dict(saved)}
+        saved |= {"history": 0, "move_penalty": 0.0}
     observations = Layout(restore(saved["observation_space"]), "observation")
     actions = Actions(restore(saved["action_space"]))
-    given = None if objective is None else Objective(objective, observations, actions)
-    task = Task(observations, actions, saved["horizon"], saved["seed"], objective=given)
+    given = {"objective": objective, "constraints": constraints, "baseline": baseline}
+    functions = wrapped(given, observations, actions)
+    raw = Task(observations, actions, saved["horizon"] or ENDLESS, saved["seed"], **functions)
+    view = View(raw, saved["history"], saved["move_penalty"])
     if builtin := CONTROLLERS.get(saved["controller"]):
-        return Policy(builtin(task, saved["saved"], kernel=kernel), saved["repeat"])
+        return Policy(builtin(view.task, saved["saved"], kernel=kernel), saved["repeat"], view)
     if controller is None:
         name = saved["controller"]
         raise InputError(f"It was saved with your own {name}. Pass that class as controller=.")
-    return Policy(controller(task, saved["saved"]), saved["repeat"])
+    return Policy(controller(view.task, saved["saved"]), saved["repeat"], view)
 
 
 def options_of_format_1(agent: Agent) -> dict[str, Any]:

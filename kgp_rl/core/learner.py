@@ -1,7 +1,8 @@
 """The two classes that an algorithm implements. Agents, runs and policy files know no others."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +11,17 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError
+
+
+class Insight(NamedTuple):
+    """What a learner adds to the plots of an episode."""
+
+    baseline: Array | None = None
+    """The action that the baseline proposed at each step."""
+    forecasts: Sequence[tuple[Array, ...]] = ()
+    """Each has steps from the first row on, and the mean and the std of the states there."""
+    influence: Array | None = None
+    """(states, states + actions): each input's share in what drives each state's change."""
 
 
 class Controller(nn.Module, ABC):
@@ -35,6 +47,10 @@ class Controller(nn.Module, ABC):
     def forward(self, states: Tensor, step: int) -> Tensor:
         """Q (n, A) at flat observations (n, d)."""
         raise InputError("This policy has no model of Q. Call act.")
+
+    def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
+        """For ONNX: a module from float32 states (n, d) to flat actions, and facts about it."""
+        raise InputError(f"{type(self).__name__} has no as_module, so it cannot be exported.")
 
 
 class Learner(ABC):
@@ -75,6 +91,10 @@ class Learner(ABC):
 
     def maps(self, states: Array) -> tuple[Array, Array, Array] | None:
         """For pictures: the value (n,), the flat action (n, m) and its std (n,) at step 0."""
+        return None
+
+    def insight(self, rows: Array) -> Insight | None:
+        """For plots of the latest `rows` of the data."""
         return None
 
     def explain(self, statistics: dict[str, Any]) -> str | None:

@@ -1,11 +1,18 @@
 """What a learner is told about its task. Importing this does not import torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from kgp_rl.core.options import option
+
 if TYPE_CHECKING:
-    from kgp_rl.core.objective import Objective
     from kgp_rl.core.spaces import Actions, Layout
+
+ENDLESS = 2**53
+"""The horizon of a task that never ends: the last step that a float64 can count."""
+FUNCTIONS = ("objective", "constraints", "baseline")
+"""The fields of a `Task` that hold the user's code."""
 
 
 @dataclass
@@ -16,6 +23,25 @@ class DeclaredBounds:
     max_reward: float | None = None
     min_value: float | None = None
     min_reward: float | None = None
+
+
+@dataclass
+class ViewConfig:
+    """The options that every agent has, since they change what its learner sees."""
+
+    history: int | None = option(None, least=0)
+    move_penalty: float = option(0.0, least=0)
+
+
+@dataclass
+class LogConfig:
+    """The user's names for the columns of a historian's export, and how to read its times."""
+
+    observations: Any = None
+    actions: Any = None
+    time: str | None = None
+    time_format: str | None = None
+    sampling: float | None = option(None, above=0)
 
 
 @dataclass(frozen=True)
@@ -29,4 +55,17 @@ class Task:
     device: Any = "cpu"
     planned_episodes: int | None = None
     bounds: DeclaredBounds = field(default_factory=DeclaredBounds)
-    objective: "Objective | None" = None
+    history: int = 0
+    """The past steps that `observations` includes."""
+    objective: Callable[..., Any] | None = None
+    constraints: Callable[..., Any] | None = None
+    baseline: Callable[..., Any] | None = None
+
+    @property
+    def sensors(self) -> int:
+        """The numbers in an observation without its history."""
+        return (self.observations.size - self.history * self.actions.size) // (self.history + 1)
+
+    @property
+    def endless(self) -> bool:
+        return self.horizon == ENDLESS

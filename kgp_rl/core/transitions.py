@@ -117,6 +117,8 @@ class Transitions(Table):
         """How many episodes have a row."""
         self.episode = 0
         """The number of the episode in which the agent is acting."""
+        self.logged = 0
+        """How many rows came before the agent's first action, and so from another controller."""
 
     @property
     def steps(self) -> Array:

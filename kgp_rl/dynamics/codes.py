@@ -13,14 +13,15 @@ class Codes:
     def __init__(self, actions: Actions) -> None:
         self._low, self._high = actions.low, actions.high
         self._middle, self._half = (self._high + self._low) / 2, (self._high - self._low) / 2
-        self._whole = np.issubdtype(actions.space.dtype, np.integer)
+        self.whole = np.issubdtype(actions.space.dtype, np.integer)
         self.table: Array | None = None
         """The code of every discrete action."""
         self.size = self.actions = actions.size
-        self.discrete = actions.discrete
+        self.discrete, self.owners = actions.discrete, np.arange(actions.size)
+        """`owners` has the action that each number of a code belongs to."""
         if actions.discrete:
             self._grid, counts = actions.grid(2), (self._high - self._low + 1).astype(int)
-            self._owners = np.repeat(np.arange(actions.size), counts)
+            self.owners = np.repeat(np.arange(actions.size), counts)
             self._values = np.concatenate(list(map(np.arange, self._low, self._high + 1)))
             self.table, self.size = self.encode(self._grid), len(self._values)
 
@@ -28,7 +29,7 @@ class Codes:
         """For an array or a tensor."""
         like = actions.new_tensor if isinstance(actions, Tensor) else np.asarray
         if self.discrete:
-            return (actions[..., self._owners] == like(self._values)) * like(1.0)
+            return (actions[..., self.owners] == like(self._values)) * like(1.0)
         return (actions - like(self._middle)) / like(np.where(self._half > 0, self._half, 1.0))
 
     def decode(self, codes: Array) -> Array:
@@ -36,7 +37,7 @@ class Codes:
         if self.table is not None:
             return self._grid[(codes @ self.table.T).argmax(-1)]
         actions = np.clip(self._middle + self._half * codes, self._low, self._high)
-        return np.rint(actions) if self._whole else actions
+        return np.rint(actions) if self.whole else actions
 
     def random(self, rng: np.random.Generator, *shape: int) -> Array:
         if self.table is not None:

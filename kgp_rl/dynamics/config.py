@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from kgp_rl.core.options import option
+from kgp_rl.core.task import ViewConfig
 
 
 @dataclass
-class MpcConfig:
+class MpcConfig(ViewConfig):
     name: str = option("gp_mpc", choices=("gp_mpc",))
     repeat: int | None = option(None, least=1)
     depth: int | None = option(None, least=1, below=501)
     model_points: int = option(200, least=10, below=1001)
     refit_in_episodes: bool = True
+    follow_log: bool = True

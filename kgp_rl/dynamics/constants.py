@@ -44,6 +44,50 @@ FILTER_STEPS, LEAST_GAIN = 300, 0.5
 """The latest decisions show the sensors' noise. The filter takes at least half of each miss, so
 that an error of the model cannot pull the estimate far from the readings."""
 
+LOAD_STEPS, LOAD_RATE = 7, 0.15
+"""The estimate of an unmodelled load moves by this share toward the median of the last 7 misses."""
+
+# History
+
+MAX_HISTORY, MAX_WIDTH = 12, 32
+"""The most steps in a history that is chosen, and the most numbers in the state that it makes."""
+ROWS_PER_LAG = 2
+"""Rows for each coefficient of the regression that proposes a history."""
+HIDDEN_SHARE, HISTORY_GAIN, AS_GOOD = 0.1, 2.0, 1.3
+"""Something is hidden if a change is missed by a tenth of its spread, and the past halves that.
+Averaging out a sensor's noise gains at most sqrt(2). The shortest history within 1.3 of the best
+is taken."""
+
+# Staying near a controller
+
+BASELINE_STEPS = 50
+"""The baseline acts alone for so many steps, or one horizon. A model of fewer is too sure."""
+SHARES = (0.0, 0.004, 0.008, 0.015, 0.03, 0.06, 0.12, 0.25, 0.5, 0.75, 1.0)
+"""The shares of the way from the baseline's action to the plan's that are considered."""
+DOUBT, PROBE, KNOWN = 0.1, 0.05, 0.1
+"""A move is allowed if its effect is known to a tenth or, while learning, to 0.05 of a usual change
+of state, and if the next state is known to a tenth of such a change, beyond the noise."""
+AIM_AHEAD = 0.05
+"""A learned reward may turn just past the data. So plans aim within their range or, while learning,
+beyond it by this share."""
+EXCITATION = 0.2
+"""The move, in codes, whose effect a log must show to identify the plant: a tenth of the range."""
+CLONE_ROWS = 5000
+"""The latest rows of a log, from which its controller is recovered."""
+CLONE_AS_GOOD, CLONE_EXACT, CLONE_UNEXPLAINED = 1.5, 0.05, 0.5
+"""The simplest PID within 1.5 of the best miss is taken. A GP joins it if it leaves 5% of the
+actions' spread. If both leave half, the log has no controller to stay near."""
+TIGHTENING, BUFFER, LIMIT_PENALTY = 2.0, 0.03, 30.0
+"""The next state must keep the limits by 2 predicted stds. Plans keep twice that from them, plus
+0.03 of the states' spread, and pay 30 spreads of the rewards for each that they intrude."""
+
+# The exported network
+
+STUDENT_WIDTH, STUDENT_ITERATIONS = 48, 400
+"""Neurons in each hidden layer, and iterations of L-BFGS after each round of rollouts."""
+STUDENT_ROLLOUTS, STUDENT_TRIALS, STUDENT_STEPS = (60, 40, 30), 15, 20
+"""Rollouts in each round, rollouts that measure how closely it follows, and their decisions."""
+
 # The reward
 
 TREND_ROWS, TREND_TERMS, TREND_PAIR_INPUTS, TREND_FORM_INPUTS = 300, 30, 48, 12

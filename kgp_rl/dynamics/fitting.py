@@ -1,14 +1,19 @@
 """From the transitions so far to a `Model`, at a cost that stops growing with them."""
 
+import dataclasses
+
 import numpy as np
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart, find_chart
+from kgp_rl.dynamics.clone import Clone
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.endings import fit_endings
+from kgp_rl.dynamics.guard import cautious_twin
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.record import Record, windows
@@ -24,13 +29,17 @@ def fit_model(
     codes: Codes,
     config: MpcConfig,
     *,
-    horizon: int,
+    task: Task,
     before: Model | None,
-    learn_reward: bool,
+    clone: Clone | None,
     retime: bool,
 ) -> Model | None:
     """None if too few holds are whole. `record` is told if the hyperparameters are fitted."""
-    rows, points = record.rows, config.model_points
+    rows, points, horizon = record.rows, config.model_points, task.horizon
+    guarded = bool(clone or task.baseline)
+    if guarded or task.history:  # these go step by step
+        config = dataclasses.replace(config, repeat=config.repeat or 1)
+        before = before if before and before.repeat == config.repeat else None
     seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
     taken, ended = codes.encode(data.actions[rows]), data.ended_early(rows, horizon)
     alive, chart = ~ended if (~ended).any() else ended, find_chart(np.vstack([seen, after]))
@@ -63,13 +72,15 @@ def fit_model(
             regression.calibrate(dynamics, before.dynamics, *fresh)
 
     reward, endings = None, None
-    if learn_reward:
+    if not task.objective:
         x = reward_inputs(chart, seen, taken, after)[alive]
         reward = fit_reward(
             x, rewards[alive], chart, points, before.reward if before else None, retune
         )
         reward = reward.for_plans(x, depth * repeat)
         rewards[alive] += reward.planned(x) - reward.trend(x)
+        if guarded:
+            reward = reward.fenced(x, constants.AIM_AHEAD * (data.size > data.logged))
     if ended.any():
         survived, rate = np.vstack([seen, after[~ended]]), record.endings / data.size
         moves = repeat * np.sqrt(np.square(after - seen).mean(0))
@@ -103,6 +114,8 @@ def fit_model(
         saturating=reward.logarithmic if reward else saturates(rewards[alive]),
         samples=np.hstack([states, taken, states + changes])[picks],
         least_known=int(unknown.mean(0).argmax()),
+        clone=clone,
+        cautious=cautious_twin(dynamics, inputs, targets, points) if guarded else None,
     )
 
 

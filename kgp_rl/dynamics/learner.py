@@ -2,26 +2,28 @@
 
 import dataclasses
 import warnings
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.files import stored_function
-from kgp_rl.core.learner import Controller, Learner
+from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.options import build
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, fitting
+from kgp_rl.dynamics.clone import Clone, fit_clone
 from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.controller import MpcController
+from kgp_rl.dynamics.insight import look_into
 from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.model import Model
-from kgp_rl.dynamics.plans import Plans
+from kgp_rl.dynamics.pilot import Course, Pilot, Tally
 from kgp_rl.dynamics.record import Record, remember
-from kgp_rl.dynamics.search import Search
 from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import pack, unpack
 from kgp_rl.dynamics.torch_model import DynamicsModel
@@ -29,7 +31,15 @@ from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
 
-STATISTICS = ("beta", "information_gain", "model_error", "model_jumps", "repeat", "depth")
+STATISTICS: tuple[str, ...] = (
+    "beta",
+    "information_gain",
+    "model_error",
+    "model_jumps",
+    "repeat",
+    "depth",
+)
+STATISTICS += tuple(Tally().statistics())
 
 
 class MpcLearner(Learner):
@@ -38,27 +48,40 @@ class MpcLearner(Learner):
     def __init__(self, task: Task, config: MpcConfig, schedule: Schedule) -> None:
         super().__init__(task)
         if task.observations.categorical.any():
-            raise InputError("gp_mpc needs observations that are numbers. Use agent=auto.")
+            raise InputError(
+                "A model of the plant needs observations that are numbers. Use agent=auto, with a "
+                "horizon and without a baseline or constraints."
+            )
         if task.observations.size > constants.MAX_STATES:
             raise InputError(
                 f"gp_mpc takes at most {constants.MAX_STATES} numbers in an observation, not "
                 f"{task.observations.size}. Leave some out, or use agent=kovi_proj."
             )
+        if task.baseline and (config.repeat or 1) > 1:
+            raise InputError("A baseline acts at every step. Leave out agent.repeat.")
         self.config, self._schedule, self._codes = config, schedule, Codes(task.actions)
         self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
         self.model: Model | None = None
-        self._plans: Plans | None = None
-        self._search: Search | None = None
+        self.trusted = True
+        """If not, a baseline acts alone."""
+        self._course, self._tally = Course(), Tally()
+        self._references: deque[Array | None] = deque(maxlen=1000)
+        """For plots: what the baseline proposed at the latest steps."""
+        self._pilot: Pilot | None = None
         self._beyond: Beyond | None = None
-        self.decisions = self.unsettled = 0
-        """Since the last update: decisions, and those whose plan fell short of the best reward."""
         self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
         self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
 
+    @property
+    def unsettled_share(self) -> float | None:
+        """Of the episode's plans, those that fell short of the best reward."""
+        return self._tally.unsettled / self._tally.plans if self._tally.plans else None
+
     def update(self, data: Transitions) -> None:
-        self._data, self._plans, self.decisions, self.unsettled = data, None, 0, 0
-        grown = data.size >= constants.REFRESH_GROWTH * self._record.seen
-        if grown or data.ended_early(slice(self._record.seen, None), self.task.horizon).any():
+        self._data = data
+        grown = data.size >= constants.REFRESH_GROWTH * self._record.seen or self.task.endless
+        ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
+        if grown or ended or self._record.seen < data.logged:
             self.refit(between_episodes=True)
 
     def is_outgrown(self) -> bool:
@@ -69,33 +92,36 @@ class MpcLearner(Learner):
         """The time step changes only between episodes."""
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
             self._record, model = fitted
-            if self.model and not self.model.chart.same(model.chart):
-                self._plans = None
+            if self.model and not model.continues(self.model):
+                self._course.plans = None
             self.model, self.repeat = model, model.repeat
-            self._beta, self._search = self._next_beta(model, self._data.episodes), None
-            if self._plans:
-                self._plans.wait = 0
+            self._beta, self._pilot = self._next_beta(model, self._data.episodes), None
+            if self._course.plans:
+                self._course.plans.wait = 0
 
     def look_beyond(self, beyond: Beyond | None) -> None:
-        self._beyond, self._search = beyond, None
+        self._beyond, self._pilot = beyond, None
 
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        if not step:
+            self._course, self._tally = Course(), Tally()
+            self._references.clear()
         if self.config.refit_in_episodes and self.is_outgrown():
             self.refit(between_episodes=False)
-        if self.model is None:
-            return self._codes.decode(self._codes.random(rng))
-        with single_threaded_numpy():
-            self._search = self._search or Search(self._simulator(self.model), self._beta)
-            plans, steps = self._plans if step else None, self.task.horizon - step
-            code, self._plans = self._search.decide(plans, state, steps, rng)
-        if steps > self.model.depth * self.repeat:
-            self.decisions += 1
-            self.unsettled += not self._plans.settled
-        return self._codes.decode(code)
+        task, course = self.task, self._course
+        self._pilot = self._pilot or Pilot(task, self.model, self._beta, self._beyond, probing=True)
+        data = self._data
+        if step and data.size and np.array_equal(data.next_states[-1], state):
+            self._pilot.overridden(course, data.states[-1], self._codes.encode(data.actions[-1]))
+        action = self._pilot.act(course, state, step, rng, trusted=self.trusted)
+        self._references.extend([course.reference] * self.repeat)
+        beyond = self.model and task.horizon - step > self.model.depth * self.repeat
+        self._tally.count(course, bool(beyond))
+        return action
 
     def states_read(self, model: Model) -> Mask:
         """A mask of the states that the reward depends on."""
-        return LocalModel(self._simulator(model)).states_read()
+        return LocalModel(Simulator(model, self._codes, self.task.objective)).states_read()
 
     def current_model(self) -> Model | None:
         """A model of all the data so far. The learner stays as it is."""
@@ -111,19 +137,26 @@ class MpcLearner(Learner):
     def freeze(self, pessimistic: bool) -> Controller:
         return self.controller(self.current_model(), pessimistic)
 
-    def controller(self, model: Model | None, pessimistic: bool) -> Controller:
-        if model is None:
+    def controller(
+        self, model: Model | None, pessimistic: bool, trusted: bool = True
+    ) -> Controller:
+        if model is None and not self.task.baseline:
             warnings.warn(f"{self._too_few} The policy acts at random.", PlanningWarning, 2)
         beta = (
             -constants.CAUTION * model.reward_spread * model.repeat
             if model and pessimistic
             else 0.0
         )
-        return MpcController(self.task, {"model": pack(model), "beta": beta})
+        needs = [name for name in FUNCTIONS if getattr(self.task, name)]
+        saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
+        controller = MpcController(self.task, saved)
+        if controller.pilot.guard and self._data.logged == self._data.size:
+            controller.pilot.guard.warn_if_unidentified(self.task.actions)
+        return controller
 
     def statistics(self) -> dict[str, float | None]:
         if self.model is None:
-            return dict.fromkeys(STATISTICS)
+            return dict.fromkeys(STATISTICS) | self._tally.statistics()
         dynamics = self.model.dynamics
         return {
             "beta": self._beta,
@@ -132,21 +165,26 @@ class MpcLearner(Learner):
             "model_jumps": max(output.jumps for output in dynamics.outputs),
             "repeat": self.model.repeat,
             "depth": self.model.depth,
+            **self._tally.statistics(),
         }
 
+    def insight(self, rows: Array) -> Insight | None:
+        proposed = [action for action in self._references if action is not None][-len(rows) :]
+        baseline = np.array(proposed) if len(proposed) == len(rows) else None
+        if not (model := self.model or self.current_model()):
+            return Insight(baseline)
+        with single_threaded_numpy():
+            return look_into(model, self._codes, rows, self._data.columns, baseline)
+
     def state_dict(self) -> dict[str, Any]:
-        parts = {"record": self._record, "model": self.model, "plans": self._plans}
-        numbers = [self._beta, self.decisions, self.unsettled]
-        return {name: pack(part) for name, part in parts.items()} | {"numbers": numbers}
+        parts = {"record": self._record, "model": self.model, "course": self._course}
+        numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._tally).copy()}
+        return {name: pack(part) for name, part in parts.items()} | numbers
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data, self._record, self._plans = (
-            data,
-            unpack(state["record"]),
-            unpack(state["plans"]),
-        )
-        self._beta, self.decisions, self.unsettled = state["numbers"]
-        self.model, self._search = unpack(state["model"]), None
+        self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
+        self._record, self._course = unpack(state["record"]), unpack(state["course"])
+        self.model, self._tally, self._pilot = unpack(state["model"]), Tally(**state["tally"]), None
         self.repeat = self.model.repeat if self.model else self.repeat
 
     def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
@@ -159,15 +197,23 @@ class MpcLearner(Learner):
                 self._data,
                 self._codes,
                 config or self.config,
-                horizon=self.task.horizon,
+                task=self.task,
                 before=None if config and self.repeat > 1 else self.model,
-                learn_reward=self.task.objective is None,
+                clone=None if config else self._clone(),
                 retime=retime,
             )
         return (record, model) if model else None
 
-    def _simulator(self, model: Model) -> Simulator:
-        return Simulator(model, self._codes, self.task.objective, self._beyond)
+    def _clone(self) -> Clone | None:
+        data, config = self._data, self.config
+        if self.task.baseline or not config.follow_log or data.logged < constants.FIRST_FIT:
+            return None
+        if self.model and self.model.seen >= data.logged:
+            return self.model.clone
+        rows = data.rows[: data.logged][-constants.CLONE_ROWS :]
+        seen = rows[:, data.columns.state][:, : self.task.sensors]
+        codes = self._codes.encode(rows[:, data.columns.action])
+        return fit_clone(rows, seen, codes, config.model_points)
 
     @property
     def _too_few(self) -> str:
@@ -180,7 +226,9 @@ class MpcLearner(Learner):
         outputs = model.dynamics.outputs if model else []
         context = BetaContext(
             stage=0,
-            horizon=-(-self.task.horizon // self.repeat),
+            horizon=constants.MAX_DEPTH
+            if self.task.endless
+            else -(-self.task.horizon // self.repeat),
             episode=episode,
             planned_episodes=self.task.planned_episodes,
             samples=self._record.seen,

@@ -83,6 +83,12 @@ def fit_output(x: Array, y: Array, start: Array | None, robust: bool) -> Fit:
     return fit
 
 
+def left_out_misses(logs: Array, x: Array, y: Array) -> Array:
+    """How far each row is from what the others predict."""
+    inverse = _solve(logs, x)[1]
+    return inverse @ y / inverse.diagonal()
+
+
 def is_jump(misses: Array, variances: Array) -> Mask:
     return np.abs(misses) > np.maximum(constants.OUTLIER_Z * variances**0.5, constants.OUTLIER_SIZE)
 

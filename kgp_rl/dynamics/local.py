@@ -42,6 +42,7 @@ class LocalModel:
         steps = np.concatenate([path[:-1], codes, path[1:]], -1).reshape(shape[0] * shape[1], -1)
         chart, (seen, taken, after) = model.chart, self._sim.observed(steps)
         changes, slopes = model.dynamics.with_slopes(np.hstack([seen, taken]))
+        changes += self._sim.load
         in_seen, in_code = np.split(slopes, [seen.shape[1]], -1)
         slopes = np.concatenate([chart.slopes(seen, in_seen), in_code], -1)
         moves = np.zeros((len(steps), d + 1, len(own) + 1))

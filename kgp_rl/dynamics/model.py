@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics.chart import Chart
+from kgp_rl.dynamics.clone import Clone
 from kgp_rl.dynamics.endings import Endings
 from kgp_rl.dynamics.regression import Regression
 from kgp_rl.dynamics.reward import LearnedReward
@@ -37,3 +38,14 @@ class Model:
     """A few rows of (state, code, next state). The first is the best place to stay."""
     least_known: int
     """The output whose posterior std is the largest."""
+    clone: Clone | None
+    """The controller that wrote a log, if the policy is to stay near that."""
+    cautious: Regression | None
+    """The `cautious_twin` of the dynamics, if there is a baseline or a clone."""
+
+    def continues(self, other: "Model") -> bool:
+        """Whether plans made with `other` fit this model."""
+        return self.chart.same(other.chart) and (self.repeat, self.depth) == (
+            other.repeat,
+            other.depth,
+        )

@@ -24,6 +24,9 @@ class Plans:
     ages: Array
     expected: Array
     """The state that the model predicts for the next decision."""
+    misses: Array
+    """How far the latest steps were from the model without the load."""
+    load: Array
     sent: Array
     """The code of the last action."""
     failed: bool
@@ -47,6 +50,8 @@ class Plans:
             damping=np.full(count, constants.DAMPING),
             barriers=np.zeros(count),
             expected=state,
+            misses=np.zeros((constants.LOAD_STEPS, d)),
+            load=np.zeros(d),
             ages=np.zeros(count),
             sent=sent,
             failed=failed,
@@ -60,6 +65,12 @@ class Plans:
         self.path[: depth + 1, which] = path[:, own, trials]
         self.codes[:depth, which] = codes[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]
+
+    def track_load(self, miss: Array) -> None:
+        """Follow the part of the misses that lasts. The median leaves out a jump."""
+        self.misses = np.vstack([self.misses[1:], miss + self.load])
+        middle = np.sort(self.misses, 0)[len(self.misses) // 2]
+        self.load = self.load + constants.LOAD_RATE * (middle - self.load)
 
     def powers(self, which: Indices) -> Array:
         return np.take(constants.POWERS, which)

@@ -169,25 +169,48 @@ class Regression:
         bends = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
         return bends / self.hyper.scale**2
 
-    def relative_std(self, x: Array, outputs: Sequence[int]) -> Array:
-        """The posterior std (n, outputs), without the noise, as a share of each output's spread."""
-        features, columns = self._features(x, smooth=False)[0], []
-        inputs, size = features[:, : x.shape[1]], x.shape[1]
-        starts = np.cumsum([0, *(len(output.weights) for output in self.outputs)])
+    def relative_std(self, x: Array, outputs: Sequence[int], against: Array | None = None) -> Array:
+        """The posterior std (n, outputs), without the noise, as a share of each output's spread.
+
+        With `against`, it is that of the difference from the value there.
+        """
+        size, columns = x.shape[1], []
+        features = self._features(x, smooth=False)[0]
+        others = None if against is None else self._features(against, smooth=False)[0]
         for j in outputs:
             logs, output = self.hyper.fits[j].logs, self.outputs[j]
             if not len(output.weights):
                 columns.append(np.zeros(len(x)))
                 continue
-            sloped = inputs * np.exp(2 * logs[size:-2])
-            exponents = features @ self._flat[0][:, starts[j] : starts[j + 1]]
-            cross = np.exp(np.maximum(exponents, -60)) + sloped @ output.points.T + 1
+            cross, inputs, level = (
+                self._cross(features, j),
+                features[:, :size],
+                np.exp(2 * logs[-2]),
+            )
+            if others is None:
+                prior = level + 1
+            else:
+                cross, inputs = cross - self._cross(others, j), inputs - others[:, :size]
+                prior = -2 * level * np.expm1(-(inputs**2) @ np.exp(-2 * logs[:size]) / 2)
+            prior = prior + inputs**2 @ np.exp(2 * logs[size:-2])
             white = dtrsm(1.0, output.root.T, cross.T, trans_a=1)
             left = dtrsm(1.0, output.lower.T, white, trans_a=1)
-            prior = np.exp(2 * logs[-2]) + (sloped * inputs).sum(1) + 1
             ridge = likelihood.noise_variance(logs)
             columns.append(prior - (white * white).sum(0) + ridge * (left * left).sum(0))
         return np.sqrt(np.maximum(columns, 0)).T
+
+    def _cross(self, features: Array, j: int) -> Array:
+        """Output j's kernel between the rows of `features` and its points."""
+        size, points = len(self.hyper.centre), self.outputs[j].points
+        start = sum(len(output.weights) for output in self.outputs[:j])
+        exponents = features @ self._flat[0][:, start : start + len(points)]
+        sloped = features[:, :size] * np.exp(2 * self.hyper.fits[j].logs[size:-2])
+        return np.exp(np.maximum(exponents, -60)) + sloped @ points.T + 1
+
+    def noise_stds(self, widened: bool = False) -> Array:
+        """Of what the means leave unexplained, in the data's units."""
+        pairs = zip(self.hyper.fits, self.outputs, strict=True)
+        return np.array([fit.scale * o.noise**0.5 * o.widening**widened for fit, o in pairs])
 
     def information_gain(self) -> float:
         """log det(I + K / ridge) / 2, summed over the outputs."""

@@ -25,6 +25,19 @@ class LearnedReward:
     """The trend as plans use it."""
     forgone: Trend | None = None
     """What an ending adds to its own reward in a plan, if the reward pays for progress."""
+    fence: Array | None = None
+    """(3, inputs): the lowest and the highest inputs to aim at, and how fast it falls beyond."""
+
+    def fenced(self, x: Array, ahead: float) -> "LearnedReward":
+        """Take the reward to fall outside the range of `x`, widened by the share `ahead`.
+
+        A controller that never overshoots does not show that the reward turns at its set-point.
+        """
+        widths, sample = np.ptp(x, axis=0), x[evenly(len(x), 50)]
+        moves = [self.planned(sample + step) - self.planned(sample) for step in np.diag(widths / 100)]
+        slopes = np.abs(moves).mean(1) * 100 / np.where(widths > 0, widths, np.inf)
+        fence = np.stack([x.min(0) - ahead * widths, x.max(0) + ahead * widths, slopes])
+        return replace(self, fence=fence)
 
     def for_plans(self, x: Array, steps: int) -> "LearnedReward":
         """Turn a reward for progress, P(s') - P(s), into one of (P(s') - the best P) / `steps`.
@@ -43,8 +56,15 @@ class LearnedReward:
         forgone = replace(potential, weights=2 * potential.weights, level=-2 * peak)
         return replace(self, planned=planned, forgone=forgone, top=math.inf)
 
+    def sharp(self, x: Array) -> Array:
+        """All but the GP's part."""
+        if self.fence is None:
+            return self.planned(x)
+        inside = np.clip(x, self.fence[0], self.fence[1])
+        return self.planned(inside) - np.abs(x - inside) @ self.fence[2]
+
     def __call__(self, x: Array) -> Array:
-        value = self.planned(x) + self.rest(x)[:, 0] if self.rest else self.planned(x)
+        value = self.sharp(x) + self.rest(x)[:, 0] if self.rest else self.sharp(x)
         value = np.minimum(value, self.top)
         return np.exp(value) if self.logarithmic else value
 

@@ -43,18 +43,26 @@ class Search:
             np.zeros(self._sim.size), self._model.depth, sent=held, failed=True
         )
 
+    def redirect(self, plans: Plans, state: Array, code: Array) -> None:
+        """Note that `code` was sent in place of the one that was decided."""
+        planned, actual = self._sim.change(np.stack([state, state]), np.stack([plans.sent, code]))
+        plans.sent, plans.expected = code, plans.expected + actual - planned
+
     def _decide(
         self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
     ) -> Plans:
         left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
         state = self._model.chart.state(observation)
         if plans is None:
+            self._sim.load = np.zeros(len(state))
             plans, risky = self._start(state, left, rng), self._model.endings is not None
             most = constants.RISKY_FIRST_ITERATIONS if risky else constants.FIRST_ITERATIONS
             least = most // 2
         else:
             misses = self._model.chart.difference(state, plans.expected)
             state = filtered(state, misses, self._model.sensor_filter)
+            plans.track_load(misses)
+            self._sim.load = plans.load
         offsets = self._model.chart.difference(plans.path[0], state)
         angles = self._model.chart.angles  # each path moves by whole turns to start near the state
         plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]

@@ -8,6 +8,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.codes import Codes
+from kgp_rl.dynamics.limits import Limits
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.reward import reward_inputs
 
@@ -20,14 +21,21 @@ class Simulator:
     """Arrays have the decision first, then the plan, then any trial of that plan."""
 
     def __init__(
-        self, model: Model, codes: Codes, objective: Objective | None, beyond: Beyond | None = None
+        self,
+        model: Model,
+        codes: Codes,
+        objective: Objective | None,
+        beyond: Beyond | None = None,
+        constraints: Callable[[Array], Array] | None = None,
     ) -> None:
-        self._beyond = beyond
+        self._beyond, self.limits = beyond, Limits(constraints, model) if constraints else None
         self.model, self.codes, self._objective = model, codes, objective
         self.size = len(model.spread)
         stake = abs(model.usual_reward) if model.endings else 0.0
         self.unit = model.repeat * (max(model.reward_spread, stake) or 1.0)
         """A difference in a decision's reward that matters."""
+        self.load = np.zeros(self.size)
+        """What an unmodelled load adds to each change of state. The search keeps it up to date."""
 
     def roll_out(
         self, state: Array, wanted: Array, gains: Array, metrics: Array
@@ -43,7 +51,8 @@ class Simulator:
 
     def change(self, states: Array, codes: Array) -> Array:
         inputs = np.concatenate([self.model.chart.observation(states), codes], -1)
-        return self.model.dynamics(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
+        changes = self.model.dynamics(inputs.reshape(-1, inputs.shape[-1]))
+        return changes.reshape(states.shape) + self.load
 
     def observed(self, steps: Array) -> tuple[Array, Array, Array]:
         """The observation, the code and the next observation of rows (state, code, next state)."""
@@ -52,7 +61,8 @@ class Simulator:
 
     def rewards(self, steps: Array) -> Array:
         """The reward of a decision, for rows of (state, code, next state)."""
-        return self.model.repeat * self._reward(self.last_raw_step(steps))
+        steps = self.last_raw_step(steps)
+        return self.model.repeat * self._limited(self._reward(steps), steps, False)
 
     def last_raw_step(self, steps: Array) -> Array:
         """It stands for all the steps of a hold. The map is linear, along the second axis."""
@@ -128,6 +138,15 @@ class Simulator:
         peak = self.model.repeat * self.model.best_reward
         return peak * (np.maximum(rewards, 0) / peak) ** powers / powers
 
+    def _limited(self, values: Array, steps: Array, logarithmic: bool) -> Array:
+        """Rewards, or their logarithms, less the penalty for coming near a limit."""
+        if not self.limits:
+            return values
+        penalty = constants.LIMIT_PENALTY * self.limits.breach(self.observed(steps)[2])
+        if not self.model.saturating:
+            return values - penalty * self.unit / self.model.repeat
+        return values - penalty if logarithmic else values * np.exp(-penalty)
+
     def _reward(self, steps: Array) -> Array:
         model, (before, codes, after) = self.model, self.observed(steps)
         if model.reward:
@@ -140,7 +159,10 @@ class Simulator:
 
     def sharp_part(self, steps: Array) -> Array:
         """Of a raw step's reward, or of its logarithm if it saturates: all but a GP's part."""
-        if self.model.reward:
-            return self.model.reward.planned(reward_inputs(self.model.chart, *self.observed(steps)))
-        rewards = self._reward(steps)
-        return np.log(np.maximum(rewards, 1e-300)) if self.model.saturating else rewards
+        model = self.model
+        if model.reward:
+            values = model.reward.sharp(reward_inputs(model.chart, *self.observed(steps)))
+        else:
+            values = self._reward(steps)
+            values = np.log(np.maximum(values, 1e-300)) if model.saturating else values
+        return self._limited(values, steps, True)

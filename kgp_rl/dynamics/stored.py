@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from kgp_rl.dynamics.chart import Chart
+from kgp_rl.dynamics.clone import Clone
 from kgp_rl.dynamics.endings import Endings
 from kgp_rl.dynamics.likelihood import Fit
 from kgp_rl.dynamics.model import Model
+from kgp_rl.dynamics.pilot import Course
 from kgp_rl.dynamics.plans import Plans
 from kgp_rl.dynamics.record import Record
 from kgp_rl.dynamics.regression import Hyperparameters, Output, Regression
@@ -18,6 +20,8 @@ from kgp_rl.dynamics.trend import Terms, Trend
 
 KINDS: dict[str, Any] = {
     "chart": Chart,
+    "clone": Clone,
+    "course": Course,
     "endings": Endings,
     "fit": Fit,
     "hyperparameters": Hyperparameters,

@@ -114,6 +114,11 @@ class FourTanks(Plant):
     def objective(states: Any, actions: Any, next_states: Any) -> Any:
         return -sum(abs(next_states[..., i] - FourTanks.LEVELS[i]) for i in (0, 1))
 
+    @staticmethod
+    def limits(states: Any) -> Any:
+        """The tanks overflow at 20 cm."""
+        return 20 - states
+
     def controller(self) -> Law:
         costs = {"state_costs": [1, 1, 0, 0], "action_costs": [0.05, 0.05]}
         return lqr(self.advance, self.action_space, state=self.LEVELS, action=[3, 3], **costs)
@@ -145,6 +150,10 @@ class Reactor(Plant):
     def objective(states: Any, actions: Any, next_states: Any) -> Any:
         kelvin = next_states[..., 1]
         return -abs(kelvin - Reactor.TARGET) - 500 * (kelvin > Reactor.TRIP)
+
+    @staticmethod
+    def limits(states: Any) -> Any:
+        return Reactor.TRIP - states[..., 1:]
 
     def controller(self) -> Law:
         return PI(self.action_space, lambda x: self.TARGET - x[1], lambda _: 299.0, 1.5, 20)

@@ -37,6 +37,10 @@ class Audit:
             raise InputError(
                 "diagnostics=true needs an agent that plans values, such as kovi_proj."
             )
+        if agent.history:
+            raise InputError(
+                "diagnostics=true compares with the oracle's states: leave out history."
+            )
         if len(learner.plan.stages) != oracle.horizon:
             raise InputError("diagnostics=true needs agent.repeat=1 and agent.lookahead=null.")
         self._learner, self._columns, self._oracle = learner, agent.columns, oracle

@@ -13,10 +13,12 @@ from kgp_rl.evaluation.oracle import find_oracle
 class Scorer:
     """Regret by an oracle if there is one, else against a reference return, else none at all."""
 
-    def __init__(self, env: Any, horizon: int, reference_return: float | None = None) -> None:
+    def __init__(
+        self, env: Any, horizon: int | None, reference_return: float | None = None
+    ) -> None:
         self._reference = check("env.reference_return", reference_return, float | None)
         limit = env.spec and env.spec.max_episode_steps
-        self.oracle = find_oracle(env, min(horizon, limit or horizon))
+        self.oracle = find_oracle(env, min(horizon, limit or horizon)) if horizon else None
         self._stated = self.oracle.optimal_value if self.oracle else None
         self._at_starts: list[float] = []
         self.kind = "oracle" if self.oracle else None if self._reference is None else "realised"

@@ -9,7 +9,7 @@ import gymnasium
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.config import defaults
 from kgp_rl.agents.factory import make_agent
-from kgp_rl.core.task import DeclaredBounds
+from kgp_rl.core.task import FUNCTIONS, DeclaredBounds
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import EnvConfig, RunConfig
 
@@ -36,13 +36,18 @@ def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
     return env, horizon
 
 
-def find_objective(config: EnvConfig) -> Any:
-    try:
-        return config.objective and pkgutil.resolve_name(config.objective)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"Could not find env.objective={config.objective}: {error}. Give it as module:name."
-        ) from None
+def find_functions(config: EnvConfig) -> dict[str, Any]:
+    """The objective, the constraints and the baseline, each None unless it is named."""
+    found = {}
+    for key in FUNCTIONS:
+        name = getattr(config, key)
+        try:
+            found[key] = pkgutil.resolve_name(name) if name else None
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"Could not find env.{key}={name}: {error}. Give it as module:name."
+            ) from None
+    return found
 
 
 def own_part(options: Any, instantiate: Instantiate) -> Any:
@@ -57,11 +62,11 @@ def assemble_agent(
     return make_agent(
         env.observation_space,
         env.action_space,
-        horizon,
+        None if config.env.endless else horizon,
         config.seed,
         planned_episodes=config.planned_episodes,
         device=config.device,
-        objective=find_objective(config.env),
+        **find_functions(config.env),
         **{key: getattr(config.env, key) for key in vars(DeclaredBounds())},
         **(_own_learner(config, instantiate) if own else _built_in(config, env, instantiate)),
     )

@@ -19,6 +19,8 @@ TAGS = {
     "cumulative_regret": "regret/cumulative",
     "return": "episode/return",
     "steps": "episode/steps",
+    "eval_return": "episode/eval_return",
+    "margin": "episode/margin",
 }
 
 

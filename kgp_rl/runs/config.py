@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kgp_rl.core.options import build, option
-from kgp_rl.core.task import DeclaredBounds
+from kgp_rl.core.task import DeclaredBounds, LogConfig
 from kgp_rl.errors import InputError
 
 GROUPS = ("agent", "kernel", "value_kernel", "beta")
@@ -18,6 +18,9 @@ class EnvConfig(DeclaredBounds):
     horizon: int | None = option(None, least=1)
     reference_return: float | None = None
     objective: str | None = None
+    constraints: str | None = None
+    baseline: str | None = None
+    endless: bool = False
 
 
 @dataclass
@@ -28,6 +31,9 @@ class RunConfig:
     episodes: int = option(100, least=0)
     planned_episodes: int | None = option(None, least=1)
     data: str | None = None
+    log: LogConfig = field(default_factory=LogConfig)
+    eval_every: int | None = option(None, least=1)
+    eval_episodes: int = option(5, least=1)
     resume: str | None = None
     diagnostics: bool = False
     pictures: bool = True
@@ -52,6 +58,8 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
             raise InputError(f"{group} is a group of options. Choose one as {group}=NAME.")
     if not config.episodes and not config.data:
         raise InputError("episodes=0 only fits a policy to a log. Add data=LOG.csv, or episodes.")
+    if config.log != LogConfig() and not config.data:
+        raise InputError("log.* names the columns of a log. Add data=LOG.csv.")
     config.planned_episodes = config.planned_episodes or max(config.episodes, 1)
     return config
 

@@ -26,7 +26,7 @@ class RunFolder:
         self.config, self.summary = self.path / "config.json", self.path / "summary.json"
         self.episodes, self.transitions = self.path / "episodes.csv", self.path / "transitions.csv"
         self.policy, self.agent = self.path / "policy.pt", self.path / "agent.pt"
-        self.data = self.path / "data.csv"
+        self.data, self.plots = self.path / "data.csv", self.path / "plots"
 
     @property
     def files(self) -> list[Path]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs import parse_log
+from kgp_rl.core.logs.record import parse_log
 from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns, continues
 from kgp_rl.errors import InputError
 from kgp_rl.runs.folder import RunFolder, complete_lines

@@ -4,15 +4,17 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.policy import Policy
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.options import check
+from kgp_rl.core.task import ENDLESS
 from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.regret import Scorer
@@ -31,6 +33,8 @@ class Result:
     regret_kind: str | None
     optimal_value: float | None
     agent_seconds: float
+    evaluations: dict[int, float] = field(default_factory=dict)
+    """The frozen policy's mean return, by the number of episodes played before."""
 
     @property
     def cumulative_regret(self) -> float | None:
@@ -51,25 +55,69 @@ class Stopwatch:
 
 
 def train(
-    agent: Agent, env: gymnasium.Env, episodes: int, *, reference_return: float | None = None
+    agent: Agent,
+    env: gymnasium.Env,
+    episodes: int,
+    *,
+    reference_return: float | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 5,
+    callback: Callable[[Agent, Result], Any] | None = None,
 ) -> Result:
     """Let `agent` learn on `env` for `episodes` more episodes.
 
     Each episode is seeded from the agent's seed and its number. Regret comes from an oracle if
     the environment has a model, or else from `reference_return`, if it is given.
+
+    After every `eval_every` episodes the frozen policy plays `eval_episodes`, which are not learned
+    from. After each, `callback(agent, result so far)` is called, and ends the training with True.
     """
-    episodes, clock, played = check("episodes", episodes, int, least=1), Stopwatch(), []
+    episodes, clock = check("episodes", episodes, int, least=1), Stopwatch()
+    check("eval_every", eval_every, int | None, least=1)
+    check("eval_episodes", eval_episodes, int, least=1)
+    if not (callback is None or callable(callback)):
+        raise InputError(f"callback must be a function of (agent, result), not {callback!r}.")
     scorer = Scorer(env, agent.horizon, reference_return)
-    for episode in range(agent.episodes, agent.episodes + episodes):
+    played: list[tuple[Any, ...]] = []
+    evaluations: dict[int, float] = {}
+
+    def result() -> Result:
+        steps, returns, regrets = map(np.array, zip(*played, strict=True))
+        known, optimal = regrets if scorer.kind else None, scorer.optimal_value
+        return Result(
+            returns, steps, known, scorer.kind, optimal, clock.seconds, evaluations.copy()
+        )
+
+    for done, episode in enumerate(range(agent.episodes, agent.episodes + episodes), 1):
         with clock:
             agent.plan()
         rows = np.array(play(agent, env, episode, clock))
         played.append((len(rows), *score(scorer, agent.columns, rows)))
+        if eval_every and done % eval_every == 0:
+            evaluations[done] = evaluate(agent, env, eval_episodes)
+        if callback and callback(agent, result()):
+            break
     with clock:
         agent.plan()
-    steps, returns, regrets = map(np.array, zip(*played, strict=True))
-    known = regrets if scorer.kind else None
-    return Result(returns, steps, known, scorer.kind, scorer.optimal_value, clock.seconds)
+    return result()
+
+
+def evaluate(agent: Agent, env: gymnasium.Env, episodes: int) -> float:
+    """The mean return of the agent's frozen policy, always from the same starts."""
+    return float(play_policy(agent.policy(), env, episodes, agent.task.seed)["return"].mean())
+
+
+def play_policy(
+    policy: Policy, env: gymnasium.Env, episodes: int, seed: int, scorer: Scorer | None = None
+) -> dict[str, Array]:
+    """Each episode's return and, if the `scorer` has one, regret."""
+    columns, scores = Columns(policy.task.observations, policy.task.actions), []
+    for episode in range(episodes):
+        steps = interact(env, policy.act, policy.horizon, episode_seed(seed, episode, EVALUATION))
+        rows = np.array([columns.row(episode, *step) for step in steps])
+        scores.append(score(scorer, columns, rows))
+    returns, regrets = map(np.array, zip(*scores, strict=True))
+    return {"return": returns, "regret": regrets} if scorer and scorer.kind else {"return": returns}
 
 
 def play(
@@ -104,11 +152,11 @@ def play(
 
 
 def interact(
-    env: gymnasium.Env, act: Callable[[Any, int], Any], horizon: int, seed: int
+    env: gymnasium.Env, act: Callable[[Any, int], Any], horizon: int | None, seed: int
 ) -> Iterator[tuple[Any, ...]]:
     """(step, observation, action, reward, next observation, terminated, truncated) to the end."""
     observation, _ = env.reset(seed=seed)
-    for step in range(horizon):
+    for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
         before, action = copy.deepcopy(observation), act(observation, step)
         observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
@@ -122,7 +170,9 @@ def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
     return int(np.random.SeedSequence([seed, stream, episode]).generate_state(1)[0])
 
 
-def score(scorer: Scorer, columns: Columns, rows: Array) -> tuple[float, float | None]:
+def score(scorer: Scorer | None, columns: Columns, rows: Array) -> tuple[float, float | None]:
     """The return and the regret of one episode."""
     total = math.fsum(rows[:, columns.reward])
+    if not scorer:
+        return total, None
     return total, scorer.regret(rows[:, columns.state], rows[:, columns.action], total)

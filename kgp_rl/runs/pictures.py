@@ -40,7 +40,8 @@ def draw(agent: Agent, oracle: Oracle | None, visited: Array) -> dict[str, Any]:
 def _axes(agent: Agent, visited: Array) -> list[Array]:
     layout, axes = agent.columns.observations, []
     if (
-        layout.size > 2
+        agent.history
+        or layout.size > 2
         or np.prod((layout.high - layout.low)[layout.categorical] + 1) > MAX_CATEGORIES
     ):
         return []

@@ -1,6 +1,7 @@
 """One process's work on a run: read what is on the disk, play the rest, and write it down."""
 
 import dataclasses
+import itertools
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -20,16 +21,17 @@ from kgp_rl.core.storage import replacing
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
 from kgp_rl.evaluation.regret import Scorer
-from kgp_rl.runs import pictures
+from kgp_rl.runs import pictures, plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
 from kgp_rl.runs.board import Board
 from kgp_rl.runs.checkpoint import Checkpoints, log
 from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
 from kgp_rl.runs.history import is_complete, read_history
-from kgp_rl.runs.loop import Stopwatch, play, score
+from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
 
 SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
+OPTIONAL = ("eval_return", "margin")
 
 
 @contextmanager
@@ -57,23 +59,25 @@ class Runner:
                 config.agent |= changes
                 self._agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
-                self._agent.observe_log(folder.data if folder.data.exists() else config.data)
+                source = folder.data if folder.data.exists() else config.data
+                self._agent.observe_log(source, **vars(config.log))
         self._history = read_history(folder, self._agent.columns, horizon)
         if config.episodes < self._history.finished:
             done = self._history.finished
             raise InputError(
                 f"This run already has {done} episodes. Ask for episodes={done} or more."
             )
-        self._scorer = Scorer(self._env, horizon, config.env.reference_return)
+        self._scorer = Scorer(self._env, self._agent.horizon, config.env.reference_return)
         self._checkpoints = Checkpoints(self._agent, folder)
         with self._clock:
             self._restored = self._checkpoints.restore(self._history)
         self._audit = audit.Audit(self._agent, self._scorer.oracle) if config.diagnostics else None
         self._scores: list[dict[str, Any]] = list(self._history.scores)
         self._statistics = list(self._agent.learner.statistics())
-        if taken := set(self._statistics) & {*SCORES, *audit.COLUMNS}:
+        if taken := set(self._statistics) & {*SCORES, *OPTIONAL, *audit.COLUMNS}:
             raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
         self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
+        self._header += itertools.compress(OPTIONAL, (config.eval_every, config.env.constraints))
         if self._scores:
             self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
@@ -86,8 +90,11 @@ class Runner:
                 self._open(stack)
                 self._write_summary("running")
                 self._loop()
+                policy = self._agent.policy(pessimistic=not self._config.episodes)
+                if self._config.pictures and not self._config.episodes:
+                    self._plot(0)
             self._agent.save(self._folder.agent)
-            self._agent.policy(pessimistic=not self._config.episodes).save(self._folder.policy)
+            policy.save(self._folder.policy)
         except BaseException as error:
             with suppress(OSError):
                 stopped = isinstance(error, KeyboardInterrupt)
@@ -189,6 +196,10 @@ class Runner:
             values |= agent.learner.statistics()
             if self._audit:
                 values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
+            if constraints := agent.task.constraints:
+                values["margin"] = float(constraints(rows[:, agent.columns.next_state]).min())
+            if (every := self._config.eval_every) and (episode + 1) % every == 0:
+                values["eval_return"] = evaluate(agent, self._env, self._config.eval_episodes)
             self._episodes.write([values.get(key) for key in self._header])
             self._scores.append(values)
         said = agent.learner.explain(self._scores[episode])
@@ -202,7 +213,17 @@ class Runner:
         if self._config.pictures and due:
             for name, pixels in pictures.draw(agent, self._scorer.oracle, self._extremes).items():
                 self._board.image(episode, f"pictures/{name}", pixels)
+            self._plot(episode)
         return self._scores[episode]
+
+    def _plot(self, episode: int) -> None:
+        from matplotlib.image import imsave
+
+        self._folder.plots.mkdir(exist_ok=True)
+        for name, pixels in plots.draw(self._agent, self._config.log).items():
+            self._board.image(episode, f"plots/{name}", pixels)
+            with replacing(self._folder.plots / f"{name}.png") as file:
+                imsave(file, pixels.copy(), format="png")
 
     def _write_summary(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
         scores, earlier = self._scores, self._history.summary

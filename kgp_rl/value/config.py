@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kgp_rl.core.options import option
+from kgp_rl.core.task import ViewConfig
 from kgp_rl.gp.kernels.config import ACTIVATIONS
 
 
@@ -55,7 +56,7 @@ class EpsilonConfig:
 
 
 @dataclass
-class ValueConfig:
+class ValueConfig(ViewConfig):
     name: str = option("kovi_proj", choices=AGENTS)
     ridge: float | None = option(None, above=0)
     reward: str = option("learned", choices=("learned", "known", "separate"))

@@ -1,5 +1,6 @@
 """The frozen form of a plan: greedy on Q."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,9 @@ class GreedyController(Controller):
     def forward(self, states: Tensor, step: int) -> Tensor:
         return self._read(states, step, std=False)[0]
 
+    def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
+        return _Greedy(self, self._grid), {}
+
     def _read(self, states: Any, step: int, std: bool) -> tuple[Tensor, Tensor]:
         repeat = self.saved["repeat"]
         left = -(-self.task.horizon // repeat) - step // repeat
@@ -63,6 +67,20 @@ class GreedyController(Controller):
             head, covariance(self.kernel), states, head["weights"][row], std or bool(beta)
         )
         return optimistic_q(mean, spread, beta=beta, prior=self.priors[h]), spread
+
+
+class _Greedy(nn.Module):
+    """The best action at the first stage, which plans furthest ahead."""
+
+    grid: Tensor
+
+    def __init__(self, controller: GreedyController, grid: Array) -> None:
+        super().__init__()
+        self.register_buffer("grid", torch.from_numpy(grid))
+        self._q = copy.deepcopy(controller).cpu()
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.grid[self._q(states.double(), 0).argmax(1)]
 
 
 class _Buffers(nn.Module):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,7 +13,7 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import TERMINATED, Table, Transitions
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.value import checkpoint, constants
 from kgp_rl.value.actor import Actor
 from kgp_rl.value.batch import Batch
@@ -23,6 +24,10 @@ from kgp_rl.value.setup import Setup
 from kgp_rl.value.snapshot import stage_snapshot
 
 log = logging.getLogger("kgp_rl")
+FROM_A_LOG = (
+    "From a log alone, a policy that is greedy on Q can be far worse than the controller that "
+    "wrote the log, so score it before you use it."
+)
 
 
 class ValueLearner(Learner):
@@ -88,6 +93,14 @@ class ValueLearner(Learner):
         return q.tolist(), abs(float(stage.prior))
 
     def freeze(self, pessimistic: bool) -> Controller:
+        if (
+            0 < self._data.logged == self._data.size
+            and not self.task.observations.categorical.any()
+        ):
+            warnings.warn(f"{FROM_A_LOG} agent=auto stays near that controller.", LogWarning, 2)
+        return self.controller(pessimistic)
+
+    def controller(self, pessimistic: bool) -> Controller:
         self._merge()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         with single_threaded_numpy():

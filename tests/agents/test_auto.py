@@ -11,7 +11,7 @@ from support import Corridor, Lag, agent_for, events, feed, table
 from kgp_rl import InputError, load_agent, load_policy, train
 from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import Trial
-from kgp_rl.runs.scoring import play_policy
+from kgp_rl.runs.loop import play_policy
 
 
 def auto(env, horizon=None, **options):

@@ -10,7 +10,7 @@ from support import Corridor, agent_for
 
 from kgp_rl import train
 from kgp_rl.errors import StageDependenceWarning
-from kgp_rl.runs.scoring import play_policy
+from kgp_rl.runs.loop import play_policy
 from kgp_rl.value import constants
 
 pytestmark = pytest.mark.filterwarnings("error::kgp_rl.errors.StageDependenceWarning")

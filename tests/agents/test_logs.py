@@ -5,8 +5,8 @@ from gymnasium import spaces
 from support import agent_for
 
 from kgp_rl import InputError, make_agent
-from kgp_rl.core.logs import read_log
-from kgp_rl.runs.scoring import play_policy
+from kgp_rl.core.logs.record import read_log
+from kgp_rl.runs.loop import play_policy
 
 HEADER = "episode,step,obs_0,action_0,reward,next_obs_0,terminated,truncated"
 CLEAN = f"{HEADER}\n0,0,0.5,1,-1.25,0.75,0,0\n0,1,0.75,2,2e-3,1.0,1,0\n"

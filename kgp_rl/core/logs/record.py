@@ -1,4 +1,4 @@
-"""Reading logged transitions from a CSV file, as a program or a spreadsheet saved it."""
+"""Reading the columns of `transitions.csv`, as a program or a spreadsheet saved them."""
 
 import csv
 import itertools
@@ -9,18 +9,16 @@ from typing import NoReturn
 import numpy as np
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.logs.header import GROUPED, HEADER_WITHIN, find_header, normal
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns
 from kgp_rl.errors import InputError
 
-HEADER_WITHIN = 50
 CHUNK = 20_000
 FLAGS = {
     **dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero"), "1"),
     **dict.fromkeys(("false", "no", "falsch", "faux", "falso"), "0"),
 }
-GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
-"""A number whose mark might separate thousands."""
 
 
 def read_log(path: PathLike, columns: Columns, horizon: int) -> Array:
@@ -37,10 +35,6 @@ def parse_log(lines: Iterable[str], name: str, columns: Columns, horizon: int) -
         return _Parser(name, columns, horizon).parse(iter(lines))
     except csv.Error as error:
         raise InputError(f"{name} is not a CSV file: {error}.") from None
-
-
-def _normal(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip().lower())
 
 
 class _Parser:
@@ -79,19 +73,16 @@ class _Parser:
         return np.concatenate(parts)
 
     def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-        wanted = {_normal(name) for name in self.columns.names}
-        for number, line in enumerate(itertools.islice(lines, HEADER_WITHIN), 1):
-            for delimiter in ",;\t|":
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if len(wanted.intersection(map(_normal, cells))) >= 3:
-                    return number, delimiter, cells
+        if header := find_header(lines, self.columns.names, 3):
+            return header
         raise InputError(
             f"{self.name} has no header in its first {HEADER_WITHIN} lines. Save it as CSV in "
-            f"UTF-8, with the columns {', '.join(self.columns.names)}."
+            f"UTF-8, with the columns {', '.join(self.columns.names)}, or name your own as "
+            "log.observations, log.actions and log.time."
         )
 
     def _places(self, line: int, header: list[str]) -> list[int]:
-        titles, wanted = [_normal(t) for t in header], [_normal(n) for n in self.columns.names]
+        titles, wanted = [normal(t) for t in header], [normal(n) for n in self.columns.names]
         where = f"{self.name}, line {line}: "
         if missing := [name for name in wanted if name not in titles]:
             raise InputError(f"{where}there is no column {', '.join(missing)}. Add or rename it.")

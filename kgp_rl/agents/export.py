@@ -1,0 +1,113 @@
+"""A policy as an ONNX file."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kgp_rl.core.learner import Controller
+from kgp_rl.core.storage import PathLike, replacing
+from kgp_rl.core.view import View
+from kgp_rl.errors import ExportWarning, InputError
+
+ACCEPTABLE_COST = 1.15
+
+
+def export(controller: Controller, view: View, repeat: int, path: PathLike) -> dict[str, Any]:
+    """Write the file, and return what its metadata say."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+        raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
+    with replacing(path) as file:
+        module, facts = controller.as_module()
+        facts = {"usage": _usage(view, repeat, facts), "hold": repeat, **facts}
+        facts |= {"history": view.history, "inputs": _inputs(view)}
+        model = _translate(module, view.task.observations.size)
+        model.doc_string = facts["usage"]
+        for key, value in facts.items():
+            model.metadata_props.add(key=key, value=json.dumps(value))
+        file.write(model.SerializeToString())
+    if facts.get("cost_ratio", 0) > ACCEPTABLE_COST:
+        message = (
+            f"The exported network costs {facts['cost_ratio']:.3g} times as much as the policy"
+        )
+        warnings.warn(f"{message}, in the model. Try it before you use it.", ExportWarning, 3)
+    return facts
+
+
+class _Float32(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.module(observation).float()
+
+
+def _translate(module: nn.Module, size: int) -> Any:
+    try:
+        with _quiet():
+            program: Any = torch.onnx.export(
+                _Float32(module).eval(),
+                (torch.zeros(3, size),),
+                input_names=["observation"],
+                output_names=["action"],
+                dynamic_shapes=({0: "n"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise InputError(f"ONNX cannot express this policy's kernel: {cause}") from error
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # tracebacks, with this machine's paths
+    return model
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter remarks on its own internals, and on packages that it could use."""
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        log.setLevel(level)
+
+
+def _inputs(view: View) -> list[str]:
+    return view.names(
+        [f"obs_{n}" for n in view.raw.observations.names],
+        [f"action_{n}" for n in view.raw.actions.names],
+    )
+
+
+def _usage(view: View, repeat: int, facts: dict[str, Any]) -> str:
+    names, actions = _inputs(view), view.raw.actions
+    lines = [
+        f"'observation' is float32 (n, {len(names)}), in the plant's units: {', '.join(names)}.",
+        f"'action' is float32 (n, {actions.size}).",
+        "Call it at every step."
+        if repeat == 1
+        else f"Call it every {repeat} steps, from step 0, and hold the action in between.",
+    ]
+    if view.history:
+        rest = view.state(np.zeros(view.raw.observations.size), None)[-actions.size :].tolist()
+        lines.append(f"Before the first step, use the first observation and the action {rest}.")
+    if "cost_ratio" in facts:
+        gap = "of the time" if actions.discrete else "of their range, on average"
+        lines.append(
+            f"It is a network that imitates the planner. In the model its actions differ "
+            f"{facts['action_gap']:.1%} {gap}, and its cost is {facts['cost_ratio']:.3f} times "
+            "the planner's."
+        )
+    return "\n".join(lines)

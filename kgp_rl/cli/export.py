@@ -1,0 +1,27 @@
+"""`kgp-rl-export`: write a run's policy as an ONNX file."""
+
+import argparse
+import os
+
+from kgp_rl.cli.common import instantiate, short_errors
+from kgp_rl.runs.folder import RunFolder
+from kgp_rl.runs.launch import importing_from
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="kgp-rl-export", description="Export a run's policy.")
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="default: RUN/policy.onnx")
+    arguments = parser.parse_args()
+    with short_errors():
+        folder = RunFolder(arguments.run)
+        (config, started_in), path = (
+            folder.read_config(),
+            arguments.file or folder.path / "policy.onnx",
+        )
+        from kgp_rl.runs.runner import fixed_threads
+        from kgp_rl.runs.scoring import policy_of
+
+        with importing_from(os.getcwd(), started_in), fixed_threads(config.threads):
+            facts = policy_of(folder, config, instantiate).export(path)
+        print(f"Saved {path}", facts["usage"], sep="\n")

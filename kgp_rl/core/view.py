@@ -1,0 +1,98 @@
+"""What a learner sees: states with their history, and rewards from the user's objective."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import Columns, Transitions, continues
+from kgp_rl.errors import InputError
+
+
+class View:
+    """A state is the observation, and then the last `history` pairs of observation and action.
+
+    Before an episode's start the observation is taken to have stood still, and the action to have
+    been in the middle of its range.
+    """
+
+    def __init__(self, raw: Task, history: int, move_penalty: float = 0.0) -> None:
+        self.raw, self.history, self.move_penalty = raw, history, move_penalty
+        self._size, actions = raw.observations.size, raw.actions
+        middle = (actions.low + actions.high) / 2
+        self._rest = np.floor(middle) if actions.discrete else middle
+        self.task = self._with_history() if history else raw
+        self.is_raw = not (history or raw.objective)
+
+    def state(self, observation: Any, past: list[float] | None) -> Array:
+        """`past` is None at the start of an episode."""
+        return np.array([*observation, *(past or [*observation, *self._rest] * self.history)])
+
+    def following(self, observation: Any, past: list[float] | None, action: Any) -> list[float]:
+        """The `past` of the step after this one."""
+        older = self.state(observation, past)[self._size :].tolist()
+        return [*map(float, observation), *action, *older][: len(older)]
+
+    def names(self, sensors: list[str], actuators: list[str]) -> list[str]:
+        """Of the numbers in a state."""
+        lags = range(1, self.history + 1)
+        return sensors + [f"{name} (t-{lag})" for lag in lags for name in (*sensors, *actuators)]
+
+    def rows(self, data: Transitions, start: int) -> Array:
+        """The transitions from row `start` on."""
+        first = max(start - self.history, 0)
+        rows, columns = data.rows[first:].copy(), data.columns
+        if self.raw.objective:
+            rows[:, columns.reward] = rewards_of(self.raw.objective, rows, columns)
+        if not self.history:
+            return rows
+        own = np.arange(len(rows))
+        begun = np.maximum.accumulate(np.where(continues(rows), 0, own))
+        pairs = rows[:, columns.state.start : columns.action.stop]
+        before = np.hstack([rows[begun, columns.state], np.tile(self._rest, (len(rows), 1))])
+        lags = [
+            np.where((own - lag >= begun)[:, None], pairs[np.maximum(own - lag, 0)], before)
+            for lag in range(self.history + 1)
+        ]
+        rows[:, columns.reward] -= self._moving(lags[1][:, self._size :], rows[:, columns.action])
+        head, middle, flags = np.split(rows, [columns.state.stop, columns.next_state.stop], 1)
+        return np.hstack([head, *lags[1:], middle, *lags[:-1], flags])[start - first :]
+
+    def _with_history(self) -> Task:
+        raw, size, actions = self.raw, self._size, self.raw.actions
+        if size + self.history * (size + actions.size) > MAX_DIMENSIONS:
+            raise InputError(
+                f"With history={self.history} a state has over {MAX_DIMENSIONS} numbers. Lower it."
+            )
+        # A past action is a number, unless that would end a table of categories.
+        numbers = spaces.Box(actions.low, actions.high, dtype=np.float64)
+        action = actions.space if raw.observations.categorical.all() else numbers
+        parts = [raw.observations.space, *[raw.observations.space, action] * self.history]
+        return dataclasses.replace(
+            raw,
+            observations=Layout(spaces.Tuple(parts), "observation"),
+            history=self.history,
+            objective=raw.objective and self._objective,
+        )
+
+    def _objective(self, states: Array, actions: Array, next_states: Array) -> Array:
+        assert self.raw.objective
+        size = self._size
+        rewards = self.raw.objective(states[:, :size], actions, next_states[:, :size])
+        return rewards - self._moving(states[:, 2 * size : 2 * size + actions.shape[1]], actions)
+
+    def _moving(self, before: Array, actions: Array) -> Array:
+        moves = actions != before if self.raw.actions.discrete else np.square(actions - before)
+        return self.move_penalty * moves.sum(1)
+
+
+def rewards_of(objective: Any, rows: Array, columns: Columns) -> Array:
+    rewards = objective(*(rows[:, p] for p in (columns.state, columns.action, columns.next_state)))
+    if not np.isfinite(rewards).all():
+        state = rows[~np.isfinite(rewards)][0, columns.next_state].tolist()
+        raise InputError(f"objective gave a NaN or an infinity for the next state {state}.")
+    return rewards

@@ -1,0 +1,95 @@
+"""How far an action may leave that of the controller which the user already has."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.spaces import Actions
+from kgp_rl.dynamics import constants, likelihood, regression
+from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.errors import LogWarning
+
+
+def cautious_twin(dynamics: Regression, x: Array, y: Array, points: int) -> Regression:
+    """The same regression, with no input ruled out.
+
+    A controller's action follows from the state, so the likelihood can credit either with the
+    other's effect. It then drops one of them, and its std shows no doubt.
+    """
+    size, fits = x.shape[1], []
+    slopes = likelihood.default_logs(size)[size:-2]
+    for fit in dynamics.hyper.fits:
+        logs = fit.logs.copy()
+        logs[size:-2] = np.maximum(logs[size:-2], slopes)
+        fits.append(dataclasses.replace(fit, logs=logs))
+    return regression.condition(dataclasses.replace(dynamics.hyper, fits=fits), x, y, points)
+
+
+class Guard:
+    """While `probing`, a move whose effect is unknown is allowed if it is small, to learn it."""
+
+    def __init__(self, simulator: Simulator, probing: bool, sensors: int) -> None:
+        assert simulator.model.cautious
+        self._sim, self._cautious, self._probing = simulator, simulator.model.cautious, probing
+        self._model, self._outputs = simulator.model, range(simulator.size)
+        chart = simulator.model.chart
+        self._measured = np.r_[chart.plain, chart.sines] < sensors
+        """The states that are not history."""
+        self._changes = np.array([fit.scale for fit in self._cautious.hyper.fits])
+        self._noise = np.sqrt([output.noise for output in self._cautious.outputs])
+
+    def share(self, state: Array, reference: Array, wanted: Array) -> float:
+        """How much of the way from the code `reference` to `wanted` the model can vouch for."""
+        shares = np.array([0.0, 1.0] if self._sim.codes.discrete else constants.SHARES)
+        codes = reference + shares[:, None] * (wanted - reference)
+        states = np.tile(state, (len(codes), 1))
+        x = np.hstack([self._model.chart.observation(states), codes])
+        std = self._cautious.relative_std(x, self._outputs)
+        doubt, effect = self._effects(x, x[:1].repeat(len(x), 0))
+        allowed = doubt <= constants.DOUBT * effect + self._probing * constants.PROBE
+        allowed &= (std <= constants.KNOWN + self._noise).all(1)
+        allowed[0] = True
+        if self._sim.limits:
+            band = constants.TIGHTENING * self._changes * np.hypot(std, self._noise)
+            margins = self._sim.limits.tightened(states + self._sim.change(states, codes), band)
+            # If the reference too would break a limit, the best that is known comes first.
+            allowed &= margins >= min(0, margins[allowed].max())
+        return float(shares[allowed].max(initial=0))
+
+    def warn_if_unidentified(self, actions: Actions) -> None:
+        """Name the actions whose effect the data do not show in most of the states visited."""
+        (seen, codes, _), unknown = self._sim.observed(self._model.samples), []
+        if (table := self._sim.codes.table) is not None:
+            moves = {"one action in ten at random": table[np.arange(len(codes)) % len(table)]}
+        else:
+            inward = constants.EXCITATION * np.where(codes > 0, -1, 1)
+            sizes = constants.EXCITATION * (actions.high - actions.low) / 2
+            moves = {
+                f"random steps of +-{size:.3g} added to action_{name}": codes + inward * own
+                for name, size, own in zip(actions.names, sizes, np.eye(actions.size), strict=True)
+            }
+        for excitation, moved in moves.items():
+            doubt, effect = self._effects(np.hstack([seen, moved]), np.hstack([seen, codes]))
+            if np.sum(doubt > constants.DOUBT * effect) > np.sum(effect > 0) / 2:
+                unknown.append(excitation)
+        if unknown:
+            warnings.warn(
+                "The log cannot identify the plant: its actions follow too closely from its "
+                "readings, so the policy will mostly keep to the logged controller. To improve on "
+                f"it, log a few episodes with {' and '.join(unknown)}.",
+                LogWarning,
+                2,
+            )
+
+    def _effects(self, x: Array, against: Array) -> tuple[Array, Array]:
+        """The doubt about what a move changes, and its size, as shares of the usual changes."""
+        units = np.where(self._changes > 0, self._changes, np.inf)
+        planned, cautious = (
+            (model(x) - model(against)) / units for model in (self._model.dynamics, self._cautious)
+        )
+        std = self._cautious.relative_std(x, self._outputs, against)
+        doubt = np.hypot(std, planned - cautious)[:, self._measured]
+        return np.linalg.norm(doubt, axis=1), np.linalg.norm(planned[:, self._measured], axis=1)

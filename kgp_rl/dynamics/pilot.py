@@ -1,0 +1,116 @@
+"""Acting through a model: the search, and the controller that it must stay near."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.dynamics import constants
+from kgp_rl.dynamics.codes import Codes
+from kgp_rl.dynamics.guard import Guard
+from kgp_rl.dynamics.model import Model
+from kgp_rl.dynamics.plans import Plans
+from kgp_rl.dynamics.search import Search
+from kgp_rl.dynamics.simulator import Beyond, Simulator
+
+
+@dataclass
+class Course:
+    """What is kept from one decision of an episode to the next."""
+
+    plans: Plans | None = None
+    clone_memory: Array | None = None
+    reference: Array | None = None
+    """The last action of the baseline, or of the logged controller."""
+    share: float = 1.0
+    """How much of the way from it to the plan's action was taken. 0 is a hand-back."""
+
+
+@dataclass
+class Tally:
+    """Counts over the decisions of an episode."""
+
+    plans: int = 0
+    unsettled: int = 0
+    guarded: int = 0
+    handbacks: int = 0
+    shares: float = 0.0
+
+    def count(self, course: Course, ends_before_the_episode: bool) -> None:
+        if course.plans and ends_before_the_episode:
+            self.plans += 1
+            self.unsettled += not course.plans.settled
+        if course.reference is not None:
+            self.guarded += 1
+            self.handbacks += not course.share
+            self.shares += course.share
+
+    def statistics(self) -> dict[str, float | None]:
+        if not self.guarded:
+            return dict.fromkeys(("handbacks", "plan_share"))
+        return {"handbacks": self.handbacks, "plan_share": self.shares / self.guarded}
+
+
+class Pilot:
+    """Without a model it follows the baseline, or else acts at random."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: Model | None,
+        beta: float,
+        beyond: Beyond | None = None,
+        *,
+        probing: bool = False,
+    ) -> None:
+        self._task, self._model, self._codes = task, model, Codes(task.actions)
+        self.guard: Guard | None = None
+        if model:
+            self.simulator = Simulator(model, self._codes, task.objective, beyond, task.constraints)
+            self.guard = Guard(self.simulator, probing, task.sensors) if model.cautious else None
+            # A guarded plan is for use, not for exploring: the guard's probes do that.
+            self._search = Search(self.simulator, 0.0 if self.guard else beta)
+
+    def act(
+        self, course: Course, state: Array, step: int, rng: np.random.Generator, *, trusted: bool
+    ) -> Array:
+        """The flat action. Unless the model is `trusted`, a baseline acts alone."""
+        task, model, codes = self._task, self._model, self._codes
+        reference = course.reference = self._reference(course, state, step)
+        unproven = not model or model.seen < min(constants.BASELINE_STEPS, task.horizon)
+        if task.baseline and reference is not None and (unproven or not trusted):
+            course.plans, course.share = None, 0.0
+            return reference
+        if not model:
+            return codes.decode(codes.random(rng))
+        with single_threaded_numpy():
+            plans = self._search.decide(course.plans, state, task.horizon - step, rng)[1]
+            course.plans, course.share = plans, 1.0
+            if self.guard and reference is not None:
+                own, at = codes.encode(reference), model.chart.state(state)
+                course.share = 0.0 if plans.failed else self.guard.share(at, own, plans.sent)
+                self._search.redirect(plans, at, own + course.share * (plans.sent - own))
+                if not course.share:
+                    return reference
+        return codes.decode(plans.sent)
+
+    def overridden(self, course: Course, state: Array, code: Array) -> None:
+        """Note that `code` was applied at `state`, lest its effect be taken for a load."""
+        if self._model and course.plans and not np.allclose(code, course.plans.sent, 0, 1e-6):
+            self._search.redirect(course.plans, self._model.chart.state(state), code)
+
+    def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        """The code of a new plan's first action. It does not disturb a baseline's memory."""
+        with single_threaded_numpy():
+            return self._search.decide(None, state, self._task.horizon - step, rng)[0]
+
+    def _reference(self, course: Course, state: Array, step: int) -> Array | None:
+        if self._task.baseline:
+            return self._task.baseline(state, step)
+        if not (self._model and self._model.clone):
+            return None
+        memory, sent = (course.clone_memory, course.plans.sent) if course.plans else (None, state)
+        code, course.clone_memory = self._model.clone(state, memory, sent)
+        return self._codes.decode(code)

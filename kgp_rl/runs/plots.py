@@ -1,0 +1,119 @@
+"""Plots of an episode: what happened, what the model foresaw, and what it relies on."""
+
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.learner import Insight
+from kgp_rl.core.task import LogConfig
+from kgp_rl.core.transitions import continues
+
+MOST_STEPS, MOST_PANELS = 1000, 8
+"""The last steps of a long episode are shown, and the first sensors and actuators of many."""
+
+
+def draw(agent: Agent, names: LogConfig) -> dict[str, Any]:
+    """RGB images of the latest episode, by name."""
+    task, columns = agent.task, agent.columns
+    latest = agent.data.rows[-MOST_STEPS:]
+    rows = latest[(~continues(latest)).nonzero()[0][-1] :]
+    sensors = np.ravel(names.observations or columns.names[columns.state]).astype(str).tolist()
+    actuators = np.ravel(names.actions or columns.names[columns.action]).astype(str).tolist()
+    states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
+    insight = agent.learner.insight(agent.learned.rows[-len(rows) :]) or Insight()
+    steps = rows[0, 1] + np.arange(len(states))
+
+    figure, plots = _panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])
+    for j, plot in enumerate(plots[: len(sensors[:MOST_PANELS])]):
+        plot.plot(steps, states[:, j], label="happened")
+        if task.constraints:
+            _shade_limits(plot, task.constraints, steps, states, j)
+    for j, plot in enumerate(plots[len(sensors[:MOST_PANELS]) :]):
+        plot.stairs(rows[:, columns.action][:, j], steps, baseline=None, lw=1.5)
+        if insight.baseline is not None:
+            plot.stairs(
+                insight.baseline[:, j],
+                steps,
+                baseline=None,
+                ls="--",
+                color="C1",
+                lw=1.5,
+                label="the baseline would have",
+            )
+    images = {"episode": _pixels(figure)}
+
+    if insight.forecasts and insight.influence is not None:
+        figure, plots = _panels(sensors[:MOST_PANELS])
+        for j, plot in enumerate(plots):
+            plot.plot(steps, states[:, j], "k.", ms=4, label="happened")
+            shown = plot.get_ylim()
+            for times, means, stds in insight.forecasts:
+                plot.plot(steps[0] + times, means[:, j], "C0", label="predicted from the actions")
+                edges = means[:, j] - 2 * stds[:, j], means[:, j] + 2 * stds[:, j]
+                plot.fill_between(
+                    steps[0] + times, *edges, color="C0", alpha=0.25, lw=0, label="± 2 std"
+                )
+            plot.set_ylim(
+                np.clip(plot.get_ylim(), *(shown + np.ptp(shown) * np.array([-0.5, 0.5])))
+            )
+        images["prediction"] = _pixels(figure)
+        inputs = [*agent.view.names(sensors, actuators), *actuators]
+        images["influence"] = _influence(insight.influence[: len(sensors)], inputs, sensors)
+    return images
+
+
+def _shade_limits(plot: Any, constraints: Any, steps: Array, states: Array, j: int) -> None:
+    """Where state j would have broken a limit, with the others as they were."""
+    low, high = plot.get_ylim()
+    levels = np.linspace(low - 3 * (high - low), high + 3 * (high - low), 281)
+    varied = np.tile(states, (len(levels), 1, 1))
+    varied[..., j] = levels[:, None]
+    margins = constraints(varied.reshape(-1, states.shape[1])).reshape(*varied.shape[:2], -1)
+    own = np.ptp(margins, axis=0).max(0) > 0
+    if own.any() and (margins := margins[..., own].min(-1)).min() < 0:
+        plot.contourf(steps, levels, margins, [margins.min(), 0], colors="C3", alpha=0.25)
+        plot.fill([], [], "C3", alpha=0.25, lw=0, label="beyond a limit")
+        edges = levels[1:][np.diff(margins < 0, axis=0).any(1)]
+        low, high = edges.min(initial=low), edges.max(initial=high)
+        plot.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
+
+
+def _influence(shares: Array, inputs: list[str], outputs: list[str]) -> Any:
+    from matplotlib.figure import Figure
+
+    size = max(6, 3 + 0.3 * len(inputs)), 2.2 + 0.3 * len(outputs)
+    plot = (figure := Figure(size, dpi=100, layout="constrained")).subplots()
+    cells = plot.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    plot.set_xticks(range(len(inputs)), inputs, rotation=45, ha="right", parse_math=False)
+    plot.set_yticks(range(len(outputs)), outputs, parse_math=False)
+    plot.set_title("What drives the change of each observation")
+    figure.colorbar(cells, label="share")
+    return _pixels(figure)
+
+
+def _panels(names: list[str]) -> tuple[Any, Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure((7, 1 + 1.4 * len(names)), dpi=100, layout="constrained")
+    plots = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for plot, name in zip(plots, names, strict=True):
+        plot.set_ylabel(name, parse_math=False)
+    plots[-1].set_xlabel("step")
+    return figure, plots
+
+
+def _pixels(figure: Any) -> Any:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    marks = {
+        label: mark
+        for plot in figure.axes
+        for mark, label in zip(*plot.get_legend_handles_labels(), strict=True)
+    }
+    if len(marks) > 1:
+        figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
