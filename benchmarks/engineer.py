@@ -7,6 +7,9 @@ from common import arguments, over, row
 
 # isort: split
 
+import tempfile
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 from control import PLANTS, spread
@@ -88,5 +91,34 @@ def dead_time(seeds):
         row("given" if given else "learned", *map(spread, runs.T))
 
 
+def exported(name, seed):
+    import onnxruntime
+
+    env, agent = plant_and_agent(name, seed)
+    train(agent, env, 8)
+    policy = agent.policy()
+    with tempfile.TemporaryDirectory() as folder:
+        facts = policy.export(path := Path(folder, "policy.onnx"))
+        session, past, held = onnxruntime.InferenceSession(path), None, None
+
+    def act(observation, step):
+        nonlocal past, held
+        past = past if step else None
+        if step % facts["hold"] == 0:
+            x = policy.view.state(observation, past)[None].astype("float32")
+            held = session.run(None, {"observation": x})[0][0]
+        past = policy.view.following(observation, past, held)
+        return held
+
+    ours, its = (beside_controller(env, one, seed)[0] for one in (act, policy.act))
+    return ours / its, facts["cost_ratio"], 100 * facts["action_gap"]
+
+
+def export(seeds):
+    row("plant", "cost over the policy's", "as reported", "gap in actions, %")
+    for name in (*PLANTS, "SlowHeater"):
+        row(name, *map(spread, np.round(over(seeds[:4], exported, name), 2).T))
+
+
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, dead_time))
+    arguments(__doc__, (logs, baseline, dead_time, export))

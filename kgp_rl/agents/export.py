@@ -22,7 +22,7 @@ ACCEPTABLE_COST = 1.15
 
 def export(controller: Controller, view: View, repeat: int, path: PathLike) -> dict[str, Any]:
     """Write the file, and return what its metadata say."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
     with replacing(path) as file:
         module, facts = controller.as_module()
@@ -51,6 +51,9 @@ class _Float32(nn.Module):
 
 
 def _translate(module: nn.Module, size: int) -> Any:
+    import onnxruntime
+    from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingOperator
+
     try:
         with _quiet():
             program: Any = torch.onnx.export(
@@ -61,14 +64,26 @@ def _translate(module: nn.Module, size: int) -> Any:
                 dynamic_shapes=({0: "n"},),
                 dynamo=True,
                 verbose=False,
+                custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
             )
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).splitlines()[0]
-        raise InputError(f"ONNX cannot express this policy's kernel: {cause}") from error
-    model = program.model_proto
+        model = program.model_proto
+        onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    except (torch.onnx.OnnxExporterError, MissingOperator) as error:
+        raise InputError(
+            "This policy needs an operation that ONNX Runtime lacks, as the ntk kernel and a "
+            "pessimistic novi do. Use another kernel, or agent=auto."
+        ) from error
     for node in model.graph.node:
         del node.metadata_props[:]  # tracebacks, with this machine's paths
     return model
+
+
+def _distances(a: Any, b: Any, p: float, compute_mode: int | None) -> Any:
+    """`torch.cdist`, which the exporter lacks."""
+    from onnxscript import opset18 as op
+
+    offsets = op.Sub(op.Unsqueeze(a, [-2]), op.Unsqueeze(b, [-3]))
+    return op.Sqrt(op.ReduceSumSquare(offsets, [-1], keepdims=0))
 
 
 @contextmanager

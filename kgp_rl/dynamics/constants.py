@@ -44,8 +44,8 @@ FILTER_STEPS, LEAST_GAIN = 300, 0.5
 """The latest decisions show the sensors' noise. The filter takes at least half of each miss, so
 that an error of the model cannot pull the estimate far from the readings."""
 
-LOAD_STEPS, LOAD_RATE = 7, 0.15
-"""The estimate of an unmodelled load moves by this share toward the median of the last 7 misses."""
+LOAD_STEPS, LOAD_RATE = 11, 0.1
+"""The estimate of an unmodelled load moves by this share toward the median of the last 11 misses."""
 
 # History
 
@@ -53,20 +53,21 @@ MAX_HISTORY, MAX_WIDTH = 12, 32
 """The most steps in a history that is chosen, and the most numbers in the state that it makes."""
 ROWS_PER_LAG = 2
 """Rows for each coefficient of the regression that proposes a history."""
-HIDDEN_SHARE, HISTORY_GAIN, AS_GOOD = 0.1, 2.0, 1.3
-"""Something is hidden if a change is missed by a tenth of its spread, and the past halves that.
-Averaging out a sensor's noise gains at most sqrt(2). The shortest history within 1.3 of the best
-is taken."""
+HIDDEN_SHARE, LINEAR_GAIN, GP_GAIN, AS_GOOD = 0.1, 1.4, 2.0, 1.2
+"""Something is hidden if a change is missed by a tenth of its spread, and the past divides that by
+more than averaging out a sensor's noise could. A GP has more freedom, so it must gain more. The
+shortest history within a fifth of the best is taken."""
 
 # Staying near a controller
 
-BASELINE_STEPS = 50
-"""The baseline acts alone for so many steps, or one horizon. A model of fewer is too sure."""
+BASELINE_STEPS, TO_LEARN_REWARD = 50, 3
+"""The baseline acts alone for so many steps, or one horizon. A model of fewer is too sure. A
+learned reward needs 3 times as many, since within one episode its inputs move together."""
 SHARES = (0.0, 0.004, 0.008, 0.015, 0.03, 0.06, 0.12, 0.25, 0.5, 0.75, 1.0)
 """The shares of the way from the baseline's action to the plan's that are considered."""
-DOUBT, PROBE, KNOWN = 0.1, 0.05, 0.1
-"""A move is allowed if its effect is known to a tenth or, while learning, to 0.05 of a usual change
-of state, and if the next state is known to a tenth of such a change, beyond the noise."""
+DOUBT, PROBE, KNOWN = 0.1, 0.01, 0.1
+"""A move is allowed if its effect is known to a tenth or, while learning, to the noise or 0.01 of a
+usual change of state. The next state must be known to a tenth of such a change, plus the noise."""
 AIM_AHEAD = 0.05
 """A learned reward may turn just past the data. So plans aim within their range or, while learning,
 beyond it by this share."""

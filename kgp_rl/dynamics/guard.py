@@ -9,6 +9,7 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.spaces import Actions
 from kgp_rl.dynamics import constants, likelihood, regression
 from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics.reward import reward_inputs
 from kgp_rl.dynamics.simulator import Simulator
 from kgp_rl.errors import LogWarning
 
@@ -33,13 +34,14 @@ class Guard:
 
     def __init__(self, simulator: Simulator, probing: bool, sensors: int) -> None:
         assert simulator.model.cautious
-        self._sim, self._cautious, self._probing = simulator, simulator.model.cautious, probing
+        self._sim, self._cautious = simulator, simulator.model.cautious
         self._model, self._outputs = simulator.model, range(simulator.size)
         chart = simulator.model.chart
         self._measured = np.r_[chart.plain, chart.sines] < sensors
         """The states that are not history."""
         self._changes = np.array([fit.scale for fit in self._cautious.hyper.fits])
         self._noise = np.sqrt([output.noise for output in self._cautious.outputs])
+        self._probe = probing * max(constants.PROBE, self._noise[self._measured].max())
 
     def share(self, state: Array, reference: Array, wanted: Array) -> float:
         """How much of the way from the code `reference` to `wanted` the model can vouch for."""
@@ -49,12 +51,16 @@ class Guard:
         x = np.hstack([self._model.chart.observation(states), codes])
         std = self._cautious.relative_std(x, self._outputs)
         doubt, effect = self._effects(x, x[:1].repeat(len(x), 0))
-        allowed = doubt <= constants.DOUBT * effect + self._probing * constants.PROBE
+        allowed = doubt <= constants.DOUBT * effect + self._probe
         allowed &= (std <= constants.KNOWN + self._noise).all(1)
+        after = states + self._sim.change(states, codes)
+        if reward := self._model.reward:
+            parts = self._sim.observed(np.hstack([states, codes, after])[:1])
+            allowed &= reward.has_seen(reward_inputs(self._model.chart, *parts)[0])
         allowed[0] = True
         if self._sim.limits:
             band = constants.TIGHTENING * self._changes * np.hypot(std, self._noise)
-            margins = self._sim.limits.tightened(states + self._sim.change(states, codes), band)
+            margins = self._sim.limits.tightened(after, band)
             # If the reference too would break a limit, the best that is known comes first.
             allowed &= margins >= min(0, margins[allowed].max())
         return float(shares[allowed].max(initial=0))

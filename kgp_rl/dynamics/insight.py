@@ -47,7 +47,11 @@ def _forecast(model: Model, observation: Array, codes: Array, first: int) -> tup
         means.append(chart.observation(state))
         reading = chart.slopes(means[-1][None], np.eye(len(observation))[None])[0]
         stds.append(np.abs(reading) @ np.sqrt(covariance.diagonal() + drift**2))
-    return (first + np.arange(len(means), dtype=float)) * model.repeat, np.array(means), np.array(stds)
+    return (
+        (first + np.arange(len(means), dtype=float)) * model.repeat,
+        np.array(means),
+        np.array(stds),
+    )
 
 
 def _influence(model: Model, codes: Codes) -> Array:

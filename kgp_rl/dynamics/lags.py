@@ -16,7 +16,7 @@ def choose_history(data: Transitions) -> int:
     """The past steps without which some observation's change cannot be predicted.
 
     A linear regression proposes their number. It would also use them to stand in for a
-    nonlinearity, so a GP with them must then clearly beat a GP without.
+    nonlinearity, so it, or a GP with them, must then clearly beat a GP without.
     """
     size, width = data.states.shape[1], data.states.shape[1] + data.actions.shape[1]
     longest = min(constants.MAX_HISTORY, (constants.MAX_WIDTH - size) // width, data.size - 1)
@@ -39,9 +39,12 @@ def _needed(data: Transitions, spans: Indices, width: int) -> int:
     misses = np.array([_linear_misses(x[:, : (k + 1) * width], y) for k in lengths])
     for j in (misses[0] > constants.HIDDEN_SHARE).nonzero()[0]:
         k = int((misses[:, j] <= constants.AS_GOOD * misses[:, j].min()).argmax())
-        if k > history and misses[0, j] > constants.HISTORY_GAIN * misses[k, j]:
-            without, with_past = (_gp_miss(x[:, : (n + 1) * width], y[:, j]) for n in (0, k))
-            if without > max(constants.HIDDEN_SHARE, constants.HISTORY_GAIN * with_past):
+        if k > history and misses[0, j] > constants.LINEAR_GAIN * misses[k, j]:
+            without = _gp_miss(x[:, :width], y[:, j])
+            if without > constants.HIDDEN_SHARE and (
+                without > constants.LINEAR_GAIN * misses[k, j]
+                or without > constants.GP_GAIN * _gp_miss(x[:, : (k + 1) * width], y[:, j])
+            ):
                 history = k
     return history
 
@@ -68,5 +71,5 @@ def _gp_miss(x: Array, y: Array) -> float:
 def _typical(misses: Array) -> Array:
     """The root mean square without the largest misses, which may be jumps, and with a floor."""
     kept = math.ceil((1 - constants.OUTLIER_SHARE) * len(misses))
-    least = constants.HIDDEN_SHARE / constants.HISTORY_GAIN**2
+    least = constants.HIDDEN_SHARE / constants.GP_GAIN**2
     return np.hypot(np.sqrt(np.sort(np.square(misses), 0)[:kept].mean(0)), least)

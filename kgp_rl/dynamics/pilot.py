@@ -79,7 +79,10 @@ class Pilot:
         """The flat action. Unless the model is `trusted`, a baseline acts alone."""
         task, model, codes = self._task, self._model, self._codes
         reference = course.reference = self._reference(course, state, step)
-        unproven = not model or model.seen < min(constants.BASELINE_STEPS, task.horizon)
+        steps = min(constants.BASELINE_STEPS, task.horizon)
+        unproven = not model or model.seen < steps * (
+            1 if task.objective else constants.TO_LEARN_REWARD
+        )
         if task.baseline and reference is not None and (unproven or not trusted):
             course.plans, course.share = None, 0.0
             return reference
@@ -90,7 +93,8 @@ class Pilot:
             course.plans, course.share = plans, 1.0
             if self.guard and reference is not None:
                 own, at = codes.encode(reference), model.chart.state(state)
-                course.share = 0.0 if plans.failed else self.guard.share(at, own, plans.sent)
+                unsure = plans.failed or step < task.history
+                course.share = 0.0 if unsure else self.guard.share(at, own, plans.sent)
                 self._search.redirect(plans, at, own + course.share * (plans.sent - own))
                 if not course.share:
                     return reference

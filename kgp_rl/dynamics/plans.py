@@ -24,8 +24,10 @@ class Plans:
     ages: Array
     expected: Array
     """The state that the model predicts for the next decision."""
-    misses: Array
-    """How far the latest steps were from the model without the load."""
+    origin: Array
+    """The state at the last decision."""
+    latest: Array
+    """(decisions, 2, d): the misses of the model without the load, and the changes of state."""
     load: Array
     sent: Array
     """The code of the last action."""
@@ -50,7 +52,8 @@ class Plans:
             damping=np.full(count, constants.DAMPING),
             barriers=np.zeros(count),
             expected=state,
-            misses=np.zeros((constants.LOAD_STEPS, d)),
+            origin=state,
+            latest=np.zeros((constants.LOAD_STEPS, 2, d)),
             load=np.zeros(d),
             ages=np.zeros(count),
             sent=sent,
@@ -66,11 +69,16 @@ class Plans:
         self.codes[:depth, which] = codes[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]
 
-    def track_load(self, miss: Array) -> None:
-        """Follow the part of the misses that lasts. The median leaves out a jump."""
-        self.misses = np.vstack([self.misses[1:], miss + self.load])
-        middle = np.sort(self.misses, 0)[len(self.misses) // 2]
-        self.load = self.load + constants.LOAD_RATE * (middle - self.load)
+    def track_load(self, miss: Array, change: Array, spread: Array) -> None:
+        """Take a lasting miss for a load, if the plant moves less than it is missed by.
+
+        A plant on the move is missed by the model's own errors, which do not last. The median
+        leaves out a jump.
+        """
+        self.latest = np.concatenate([self.latest[1:], [[miss + self.load, change]]])
+        left = np.sort(self.latest[:, 0], 0)[len(self.latest) // 2] - self.load
+        if np.square(self.latest[:, 1].mean(0) / spread).sum() < np.square(left / spread).sum():
+            self.load = self.load + constants.LOAD_RATE * left
 
     def powers(self, which: Indices) -> Array:
         return np.take(constants.POWERS, which)

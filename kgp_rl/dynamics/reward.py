@@ -34,10 +34,19 @@ class LearnedReward:
         A controller that never overshoots does not show that the reward turns at its set-point.
         """
         widths, sample = np.ptp(x, axis=0), x[evenly(len(x), 50)]
-        moves = [self.planned(sample + step) - self.planned(sample) for step in np.diag(widths / 100)]
+        moves = [
+            self.planned(sample + step) - self.planned(sample) for step in np.diag(widths / 100)
+        ]
         slopes = np.abs(moves).mean(1) * 100 / np.where(widths > 0, widths, np.inf)
         fence = np.stack([x.min(0) - ahead * widths, x.max(0) + ahead * widths, slopes])
         return replace(self, fence=fence)
+
+    def has_seen(self, x: Array) -> bool:
+        """Whether one row is inside the fence or near it, in the inputs that the reward reads."""
+        assert self.fence is not None
+        low, high, slopes = self.fence
+        outside = np.maximum(low - x, x - high) > constants.AIM_AHEAD * (high - low)
+        return not (outside & (slopes > 0)).any()
 
     def for_plans(self, x: Array, steps: int) -> "LearnedReward":
         """Turn a reward for progress, P(s') - P(s), into one of (P(s') - the best P) / `steps`.

@@ -61,7 +61,8 @@ class Search:
         else:
             misses = self._model.chart.difference(state, plans.expected)
             state = filtered(state, misses, self._model.sensor_filter)
-            plans.track_load(misses)
+            change = self._model.chart.difference(state, plans.origin)
+            plans.track_load(misses, change, self._model.spread)
             self._sim.load = plans.load
         offsets = self._model.chart.difference(plans.path[0], state)
         angles = self._model.chart.angles  # each path moves by whole turns to start near the state
@@ -83,6 +84,7 @@ class Search:
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
         plans.sent, plans.expected = code, state + self._sim.change(state, code)
+        plans.origin = state
         plans.shift()
         return plans
 

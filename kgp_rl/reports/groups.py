@@ -15,7 +15,15 @@ from kgp_rl.errors import InputError
 from kgp_rl.runs.config import GROUPS, flatten
 from kgp_rl.runs.folder import RunFolder
 
-INCIDENTAL: tuple[str, ...] = ("seed", "resume", "progress", "pictures", "diagnostics", "threads", "device")
+INCIDENTAL: tuple[str, ...] = (
+    "seed",
+    "resume",
+    "progress",
+    "pictures",
+    "diagnostics",
+    "threads",
+    "device",
+)
 INCIDENTAL += ("eval_every", "eval_episodes")
 """Options that runs of one group may differ in."""
 TASK = ("env.id", "env.kwargs", "env.horizon", "env.reference_return")

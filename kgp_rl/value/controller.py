@@ -19,7 +19,7 @@ from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
 from kgp_rl.value.equations import optimistic_q
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
-from kgp_rl.value.surrogates.base import Surrogate
+from kgp_rl.value.surrogates.base import Reader, Surrogate
 
 
 class GreedyController(Controller):
@@ -47,40 +47,40 @@ class GreedyController(Controller):
         return self._grid[int(self(state[None], step).argmax())]
 
     def uncertainty(self, state: Array, step: int) -> float:
-        q, std = self._read(state[None], step, std=True)
+        q, std = self._reader(step, std=True)(state[None])
         return std[0, q.argmax()].item()
 
     def forward(self, states: Tensor, step: int) -> Tensor:
-        return self._read(states, step, std=False)[0]
+        return self._reader(step, std=False)(states)[0]
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
-        return _Greedy(self, self._grid), {}
+        """The best action at the first stage, which plans furthest ahead."""
+        return _Greedy(copy.deepcopy(self).cpu()._reader(0, std=False), self._grid), {}
 
-    def _read(self, states: Any, step: int, std: bool) -> tuple[Tensor, Tensor]:
+    def _reader(self, step: int, std: bool) -> Reader:
+        """From states to Q and its std. It has no branch on a tensor, so it can be exported."""
         repeat = self.saved["repeat"]
         left = -(-self.task.horizon // repeat) - step // repeat
         h = max(len(self.priors) - left, 0)
         index, row = (0, h) if len(self.heads) == 1 else (h, 0)
-        head, beta = self.heads[index].content(), self.betas[h]
-        states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
-        mean, spread = Surrogate.kinds[head["type"]].read_frozen(
-            head, covariance(self.kernel), states, head["weights"][row], std or bool(beta)
-        )
-        return optimistic_q(mean, spread, beta=beta, prior=self.priors[h]), spread
+        head, beta, prior = self.heads[index].content(), self.betas[h], self.priors[h]
+        kernel, weights, std = covariance(self.kernel), head["weights"][row], std or bool(beta)
+        predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
+
+        def read(states: Any) -> tuple[Tensor, Tensor]:
+            mean, spread = predict(torch.as_tensor(states, dtype=torch.float64, device=beta.device))
+            return optimistic_q(mean, spread, beta=beta, prior=prior), spread
+
+        return read
 
 
 class _Greedy(nn.Module):
-    """The best action at the first stage, which plans furthest ahead."""
-
-    grid: Tensor
-
-    def __init__(self, controller: GreedyController, grid: Array) -> None:
+    def __init__(self, read: Reader, grid: Array) -> None:
         super().__init__()
-        self.register_buffer("grid", torch.from_numpy(grid))
-        self._q = copy.deepcopy(controller).cpu()
+        self._read, self._grid = read, torch.from_numpy(grid)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.grid[self._q(states.double(), 0).argmax(1)]
+        return self._grid[self._read(states.double())[0].argmax(1)]
 
 
 class _Buffers(nn.Module):

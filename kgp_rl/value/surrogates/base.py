@@ -1,6 +1,7 @@
 """What the backward pass, the actor and the policy file ask of a surrogate."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +14,9 @@ from kgp_rl.projection.span import Number
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Nodes, Value
+
+Reader = Callable[[Any], tuple[Tensor, Any]]
+"""From states to a mean and its std."""
 
 
 class Surrogate(ABC):
@@ -57,13 +61,13 @@ class Surrogate(ABC):
 
     @abstractmethod
     def freeze(self) -> dict[str, Any]:
-        """Its "type", and the tensors and plain data that `read_frozen` needs."""
+        """Its "type", and the tensors and plain data that `frozen_reader` needs."""
 
     @classmethod
     @abstractmethod
-    def read_frozen(
-        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
-    ) -> tuple[Tensor, Any]:
+    def frozen_reader(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
+    ) -> Reader:
         """`predict` from the result of `freeze`. Unless `std` is asked for, it may be left at 0."""
 
     def lookup(self, weights: Tensor) -> "Lookup":

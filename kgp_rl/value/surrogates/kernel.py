@@ -19,7 +19,7 @@ from kgp_rl.projection.span import Number
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
-from kgp_rl.value.surrogates.base import AgentGP, Lookup, Surrogate, pair_with_actions
+from kgp_rl.value.surrogates.base import AgentGP, Lookup, Reader, Surrogate, pair_with_actions
 from kgp_rl.value.surrogates.lookups import GridPoints, KernelLookup
 
 
@@ -66,14 +66,18 @@ class KernelSurrogate(Surrogate, kind="kernel"):
         return {"type": "kernel", **self.points._asdict(), "explainer": explainer}
 
     @classmethod
-    def read_frozen(
-        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
-    ) -> tuple[Tensor, Any]:
+    def frozen_reader(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
+    ) -> Reader:
         points = GridPoints(*(frozen[name] for name in GridPoints._fields))
-        if not std:
-            return _mean(points, kernel.matrix(states, points.states), weights), 0.0
-        query = _query(kernel, points, StoredPosterior(frozen["explainer"]), states)
-        return _mean(points, query.rows, weights), query.std
+
+        def read(states: Tensor) -> tuple[Tensor, Any]:
+            if not std:
+                return _mean(points, kernel.matrix(states, points.states), weights), 0.0
+            query = _query(kernel, points, StoredPosterior(frozen["explainer"]), states)
+            return _mean(points, query.rows, weights), query.std
+
+        return read
 
     def _split_points(self) -> None:
         states, actions = self.factor.points.tensor_split([self.kernel.state_dim], 1)

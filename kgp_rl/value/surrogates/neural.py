@@ -16,7 +16,7 @@ from kgp_rl.value.network import TangentGram, TwoLayerNetwork, fit_network
 from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
 from kgp_rl.value.setup import Setup
-from kgp_rl.value.surrogates.base import Surrogate, pair_with_actions
+from kgp_rl.value.surrogates.base import Reader, Surrogate, pair_with_actions
 
 MAX_INPUTS = 256
 
@@ -135,9 +135,9 @@ class NetworkSurrogate(Surrogate, kind="network"):
         }
 
     @classmethod
-    def read_frozen(
-        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
-    ) -> tuple[Tensor, Any]:
+    def frozen_reader(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
+    ) -> Reader:
         network = TwoLayerNetwork(frozen["network"]["initial"].shape[1], **frozen["options"])
         network.load_state_dict(frozen["network"], assign=True)
         (ridge, penalty), inputs = frozen["ridges"], SphereInputs(**frozen["inputs"])
@@ -145,7 +145,7 @@ class NetworkSurrogate(Surrogate, kind="network"):
             ridge=penalty, rows=frozen["gram_rows"], lower=frozen["gram_lower"]
         )
         self = cls(network, inputs, frozen["grid"], ridge, pooled=frozen["pooled"], gram=gram)
-        return self.predict(self.query(states) if std else (self._pairs(states), 0.0), weights)
+        return lambda x: self.predict(self.query(x) if std else (self._pairs(x), 0.0), weights)
 
     def _pairs(self, states: Tensor) -> Tensor:
         return self.inputs(pair_with_actions(states, self.grid)).flatten(0, 1)

@@ -12,7 +12,7 @@ from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
-from kgp_rl.value.surrogates.base import AgentGP, Lookup, Surrogate
+from kgp_rl.value.surrogates.base import AgentGP, Lookup, Reader, Surrogate
 from kgp_rl.value.surrogates.lookups import TableLookup
 
 
@@ -60,9 +60,12 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         return {"type": "table", "states": self.factor.states.rows, "stds": self.factor.stds()}
 
     @classmethod
-    def read_frozen(
-        cls, frozen: dict[str, Any], kernel: Covariance, states: Tensor, weights: Tensor, std: bool
-    ) -> tuple[Tensor, Any]:
-        matches = (states.unsqueeze(1) == frozen["states"]).all(-1)
-        rows = torch.constant_pad_nd(matches.byte(), (0, 1), 1).argmax(1)  # unknown: the last
-        return weights[rows], frozen["stds"][rows]
+    def frozen_reader(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
+    ) -> Reader:
+        def read(states: Tensor) -> tuple[Tensor, Any]:
+            matches = (states.unsqueeze(1) == frozen["states"]).all(-1)
+            rows = torch.constant_pad_nd(matches.int(), (0, 1), 1).argmax(1)  # unknown: the last
+            return weights[rows], frozen["stds"][rows]
+
+        return read
