@@ -3,7 +3,7 @@
 Costs are ratios to those of the plant's own controller on the same starts.
 """
 
-from common import arguments, over, row
+from common import FIGURES, THRESHOLDS, arguments, build, over, row
 
 # isort: split
 
@@ -13,9 +13,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from control import PLANTS, spread
+from matplotlib.figure import Figure
 
-from kgp_rl import make_agent, train
-from kgp_rl.runs.loop import EVALUATION, episode_seed, interact
+from kgp_rl import load_agent, make_agent, train
+from kgp_rl.runs.loop import EVALUATION, episode_seed, interact, play_policy
 
 
 def plant_and_agent(name, seed, *, given=True, **options):
@@ -39,7 +40,7 @@ def beside_controller(env, act, seed):
     return ours.sum() / theirs.sum(), margin
 
 
-def from_log(name, given, seed):
+def after_log(name, given, seed):
     env, agent = plant_and_agent(name, seed, given=given)
     for episode in range(10):
         steps = interact(
@@ -47,6 +48,11 @@ def from_log(name, given, seed):
         )
         for step, *transition, ended, cut in steps:
             agent.observe(*transition, step=step, terminated=ended, truncated=cut)
+    return env, agent
+
+
+def from_log(name, given, seed):
+    env, agent = after_log(name, given, seed)
     return beside_controller(env, agent.policy().act, seed)
 
 
@@ -120,5 +126,51 @@ def export(seeds):
         row(name, *map(spread, np.round(over(seeds[:4], exported, name), 2).T))
 
 
+def frozen_and_agent(overrides, seed):
+    """Mean returns on the same starts. The agent plays each from the same saved state."""
+    agent, env, episodes = build(overrides, seed)
+    train(agent, env, episodes)
+    starts, total = [episode_seed(seed, episode, EVALUATION) for episode in range(8)], 0
+    with tempfile.TemporaryDirectory() as folder:
+        agent.save(path := Path(folder, "agent.pt"))
+        for start in starts:
+            one = load_agent(path)
+            for step, *transition, ended, cut in interact(env, one.act, one.horizon, start):
+                one.observe(*transition, step=step, terminated=ended, truncated=cut)
+                total += transition[2]
+    return play_policy(agent.policy(), env, 8, seed)["return"].mean(), total / 8
+
+
+def frozen(seeds):
+    row("task", "agent", "frozen policy", "its agent")
+    tasks = [f"env={name} episodes=30" for name in ("double_well", "inertial_well", "gridworld")]
+    tasks += [f"{gym(name)} episodes=25" for name in THRESHOLDS]
+    tasks += [f"{gym(f'kgp_rl/{name}-v0')} episodes=10" for name in PLANTS]
+    tasks += ["env=four_tanks agent.action_grid=11 episodes=30"]
+    plans = [gym(f"kgp_rl/{name}-v0") for name in (*PLANTS, "SlowHeater", "SwingUp")]
+    plans = [f"{task} episodes=8" for task in (*plans, gym("Pendulum-v1"), gym("Reacher-v5"))]
+    for name, own in (("kovi_proj", tasks), ("auto", plans)):
+        for task in own:
+            runs = over(seeds[:3], frozen_and_agent, f"{task} agent={name}")
+            row(task, name, *(f"{x:.4g}" for x in np.mean(runs, 0)))
+
+
+def picture(seeds):
+    env, agent = after_log("Reactor", True, 0)
+    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+    top.axhspan(340, 342, color="C3", alpha=0.25, lw=0, label="trip")
+    top.axhline(330, color="grey", lw=0.8)
+    acts = {"PI": env.unwrapped.controller(), "from 10 batches of its log": agent.policy().act}
+    for (label, act), colour in zip(acts.items(), ("C1", "C0"), strict=True):
+        _, states, actions, rewards, *_ = zip(*interact(env, act, 50, 1), strict=True)
+        top.plot(np.array(states)[:, 1], colour, label=f"{label}: cost {-sum(rewards):.1f}")
+        bottom.stairs(np.ravel(actions), baseline=None, color=colour, lw=1.5)
+    top.set(ylabel="reactor, K", ylim=(None, 342))
+    bottom.set(ylabel="coolant, K", xlabel="step")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(FIGURES / "reactor.png", dpi=120)
+
+
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, dead_time, export))
+    arguments(__doc__, (logs, baseline, dead_time, export, frozen, picture))

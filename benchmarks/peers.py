@@ -2,6 +2,7 @@
 
 Each learner plays until 5 training episodes in a row average the threshold. Its steps are those
 before the 5, and its processor time includes them. `table` reads what the other parts have stored.
+It times SAC's steps anew, so run it together with `auto`.
 """
 
 from common import CONTROL, FIGURES, arguments, build, median, over, row
@@ -68,6 +69,14 @@ def with_sac(name, seed):
     return race.result()
 
 
+def sac_step_seconds(name, steps=500):
+    options = {**SAC_OPTIONS, "policy_kwargs": {"net_arch": [64, 64]}}
+    model = SAC("MlpPolicy", make_vec_env(name, 1, 0), seed=0, **options).learn(150)
+    start = time.process_time()
+    model.learn(steps, reset_num_timesteps=False)
+    return (time.process_time() - start) / steps
+
+
 def with_ppo(name, seed):
     """With the RL Zoo's settings for the classic tasks, and else the defaults, normalised."""
     race, (count, normalise, budget, options) = Race(name, "PPO"), ZOO.get(name, (1, True, 0, {}))
@@ -105,7 +114,11 @@ def table(seeds):
     for shift, (learner, limit) in enumerate(GIVE_UP.items()):
         for name, runs in json.loads((RESULTS / f"{learner}.json").read_text()).items():
             steps = np.array([np.inf if run["steps"] is None else run["steps"] for run in runs])
-            cells[name][learner] = median(steps), np.median([run["seconds"] for run in runs])
+            seconds = np.median([run["seconds"] for run in runs])
+            if learner == "SAC":
+                played = np.median(steps) + 5 * gymnasium.spec(name).max_episode_steps
+                seconds = played * sac_step_seconds(name)
+            cells[name][learner] = median(steps), seconds
             at, colour = TASKS.index(name) + 0.27 * (shift - 1), f"C{shift}"
             never, middle = np.median(steps) > limit, np.clip(np.median(steps), 1, limit)
             label = learner if name == TASKS[1] else None
@@ -116,7 +129,7 @@ def table(seeds):
     row("task", "steps", "SAC's", "PPO's", "seconds", "SAC's", "ratio")
     for name, of in cells.items():
         ours, theirs = of["auto"][1], of.get("SAC", ("", 0))[1]
-        times = (f"{theirs:.0f}", f"1/{theirs / ours:.0f}") if theirs else ("", "")
+        times = (f"{theirs:.0f}", f"1/{theirs / ours:.1f}") if theirs else ("", "")
         row(name, *(of.get(learner, [""])[0] for learner in GIVE_UP), f"{ours:.1f}", *times)
     plot.set_yticks(range(len(TASKS)), [name.removeprefix("kgp_rl/") for name in TASKS])
     plot.set(xscale="log", xlim=(1, 3e6), xlabel="steps of experience before the task is learned")

@@ -30,7 +30,7 @@ def test_examples_run(page, tmp_path):
         elif kind == "sh":
             script += "".join(
                 f"import subprocess; subprocess.run({_words(line)}, check=True)\n"
-                for line in text.splitlines()
+                for line in text.replace("\\\n", "").splitlines()
             )
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path
@@ -67,4 +67,5 @@ def test_named_functions_and_tests_exist():
 def test_every_option_is_explained():
     text = (DOCS / "configuration.md").read_text()
     keys = flatten(dataclasses.asdict(RunConfig())) | flatten(dataclasses.asdict(AutoConfig()))
+    text += (DOCS / "logs.md").read_text()
     assert [key for key in keys if f"`{key}`" not in text] == ["name"]

@@ -80,8 +80,7 @@ def _translate(module: nn.Module, size: int) -> Any:
 
 def _distances(a: Any, b: Any, p: float, compute_mode: int | None) -> Any:
     """`torch.cdist`, which the exporter lacks."""
-    from onnxscript import opset18 as op
-
+    op = importlib.import_module("onnxscript").opset18
     offsets = op.Sub(op.Unsqueeze(a, [-2]), op.Unsqueeze(b, [-3]))
     return op.Sqrt(op.ReduceSumSquare(offsets, [-1], keepdims=0))
 

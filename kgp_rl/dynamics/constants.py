@@ -45,7 +45,7 @@ FILTER_STEPS, LEAST_GAIN = 300, 0.5
 that an error of the model cannot pull the estimate far from the readings."""
 
 LOAD_STEPS, LOAD_RATE = 11, 0.1
-"""The estimate of an unmodelled load moves by this share toward the median of the last 11 misses."""
+"""The estimate of a load moves by this share toward the median of the last 11 misses."""
 
 # History
 

@@ -62,9 +62,9 @@ PROBE_PLANS, PROBE_PLANS_WITHOUT_NEWS, PROBE_NOVEL_STD = 20, 2, 0.3
 CAUTION = 0.03
 """A pessimistic beta grows by this share of the range of the targets, which errors scale with."""
 POLICY_RADIUS_FACTOR = 4
-"""With the prior mean at the floor, V has a larger norm, so the radius must grow."""
+"""With the prior mean far from the ceiling, V has a larger norm, so the radius must grow."""
 FLOOR_SAMPLE = 2000
-"""The targets among which the floor is looked for, at each stage."""
+"""The targets from which the prior mean is taken, at each stage."""
 
 # The warning against pooling
 

@@ -33,10 +33,10 @@ def deployed_setup(setup: Setup, *, pessimistic: bool) -> Setup:
 def prior_from_data(
     stages: list[Stage], rows_of: Callable[[int], Batch], optimism: int
 ) -> Callable[[Stage, Value], None]:
-    """Put each prior mean at the floor that the data show, its stage's lowest target.
+    """Put each prior mean at its stage's mean target or, for a pessimistic plan, at the lowest.
 
-    The floor of all possible values can lie so far below that the GP's small errors in fitting the
-    gap outweigh the differences between actions.
+    A prior far below the targets makes the GP's small errors in fitting the gap outweigh the
+    differences between actions, so that the most tried action wins and not the best.
     """
     samples = {}
     for h, (stage, following) in enumerate(zip(stages, [*stages[1:], stages[-1]], strict=True)):
@@ -49,7 +49,8 @@ def prior_from_data(
         (sample, read), info = samples[stage.surrogate], stage.info
         targets = bellman_target(sample.rewards, read(value), alive=sample.alive)
         low, high = map(float, targets.aminmax() if sample.size else [info.floor] * 2)
-        stage.prior, stage.beta = low, stage.beta + optimism * constants.CAUTION * (high - low)
-        info.base = min(max(low, info.floor), info.ceiling)
+        stage.prior = prior = float(targets.mean()) if sample.size and not optimism else low
+        stage.beta += optimism * constants.CAUTION * (high - low)
+        info.base = min(max(prior, info.floor), info.ceiling)
 
     return adapt

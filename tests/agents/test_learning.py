@@ -125,3 +125,10 @@ def test_warns_when_pooling_is_wrong_and_only_then():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         learn(staged, 30, pooled=False)
+
+
+def test_with_many_actions_the_frozen_policy_is_as_good_as_its_agent():
+    env = gymnasium.make("kgp_rl/FourTanks-v0")
+    agent = agent_for(env, action_grid=11, seed=101)
+    trained = train(agent, env, 25).returns[-5:].mean()
+    assert play_policy(agent.policy(), env, 5, 0)["return"].mean() > 1.5 * trained

@@ -13,9 +13,9 @@ from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns
 from kgp_rl.core.view import rewards_of
 from kgp_rl.errors import InputError
 
-JITTER, GAP, MOST_GAPS = 0.15, 1.5, 0.2
+JITTER, GAP, MOST_GAPS = 0.15, 1.5, 0.25
 """An interval within 15% of the median is one step, and one over 1.5 times it is a gap. A log with
-any other, or with gaps in a fifth of its intervals, is uneven."""
+any other, or with gaps in over a quarter of its intervals, is uneven."""
 BRIDGED = 5
 """Resampling bridges intervals of up to 5 medians, or 5 steps if that is longer."""
 MOST_ROWS = 10_000_000

@@ -1,0 +1,85 @@
+"""Exported policies, as ONNX Runtime runs them."""
+
+import json
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+from support import ROOT, Lag, agent_for, feed
+
+from kgp_rl import InputError, train
+from kgp_rl.dynamics import constants
+from kgp_rl.runs.loop import interact
+
+
+def run(session, states):
+    return session.run(None, {"observation": np.atleast_2d(states).astype(np.float32)})[0]
+
+
+@pytest.fixture(autouse=True)
+def few_rollouts(monkeypatch):
+    monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (15, 10))
+    monkeypatch.setattr(constants, "STUDENT_TRIALS", 4)
+    monkeypatch.setattr(constants, "STUDENT_ITERATIONS", 150)
+
+
+@pytest.mark.parametrize(
+    ("name", "pessimistic", "hold"), [("Pendulum-v1", True, 2), ("CliffWalking-v1", False, 1)]
+)
+def test_a_value_policy_is_exported_exactly(name, pessimistic, hold, tmp_path):
+    env = gymnasium.make(name)
+    agent = agent_for(env, 30, repeat=hold)
+    train(agent, env, 3)
+    policy, path = agent.policy(pessimistic=pessimistic), tmp_path / "policy.onnx"
+    facts, states = policy.export(path), agent.data.states
+    session = onnxruntime.InferenceSession(path)
+    observations = states if env.observation_space.shape else states[:, 0].astype(int)
+    assert run(session, states).ravel().tolist() == [
+        np.ravel(policy.act(x, 0))[0] for x in observations
+    ]
+    assert {
+        k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()
+    } == facts
+    assert facts["hold"] == hold and str(ROOT).encode() not in path.read_bytes()
+
+
+def test_a_planner_is_distilled_and_says_how_to_apply_its_history(tmp_path):
+    env = Lag(0.2)
+    agent = agent_for(env, 30, agent="auto", move_penalty=0.1)
+    train(agent, env, 4)
+    policy = agent.policy()
+    facts = policy.export(tmp_path / "policy.onnx")
+    assert facts["inputs"] == ["obs_0", "obs_0 (t-1)", "action_0 (t-1)"]
+    assert "the action [0.0]" in facts["usage"] and facts["cost_ratio"] < 1.15
+    session, past = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), []
+
+    def act(state, step):
+        action = run(session, [*state, *(past if step else [*state, 0])])[0]
+        past[:] = [*state, *action]
+        return action
+
+    ours, its = (
+        sum(step[3] for seed in range(5) for step in interact(env, one, 30, seed))
+        for one in (act, policy.act)
+    )
+    assert ours > 1.15 * its
+    assert abs(run(session, np.random.default_rng(0).normal(0, 100, (50, 3)))).max() <= 1
+
+
+@pytest.mark.filterwarnings("ignore::kgp_rl.errors.ExportWarning")
+def test_discrete_actions_are_distilled_too(tmp_path):
+    space = gymnasium.spaces.Discrete(3, start=-1)
+    env = gymnasium.wrappers.TransformAction(Lag(0.1), lambda a: np.array([a]), space)
+    agent = agent_for(env, 20, agent="gp_mpc")
+    feed(agent, env, 10)
+    agent.policy().export(tmp_path / "policy.onnx")
+    assert run(
+        onnxruntime.InferenceSession(tmp_path / "policy.onnx"), [[-0.3], [0.2]]
+    ).tolist() == [[1], [1]]
+
+
+def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
+    with pytest.raises(InputError, match="cannot be exported"):
+        agent_for(Lag(0.2), 5, agent="random").policy().export(tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
