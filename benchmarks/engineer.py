@@ -3,7 +3,7 @@
 Costs are ratios to those of the plant's own controller on the same starts.
 """
 
-from common import FIGURES, THRESHOLDS, arguments, build, over, row
+from common import FIGURES, THRESHOLDS, arguments, build, gym, over, row
 
 # isort: split
 

@@ -165,10 +165,10 @@ class AutoLearner(Learner):
             self.mpc.trusted = reason.mpc
 
     def _sentence(self, reason: Reason) -> str:
-        handed_back = self.task.baseline and not reason.mpc
-        return (
-            reason.sentence.replace("kovi_proj", "the baseline") if handed_back else reason.sentence
-        )
+        if not self.task.baseline:
+            return reason.sentence
+        who = "gp_mpc may leave the baseline" if reason.mpc else "the baseline is acting"
+        return f"{who}:{reason.sentence.partition(':')[2]}"
 
     def _forced(self) -> Reason | None:
         if not self.mpc:

@@ -84,10 +84,12 @@ TIGHTENING, BUFFER, LIMIT_PENALTY = 2.0, 0.03, 30.0
 
 # The exported network
 
-STUDENT_WIDTH, STUDENT_ITERATIONS = 48, 400
+STUDENT_WIDTH, STUDENT_ITERATIONS = 48, 800
 """Neurons in each hidden layer, and iterations of L-BFGS after each round of rollouts."""
-STUDENT_ROLLOUTS, STUDENT_TRIALS, STUDENT_STEPS = (60, 40, 30), 15, 20
+STUDENT_ROLLOUTS, STUDENT_TRIALS, STUDENT_STEPS = (60, 50, 40), 15, 20
 """Rollouts in each round, rollouts that measure how closely it follows, and their decisions."""
+STUDENT_KICKS = 0.3
+"""The share of settled decisions at which the action is disturbed, lest most lessons be at rest."""
 
 # The reward
 

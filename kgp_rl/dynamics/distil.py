@@ -81,13 +81,13 @@ def distil(
     """
     world = _World(pilot, horizon, np.random.default_rng(seed), trusted)
     first, *later = constants.STUDENT_ROLLOUTS
-    observations, codes, _ = world.roll_out(world.starts(first), None, 0)
+    observations, codes, _ = world.roll_out(world.starts(first), None, 0, kicks=True)
     with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         student = Student(observations, pilot.simulator.codes)
         student.fit(observations, codes)
         for turn, count in enumerate(later, 1):
-            seen, wanted, _ = world.roll_out(world.starts(count), student, turn)
+            seen, wanted, _ = world.roll_out(world.starts(count), student, turn, kicks=True)
             observations, codes = np.vstack([observations, seen]), np.vstack([codes, wanted])
             student.fit(observations, codes)
     starts, turn = world.starts(constants.STUDENT_TRIALS), len(later) + 1
@@ -116,12 +116,24 @@ class _World:
         one, other = visited[self._rng.integers(len(visited), size=(2, count))]
         return one + self._rng.uniform(-0.15, 0.3, (count, 1)) * chart.difference(other, one)
 
+    def _kicked(self, code: Array) -> Array:
+        codes = self._sim.codes
+        size = np.exp(self._rng.uniform(-2.5, 0.3))
+        return codes.nearest(
+            (code + size * self._rng.normal(size=len(code)))[None], np.eye(len(code))
+        )[0]
+
     def codes_of(self, student: Student, observations: Array) -> Array:
         actions = student(torch.tensor(observations, dtype=torch.float32))
         return self._sim.codes.encode(actions.numpy(force=True).astype(float))
 
     def roll_out(
-        self, starts: Array, student: Student | None, seed: int, labelled: bool = True
+        self,
+        starts: Array,
+        student: Student | None,
+        seed: int,
+        labelled: bool = True,
+        kicks: bool = False,
     ) -> tuple[Array, Array, float]:
         """The observations, MPC's codes there, and how far the rewards fell short of the best."""
         sim, model, lessons, cost = self._sim, self._model, [], 0.0
@@ -137,7 +149,10 @@ class _World:
                     lessons.append((seen, code := sim.codes.encode(action)))
                 if student:
                     code = self.codes_of(student, seen[None])[0]
-                    self._pilot.overridden(course, seen, code)
+                settled = course.plans and course.plans.settled
+                if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
+                    code = self._kicked(code)
+                self._pilot.overridden(course, seen, code)
                 after = np.clip(
                     state + sim.change(state, code) - sim.load + noise[t], *model.bounds
                 )

@@ -10,7 +10,7 @@ from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.regression import Regression
-from kgp_rl.dynamics.trend import Trend, fit_trend, without_terms
+from kgp_rl.dynamics.trend import Trend, fit_trend, single_term, without_terms
 
 
 @dataclass
@@ -107,6 +107,10 @@ def fit_reward(
     smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
     if before and _still_serves(before, x, rewards, retune):
         trend, logarithmic = before.trend, before.logarithmic
+        if len(trend.weights) > 1 and not (logarithmic or before.rest):
+            # Several terms may be exact only because the agent stays where they say is best.
+            rows = evenly(len(x), constants.TREND_ROWS)
+            trend = single_term(x[rows], rewards[rows], trend)
     else:
         (trend, logarithmic), retune = _choose_trend(x, rewards, states, before), True
     kept = _have_logarithms(rewards) if logarithmic else slice(None)

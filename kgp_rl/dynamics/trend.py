@@ -116,6 +116,19 @@ def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> T
     return _least_squares(_without_unseen_kinks(found.terms, x), x, y, price)
 
 
+def single_term(x: Array, y: Array, usual: Trend) -> Trend:
+    """One term in place of the `usual` trend, if one explains all."""
+    dictionary = _dictionary(x, (np.ptp(x, axis=0) > 0).nonzero()[0], x[y.argmax()])
+    columns = dictionary(x)
+    shares = np.abs((y - y.mean()) @ columns) / np.maximum(
+        columns.std(0), 1e-9 * np.abs(columns).max(0) + 1e-300
+    )
+    found = _least_squares(
+        dictionary[[int(shares.argmax())]], x, y, usual.cost / usual.terms.complexity().sum()
+    )
+    return found if _misfit(found, x, y) <= EXACT else usual
+
+
 def _search(dictionary: Terms, guesses: list[Terms], x: Array, y: Array, price: float) -> Trend:
     """Grow the best of the `guesses` and, unless that comes out exact, a trend from nothing."""
     starts = [_least_squares(dictionary[[]], x, y, price)]

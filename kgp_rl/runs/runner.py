@@ -115,7 +115,8 @@ class Runner:
         self._board.hparams(dataclasses.asdict(config))
 
     def _loop(self) -> None:
-        episodes, shown = range(self._config.episodes), self._config.progress
+        episodes = range(self._config.episodes)
+        shown = self._config.progress and episodes
         with logging_redirect_tqdm([log]), tqdm(episodes, unit="episode", disable=not shown) as bar:
             for episode in bar:
                 row = self._log(episode, self._episode(episode))

@@ -1,10 +1,13 @@
 """The learned reward, the model of endings, and the reward's quadratic model."""
 
+import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import agent_for
 
+from kgp_rl import train
 from kgp_rl.dynamics.chart import find_chart
 from kgp_rl.dynamics.endings import fit_endings
 from kgp_rl.dynamics.expansion import Expansion
@@ -107,3 +110,11 @@ def test_a_newton_step_on_an_absolute_error_lands_on_its_tip():
     x = np.array([[-2.0], [0.4], [0.55], [3.0]])
     _, slope, bend = Expansion(lambda z: -np.abs(z[:, 0] - 0.5), x, np.ones(1))(x)
     assert (np.abs(x + slope / bend[:, 0] - 0.5) < 0.1 * np.abs(x - 0.5)).all()
+
+
+def test_a_wrong_trend_that_confirms_itself_gives_way_to_a_single_term():
+    """Holding 48 makes -|T - 48| - |set-point - 48| exact on all that this seed sees."""
+    env = gymnasium.make("kgp_rl/Heater-v0")
+    agent = agent_for(env, agent="auto", seed=4)
+    train(agent, env, 5)
+    assert abs(np.diff(agent.data.states[-1])) < 0.1
