@@ -54,7 +54,7 @@ def show(agent, rows):
 
 
 def readings(agent, states):
-    """The optimistic Q of the plan, the scores that the agent acts on, and a cautious policy's Q."""
+    """The plan's optimistic Q, the scores that the agent acts on, and a cautious policy's Q."""
     plan, last = agent.learner.plan, agent.horizon - 1
     planned = [plan.predict(tensor(states), h)[0] for h in (0, len(plan.stages) - 1)]
     acting = [

@@ -145,7 +145,7 @@ class Agent:
 
         A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
-        if not self._has_acted:
+        if self.data.logged == self.data.size:
             self._review_history()
         controller = self.learner.freeze(pessimistic)
         return Policy(controller, controller.repeat or self.repeat, self.view)
@@ -193,6 +193,12 @@ class Agent:
         episodes = self.episodes + (step == 0)
         self._store([[episodes - 1, *row[1:]]], episodes)
         self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.task.horizon else step + 1
+
+    def observe_own(self, rows: Array) -> None:
+        """Rows that the agent itself has played, so that they are not taken for a log."""
+        self._has_acted = True
+        for row in rows:
+            self.observe_row(row)
 
     def replay(self, rows: Array) -> None:
         """Go through a stored episode again. It acts too, since a learner may learn as it acts."""

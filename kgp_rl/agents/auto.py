@@ -47,7 +47,9 @@ class AutoLearner(Learner):
 
     @property
     def acting(self) -> Learner:
-        return self.mpc if self.mpc and (self.reason.mpc or not self.value) else self.value
+        if self.mpc and (self.reason.mpc or self._hands_back(self.reason, self.mpc.model)):
+            return self.mpc
+        return self.value
 
     @property
     def repeat(self) -> int:  # type: ignore[override]
@@ -86,11 +88,13 @@ class AutoLearner(Learner):
         if self.mpc and (reason is None or reason.mpc):
             model = self.mpc.current_model()
             reason = reason or self._reason_with(model)
-        if self.mpc and self.task.baseline:
-            return self.mpc.controller(model, pessimistic, trusted=bool(reason and reason.mpc))
+        if self.mpc and reason is not None and self._hands_back(reason, model):
+            return self.mpc.controller(model, pessimistic, trusted=False)
         if not (self.mpc and reason and reason.mpc):
-            if self._data.size and self._data.logged == self._data.size:
-                warnings.warn(f"{reason and reason.sentence} {FROM_A_LOG}", LogWarning, 2)
+            if self.mpc and 0 < self._data.logged == self._data.size:
+                warnings.warn(
+                    f"{(reason or Reason.TOO_FEW_STEPS).sentence} {FROM_A_LOG}", LogWarning, 2
+                )
             controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
@@ -165,10 +169,15 @@ class AutoLearner(Learner):
             self.mpc.trusted = reason.mpc
 
     def _sentence(self, reason: Reason) -> str:
-        if not self.task.baseline:
+        if not (self.task.baseline or (self.mpc and self._hands_back(reason, self.mpc.model))):
             return reason.sentence
         who = "gp_mpc may leave the baseline" if reason.mpc else "the baseline is acting"
         return f"{who}:{reason.sentence.partition(':')[2]}"
+
+    def _hands_back(self, reason: Reason, model: Model | None) -> bool:
+        """Whether the user's controller, given or logged, acts in the place of KOVI-Proj."""
+        logged = reason == Reason.POOR_MODEL and model and model.clone
+        return not reason.mpc and bool(self.task.baseline or logged)
 
     def _forced(self) -> Reason | None:
         if not self.mpc:

@@ -30,10 +30,12 @@ class Clone:
     """(d + 1, m): the first integral, from 1 and the first observation."""
     rest: Regression | None
 
-    def __call__(self, state: Array, memory: Array | None, sent: Array) -> tuple[Array, Array]:
+    def __call__(
+        self, state: Array, memory: Array | None, sent: Array | None
+    ) -> tuple[Array, Array]:
         """The code, and the memory for the next step. That is None at an episode's start."""
         now = (state[: len(self.centre)] - self.centre) / self.scale
-        if memory is None:
+        if memory is None or sent is None:
             before, integral = now, np.r_[1, now] @ self.starts
         else:
             before, integral = np.split(memory, [len(now)])

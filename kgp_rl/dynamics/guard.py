@@ -65,7 +65,7 @@ class Guard:
             allowed &= margins >= min(0, margins[allowed].max())
         return float(shares[allowed].max(initial=0))
 
-    def warn_if_unidentified(self, actions: Actions) -> None:
+    def warn_if_unidentified(self, actions: Actions, proven: bool) -> None:
         """Name the actions whose effect the data do not show in most of the states visited."""
         (seen, codes, _), unknown = self._sim.observed(self._model.samples), []
         if (table := self._sim.codes.table) is not None:
@@ -79,13 +79,13 @@ class Guard:
             }
         for excitation, moved in moves.items():
             doubt, effect = self._effects(np.hstack([seen, moved]), np.hstack([seen, codes]))
-            if np.sum(doubt > constants.DOUBT * effect) > np.sum(effect > 0) / 2:
+            if not proven or np.sum(doubt > constants.DOUBT * effect) > np.sum(effect > 0) / 2:
                 unknown.append(excitation)
         if unknown:
             warnings.warn(
-                "The log cannot identify the plant: its actions follow too closely from its "
-                "readings, so the policy will mostly keep to the logged controller. To improve on "
-                f"it, log a few episodes with {' and '.join(unknown)}.",
+                "The log cannot identify the plant: it is too short or noisy, or its actions "
+                "follow from its readings. The policy will mostly keep to the logged controller. "
+                f"To improve on it, log a few episodes with {' and '.join(unknown)}.",
                 LogWarning,
                 2,
             )

@@ -151,7 +151,8 @@ class MpcLearner(Learner):
         saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
         controller = MpcController(self.task, saved)
         if controller.pilot.guard and self._data.logged == self._data.size:
-            controller.pilot.guard.warn_if_unidentified(self.task.actions)
+            proven = trusted and controller.pilot.is_proven()
+            controller.pilot.guard.warn_if_unidentified(self.task.actions, proven)
         return controller
 
     def statistics(self) -> dict[str, float | None]:

@@ -22,6 +22,8 @@ class Course:
 
     plans: Plans | None = None
     clone_memory: Array | None = None
+    sent: Array | None = None
+    """The code of the last action."""
     reference: Array | None = None
     """The last action of the baseline, or of the logged controller."""
     share: float = 1.0
@@ -76,14 +78,28 @@ class Pilot:
     def act(
         self, course: Course, state: Array, step: int, rng: np.random.Generator, *, trusted: bool
     ) -> Array:
-        """The flat action. Unless the model is `trusted`, a baseline acts alone."""
-        task, model, codes = self._task, self._model, self._codes
-        reference = course.reference = self._reference(course, state, step)
-        steps = min(constants.BASELINE_STEPS, task.horizon)
-        unproven = not model or model.seen < steps * (
-            1 if task.objective else constants.TO_LEARN_REWARD
-        )
-        if task.baseline and reference is not None and (unproven or not trusted):
+        """The flat action. Unless the model is `trusted`, any reference acts alone."""
+        course.reference = self._reference(course, state, step)
+        action = self._choose(course, state, step, rng, trusted)
+        course.sent = self._codes.encode(action)
+        return action
+
+    def overridden(self, course: Course, state: Array, code: Array) -> None:
+        """Note that `code` was applied at `state`, lest its effect be taken for a load."""
+        course.sent = code
+        if self._model and course.plans and not np.allclose(code, course.plans.sent, 0, 1e-6):
+            self._search.redirect(course.plans, self._model.chart.state(state), code)
+
+    def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+        """The code of a new plan's first action. It does not disturb a baseline's memory."""
+        with single_threaded_numpy():
+            return self._search.decide(None, state, self._task.horizon - step, rng)[0]
+
+    def _choose(
+        self, course: Course, state: Array, step: int, rng: np.random.Generator, trusted: bool
+    ) -> Array:
+        task, model, codes, reference = self._task, self._model, self._codes, course.reference
+        if reference is not None and not (trusted and self.is_proven()):
             course.plans, course.share = None, 0.0
             return reference
         if not model:
@@ -100,21 +116,16 @@ class Pilot:
                     return reference
         return codes.decode(plans.sent)
 
-    def overridden(self, course: Course, state: Array, code: Array) -> None:
-        """Note that `code` was applied at `state`, lest its effect be taken for a load."""
-        if self._model and course.plans and not np.allclose(code, course.plans.sent, 0, 1e-6):
-            self._search.redirect(course.plans, self._model.chart.state(state), code)
-
-    def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array:
-        """The code of a new plan's first action. It does not disturb a baseline's memory."""
-        with single_threaded_numpy():
-            return self._search.decide(None, state, self._task.horizon - step, rng)[0]
+    def is_proven(self) -> bool:
+        """Whether the model has seen enough for its own doubts to be believed."""
+        steps = min(constants.BASELINE_STEPS, self._task.horizon)
+        needed = steps * (1 if self._task.objective else constants.TO_LEARN_REWARD)
+        return bool(self._model and self._model.seen >= needed)
 
     def _reference(self, course: Course, state: Array, step: int) -> Array | None:
         if self._task.baseline:
             return self._task.baseline(state, step)
         if not (self._model and self._model.clone):
             return None
-        memory, sent = (course.clone_memory, course.plans.sent) if course.plans else (None, state)
-        code, course.clone_memory = self._model.clone(state, memory, sent)
+        code, course.clone_memory = self._model.clone(state, course.clone_memory, course.sent)
         return self._codes.decode(code)

@@ -184,8 +184,7 @@ class Runner:
 
     def _observe(self, rows: Array) -> None:
         with self._clock:
-            for row in rows:
-                self._agent.observe_row(row)
+            self._agent.observe_own(rows)
 
     def _log(self, episode: int, rows: Array) -> dict[str, Any]:
         agent = self._agent

@@ -92,6 +92,15 @@ def test_a_log_that_cannot_identify_the_plant_keeps_its_controller_and_says_so()
     assert cost(env, agent.policy().act, 30) < cost(env, proportional, 30) / 2
 
 
+def test_a_log_of_noise_around_the_set_point_keeps_its_controller():
+    env = Lag(0.2, sensor=0.05)
+    agent = agent_for(env, 400, agent="auto", objective=hold_half, history=0)
+    log(agent, env, lambda state, step: 0.5 + 0.5 * (0.5 - state), 2)
+    with pytest.warns(LogWarning, match="cannot identify"):
+        assert agent.policy().act([0.6], 0) == pytest.approx(0.45, abs=1e-3)
+    assert agent.act([0.6], 0) == pytest.approx(0.45, abs=1e-3)
+
+
 def test_kovi_proj_on_a_log_points_to_auto():
     agent = agent_for(Lag(0.2), 30)
     log(agent, Lag(0.2), proportional, 2)
