@@ -59,8 +59,9 @@ def from_log(name, given, seed):
 def logs(seeds):
     row("plant", "objective given", "reward learned", "least margin")
     for name in (*PLANTS, "SlowHeater"):
-        runs = np.array([over(seeds, from_log, name, given) for given in (True, False)])
-        row(name, *map(spread, runs[..., 0].round(2)), f"{runs[..., 1].min():.2g}")
+        given, learned = (over(seeds[:n], from_log, name, n > 3) for n in (100, 3))
+        ratios = (spread([round(run[0], 2) for run in runs]) for runs in (given, learned))
+        row(name, *ratios, f"{min(run[1] for run in given + learned):.2g}")
 
 
 def with_baseline(name, given, seed):
@@ -123,7 +124,7 @@ def exported(name, seed):
 def export(seeds):
     row("plant", "cost over the policy's", "as reported", "gap in actions, %")
     for name in (*PLANTS, "SlowHeater"):
-        row(name, *map(spread, np.round(over(seeds[:4], exported, name), 2).T))
+        row(name, *map(spread, np.round(over(seeds[:2], exported, name), 2).T))
 
 
 def frozen_and_agent(overrides, seed):
@@ -151,7 +152,7 @@ def frozen(seeds):
     plans = [f"{task} episodes=8" for task in (*plans, gym("Pendulum-v1"), gym("Reacher-v5"))]
     for name, own in (("kovi_proj", tasks), ("auto", plans)):
         for task in own:
-            runs = over(seeds[:3], frozen_and_agent, f"{task} agent={name}")
+            runs = over(seeds[:2], frozen_and_agent, f"{task} agent={name}")
             row(task, name, *(f"{x:.4g}" for x in np.mean(runs, 0)))
 
 

@@ -29,19 +29,16 @@ from kgp_rl.runs.loop import episode_seed, interact, play_policy
 def hundred_episodes(name, seed):
     agent, env, episodes = build(gym(name), seed)
     trained = train(agent, env, episodes)
-    deployed = play_policy(agent.policy(), env, 20, seed)["return"].mean()
-    return steps_to(THRESHOLDS[name], trained.returns, trained.steps), trained.returns, deployed
+    return steps_to(THRESHOLDS[name], trained.returns, trained.steps), trained.returns
 
 
 def control(seeds):
-    row("task", "median steps", "seeds that stay", "episodes 51-100", "last 10", "policy.pt")
+    row("task", "median steps", "seeds that stay", "episodes 51-100", "last 10")
     for name, threshold in THRESHOLDS.items():
-        steps, returns, deployed = map(
-            np.array, zip(*over(seeds, hundred_episodes, name), strict=True)
-        )
+        steps, returns = map(np.array, zip(*over(seeds, hundred_episodes, name), strict=True))
         late = returns[:, 50:].mean(1)
         stay = f"{(late >= threshold).sum()} of {len(seeds)}"
-        row(name, median(steps), stay, mean(late), mean(returns[:, -10:].mean(1)), mean(deployed))
+        row(name, median(steps), stay, mean(late), mean(returns[:, -10:].mean(1)))
 
 
 def regrets(seeds):

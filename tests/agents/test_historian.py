@@ -123,7 +123,7 @@ def test_an_ambiguous_date_needs_a_format_only_if_it_matters(read):
         (CLEAN.replace("10:00:20", "10:61:00"), {}, "line 4.*not a time"),
         (CLEAN.replace("21.25", '"21.25'), {}, "not a CSV"),
         (timed([0, 1], ["Bad", ""], [0, 0]), {}, "TT1 holds no numbers"),
-        (HEADER, {}, "no numbers"),
+        (HEADER, {}, "no times"),
         ("", {}, "no header"),
     ],
 )

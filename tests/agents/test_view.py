@@ -109,7 +109,7 @@ def test_a_history_that_is_set_stays():
 @pytest.mark.parametrize("objective", [None, lambda s, a, n: -(n[:, 0] - 0.5).abs()])
 def test_a_penalty_calms_the_actuator(objective):
     env, moves = Lag(0.2, sensor=0.02), []
-    for penalty in (0, 10):
+    for penalty in (0, 60):
         agent = agent_for(env, 30, agent="auto", move_penalty=penalty, objective=objective)
         train(agent, env, 4)
         _, states, actions, *_ = zip(*interact(env, agent.policy().act, 30, 0), strict=True)

@@ -36,13 +36,13 @@ def read_historian(
         raise InputError("sampling and time_format need the name of the time column, as time.")
     cells = Cells(source, names)
     table, count = cells.numbers([*sensors, *actuators]), len(cells.table)
-    _check_spaces(cells, table, task)
     left_out: dict[str, int] = {}
     if time:
         table.insert(0, time, cells.times(time, config.time_format))
         table, left_out = _in_order(cells, table, time)
     else:
         table.insert(0, None, np.arange(count))
+    _check_spaces(cells, table.iloc[:, 1:], task)
     if len(table) < 2:
         raise InputError("The log has fewer than two rows of readings, so no transition.")
     left_out["with a missing reading"] = int(table.isna().any(axis=1).sum())
