@@ -172,7 +172,7 @@ class Agent:
         history, self._history_chosen_at, past = state["history"]
         if history != self.history:
             self._look_through(View(self.task, history, self.view.move_penalty))
-        self._has_acted = True
+        self._has_acted = True  # so that storing the rows leaves `logged` as it was saved
         data.logged = self.learned.logged = state["logged"][0]
         if state["learner"] is None:
             for size, episodes in state["updates"]:
@@ -258,10 +258,8 @@ class Agent:
                 self.plan()
             if step == 0 and self.learned.episode != self.episodes:
                 self._start_episode()
-            self._has_acted, state = (
-                True,
-                self.view.state(observation, self._past if step else None),
-            )
+            self._has_acted = True
+            state = self.view.state(observation, self._past if step else None)
             return self.task.actions.checked(self.learner.act(state, step, self._rng))
 
         action = self._hold.advance(step, self.task.horizon, self.learner.repeat, decide)

@@ -1,74 +1,12 @@
-"""A small network that imitates MPC, trained on the model's own rollouts."""
-
-from typing import Any
+"""Teaching a network to imitate MPC, on the model's own rollouts."""
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.pilot import Course, Pilot
-from kgp_rl.dynamics.regression import spread_of
-
-
-class Student(nn.Module):
-    """From observations to flat actions: a linear law, plus two hidden layers."""
-
-    centre: Tensor
-    gain: Tensor
-    actions: Tensor
-
-    def __init__(self, observations: Array, codes: Codes) -> None:
-        super().__init__()
-        size, width = observations.shape[1], constants.STUDENT_WIDTH
-        self._table = codes.table
-        choices = (
-            np.array([[-1.0], [1.0]]) * np.ones(codes.size) if codes.table is None else codes.table
-        )
-        outputs = codes.size if codes.table is None else len(choices)
-        buffers = observations.mean(0), 1 / spread_of(observations), codes.decode(choices)
-        for name, value in zip(("centre", "gain", "actions"), buffers, strict=True):
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
-        self._whole, self.linear = codes.whole, nn.Linear(size, outputs)
-        layers = nn.Linear(size, width), nn.Linear(width, width), nn.Linear(width, outputs)
-        self.hidden = nn.Sequential(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
-
-    def forward(self, observation: Tensor) -> Tensor:
-        outputs = self._outputs(observation)
-        if self._table is not None:
-            return self.actions[outputs.argmax(1)]
-        low, high = self.actions[0], self.actions[1]
-        actions = torch.minimum(torch.maximum(low + (high - low) * (outputs + 1) / 2, low), high)
-        return actions.round() if self._whole else actions
-
-    def fit(self, observations: Array, codes: Array) -> None:
-        x, y = (torch.tensor(part, dtype=torch.float32) for part in (observations, codes))
-        labels = None if self._table is None else (y @ y.new_tensor(self._table).T).argmax(1)
-        steps = constants.STUDENT_ITERATIONS
-        optimiser = torch.optim.LBFGS(
-            self.parameters(), 1, steps, history_size=20, line_search_fn="strong_wolfe"
-        )
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            outputs = self._outputs(x)
-            if labels is None:
-                # Past a bound is as good as on it. The loss is nearly |miss|, to leave no offset.
-                misses = (outputs - y) * ~((y.abs() > 0.999) & (outputs * y > 1))
-                total = (misses.square() + 1e-4).sqrt().mean()
-            else:
-                total = nn.functional.cross_entropy(outputs, labels)
-            total = total + 1e-6 * sum(p.square().sum() for p in self.parameters())
-            total.backward()
-            return total
-
-        optimiser.step(loss)
-
-    def _outputs(self, observation: Tensor) -> Tensor:
-        x = (observation - self.centre) * self.gain
-        return self.linear(x) + self.hidden(x)
+from kgp_rl.dynamics.student import Student
 
 
 def distil(
@@ -77,7 +15,7 @@ def distil(
     """The network, and how closely it follows on fresh rollouts.
 
     MPC drives the first rollouts. After that the network drives and MPC says what it would have
-    done, which shows the network how to recover from its own errors (DAgger, Ross et al. 2011).
+    done, which shows the network how to recover from its own errors (DAgger).
     """
     world = _World(pilot, horizon, np.random.default_rng(seed), trusted)
     first, *later = constants.STUDENT_ROLLOUTS
@@ -95,10 +33,8 @@ def distil(
     imitated = world.roll_out(starts, student, turn, labelled=False)[2]
     gaps = np.abs(world.codes_of(student, seen) - wanted)
     gap = gaps.any(1).mean() if pilot.simulator.codes.discrete else gaps.mean() / 2
-    return student.eval(), {
-        "action_gap": float(gap),
-        "cost_ratio": (imitated + 1e-12) / (own + 1e-12),
-    }
+    ratio = (imitated + 1e-12) / (own + 1e-12)
+    return student.eval(), {"action_gap": float(gap), "cost_ratio": float(ratio)}
 
 
 class _World:
@@ -119,9 +55,8 @@ class _World:
     def _kicked(self, code: Array) -> Array:
         codes = self._sim.codes
         size = np.exp(self._rng.uniform(-2.5, 0.3))
-        return codes.nearest(
-            (code + size * self._rng.normal(size=len(code)))[None], np.eye(len(code))
-        )[0]
+        kicked = code + size * self._rng.normal(size=len(code))
+        return codes.nearest(kicked[None], np.eye(len(code)))[0]
 
     def codes_of(self, student: Student, observations: Array) -> Array:
         actions = student(torch.tensor(observations, dtype=torch.float32))
@@ -136,8 +71,8 @@ class _World:
         kicks: bool = False,
     ) -> tuple[Array, Array, float]:
         """The observations, MPC's codes there, and how far the rewards fell short of the best."""
-        sim, model, lessons, cost = self._sim, self._model, [], 0.0
-        shape = len(starts), self._length, sim.size
+        sim, model, observations, wanted, cost = self._sim, self._model, [], [], 0.0
+        shape, best = (len(starts), self._length, sim.size), model.repeat * model.best_reward
         noises = np.random.default_rng(seed).normal(0, model.dynamics.noise_stds(), shape)
         for state, noise in zip(starts, noises, strict=True):
             course = Course()
@@ -146,23 +81,19 @@ class _World:
                 if labelled:
                     step = t * model.repeat
                     action = self._pilot.act(course, seen, step, self._rng, trusted=self._trusted)
-                    lessons.append((seen, code := sim.codes.encode(action)))
+                    observations.append(seen)
+                    wanted.append(code := sim.codes.encode(action))
                 if student:
                     code = self.codes_of(student, seen[None])[0]
                 settled = course.plans and course.plans.settled
                 if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
                     code = self._kicked(code)
                 self._pilot.overridden(course, seen, code)
-                after = np.clip(
-                    state + sim.change(state, code) - sim.load + noise[t], *model.bounds
-                )
+                change = sim.change(state, code) - sim.load + noise[t]
+                after = np.clip(state + change, *model.bounds)
                 row, state = np.r_[state, code, after][None], after
-                cost += max(model.repeat * model.best_reward - sim.rewards(row).item(), 0)
+                cost += max(best - sim.rewards(row).item(), 0)
                 if model.endings and (ending := sim.ending(row))[0].item() > 0.9:
-                    cost += max(
-                        (self._length - t) * model.repeat * model.best_reward - ending[1].item(), 0
-                    )
+                    cost += max((self._length - t) * best - ending[1].item(), 0)
                     break
-        parts: Any = map(np.array, zip(*lessons, strict=True)) if lessons else (starts, starts)
-        observations, codes = parts
-        return observations, codes, cost
+        return np.array(observations), np.array(wanted), cost
