@@ -124,7 +124,7 @@ def exported(name, seed):
 def export(seeds):
     row("plant", "cost over the policy's", "as reported", "gap in actions, %")
     for name in (*PLANTS, "SlowHeater"):
-        row(name, *map(spread, np.round(over(seeds[:2], exported, name), 2).T))
+        row(name, *(f"{x:.2f}" for x in over(seeds[:1], exported, name)[0]))
 
 
 def frozen_and_agent(overrides, seed):

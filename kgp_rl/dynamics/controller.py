@@ -42,7 +42,9 @@ class MpcController(Controller):
         if self.model is None:
             raise InputError("This policy has no model yet, so nothing to export. Play an episode.")
         with single_threaded_numpy():
-            return distil(self.pilot, self.task.horizon, self.task.seed, self.saved["trusted"])
+            return distil(
+                self.pilot, self.task, unpack(self.saved["starts"]), self.saved["trusted"]
+            )
 
     def uncertainty(self, state: Array, step: int) -> float:
         if self.model is None:

@@ -4,31 +4,32 @@ import numpy as np
 import torch
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.pilot import Course, Pilot
 from kgp_rl.dynamics.student import Student
 
 
 def distil(
-    pilot: Pilot, horizon: int, seed: int, trusted: bool
+    pilot: Pilot, task: Task, firsts: Array, trusted: bool
 ) -> tuple[Student, dict[str, float]]:
-    """The network, and how closely it follows on fresh rollouts.
+    """The network, and how closely it follows on fresh rollouts. Episodes began at `firsts`.
 
     MPC drives the first rollouts. After that the network drives and MPC says what it would have
     done, which shows the network how to recover from its own errors (DAgger).
     """
-    world = _World(pilot, horizon, np.random.default_rng(seed), trusted)
+    world = _World(pilot, task, firsts, trusted)
     first, *later = constants.STUDENT_ROLLOUTS
     observations, codes, _ = world.roll_out(world.starts(first), None, 0, kicks=True)
     with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
+        torch.default_generator.manual_seed(task.seed)
         student = Student(observations, pilot.simulator.codes)
         student.fit(observations, codes)
         for turn, count in enumerate(later, 1):
             seen, wanted, _ = world.roll_out(world.starts(count), student, turn, kicks=True)
             observations, codes = np.vstack([observations, seen]), np.vstack([codes, wanted])
             student.fit(observations, codes)
-    starts, turn = world.starts(constants.STUDENT_TRIALS), len(later) + 1
+    starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(later) + 1
     seen, wanted, own = world.roll_out(starts, None, turn)
     imitated = world.roll_out(starts, student, turn, labelled=False)[2]
     gaps = np.abs(world.codes_of(student, seen) - wanted)
@@ -40,12 +41,24 @@ def distil(
 class _World:
     """The model as a plant, with its noise."""
 
-    def __init__(self, pilot: Pilot, horizon: int, rng: np.random.Generator, trusted: bool) -> None:
-        self._pilot, self._sim, self._rng, self._trusted = pilot, pilot.simulator, rng, trusted
+    def __init__(self, pilot: Pilot, task: Task, firsts: Array, trusted: bool) -> None:
+        self._pilot, self._sim, self._trusted = pilot, pilot.simulator, trusted
+        self._firsts, self._rng = firsts, np.random.default_rng(task.seed)
         self._model = model = pilot.simulator.model
-        self._length = min(constants.STUDENT_STEPS, max(horizon // model.repeat // 2, 1))
+        self._length = min(constants.STUDENT_STEPS, max(task.horizon // model.repeat // 2, 1))
 
-    def starts(self, count: int) -> Array:
+    def starts(self, count: int, usual: float = 0.6) -> Array:
+        """The share `usual` is spread as episodes start, if several have. The rest is anywhere."""
+        chart, firsts = self._model.chart, self._model.chart.state(self._firsts)
+        if len(firsts) < 3:
+            return self._anywhere(count)
+        offsets = chart.difference(firsts, firsts[0])
+        middle, shape = offsets.mean(0), (int(usual * count), len(firsts))
+        mixes = self._rng.normal(0, 1.2 / (len(firsts) - 1) ** 0.5, shape)
+        spread = firsts[0] + middle + mixes @ (offsets - middle)
+        return np.vstack([spread, self._anywhere(count - len(spread))])
+
+    def _anywhere(self, count: int) -> Array:
         """Blends of two visited states, mostly near one of them."""
         hyper, chart = self._model.dynamics.hyper, self._model.chart
         visited = chart.state((hyper.centre + hyper.scale * hyper.x)[:, : -self._sim.codes.size])

@@ -21,6 +21,7 @@ from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.dynamics.insight import look_into
 from kgp_rl.dynamics.local import LocalModel
+from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.pilot import Course, Pilot, Tally
 from kgp_rl.dynamics.record import Record, remember
@@ -149,6 +150,8 @@ class MpcLearner(Learner):
         )
         needs = [name for name in FUNCTIONS if getattr(self.task, name)]
         saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
+        starts = self._data.states[self._data.steps == 0]
+        saved["starts"] = pack(starts[evenly(len(starts), constants.FIT_SAMPLE)])
         controller = MpcController(self.task, saved)
         if controller.pilot.guard and self._data.logged == self._data.size:
             proven = trusted and controller.pilot.is_proven()
