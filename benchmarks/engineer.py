@@ -152,8 +152,8 @@ def frozen(seeds):
     plans = [f"{task} episodes=8" for task in (*plans, gym("Pendulum-v1"), gym("Reacher-v5"))]
     for name, own in (("kovi_proj", tasks), ("auto", plans)):
         for task in own:
-            runs = over(seeds[:2], frozen_and_agent, f"{task} agent={name}")
-            row(task, name, *(f"{x:.4g}" for x in np.mean(runs, 0)))
+            (returns,) = over(seeds[:1], frozen_and_agent, f"{task} agent={name}")
+            row(task, name, *(f"{x:.4g}" for x in returns))
 
 
 def picture(seeds):

@@ -95,8 +95,8 @@ def steering_score(name, dimensions, seed):
 
 
 def dimensions(seeds):
-    for name in ("kovi_proj", "auto"):
-        row(name, *(mean(over(seeds[:4], steering_score, name, d), 2) for d in (2, 4, 6, 8, 12)))
+    for name, sizes in (("kovi_proj", (2, 4, 6, 8, 12)), ("auto", (12,))):
+        row(name, *(mean(over(seeds[:4], steering_score, name, d), 2) for d in sizes))
 
 
 def old_controller(name, rng):
