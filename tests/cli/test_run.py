@@ -40,7 +40,7 @@ def test_the_run_folder(command, tmp_path):
     curve = [event.value for event in board.Scalars("regret/cumulative")]
     assert curve == pytest.approx([float(row["cumulative_regret"]) for row in episodes])
     assert len(board.Tags()["scalars"]) == 8
-    assert len(board.Tags()["images"]) == 3
+    assert len(board.Tags()["images"]) == 4
     assert board.PluginTagToContent("hparams")
 
     command("episodes=6", "seed=3", "pictures=false")
