@@ -20,7 +20,6 @@ from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
 from kgp_rl.core.view import View
-from kgp_rl.errors import InputError
 
 log = logging.getLogger("kgp_rl")
 
@@ -105,10 +104,6 @@ class Agent:
 
     def set_objective(self, objective: Any) -> None:
         """Aim at a new objective, with all the data so far. None goes back to their rewards."""
-        if objective is not None and self.recipe.get("reward_fn"):
-            raise InputError(
-                "An objective replaces the reward, so it cannot go with a known reward."
-            )
         given = wrapped({"objective": objective}, self.task.observations, self.task.actions)
         task = dataclasses.replace(self.task, objective=given.get("objective"))
         self._look_through(View(task, self.history, self.view.move_penalty))
@@ -145,7 +140,7 @@ class Agent:
 
         A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
-        if self.data.logged == self.data.size:
+        if self.data.only_logged:
             self._review_history()
         controller = self.learner.freeze(pessimistic)
         return Policy(controller, controller.repeat or self.repeat, self.view)

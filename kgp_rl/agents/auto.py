@@ -91,7 +91,7 @@ class AutoLearner(Learner):
         if self.mpc and reason is not None and self._hands_back(reason, model):
             return self.mpc.controller(model, pessimistic, trusted=False)
         if not (self.mpc and reason and reason.mpc):
-            if self.mpc and 0 < self._data.logged == self._data.size:
+            if self.mpc and self._data.only_logged:
                 warnings.warn(
                     f"{(reason or Reason.TOO_FEW_STEPS).sentence} {FROM_A_LOG}", LogWarning, 2
                 )
@@ -117,8 +117,7 @@ class AutoLearner(Learner):
         return self.acting.maps(states)
 
     def insight(self, rows: Array) -> Insight | None:
-        from_a_log = self.mpc and self._data.logged == self._data.size
-        return (self.mpc if from_a_log and self.mpc else self.acting).insight(rows)
+        return (self.mpc if self.mpc and self._data.only_logged else self.acting).insight(rows)
 
     def stage_model(self, step: int) -> Any:
         if self.acting is self.mpc:

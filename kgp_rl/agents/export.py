@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.storage import PathLike, replacing
+from kgp_rl.core.transitions import Columns
 from kgp_rl.core.view import View
 from kgp_rl.errors import ExportWarning, InputError
 
@@ -26,8 +27,10 @@ def export(controller: Controller, view: View, repeat: int, path: PathLike) -> d
         raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
     with replacing(path) as file:
         module, facts = controller.as_module()
-        facts = {"usage": _usage(view, repeat, facts), "hold": repeat, **facts}
-        facts |= {"history": view.history, "inputs": _inputs(view)}
+        columns = Columns(view.raw.observations, view.raw.actions)
+        names = view.names(columns.names[columns.state], columns.names[columns.action])
+        facts = {"usage": _usage(view, names, repeat, facts), "hold": repeat, **facts}
+        facts |= {"history": view.history, "inputs": names}
         model = _translate(module, view.task.observations.size)
         model.doc_string = facts["usage"]
         for key, value in facts.items():
@@ -98,15 +101,8 @@ def _quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _inputs(view: View) -> list[str]:
-    return view.names(
-        [f"obs_{n}" for n in view.raw.observations.names],
-        [f"action_{n}" for n in view.raw.actions.names],
-    )
-
-
-def _usage(view: View, repeat: int, facts: dict[str, Any]) -> str:
-    names, actions = _inputs(view), view.raw.actions
+def _usage(view: View, names: list[str], repeat: int, facts: dict[str, Any]) -> str:
+    actions = view.raw.actions
     lines = [
         f"'observation' is float32 (n, {len(names)}), in the plant's units: {', '.join(names)}.",
         f"'action' is float32 (n, {actions.size}).",

@@ -68,8 +68,6 @@ def unplanned_agent(
     declared = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
     observations, actions = Layout(observation_space, "observation"), Actions(action_space)
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
-    if functions["objective"] is not None and options.get("reward_fn"):
-        raise InputError("An objective replaces the reward, so it cannot go with a known reward.")
     horizon = check("horizon", horizon, int | None, least=1)
     task = Task(
         observations=observations,
@@ -105,6 +103,8 @@ def unplanned_agent(
 
 
 def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner, dict[str, Any]]:
+    if task.objective and options.get("reward_fn"):
+        raise InputError("An objective replaces the reward, so it cannot go with a known reward.")
     if not (isinstance(choice, type) and issubclass(choice, Learner)):
         if not isinstance(choice, str):
             raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")

@@ -35,7 +35,8 @@ class Policy(nn.Module):
             )
 
         action = self._hold.advance(step, self.task.horizon, self.repeat, decide)
-        self._past = self.view.following(seen, past, action)
+        if self.view.history:
+            self._past = self.view.following(seen, past, action)
         return actions.decode(action)
 
     def uncertainty(self, observation: Any, step: int = 0) -> float:

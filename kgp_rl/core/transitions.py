@@ -144,6 +144,15 @@ class Transitions(Table):
     def terminated(self) -> Any:
         return self.rows[:, TERMINATED] > 0
 
+    @property
+    def only_logged(self) -> bool:
+        """Whether there are rows, and the agent has played none of them."""
+        return 0 < self.logged == self.size
+
+    def unbroken(self, spans: Any) -> Any:
+        """Those of `spans` (n, k), each of consecutive rows, that lie within one episode."""
+        return spans[continues(self.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
+
     def ended_early(self, rows: Any, horizon: int) -> Any:
         """Which of `rows` terminated before the horizon. At it, the time may be the only cause."""
         return (self.rows[rows, TERMINATED] > 0) & (self.rows[rows, STEP] < horizon - 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.threads import single_threaded_numpy
-from kgp_rl.core.transitions import Transitions, continues
+from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, likelihood, regression
 from kgp_rl.dynamics.chart import find_chart
 from kgp_rl.dynamics.memory import evenly
@@ -22,7 +22,7 @@ def choose_history(data: Transitions) -> int:
     longest = min(constants.MAX_HISTORY, (constants.MAX_WIDTH - size) // width, data.size - 1)
     for most in range(longest, 0, -1):
         spans = evenly(data.size - most, constants.MEMORY)[:, None] + np.arange(most + 1)
-        spans = spans[continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
+        spans = data.unbroken(spans)
         if len(spans) >= constants.ROWS_PER_LAG * (most + 1) * width:
             with single_threaded_numpy():
                 return _needed(data, spans[:, ::-1], width)

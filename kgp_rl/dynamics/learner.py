@@ -153,7 +153,7 @@ class MpcLearner(Learner):
         starts = self._data.states[self._data.steps == 0]
         saved["starts"] = pack(starts[evenly(len(starts), constants.FIT_SAMPLE)])
         controller = MpcController(self.task, saved)
-        if controller.pilot.guard and self._data.logged == self._data.size:
+        if controller.pilot.guard and self._data.only_logged:
             proven = trusted and controller.pilot.is_proven()
             controller.pilot.guard.warn_if_unidentified(self.task.actions, proven)
         return controller

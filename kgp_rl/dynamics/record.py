@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.core.transitions import Transitions, continues
+from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.codes import Codes
@@ -56,7 +56,7 @@ def windows(
     if repeat > 1:
         starts = np.unique(rows - data.steps[rows].astype(int) % repeat)
         spans = starts[(starts >= 0) & (starts + repeat <= data.size), None] + np.arange(repeat)
-        spans = spans[continues(data.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
+        spans = data.unbroken(spans)
         held = (np.ptp(data.actions[spans], axis=1) == 0).all(1)
         spans = spans[held] if held.sum() >= constants.HELD_WINDOWS else spans
     changes = chart.difference(

@@ -34,9 +34,8 @@ class LearnedReward:
         A controller that never overshoots does not show that the reward turns at its set-point.
         """
         widths, sample = np.ptp(x, axis=0), x[evenly(len(x), 50)]
-        moves = [
-            self.planned(sample + step) - self.planned(sample) for step in np.diag(widths / 100)
-        ]
+        base = self.planned(sample)
+        moves = [self.planned(sample + step) - base for step in np.diag(widths / 100)]
         slopes = np.abs(moves).mean(1) * 100 / np.where(widths > 0, widths, np.inf)
         fence = np.stack([x.min(0) - ahead * widths, x.max(0) + ahead * widths, slopes])
         return replace(self, fence=fence)

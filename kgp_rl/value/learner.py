@@ -93,10 +93,7 @@ class ValueLearner(Learner):
         return q.tolist(), abs(float(stage.prior))
 
     def freeze(self, pessimistic: bool) -> Controller:
-        if (
-            0 < self._data.logged == self._data.size
-            and not self.task.observations.categorical.any()
-        ):
+        if self._data.only_logged and not self.task.observations.categorical.any():
             warnings.warn(f"{FROM_A_LOG} agent=auto stays near that controller.", LogWarning, 2)
         return self.controller(pessimistic)
 
