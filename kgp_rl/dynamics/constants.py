@@ -68,6 +68,8 @@ SHARES = (0.0, 0.004, 0.008, 0.015, 0.03, 0.06, 0.12, 0.25, 0.5, 0.75, 1.0)
 DOUBT, PROBE, KNOWN = 0.1, 0.01, 0.1
 """A move is allowed if its effect is known to a tenth or, while learning, to the noise or 0.01 of a
 usual change of state. The next state must be known to a tenth of such a change, plus the noise."""
+PROBE_GROWTH = 1.04
+"""While plans are held back, each move shows something new, so the posterior takes it in sooner."""
 AIM_AHEAD = 0.05
 """A learned reward may turn just past the data. So plans aim within their range or, while learning,
 beyond it by this share."""

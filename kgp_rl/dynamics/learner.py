@@ -107,7 +107,9 @@ class MpcLearner(Learner):
         if not step:
             self._course, self._tally = Course(), Tally()
             self._references.clear()
-        if self.config.refit_in_episodes and self.is_outgrown():
+        probed = 0 < self._course.share < 1
+        probed &= self._data.size >= constants.PROBE_GROWTH * self._record.seen
+        if self.config.refit_in_episodes and (probed or self.is_outgrown()):
             self.refit(between_episodes=False)
         task, course = self.task, self._course
         self._pilot = self._pilot or Pilot(task, self.model, self._beta, self._beyond, probing=True)
