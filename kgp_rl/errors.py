@@ -37,5 +37,9 @@ class LogWarning(UserWarning):
     """A log does not show enough to improve on the controller that wrote it."""
 
 
+class DataWarning(UserWarning):
+    """A value is wild or outside its space, or a log's rows are not what they should be."""
+
+
 class ExportWarning(UserWarning):
     """An exported network does not follow its policy closely."""

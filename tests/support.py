@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 import kgp_rl.envs  # noqa: F401
 from kgp_rl import Controller, Learner, make_agent
+from kgp_rl.runs.loop import interact
 
 ROOT = Path(__file__).resolve().parents[1]
 STATIONARY = ("rbf", "matern12", "matern32", "matern52")
@@ -176,6 +177,28 @@ class Lag(gymnasium.Env):
     def step(self, action):
         self.x = self.np_random.normal(self.x + self.rate * (action - self.x), self.process)
         return self.np_random.normal(self.x, self.sensor), -abs(self.x[0] - 0.5), False, False, {}
+
+
+class Line(gymnasium.Env):
+    """From -0.8, in moves of 0.2, to the target. In 12 steps the best return for 0.4 is -3."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,), np.float64), spaces.Discrete(3)
+
+    def __init__(self, target=0.4):
+        self.target = target
+
+    def reset(self, *, seed=None, options=None):
+        self.tenths = -8
+        return np.array([-0.8]), {}
+
+    def step(self, action):
+        self.tenths = min(max(self.tenths + 2 * (action - 1), -10), 10)
+        return np.array([self.tenths / 10]), -abs(self.tenths / 10 - self.target), False, False, {}
+
+
+def played(actor, env):
+    """The return of one episode."""
+    return sum(step[3] for step in interact(env, actor.act, actor.horizon, 0))
 
 
 class Constant(Controller):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +13,17 @@ from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.clock import Hold, check_step, check_within
+from kgp_rl.core.experience import Experience
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.logs.loading import load_log
+from kgp_rl.core.logs.log import Log
 from kgp_rl.core.options import build
+from kgp_rl.core.reuse import LastObservation
+from kgp_rl.core.screen import Screen
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import LogConfig, Task
-from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
+from kgp_rl.core.transitions import STEP, Transitions
 from kgp_rl.core.view import View
 
 log = logging.getLogger("kgp_rl")
@@ -37,9 +42,6 @@ class Agent:
     """
 
     learner: Learner
-    learned: Transitions
-    """The transitions as the learner sees them."""
-    view: View
     _updates: list[tuple[int, int]]
     """The raw steps and the episodes that each `update` of the learner has seen."""
 
@@ -51,11 +53,20 @@ class Agent:
     ) -> None:
         self.task, self._make, self._choose_history = view.raw, make, choose_history
         self.horizon: Any = None if self.task.endless else self.task.horizon
-        self.columns = Columns(self.task.observations, self.task.actions)
-        self.data, self._hold, self._next_observed = Transitions(self.columns), Hold(), 0
-        self._has_acted, self._history_chosen_at = False, 0
+        self._experience, self._hold, self._next_observed = Experience(view), Hold(), 0
+        self.data, self.columns = self._experience.data, self._experience.data.columns
+        self._last, self._history_chosen_at = LastObservation(), 0
         self.recipe = self._look_through(view)
         self._start_episode()
+
+    @property
+    def view(self) -> View:
+        return self._experience.view
+
+    @property
+    def learned(self) -> Transitions:
+        """The transitions as the learner sees them."""
+        return self._experience.learned
 
     @property
     def history(self) -> int:
@@ -74,7 +85,9 @@ class Agent:
     def act(self, observation: Any, step: int) -> Any:
         """The action for `observation` at raw step `step`, which counts from 0."""
         state = self.task.observations.encode(observation, "observation")
-        return self.task.actions.decode(self._act(state, step))
+        action = self._act(state, step)
+        self._last.note(observation, step, state)
+        return self.task.actions.decode(action)
 
     def observe(
         self,
@@ -90,17 +103,21 @@ class Agent:
         """Record one raw step. `action` is what was done, which need not be what was proposed."""
         check_step(step, self._next_observed, self.task.horizon, "observe")
         outcome = (reward, next_observation, terminated, truncated)
-        self.observe_row(self.columns.row(self.episodes, step, observation, action, *outcome))
+        row = self.columns.row(self.episodes, step, observation, action, *outcome)
+        if before := self._last.recall(observation, next_observation, step):
+            row[self.columns.state] = before
+        self._keep(row)
+        self._last.note(next_observation, step + 1, row[self.columns.next_state])
         if self._hold.step != step + 1 or not self._next_observed:
             # The caller has acted without asking, or the episode is over.
             self._hold = Hold(None, self._next_observed)
+        self._experience.warn()
 
     def plan(self) -> None:
         """Let the learner take in new data. `act` does so at step 0 if you have not."""
-        self._review_history()
-        if not self._updates or self._updates[-1][0] < self.data.size:
-            self.learner.update(self.learned)
-            self._updates.append((self.data.size, self.episodes))
+        self._review()
+        self._update()
+        self._experience.warn()
 
     def set_objective(self, objective: Any) -> None:
         """Aim at a new objective, with all the data so far. None goes back to their rewards."""
@@ -116,12 +133,16 @@ class Agent:
         It has the columns of `transitions.csv`, unless you name your own: `observations`,
         `actions` and `time`, with `sampling` in seconds to resample it, and `time_format`.
         """
-        rows, summary = load_log(source, build(LogConfig, names, "log."), self.task, self.columns)
-        rows[:, EPISODE] = self.episodes - 1 + (~continues(rows)).cumsum()
-        self._store(rows, int(rows[-1, EPISODE]) + 1)
+        config = build(LogConfig, names, "log.")
+        return self.take_log(load_log(source, config, self.task, self.columns))
+
+    def take_log(self, read: Log) -> str:
+        self._experience.add_log(read)
         self._next_observed, self._hold = 0, Hold()
-        log.info("%s", summary)
-        return summary
+        self._catch_up()
+        log.info("%s", read.summary)
+        self._experience.warn()
+        return read.summary
 
     def dynamics_model(self) -> Any:
         """An independent GPyTorch model from (observation, action) to the next observation."""
@@ -140,58 +161,62 @@ class Agent:
 
         A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
-        if self.data.only_logged:
-            self._review_history()
+        self._review(history=self.data.only_logged)
+        self._experience.warn()
         controller = self.learner.freeze(pessimistic)
         return Policy(controller, controller.repeat or self.repeat, self.view)
 
     def save(self, path: PathLike) -> None:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
-        state = {
-            "recipe": self.recipe,
-            "transitions": torch.from_numpy(self.data.rows.copy()),
-            "updates": self._updates,
-            "learner": self.learner.state_dict(),
-            "episodes": [self.episodes, self.learned.episode],
-            "history": [self.history, self._history_chosen_at, self._past],
-            "logged": [self.data.logged, self._has_acted],
-            "steps": [self._next_observed, self._hold.step],
-            "held": self._hold.action,
-            "generator": self._rng.bit_generator.state,
-        }
-        files.write(path, "agent", state)
+        files.write(path, "agent", self._state())
 
     def restore(self, state: dict[str, Any]) -> None:
         """Bring a new agent to a saved state. Without the learner's, replay its updates."""
-        rows, data = state["transitions"].numpy(), self.data
+        rows, data, experience = state["transitions"].numpy(), self.data, self._experience
         history, self._history_chosen_at, past = state["history"]
         if history != self.history:
             self._look_through(View(self.task, history, self.view.move_penalty))
-        self._has_acted = True  # so that storing the rows leaves `logged` as it was saved
-        data.logged = self.learned.logged = state["logged"][0]
+        experience.has_acted, data.logged = True, state["logged"][0]
         if state["learner"] is None:
             for size, episodes in state["updates"]:
-                self._store(rows[data.size : size], episodes)
-                self.plan()
-        self._updates, (episodes, self.learned.episode) = state["updates"], state["episodes"]
-        self._store(rows[data.size :], episodes)
-        if state["learner"] is not None:
+                self.learned.logged = data.logged - np.sum(experience.screen.wild < data.logged)
+                experience.add(rows[data.size : size], episodes)
+                self._review()
+                self._update()
+            experience.add(rows[data.size :], state["episodes"][0])
+            self._catch_up()
+        else:
+            data.extend(rows[data.size :])
+            data.episodes, experience.screen = state["episodes"][0], Screen(self.columns)
+            if "screen" in state:
+                experience.screen.load_state_dict(state["screen"])
+            experience.look_through(self.view, lambda _: None)
             self.learner.load_state_dict(state["learner"], self.learned)
-        self._past, self._has_acted = past, state["logged"][1]
+        self._updates, self.learned.episode = list(state["updates"]), state["episodes"][1]
+        if not math.isclose(earned := self._earned(), state.get("earned", earned), rel_tol=1e-6):
+            log.info("The objective is not the one it was saved with, so the agent plans anew.")
+            self._look_through(self.view)
+            self._update()
+        self._past, experience.has_acted = past, state["logged"][1]
         self._next_observed, step = state["steps"]
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A built-in learner holds closures, so a pickle or a copy is made from its state."""
+        if not type(self.learner).__module__.startswith("kgp_rl."):
+            return super().__reduce_ex__(protocol)
+        view = View(self.task, self.history, self.view.move_penalty)
+        return _rebuilt, (view, self._make, self._choose_history, self._state())
+
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
-        step = int(row[STEP])
-        episodes = self.episodes + (step == 0)
-        self._store([[episodes - 1, *row[1:]]], episodes)
-        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.task.horizon else step + 1
+        self._keep(row)
+        self._experience.warn()
 
     def observe_own(self, rows: Array) -> None:
         """Rows that the agent itself has played, so that they are not taken for a log."""
-        self._has_acted = True
+        self._experience.has_acted = True
         for row in rows:
             self.observe_row(row)
 
@@ -201,51 +226,67 @@ class Agent:
             self._act(row[self.columns.state], int(row[STEP]))
             self.observe_row(row)
 
-    def _review_history(self) -> None:
-        if not self._choose_history or self.data.size <= GROWTH * self._history_chosen_at:
-            return
-        self._history_chosen_at, penalty = self.data.size, self.view.move_penalty
-        history = max(self._choose_history(self.data), int(penalty > 0))
-        if history != self.history:
-            message = "After %d steps, the plant's lags call for a history of %d steps."
-            log.info(message, self.data.size, history)
-            self._look_through(View(self.task, history, penalty))
+    def _state(self) -> dict[str, Any]:
+        return {
+            "recipe": self.recipe,
+            "transitions": torch.from_numpy(self.data.rows.copy()),
+            "screen": self._experience.screen.state_dict(),
+            "earned": self._earned(),
+            "updates": self._updates,
+            "learner": self.learner.state_dict(),
+            "episodes": [self.episodes, self.learned.episode],
+            "history": [self.history, self._history_chosen_at, self._past],
+            "logged": [self.data.logged, self._experience.has_acted],
+            "steps": [self._next_observed, self._hold.step],
+            "held": self._hold.action,
+            "generator": self._rng.bit_generator.state,
+        }
+
+    def _earned(self) -> float:
+        """It shows whether a loaded agent has been given another objective."""
+        return float(self.learned.rewards.sum()) if self.task.objective else 0.0
+
+    def _keep(self, row: list[float] | Array) -> None:
+        step = int(row[STEP])
+        episodes = self.episodes + (step == 0)
+        self._experience.add([[episodes - 1, *row[1:]]], episodes)
+        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.task.horizon else step + 1
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """After new rows. A learner that has taken in a wild one is replaced."""
+        if self._experience.outdated:
+            had_learned = self._experience.has_acted or any(size for size, _ in self._updates)
+            self._look_through(self.view)
+            if had_learned:
+                self._update()
+        self._past = self.view.past(self.data)
+
+    def _update(self) -> None:
+        if not self._updates or self._updates[-1][0] < self.data.size:
+            self.learner.update(self.learned)
+            self._updates.append((self.data.size, self.episodes))
+
+    def _review(self, history: bool = True) -> None:
+        """Look again at any reward that is taken on trust, and at the history."""
+        self._experience.review()
+        if self._experience.outdated:
+            self._catch_up()
+        if history and self._choose_history and self.data.size > GROWTH * self._history_chosen_at:
+            self._history_chosen_at, penalty = self.data.size, self.view.move_penalty
+            steps = max(self._choose_history(self._experience.clean()), int(penalty > 0))
+            if steps != self.history:
+                message = "After %d steps, the plant's lags call for a history of %d steps."
+                log.info(message, self.data.size, steps)
+                self._look_through(View(self.task, steps, penalty))
 
     def _look_through(self, view: View) -> dict[str, Any]:
         """Start a new learner on the data so far, and return the options that make it again."""
         learner, recipe = self._make(view.task)
-        data = self.data
-        learned = Transitions(Columns(view.task.observations, view.task.actions))
-        rows = view.rows(data, 0) if data.size and not view.is_raw else None
-        self._updates = []
-        if data.size:
-            learner.update(learned)
-            learned.extend(data.rows if rows is None else rows)
-            learned.episodes, learned.logged = data.episodes, data.logged
-            learned.episode, self._updates = self.learned.episode, [(0, 0)]
-        self.learned = data if view.is_raw and not data.size else learned
-        self.view, self.learner = view, learner
-        self._past = self._past_in_data()
+        self._experience.look_through(view, learner.update)
+        self.learner, self._updates = learner, [(0, 0)] if self.data.size else []
+        self._past = view.past(self.data)
         return recipe
-
-    def _store(self, rows: Any, episodes: int) -> None:
-        data, start = self.data, self.data.size
-        data.extend(rows)
-        if self.learned is not data and len(rows):
-            try:
-                self.learned.extend(self.view.rows(data, start))
-            except BaseException:
-                data.size = start
-                raise
-        data.episodes = self.learned.episodes = episodes
-        if not self._has_acted:
-            data.logged = self.learned.logged = data.size
-        self._past = self._past_in_data()
-
-    def _past_in_data(self) -> list[float] | None:
-        if not (self.history and self.learned.size):
-            return None
-        return self.learned.next_states[-1, self.task.observations.size :].tolist()
 
     def _act(self, observation: Any, step: int) -> list[float]:
         def decide() -> list[float]:
@@ -253,7 +294,7 @@ class Agent:
                 self.plan()
             if step == 0 and self.learned.episode != self.episodes:
                 self._start_episode()
-            self._has_acted = True
+            self._experience.has_acted = True
             state = self.view.state(observation, self._past if step else None)
             return self.task.actions.checked(self.learner.act(state, step, self._rng))
 
@@ -270,3 +311,10 @@ class Agent:
     def _start_episode(self) -> None:
         self.learned.episode = self.episodes
         self._rng = np.random.default_rng([self.task.seed, 1, self.episodes])
+
+
+def _rebuilt(view: View, make: Any, choose_history: Any, state: dict[str, Any]) -> Agent:
+    agent = Agent(view, make, choose_history)
+    agent.recipe = dict(state["recipe"])
+    agent.restore(files.plain(state, "agent"))
+    return agent

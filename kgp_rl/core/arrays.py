@@ -1,8 +1,20 @@
 """The types of this package's NumPy arrays."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+
+def without_tensors(value: Any) -> Any:
+    """`value` with a copy in NumPy for each tensor in it, on any device and in any graph."""
+    if hasattr(value, "detach"):
+        return np.array(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: without_tensors(part) for key, part in value.items()}
+    return list(map(without_tensors, value)) if isinstance(value, list | tuple) else value

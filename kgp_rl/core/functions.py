@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.errors import InputError
 
@@ -57,6 +57,7 @@ class Baseline:
         """The flat action. One beyond its bounds saturates, as an actuator does."""
         seen, actions = self._observations, self._actions
         action = self._function(spaces.unflatten(seen.space, state[: seen.size].copy()), step)
+        action = without_tensors(action)
         if np.size(action) == actions.size:
             action = np.reshape(np.asarray(action), actions.space.shape or ())
         return np.clip(actions.encode(action, "the baseline's action"), actions.low, actions.high)

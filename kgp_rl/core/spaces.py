@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask, without_tensors
 from kgp_rl.errors import InputError
 
 MAX_DIMENSIONS = 128
 MAX_ACTIONS = 256
+SLACK = 1e-3
+"""A value may pass a bound by this share of the range, as it does when a log rounds it."""
 
 
 class _Leaf(NamedTuple):
@@ -65,7 +67,7 @@ class Layout:
             try:
                 for key in leaf.path:
                     part = part[key]
-                array = np.asarray(part, np.float64)
+                array = np.asarray(without_tensors(part), np.float64)
             except (KeyError, IndexError, TypeError, ValueError):
                 raise InputError(
                     f"{field} is {value!r}, which does not fit {self.space}."
@@ -82,6 +84,16 @@ class Layout:
                 raise InputError(f"{name} is {part!r}, which is outside {self.space}.")
             flat += numbers
         return flat
+
+    def limits(self) -> Array:
+        """(2, size): the bounds, with room for rounding."""
+        known = np.where(np.abs([self.low, self.high]) < 1e30, [self.low, self.high], np.nan)
+        slack = np.nan_to_num(SLACK * (known[1] - known[0])) + 1e-6 * np.nan_to_num(np.abs(known))
+        return np.stack([self.low - slack[0], self.high + slack[1]])
+
+    def outside(self, rows: Array) -> Mask:
+        low, high = self.limits()
+        return (rows < low) | (rows > high)
 
     def invalid(self, rows: Array) -> Any:
         """A mask of the entries of `rows` (n, size) that `encode` would refuse."""
@@ -186,7 +198,7 @@ def restore(data: dict[str, Any]) -> spaces.Space:
         low, high = (np.array(data[name], data["dtype"]) for name in _ARGUMENTS[kind])
         return spaces.Box(low, high, dtype=data["dtype"])
     arguments = {name: data[name] for name in _ARGUMENTS[kind]}
-    typed = {"dtype": data["dtype"]} if kind == "MultiDiscrete" else {}
+    typed = {"dtype": data["dtype"]} if kind.endswith("Discrete") else {}
     return getattr(spaces, kind)(**arguments, **typed)
 
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from kgp_rl.errors import InputError, NewerFormatError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 PathLike = str | os.PathLike[str]
 

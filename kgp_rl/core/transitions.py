@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.errors import InputError
 
@@ -31,9 +31,17 @@ class Columns:
             "terminated",
             "truncated",
         ]
-        self.whole = np.ones(len(self.names), bool)
+        self.width, self.shift = len(self.names), self.next_state.start - self.state.start
+        self.whole = np.ones(self.width, bool)
         self.whole[self.state] = self.whole[self.next_state] = observations.categorical
         self.whole[self.action], self.whole[self.reward] = actions.categorical, False
+
+    def limits(self) -> Array:
+        """(2, width): what the spaces allow in each column."""
+        limits = np.tile([[-np.inf], [np.inf]], self.width)
+        limits[:, self.state] = limits[:, self.next_state] = self.observations.limits()
+        limits[:, self.action] = self.actions.limits()
+        return limits
 
     def row(
         self,
@@ -61,20 +69,19 @@ class Columns:
     def merge(self, rows: Array, repeat: int, last_step: int | None) -> tuple[Array, int] | None:
         """One row for each whole hold, and the number of raw rows used; None if one was broken.
 
-        A hold that was cut short without terminating lasted less than the others and is left out,
-        unless it ends at `last_step`. A decision's step is its number.
+        A hold that lacks a row, or was cut short without terminating, is left out, unless it ends
+        at `last_step`. A decision's step is its number.
         """
         if repeat == 1 or not len(rows):
             return rows, len(rows)
         first, actions = rows[:, STEP] % repeat == 0, rows[:, self.action]
-        held = continues(rows)
-        held[1:] &= (actions[1:] == actions[:-1]).all(1)
-        if not (first | held).all():
+        held = continues(rows) & ~first
+        if (held[1:] & (actions[1:] != actions[:-1]).any(1)).any():
             return None
-        starts = first.nonzero()[0]
+        starts = (~held).nonzero()[0]
         ends = np.append(starts[1:], len(rows)) - 1
         whole = (ends - starts == repeat - 1) | (rows[ends, TERMINATED] > 0)
-        whole |= rows[ends, STEP] == last_step
+        whole = (whole | (rows[ends, STEP] == last_step)) & first[starts]
         merged = rows[starts]
         merged[:, STEP] //= repeat
         merged[:, self.reward] = np.add.reduceat(rows[:, self.reward], starts)
@@ -111,7 +118,7 @@ class Transitions(Table):
     """Every raw step so far, with flat observations and actions in the environment's units."""
 
     def __init__(self, columns: Columns) -> None:
-        super().__init__(len(columns.names))
+        super().__init__(columns.width)
         self.columns = columns
         self.episodes = 0
         """How many episodes have a row."""
@@ -160,7 +167,9 @@ class Transitions(Table):
 
 def _scalar(value: Any, field: str) -> float:
     try:
-        number = float(value if type(value) in (float, bool) else np.asarray(value).item())
+        number = float(
+            value if type(value) in (float, bool) else np.asarray(without_tensors(value)).item()
+        )
     except (TypeError, ValueError):
         raise InputError(f"{field} must be one number, not {value!r}.") from None
     if not math.isfinite(number):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions, continues
@@ -26,7 +26,6 @@ class View:
         middle = (actions.low + actions.high) / 2
         self._rest = np.floor(middle) if actions.discrete else middle
         self.task = self._with_history() if history else raw
-        self.is_raw = not (history or raw.objective)
 
     def state(self, observation: Any, past: list[float] | None) -> Array:
         """`past` is None at the start of an episode."""
@@ -42,14 +41,27 @@ class View:
         lags = range(1, self.history + 1)
         return sensors + [f"{name} (t-{lag})" for lag in lags for name in (*sensors, *actuators)]
 
-    def rows(self, data: Transitions, start: int) -> Array:
-        """The transitions from row `start` on."""
+    def past(self, data: Transitions) -> list[float] | None:
+        """The `past` of the step after the last row."""
+        if not (self.history and data.size):
+            return None
+        past, rows, columns = None, data.rows[-self.history :], data.columns
+        for row, chained in zip(rows, continues(rows), strict=True):
+            action = row[columns.action].tolist()
+            past = self.following(row[columns.state], past if chained else None, action)
+        return past
+
+    def rows(self, data: Transitions, start: int, kept: Mask | None = None) -> Array:
+        """The transitions from row `start` on, or those of them that are `kept`."""
         first = max(start - self.history, 0)
         rows, columns = data.rows[first:].copy(), data.columns
-        if self.raw.objective:
-            rows[:, columns.reward] = rewards_of(self.raw.objective, rows, columns)
+        wanted: Any = (
+            slice(start - first, None) if kept is None else start - first + kept.nonzero()[0]
+        )
+        if self.raw.objective and len(scored := rows[wanted]):
+            rows[wanted, columns.reward] = rewards_of(self.raw.objective, scored, columns)
         if not self.history:
-            return rows
+            return rows[wanted]
         own = np.arange(len(rows))
         begun = np.maximum.accumulate(np.where(continues(rows), 0, own))
         pairs = rows[:, columns.state.start : columns.action.stop]
@@ -60,7 +72,7 @@ class View:
         ]
         rows[:, columns.reward] -= self._moving(lags[1][:, self._size :], rows[:, columns.action])
         head, middle, flags = np.split(rows, [columns.state.stop, columns.next_state.stop], 1)
-        return np.hstack([head, *lags[1:], middle, *lags[:-1], flags])[start - first :]
+        return np.hstack([head, *lags[1:], middle, *lags[:-1], flags])[wanted]
 
     def _with_history(self) -> Task:
         raw, size, actions = self.raw, self._size, self.raw.actions

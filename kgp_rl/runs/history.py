@@ -10,7 +10,7 @@ import numpy as np
 
 from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs.record import parse_log
+from kgp_rl.core.logs.record import check_record, parse_record
 from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns, continues
 from kgp_rl.errors import InputError
 from kgp_rl.runs.folder import RunFolder, complete_lines
@@ -42,7 +42,8 @@ def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
         files.read(folder.policy, "policy", "Remove it, and resume will write it again.")
     if text and next(csv.reader(io.StringIO(text))) != columns.names:
         raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
-    rows: Any = parse_log(io.StringIO(text), str(path), columns, horizon) if text else []
+    rows, lines = parse_record(io.StringIO(text or ",".join(columns.names)), str(path), columns)
+    check_record(rows, lines, str(path), columns, horizon)
     if len(rows):
         _split(rows, columns, history, f"{path} is damaged")
     if max(len(history.scores), history.summary.get("episodes", 0)) > history.finished:

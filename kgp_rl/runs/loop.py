@@ -12,7 +12,7 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.options import check
 from kgp_rl.core.task import ENDLESS
 from kgp_rl.core.transitions import Columns
@@ -158,7 +158,7 @@ def interact(
     observation, _ = env.reset(seed=seed)
     for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
-        before, action = copy.deepcopy(observation), act(observation, step)
+        before, action = copy.deepcopy(without_tensors(observation)), act(observation, step)
         observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
         yield step, before, action, reward, observation, terminated, truncated

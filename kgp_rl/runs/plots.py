@@ -22,7 +22,8 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, Any]:
     sensors = np.ravel(names.observations or columns.names[columns.state]).astype(str).tolist()
     actuators = np.ravel(names.actions or columns.names[columns.action]).astype(str).tolist()
     states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
-    insight = agent.learner.insight(agent.learned.rows[-len(rows) :]) or Insight()
+    insight = agent.learner.insight(agent.view.rows(agent.data, agent.data.size - len(rows)))
+    insight = insight or Insight()
     steps = rows[0, 1] + np.arange(len(states))
 
     figure, plots = _panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])

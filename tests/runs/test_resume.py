@@ -203,7 +203,7 @@ def test_a_second_process_is_refused(run, tmp_path):
 
 
 def newer(text):
-    return json.dumps({**json.loads(text), "format_version": 3})
+    return json.dumps({**json.loads(text), "format_version": 99})
 
 
 def without_line(number):
@@ -213,8 +213,8 @@ def without_line(number):
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
-        ("config.json", newer, "format_version 3"),
-        ("summary.json", newer, "format_version 3"),
+        ("config.json", newer, "format_version 99"),
+        ("summary.json", newer, "format_version 99"),
         ("config.json", lambda text: text[:90], "damaged"),
         ("summary.json", lambda text: "[]", "damaged"),
         ("transitions.csv", without_line(5), "line 6"),

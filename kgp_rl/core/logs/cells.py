@@ -1,6 +1,5 @@
 """The named columns of a historian's export, as numbers and times."""
 
-import csv
 import warnings
 from typing import Any, NoReturn
 
@@ -9,61 +8,44 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs.header import GROUPED, HEADER_WITHIN, find_header, normal
+from kgp_rl.core.logs.numbers import Numbers
+from kgp_rl.core.logs.sheet import Sheet, normal
 from kgp_rl.errors import InputError
 
-STARTS_A_NUMBER = r"[-+]?[.,]?\d"
+STARTS_A_NUMBER = "[-+\N{MINUS SIGN}]?[.,]?[0-9]"
 
 
 class Cells:
     """`table` has the columns `names`, and each row's line as its index."""
 
     def __init__(self, source: Any, names: list[str]) -> None:
-        self._foreign_mark = ","
         if isinstance(source, pd.DataFrame):
-            self._place, unique = "The DataFrame, row", source.index.name not in source.columns
-            table = source.reset_index(drop=not unique)
-            titles = list(map(str, table.columns))
-        else:
-            self._place = f"{source}, line"
-            titles, table = self._read(source, names)
-        for name in names:
-            if (count := list(map(normal, titles)).count(normal(name))) != 1:
-                problem = f"{count} columns" if count else "no column"
-                raise InputError(f"The log has {problem} named {name!r}. It has {titles}.")
-        places = [list(map(normal, titles)).index(normal(name)) for name in names]
-        self.table = table.iloc[:, places].set_axis(names, axis=1)
+            self.place, self._delimiter = "The DataFrame, row", ","
+            table = source.reset_index(drop=source.index.name in source.columns)
+            places = _places(list(map(str, table.columns)), names)
+            self.table = table.iloc[:, places].set_axis(names, axis=1)
+            return
+        with open(source, encoding="utf-8-sig", errors="replace", newline="") as file:
+            least = min(len(names) - 1, 2) or 1
+            sheet = Sheet(file, str(source), names, least=least, fix="check the names")
+            rows = dict(sheet.rows(_places(sheet.titles, names)))
+        self.place, self._delimiter = f"{source}, line", sheet.delimiter
+        self.table = pd.DataFrame(list(rows.values()), list(rows), names, dtype=object)
 
     def refuse(self, line: Any, name: str, rule: str) -> NoReturn:
-        text = str(self.table.at[line, name])[:40]
-        raise InputError(f"{self._place} {line}, column {name}: {text!r} {rule}.")
+        text = str(self.table.at[line, name])
+        raise Numbers(self.place, self._delimiter).refusal(line, name, text, rule)
 
     def numbers(self, names: list[str]) -> pd.DataFrame:
         """An empty cell, or a word such as Bad, is a missing reading: NaN."""
-        table = self.table[names].copy()
-        marks: dict[str, tuple[Any, str, bool]] = {}
-        written = [name for name in names if not pd.api.types.is_numeric_dtype(table[name])]
-        for name in written:
-            text = self.text(name).str.replace("\N{MINUS SIGN}", "-").str.lower()
-            text = text.replace({"true": "1", "false": "0"})
-            text = text[text.str.match(STARTS_A_NUMBER)]
-            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-            for line in text.index[values.isna()][:1]:
-                self.refuse(line, name, "is not a number. Leave out units and thousands separators")
-            for mark in ".,":
-                if len(marked := text[text.str.contains(mark, regex=False)]):
-                    line, first, grouped = marks.get(mark, (marked.index[0], name, True))
-                    marks[mark] = (
-                        line,
-                        first,
-                        grouped and marked.str.fullmatch(GROUPED.pattern).all(),
-                    )
-            table[name] = values
-        if found := marks.get(self._foreign_mark):
-            if len(marks) > 1:
-                self.refuse(*found[:2], "mixes points and commas with other cells. Use one mark")
-            if found[2]:
-                self.refuse(*found[:2], "may have a thousands separator. Save the file without any")
+        table, numbers = self.table[names].copy(), Numbers(self.place, self._delimiter)
+        for name in names:
+            if not pd.api.types.is_numeric_dtype(table[name]):
+                text = self.text(name).str.lower().replace({"true": "1", "false": "0"})
+                text = text[text.str.match(STARTS_A_NUMBER)]
+                values = numbers.read(text.tolist(), text.index.tolist(), name, measured=True)
+                table[name] = pd.Series(values, text.index)
+        numbers.check_thousands()
         return table.astype(float).replace([np.inf, -np.inf], np.nan)
 
     def text(self, name: str) -> pd.Series:
@@ -90,33 +72,14 @@ class Cells:
             self.refuse(line, name, f"may have the day or the month first. {fix}")
         return whole[0].reindex(self.table.index)
 
-    def _read(self, path: Any, names: list[str]) -> tuple[list[str], pd.DataFrame]:
-        try:
-            with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
-                if not (header := find_header(file, names, min(len(names) - 1, 2) or 1)):
-                    raise InputError(
-                        f"{path} has no header with {', '.join(names)} in its first "
-                        f"{HEADER_WITHIN} lines. Check the names, and save it as CSV in UTF-8."
-                    )
-                line, delimiter, titles = header
-                table = pd.read_csv(
-                    file,
-                    sep=delimiter,
-                    names=range(2 * len(titles)),
-                    dtype=str,
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                )
-        except (csv.Error, pd.errors.ParserError) as error:
-            raise InputError(f"{path} is not a CSV file: {error}") from None
-        table.index += line + 1
-        self._foreign_mark = "." if delimiter == ";" else ","
-        for line in table.index[table.iloc[:, len(titles) :].notna().any(axis=1)][:1]:
-            raise InputError(
-                f"{path}, line {line}: more cells than titles. Decimal commas need semicolons or "
-                "quotes."
-            )
-        return titles, table.dropna(how="all")
+
+def _places(titles: list[str], names: list[str]) -> list[int]:
+    known = list(map(normal, titles))
+    for name in names:
+        if (count := known.count(normal(name))) != 1:
+            problem = f"{count} columns" if count else "no column"
+            raise InputError(f"The log has {problem} named {name!r}. It has {titles}.")
+    return [known.index(normal(name)) for name in names]
 
 
 def _ways(first: str, time_format: str | None) -> list[dict[str, Any]]:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.logs.cells import Cells
+from kgp_rl.core.logs.log import Log
 from kgp_rl.core.spaces import Layout
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns
@@ -21,10 +22,7 @@ BRIDGED = 5
 MOST_ROWS = 10_000_000
 
 
-def read_historian(
-    source: Any, config: LogConfig, task: Task, columns: Columns
-) -> tuple[Array, str]:
-    """The transitions, and a sentence on what was read."""
+def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns) -> Log:
     sensors = _names(config.observations, "observations", task.observations)
     actuators, time = _names(config.actions, "actions", task.actions), config.time
     names = [*sensors, *actuators, *([time] if time else [])]
@@ -46,18 +44,23 @@ def read_historian(
     if len(table) < 2:
         raise InputError("The log has fewer than two rows of readings, so no transition.")
     left_out["with a missing reading"] = int(table.isna().any(axis=1).sum())
+    numbered = np.column_stack([table.to_numpy(), table.index])
     if config.sampling:
         step = config.sampling
-        values, linked = _resample(table.to_numpy(), step, task.observations, task.actions)
+        values, linked = _resample(numbered, step, task.observations, task.actions)
     else:
-        values, (step, linked) = table.to_numpy()[:, 1:], _steps(cells, table.iloc[:, 0])
-    rows = _transitions(values, linked, task, columns)
+        values, (step, linked) = numbered[:, 1:], _steps(cells, table.iloc[:, 0])
+    rows, lines = _transitions(values, linked, task, columns)
     sampled = f", {'resampled to' if config.sampling else 'sampled every'} {step:.4g} s"
     dropped = ", ".join(f"{n:,} {why}" for why, n in left_out.items() if n) or "none"
-    return rows, (
+    summary = (
         f"Read {count:,} rows{sampled if time else ''}: {len(rows):,} transitions in "
         f"{rows[-1, EPISODE] + 1:,.0f} episodes. Rows left out: {dropped}."
     )
+    if not table.index.is_monotonic_increasing:
+        summary += " The rows were out of order, and have been sorted by time."
+    titles = ["episode", "step", *sensors, *actuators, "reward", *sensors]
+    return Log(rows, summary, cells.place, lines, titles)
 
 
 def _names(given: Any, key: str, layout: Layout) -> list[str]:
@@ -72,8 +75,7 @@ def _names(given: Any, key: str, layout: Layout) -> list[str]:
 
 def _check_spaces(cells: Cells, table: pd.DataFrame, task: Task) -> None:
     (seen, taken), actions = np.split(table.to_numpy(), [task.observations.size], 1), task.actions
-    slack = 1e-6 * (actions.high - actions.low)
-    outside = (taken < actions.low - slack) | (taken > actions.high + slack)
+    outside = actions.outside(taken)
     invalid = np.hstack([task.observations.invalid(seen), actions.invalid(taken) | outside])
     for i, j in np.argwhere(invalid & table.notna().to_numpy())[:1]:
         space = actions.space if j >= seen.shape[1] else task.observations.space
@@ -110,12 +112,13 @@ def _steps(cells: Cells, times: pd.Series) -> tuple[float, Mask]:
 def _resample(table: Array, step: float, sensors: Layout, actions: Layout) -> tuple[Array, Mask]:
     """Sensors are interpolated, and an actuator, which holds its value, is averaged over each step.
 
-    Categories keep their last value. Missing readings are bridged like any other interval.
+    Categories keep their last value, as does the line in the last column. Missing readings are
+    bridged like any other interval.
     """
     longest, parts = BRIDGED * max(np.median(np.diff(table[:, 0])), step), []
     table, categorical = (
         table[~np.isnan(table).any(1)],
-        np.r_[sensors.categorical, actions.categorical],
+        np.r_[sensors.categorical, actions.categorical, True],
     )
     if np.minimum(np.diff(table[:, 0]), longest).sum() > MOST_ROWS * step:
         raise InputError(f"sampling={step} would make over {MOST_ROWS:,} rows. Raise it.")
@@ -136,8 +139,11 @@ def _resample(table: Array, step: float, sensors: Layout, actions: Layout) -> tu
     return values, np.ones(len(values[1:]), bool)
 
 
-def _transitions(values: Array, linked: Mask, task: Task, columns: Columns) -> Array:
+def _transitions(
+    values: Array, linked: Mask, task: Task, columns: Columns
+) -> tuple[Array, Indices]:
     """An episode ends at a gap, at a missing reading, and after `horizon` steps."""
+    values, lines = values[:, :-1], values[:, -1]
     size, known = task.observations.size, ~np.isnan(values)
     starts = (linked & known[:-1].all(1) & known[1:, :size].all(1)).nonzero()[0]
     if not len(starts):
@@ -155,4 +161,4 @@ def _transitions(values: Array, linked: Mask, task: Task, columns: Columns) -> A
     )
     rows[:, columns.action] = values[starts, size:].clip(task.actions.low, task.actions.high)
     rows[:, columns.reward] = rewards_of(task.objective, rows, columns)
-    return rows
+    return rows, lines[np.c_[starts, starts + 1]].astype(int)

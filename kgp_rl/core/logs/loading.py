@@ -1,26 +1,56 @@
 """From either kind of log to transitions."""
 
 import io
+from collections.abc import Iterable
 from typing import Any
 
-from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs.record import parse_log, read_log
+import numpy as np
+
+from kgp_rl.core.logs.log import Log
+from kgp_rl.core.logs.order import in_order
+from kgp_rl.core.logs.record import check_record, parse_record
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import Columns, continues
 from kgp_rl.errors import InputError
 
+LEAST_COVERED, ROWS_TO_TELL = 0.02, 10
+"""Actions that stay within this share of their range may be in another unit, such as kW for W."""
 
-def load_log(source: Any, config: LogConfig, task: Task, columns: Columns) -> tuple[Array, str]:
-    """The rows of a file or a DataFrame, and a sentence on what was read."""
+
+def load_log(source: Any, config: LogConfig, task: Task, columns: Columns) -> Log:
+    """Read a file or a DataFrame."""
     if config != LogConfig():
         from kgp_rl.core.logs.historian import read_historian  # importing pandas takes a while
 
-        return read_historian(source, config, task, columns)
-    if hasattr(source, "to_csv"):
+        log = read_historian(source, config, task, columns)
+    elif hasattr(source, "to_csv"):
         text = io.StringIO(source.to_csv(index=False))
-        rows = parse_log(text, "The DataFrame", columns, task.horizon)
+        log = _read_record(text, "The DataFrame", columns, task.horizon)
     else:
-        rows = read_log(source, columns, task.horizon)
+        with open(source, encoding="utf-8-sig", errors="replace", newline="") as file:
+            log = _read_record(file, str(source), columns, task.horizon)
+    log.notices += _narrow_actions(log, columns)
+    return log
+
+
+def _read_record(text: Iterable[str], name: str, columns: Columns, horizon: int) -> Log:
+    rows, lines = parse_record(text, name, columns)
     if not len(rows):
-        raise InputError("The log has a header but no transitions.")
-    return rows, f"Read {len(rows):,} transitions in {(~continues(rows)).sum():,} episodes."
+        raise InputError(f"{name} has a header but no transitions.")
+    rows, lines, notices = in_order(rows, lines, name, columns, horizon)
+    check_record(rows, lines, name, columns, horizon)
+    summary = f"Read {len(rows):,} transitions in {(~continues(rows)).sum():,} episodes."
+    return Log(rows, summary, f"{name}, line", np.c_[lines, lines], columns.names, notices)
+
+
+def _narrow_actions(log: Log, columns: Columns) -> Iterable[str]:
+    actions = columns.actions
+    if actions.discrete or len(log.rows) < ROWS_TO_TELL:
+        return
+    covered, widths = np.ptp(log.rows[:, columns.action], axis=0), actions.high - actions.low
+    for j in (covered < LEAST_COVERED * widths).nonzero()[0]:
+        yield (
+            f"The log's actions {log.titles[columns.action][j]} cover only "
+            f"{100 * covered[j] / widths[j]:.1g}% of their range, {actions.low[j]:g} to "
+            f"{actions.high[j]:g}. Check their unit."
+        )

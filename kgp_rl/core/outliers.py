@@ -1,0 +1,117 @@
+"""Telling a wild reading or reward from one that is rare and real."""
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.task import DeclaredBounds
+from kgp_rl.core.transitions import TERMINATED, Transitions, continues
+
+CORE = 0.1
+"""The usual values grow out from the middle ones, which leave this share on either side."""
+FAR_READING, FAR_REWARD = 4.0, 100.0
+"""A value is far if the gap to the usual ones is so many times their range. Real rewards jump more
+than states do."""
+SPIKE_ROWS, SPIKE_SHARE = 4, 0.01
+"""A spike lasts up to 3 readings. If there is one in every 100 steps, the plant makes them."""
+STUCK, FINAL = 10.0, 1000.0
+"""A longer run of one value, or an episode's terminal state, must be further off to be wild."""
+FADING = 1e5
+"""The most that FAR_REWARD is raised to, for rewards that rise over orders of magnitude."""
+NEAR, LEVELS, MANY = 0.1, 10, 50
+"""The nearest tenth of the rows are near. Rewards of up to 10 levels are sparse. 50 of one size
+are real wherever they lie."""
+
+
+def reading_limits(low: float, high: float) -> tuple[float, float]:
+    """Beyond these, a reading is far from usual ones between `low` and `high`."""
+    reach = FAR_READING * (high - low or abs(high))
+    return low - reach, high + reach
+
+
+def reward_limits(low: float, high: float, rise: float = FAR_REWARD) -> tuple[float, float]:
+    size = max(high - low, abs(low), abs(high))
+    return low - FAR_REWARD * size, high + rise * size
+
+
+def wild_readings(data: Transitions, sensor: int) -> Mask:
+    """(n, 2): whether the sensor's reading is wild in each row's state, and in its next state.
+
+    It is if it lies far from the rest, and the sensor has come back or may yet.
+    """
+    values = np.stack([data.states[:, sensor], data.next_states[:, sensor]], 1)
+    low, high = _usual(values.ravel(), rewards=False)
+    far, layout = (values < low) | (values > high), data.columns.observations
+    if not far.any():
+        return far
+    rows, chained = np.flatnonzero(far.any(1)), continues(data.rows)
+    runs = np.split(rows, ((np.diff(rows) > 1) | ~chained[rows[1:]]).nonzero()[0] + 1)
+    if len(runs) > max(2, SPIKE_SHARE * data.size) and len(np.unique(values[far])) > 2:
+        return np.zeros_like(far)
+    sizes = np.abs(values - values.clip(low, high)) / max(high - low, abs(low), abs(high))
+    for run in runs:
+        own, size = values[run][far[run]], sizes[run].max()
+        wild = len(run) <= SPIKE_ROWS or (size > STUCK and not np.ptp(own))
+        if far[run[-1], 1] and data.rows[run[-1], TERMINATED]:
+            wild &= size > FINAL or layout.outside(data.next_states[run[-1]])[sensor]
+        far[run] &= wild
+    return far
+
+
+def wild_rewards(data: Transitions, rows: Indices, declared: DeclaredBounds) -> tuple[Mask, bool]:
+    """Which of `rows` have a wild reward, and whether a far one is believed on trust alone.
+
+    A far reward is real if a like one was paid nearby. Until then it is trusted only if it came
+    with something new, as a goal's does.
+    """
+    rewards = data.rewards[rows]
+    low, high = _usual(rewards, rewards=True)
+    high = max([high, *filter(None, (declared.max_reward, declared.max_value))])
+    low = min([low, *filter(None, (declared.min_reward, declared.min_value))])
+    wild, trusted = np.zeros(len(rows), bool), False
+    for side in (rewards > high, rewards < low):
+        far = side.nonzero()[0][np.abs(rewards[side]).argsort()]
+        sizes = np.abs(rewards[far])
+        for like in np.split(far, (sizes[1:] > 10 * sizes[:-1]).nonzero()[0] + 1):
+            if 0 < len(like) < MANY:
+                confirmed, new = _support(data, rows, like)
+                wild[like], trusted = not (confirmed or new), trusted or (new and not confirmed)
+    return wild, trusted
+
+
+def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, bool]:
+    """Whether two of the rewards `like` were paid near each other, and one somewhere new."""
+    states, ended = data.next_states[rows], data.terminated[rows]
+    others, categorical = np.ones(len(rows), bool), data.columns.observations.categorical
+    others[like] = False
+    sparse, new = len(np.unique(data.rewards[rows[others]])) <= LEVELS, False
+    usual, widths = states[others], np.maximum(np.ptp(states, axis=0), 1e-300)
+    for i in like:
+        gaps = np.where(categorical, states != states[i], (states - states[i]) / widths)
+        distances = np.square(gaps).sum(1)
+        near = (distances <= np.quantile(distances, NEAR)) & (ended == ended[i])
+        if near[like].sum() > 1:
+            return True, False
+        beyond = (states[i] < usual.min(0)) | (states[i] > usual.max(0))
+        unseen = np.where(categorical, (usual != states[i]).all(0), beyond).any()
+        new |= bool((sparse and unseen) or (ended[i] and not near[others].any()))
+    return False, new
+
+
+def _usual(values: Array, *, rewards: bool) -> tuple[float, float]:
+    """The range of the middle values, and of all that can be reached from them without a gap."""
+    edge = min(int(CORE * len(values)), len(values) // 2)
+    low, high = np.partition(values, [edge, -edge - 1])[[edge, -edge - 1]]
+    fading = np.median(values[values > 0]) if rewards and values.min() >= 0 < values.max() else 0
+    while True:
+        if low == high == 0:  # zeros have no scale, so the next value gives one
+            least = most = np.abs(values[values != 0]).min(initial=np.inf)
+            least = -least
+        elif rewards:
+            rise = np.clip(high / fading, FAR_REWARD, FADING) if fading else FAR_REWARD
+            least, most = reward_limits(low, high, rise)
+        else:
+            least, most = reading_limits(low, high)
+        reached = values[(values >= least) & (values <= most)]
+        if reached.min() == low and reached.max() == high:
+            return low, high
+        low, high = reached.min(), reached.max()

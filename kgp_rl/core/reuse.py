@@ -1,0 +1,32 @@
+"""Rigs that write each observation into the same array."""
+
+import warnings
+from typing import Any
+
+from kgp_rl.errors import DataWarning
+
+
+class LastObservation:
+    """The object that was last given as a step's observation, and what it held then."""
+
+    def __init__(self) -> None:
+        self._given: Any = None
+        self._step, self._flat = -1, [0.0]
+
+    def note(self, observation: Any, step: int, flat: list[float]) -> None:
+        self._given, self._step, self._flat = observation, step, flat
+
+    def recall(self, observation: Any, next_observation: Any, step: int) -> list[float] | None:
+        """What `observation` held before the rig could write over it, if that is known."""
+        if observation is self._given and step == self._step:
+            return self._flat
+        if observation is next_observation and hasattr(observation, "__setitem__"):
+            message = (
+                "observation and next_observation are one object, so the rig may have written the "
+                "second over the first. Copy each observation before the next step."
+            )
+            warnings.warn(message, DataWarning, 3)
+        return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LastObservation, ()

@@ -1,0 +1,130 @@
+"""Keeping wild values from a learner, and naming them and those outside their space."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core import outliers
+from kgp_rl.core.arrays import Indices, Mask
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import TERMINATED, Columns, Transitions, continues
+
+FIRST_REVIEW = 10
+"""Fewer rows do not show what is usual."""
+
+Place = Callable[[int, int], str]
+"""From a row and a column of the transitions to where the user finds that value."""
+
+
+class Screen:
+    """`wild` has the rows to leave out. All rows are judged anew if a far value comes, and each
+    time that they have doubled. A review gives a new screen, with its `notices` for the user.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self.wild: Indices = np.zeros(0, int)
+        self.notices: list[str] = []
+        self.on_trust = False
+        """Whether later rows may yet contradict a far reward that is believed."""
+        self._named, self._due = self.wild, FIRST_REVIEW
+        self._space, self._usual = columns.limits(), np.tile([[-np.inf], [np.inf]], columns.width)
+        self._set_alarm()
+
+    def needs_review(self, data: Transitions, start: int) -> bool:
+        """After the rows from `start` on have come."""
+        new, undecided = data.rows[start:], len(self.wild) and self.wild[-1] == start - 1
+        return bool(
+            undecided or data.size >= self._due or ((new < self._low) | (new > self._high)).any()
+        )
+
+    def reviewed(self, data: Transitions, start: int, task: Task, place: Place) -> "Screen":
+        new = copy.copy(self)
+        new.notices = self.notices.copy()
+        new._check_spaces(data, start, place)
+        if data.size >= FIRST_REVIEW:
+            cells = new._judge(data, task)
+            new._name(data, cells, place)
+        new._set_alarm()
+        return new
+
+    def kept(self, data: Transitions, start: int, history: int) -> Mask | None:
+        """The rows from `start` on with no wild value in them or in their history; None for all."""
+        first = max(start - history, 0)
+        if not len(self.wild) or self.wild[-1] < first:
+            return None
+        tainted, chained = np.zeros(data.size - first, bool), continues(data.rows[first:])
+        tainted[self.wild[self.wild >= first] - first] = True
+        for _ in range(history):
+            tainted[1:] |= tainted[:-1] & chained[1:]
+        return ~tainted[start - first :]
+
+    def state_dict(self) -> dict[str, Any]:
+        arrays = self.wild, self._named, self._space, self._usual
+        return {"arrays": [x.tolist() for x in arrays], "due": self._due, "on_trust": self.on_trust}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        arrays: Any = map(np.array, state["arrays"], (int, int, float, float))
+        self.wild, self._named, self._space, self._usual = arrays
+        self._due, self.on_trust = state["due"], state["on_trust"]
+        self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        self._low = np.maximum(self._space[0], self._usual[0])
+        self._high = np.minimum(self._space[1], self._usual[1])
+
+    def _check_spaces(self, data: Transitions, start: int, place: Place) -> None:
+        """Each sensor and each action is named once."""
+        rows, columns, self._space = data.rows[start:], data.columns, self._space.copy()
+        outside, shift = (rows < self._space[0]) | (rows > self._space[1]), columns.shift
+        for j in sorted(outside.any(0).nonzero()[0], key=lambda j: outside[:, j].argmax()):
+            if np.isinf(self._space[:, j]).all():
+                continue
+            acted, i = columns.action.start <= j < columns.reward, int(outside[:, j].argmax())
+            space = (columns.actions if acted else columns.observations).space
+            self.notices.append(
+                f"{place(start + i, j)}: {rows[i, j]:.6g} is outside {space}. Check its unit, and "
+                "the bounds of the space."
+            )
+            same = [j] if acted else [j, j + shift if j < columns.reward else j - shift]
+            self._space[:, same] = [[-np.inf], [np.inf]]
+
+    def _judge(self, data: Transitions, task: Task) -> Mask:
+        """Return the wild cells."""
+        columns, cells = data.columns, np.zeros(data.rows.shape, bool)
+        self._due, self._usual, self.on_trust = 2 * data.size, self._usual.copy(), False
+        for sensor in np.flatnonzero(~columns.observations.categorical).tolist():
+            both = columns.state.start + sensor + np.array([0, columns.shift])
+            cells[:, both] = wild = outliers.wild_readings(data, sensor)
+            sound = data.rows[:, both][~wild]
+            self._usual[:, both] = np.c_[list(outliers.reading_limits(sound.min(), sound.max()))]
+        if not task.objective and len(rows := np.flatnonzero(~cells.any(1))):
+            wild, self.on_trust = outliers.wild_rewards(data, rows, task.bounds)
+            cells[rows[wild], columns.reward], sound = True, data.rewards[rows[~wild]]
+            self._usual[:, columns.reward] = outliers.reward_limits(sound.min(), sound.max())
+        self.wild = np.flatnonzero(cells.any(1))
+        return cells
+
+    def _name(self, data: Transitions, cells: Mask, place: Place) -> None:
+        fresh, columns = np.setdiff1d(self.wild, self._named), data.columns
+        if cells[-1, columns.next_state].any() and not data.rows[-1, TERMINATED:].any():
+            # The sensor has not come back yet, so this may be a real jump.
+            fresh = fresh[
+                : len(fresh) - np.sum(fresh + np.arange(len(fresh))[::-1] == data.size - 1)
+            ]
+        self._named = np.union1d(self._named, fresh)
+        if not len(fresh):
+            return
+        for j in np.flatnonzero(cells[fresh].any(0)).tolist():
+            rows = fresh[cells[fresh, j]]
+            if j < columns.reward:  # a state is usually the next state of the row before
+                rows = rows[(rows == 0) | ~cells[rows - 1, j + columns.shift]]
+            if not len(rows):
+                continue
+            more = f" So are {len(rows) - 1:,} more in that column." if len(rows) > 1 else ""
+            fix = " If it is real, declare max_reward and min_reward." * (j == columns.reward)
+            self.notices.append(
+                f"{place(rows[0], j)}: {data.rows[rows[0], j]:.6g} is far from all the usual "
+                f"values.{more} It stays in the record, but is not learned from.{fix}"
+            )
