@@ -32,7 +32,7 @@ hydra:
         kgp-rl env=gym env.id=my_module:MyPlant-v0 agent=auto env.horizon=100 +env.kwargs.mass=2
         kgp-rl env=gym env.id=CartPole-v1 data=log.csv episodes=0
         kgp-rl -m agent=kovi_proj,kovi0 seed='range(10)' hydra/launcher=joblib
-        kgp-rl resume=RUN episodes=200
+        kgp-rl resume=RUN episodes=200                   a run, or a whole sweep
         kgp-rl-report RUNS...
         kgp-rl-eval RUN --episodes 50
         kgp-rl-export RUN policy.onnx

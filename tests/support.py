@@ -153,11 +153,15 @@ class Plant(gymnasium.Env):
         fault = kind if when == str(self.steps) else None
         if fault == "raise":
             raise RuntimeError("the motor is too hot")
-        if fault in ("SIGKILL", "SIGINT"):
+        if fault and fault.startswith("SIG"):
             signal.raise_signal(getattr(signal, fault))
         self.x += 0.2 * (action - 1) + 0.02 * self.rng.standard_normal()  # in place, on purpose
         state = {"nan": self.x * np.nan, "shape": np.zeros(2)}.get(fault, self.x)
         return state, np.nan if fault == "reward" else -abs(self.x[0]), False, False, {}
+
+    def close(self):
+        if path := os.environ.get("PLANT_CLOSED"):
+            Path(path).touch()
 
 
 class Lag(gymnasium.Env):

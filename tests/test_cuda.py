@@ -1,13 +1,64 @@
 import copy
+from contextlib import nullcontext
+from functools import partial
 
 import gymnasium
 import pytest
 import torch
-from support import AGENTS, agent_for, feed, kernel, summary, tensor
+from simulated_gpu import SimulatedGpu
+from support import AGENTS, agent_for, feed, kernel, played, summary, tensor
 
-from kgp_rl import RKHSProjection, StageGP, load_agent, train
+from kgp_rl import (
+    DeltaKernel,
+    NeuralTangentKernel,
+    RKHSProjection,
+    StageGP,
+    load_agent,
+    plan_values,
+    train,
+)
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+@pytest.fixture(autouse=True)
+def gpu():
+    """A real one, or else a simulation that catches tensors on two devices."""
+    with nullcontext() if torch.cuda.is_available() else SimulatedGpu():
+        yield
+
+
+def test_mixing_devices_is_noticed():
+    with pytest.raises(RuntimeError, match="device"):
+        torch.nn.Linear(2, 2).to("cuda")(torch.ones(2))
+
+
+@pytest.mark.parametrize("make", [DeltaKernel, NeuralTangentKernel, partial(kernel, "matern32")])
+def test_a_kernel_follows_its_data_to_the_device(make):
+    x = torch.randn(6, 2).double().to("cuda")
+    gp = StageGP(make(active_dims=(0, 1)).to("cuda"), 0.1)
+    gp.append(x, x[:, 0])
+    with torch.no_grad():
+        v = RKHSProjection(make(), x, 100.0)(gp.mean_std(x)[0], lower=-torch.ones(6))
+    columns = dict.fromkeys(("actions", "rewards", "terminated"), 0 * x[:, 0])
+    states = dict.fromkeys(("states", "next_states", "anchors"), x)
+    own = make().to("cuda")
+    first, _ = plan_values(**columns, **states, horizon=2, kernel=own, ridge=0.1, radius=1.0)
+    assert v(x).is_cuda and first(x).is_cuda
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": DeltaKernel()},
+        {"kernel": "ntk", "projection": {"optimistic": True, "weights": "visits"}},
+        {"reward": "separate", "pooled": False, "projection": {"anchors": "grid"}},
+        {"agent": "auto"},
+    ],
+)
+def test_other_parts_learn_there(options):
+    env = gymnasium.make("kgp_rl/GridWorld-v0")
+    agent = agent_for(env, device="cuda", **options)
+    assert train(agent, env, 5).steps.sum() == 50
+    assert played(agent.policy().to("cuda"), env) < 10
 
 
 def test_models_move_with_their_data():
@@ -36,6 +87,14 @@ def test_agents_plan_as_on_the_cpu(options, tmp_path):
     assert load_agent(tmp_path / "agent.pt").episodes == 7
 
 
-@pytest.mark.parametrize("words", ["env=inertial_well", "experiment=theory"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "env=inertial_well",
+        "experiment=theory",
+        "experiment=paper_double_well",
+        "experiment=reference",
+    ],
+)
 def test_command(run, words):
     assert summary(run(words, "device=cuda", "episodes=4", "pictures=true"))["episodes"] == 4

@@ -18,6 +18,7 @@ from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.logs.loading import load_log
 from kgp_rl.core.logs.log import Log
+from kgp_rl.core.modes import outside_inference
 from kgp_rl.core.options import build
 from kgp_rl.core.reuse import LastObservation
 from kgp_rl.core.screen import Screen
@@ -144,10 +145,12 @@ class Agent:
         self._experience.warn()
         return read.summary
 
+    @outside_inference
     def dynamics_model(self) -> Any:
         """An independent GPyTorch model from (observation, action) to the next observation."""
         return self.learner.dynamics_model()
 
+    @outside_inference
     def stage_model(self, step: int) -> Any:
         """An independent `StageGP` of Q at raw step `step`, without the bonus.
 
@@ -156,6 +159,7 @@ class Agent:
         check_within(step, self.task.horizon)
         return self.learner.stage_model(step)
 
+    @outside_inference
     def policy(self, *, pessimistic: bool = False) -> Policy:
         """A frozen policy, which has learned from all data and does not explore.
 
@@ -170,6 +174,7 @@ class Agent:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
         files.write(path, "agent", self._state())
 
+    @outside_inference
     def restore(self, state: dict[str, Any]) -> None:
         """Bring a new agent to a saved state. Without the learner's, replay its updates."""
         rows, data, experience = state["transitions"].numpy(), self.data, self._experience
@@ -262,11 +267,13 @@ class Agent:
                 self._update()
         self._past = self.view.past(self.data)
 
+    @outside_inference
     def _update(self) -> None:
         if not self._updates or self._updates[-1][0] < self.data.size:
             self.learner.update(self.learned)
             self._updates.append((self.data.size, self.episodes))
 
+    @outside_inference
     def _review(self, history: bool = True) -> None:
         """Look again at any reward that is taken on trust, and at the history."""
         self._experience.review()
@@ -280,6 +287,7 @@ class Agent:
                 log.info(message, self.data.size, steps)
                 self._look_through(View(self.task, steps, penalty))
 
+    @outside_inference
     def _look_through(self, view: View) -> dict[str, Any]:
         """Start a new learner on the data so far, and return the options that make it again."""
         learner, recipe = self._make(view.task)
@@ -288,6 +296,7 @@ class Agent:
         self._past = view.past(self.data)
         return recipe
 
+    @outside_inference
     def _act(self, observation: Any, step: int) -> list[float]:
         def decide() -> list[float]:
             if step == 0 or (self.task.endless and self._plan_is_due()):

@@ -12,6 +12,7 @@ from kgp_rl.agents.config import DEFAULT_AGENT, OPTIONS
 from kgp_rl.core import files
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
+from kgp_rl.core.modes import outside_inference
 from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
 from kgp_rl.core.task import ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
@@ -19,6 +20,7 @@ from kgp_rl.core.view import View
 from kgp_rl.dynamics.lags import choose_history
 from kgp_rl.dynamics.learner import make_mpc_learner
 from kgp_rl.errors import InputError
+from kgp_rl.gp.kernels.copies import as_float64, frozen, initialised
 from kgp_rl.value.factory import make_value_learner
 
 MAKERS: dict[str, Any] = {"auto": make_auto_learner, "gp_mpc": make_mpc_learner}
@@ -61,6 +63,7 @@ def make_agent(
     return made
 
 
+@outside_inference
 def unplanned_agent(
     observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
@@ -86,6 +89,10 @@ def unplanned_agent(
     if seen.history == 0 and seen.move_penalty:
         raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
     view = View(task, seen.history or int(seen.move_penalty > 0), seen.move_penalty)
+    for key in ("kernel", "value_kernel"):
+        if isinstance(options.get(key), torch.nn.Module):  # every later learner gets this copy
+            like = torch.zeros(view.task.observations.size, dtype=torch.float64)
+            options[key] = frozen(initialised(as_float64(options[key]), like))
     plans = isinstance(choice, str) and choice in MAKERS
     chosen = plans and seen.history is None and not observations.categorical.any()
     agent = Agent(view, partial(_learner, choice, options), choose_history if chosen else None)

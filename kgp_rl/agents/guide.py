@@ -1,6 +1,7 @@
 """KOVI-Proj's value beyond the depth of MPC's plans, and the evidence for using it."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -43,12 +44,15 @@ class GuidedController(MpcController):
     kind = "guided_mpc"
 
     def __init__(self, task: Task, saved: dict[str, Any], **own: Any) -> None:
-        super().__init__(task, saved, value_of(GreedyController(task, saved["value"], **own)))
+        guide = GreedyController(task, saved["value"], **own)
+        super().__init__(task, saved, value_of(guide))
+        self.own = guide.own
 
 
 def value_of(controller: GreedyController) -> Beyond:
-    def value(observations: Array, steps_left: int) -> Array:
-        states = torch.from_numpy(observations)
-        return controller(states, controller.task.horizon - steps_left).amax(1).numpy(force=True)
+    return partial(_value, controller)
 
-    return value
+
+def _value(controller: GreedyController, observations: Array, steps_left: int) -> Array:
+    states = torch.from_numpy(observations)
+    return controller(states, controller.task.horizon - steps_left).amax(1).numpy(force=True)

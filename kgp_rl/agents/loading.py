@@ -1,5 +1,6 @@
 """Reading saved agents and policies, of this format and of earlier ones."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.modes import outside_inference
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import ENDLESS, Task
@@ -29,6 +31,7 @@ CONTROLLERS: dict[Any, Any] = {
 }
 
 
+@outside_inference
 def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any) -> Agent:
     """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
 
@@ -51,6 +54,7 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     return agent
 
 
+@outside_inference
 def load_policy(
     path: PathLike,
     *,
@@ -72,8 +76,13 @@ def load_policy(
     observations = Layout(restore(saved["observation_space"]), "observation")
     actions = Actions(restore(saved["action_space"]))
     given = {"objective": objective, "constraints": constraints, "baseline": baseline}
-    functions = wrapped(given, observations, actions)
-    raw = Task(observations, actions, saved["horizon"] or ENDLESS, saved["seed"], **functions)
+    task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
+    return policy_from(saved, task, controller, kernel)
+
+
+def policy_from(saved: dict[str, Any], like: Task, controller: Any, kernel: Any = None) -> Policy:
+    """The content of a policy file, with the spaces and the functions of the task `like`."""
+    raw = dataclasses.replace(like, horizon=saved["horizon"] or ENDLESS, seed=saved["seed"])
     view = View(raw, saved["history"], saved["move_penalty"])
     if builtin := CONTROLLERS.get(saved["controller"]):
         return Policy(builtin(view.task, saved["saved"], kernel=kernel), saved["repeat"], view)
@@ -96,9 +105,14 @@ def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, An
         if isinstance(stored, dict) and "own" in stored:
             arguments[key] = given = own.pop(key, None)
             if "state" in stored:
-                arguments[key] = restored_kernel(stored, given, key)
+                arguments[key] = restored_kernel(stored, given, key, _state_size(recipe))
             elif given is None:
                 raise InputError(f"It was saved with your own {key}. Pass it as {key}=.")
     if own:
         raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
     return arguments
+
+
+def _state_size(recipe: dict[str, Any]) -> int:
+    seen, taken = (Layout(restore(recipe[f"{x}_space"]), x).size for x in ("observation", "action"))
+    return seen + (recipe.get("history") or bool(recipe.get("move_penalty"))) * (seen + taken)

@@ -3,18 +3,21 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from kgp_rl.agents.export import export
 from kgp_rl.core import files
 from kgp_rl.core.clock import Hold, check_within
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.modes import Float64Module, is_finite
 from kgp_rl.core.spaces import describe
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.view import View
+from kgp_rl.errors import InputError
 
 
-class Policy(nn.Module):
+class Policy(Float64Module):
     """A controller with its spaces and its action repeat. Call `act` once per raw step."""
 
     def __init__(self, controller: Controller, repeat: int, view: View) -> None:
@@ -23,6 +26,7 @@ class Policy(nn.Module):
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._hold, self._rng = Hold(), np.random.default_rng(self.task.seed)
         self._past: list[float] | None = None
+        self.eval()
 
     def act(self, observation: Any, step: int) -> Any:
         """The action at raw step `step`. Step 0 starts an episode, and the rest come in order."""
@@ -50,12 +54,53 @@ class Policy(nn.Module):
     def forward(self, states: Tensor, step: int = 0) -> Tensor:
         """Q (n, A) of the grid's actions, at flattened observations (n, d) with any history."""
         check_within(step, self.task.horizon)
+        size, states = (
+            self.view.task.observations.size,
+            torch.as_tensor(states, dtype=torch.float64),
+        )
+        if states.ndim != 2 or states.shape[1] != size or not is_finite(states):
+            raise InputError(f"states must be finite, with shape (n, {size}).")
         return self.controller(states, step)
+
+    def train(self, mode: bool = True) -> "Policy":
+        """It is frozen, so it stays in eval mode inside a module that trains."""
+        return super().train(False)
 
     def save(self, path: PathLike) -> None:
         """Write the policy to `path`. `load_policy` reads it."""
+        files.write(path, "policy", self._content())
+
+    def export(self, path: PathLike) -> dict[str, Any]:
+        """Write an ONNX file from "observation" to "action". The result's "usage" explains it."""
+        return export(self.controller, self.view, self.repeat, path)
+
+    def get_extra_state(self) -> Tensor:
+        """The policy's file, since a `state_dict` has no place for its numbers and its shape."""
+        return torch.frombuffer(files.encoded("policy", self._content()), dtype=torch.uint8).clone()
+
+    def set_extra_state(self, state: Tensor | None) -> None:
+        """Become that policy. The other entries of the `state_dict` are loaded after this."""
+        from kgp_rl.agents.loading import policy_from
+
+        if state is None:
+            return
+        saved = files.decoded(state.numpy(force=True).tobytes(), "The state_dict", "policy")
+        spaces = self.task.observations, self.task.actions
+        if [saved["observation_space"], saved["action_space"]] != [
+            describe(x.space) for x in spaces
+        ]:
+            raise InputError("The state_dict is of a policy with other spaces.")
+        own, device = self.controller.own, next(self.buffers(), state).device
+        other = policy_from(saved, self.task, type(self.controller), **own)
+        self.__init__(other.controller.to(device), other.repeat, other.view)  # type: ignore[misc]
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        state.setdefault(f"{prefix}_extra_state", None)  # an earlier release wrote none
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _content(self) -> dict[str, Any]:
         task, kind = self.task, type(self.controller)
-        content = {
+        return {
             "observation_space": describe(task.observations.space),
             "action_space": describe(task.actions.space),
             "horizon": self.horizon,
@@ -64,10 +109,5 @@ class Policy(nn.Module):
             "seed": task.seed,
             "repeat": self.repeat,
             "controller": vars(kind).get("kind") or f"{kind.__module__}:{kind.__qualname__}",
-            "saved": self.controller.saved,
+            "saved": self.controller.current(),
         }
-        files.write(path, "policy", content)
-
-    def export(self, path: PathLike) -> dict[str, Any]:
-        """Write an ONNX file from "observation" to "action". The result's "usage" explains it."""
-        return export(self.controller, self.view, self.repeat, path)

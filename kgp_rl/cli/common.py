@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import signal
 import sys
 import traceback
 import warnings
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra import utils
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from omegaconf.errors import OmegaConfBaseException
 
 from kgp_rl.errors import InputError
@@ -31,7 +32,8 @@ def short_errors() -> Iterator[None]:
         if full:
             raise
         print(describe(error), *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        sys.exit(130 if isinstance(error, KeyboardInterrupt) else 1)
+        stopped = isinstance(error, KeyboardInterrupt)
+        sys.exit(128 + getattr(error, "number", signal.SIGINT) if stopped else 1)
 
 
 def short_notices() -> None:
@@ -64,6 +66,11 @@ def _hydra_message(error: BaseException) -> str:
         if key.startswith(("env.kwargs.", "agent.value_step.")):
             return f"{key} is a key of your own, so it needs a plus: +{key}=..."
         return f"Unknown option {key}. `kgp-rl --cfg job` lists the options, given your groups."
+    if isinstance(error, OverrideParseException):
+        example = "\"log.actions=['Heater [W]']\""
+        return (
+            f"{error.override} cannot be read. Put text in quotes within quotes, as in {example}."
+        )
     if text.startswith("Ambiguous value"):
         return f"{text.splitlines()[0]}. Add -m to sweep over the values, or quote them."
     text = re.sub(r"\n+Available options in '\w+':\n\t", ". Choose from: ", text)

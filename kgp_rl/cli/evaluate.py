@@ -1,11 +1,11 @@
 """`kgp-rl-eval`: score a run's policy on fresh episodes."""
 
 import argparse
-import os
 
 from kgp_rl.cli.common import instantiate, short_errors
 from kgp_rl.runs.folder import RunFolder
-from kgp_rl.runs.launch import importing_from
+from kgp_rl.runs.modules import importing_for
+from kgp_rl.runs.signals import stopping_in_order
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
         config, started_in = folder.read_config()
         from kgp_rl.runs.scoring import score_run
 
-        with importing_from(os.getcwd(), started_in):
+        with importing_for(config, started_in), stopping_in_order():
             scores = score_run(folder, config, instantiate, arguments.episodes, arguments.seed)
         for name, (mean, half) in scores.items():
             print(

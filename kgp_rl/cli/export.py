@@ -1,11 +1,10 @@
 """`kgp-rl-export`: write a run's policy as an ONNX file."""
 
 import argparse
-import os
 
 from kgp_rl.cli.common import instantiate, short_errors
 from kgp_rl.runs.folder import RunFolder
-from kgp_rl.runs.launch import importing_from
+from kgp_rl.runs.modules import importing_for
 
 
 def main() -> None:
@@ -22,6 +21,6 @@ def main() -> None:
         from kgp_rl.runs.runner import fixed_threads
         from kgp_rl.runs.scoring import policy_of
 
-        with importing_from(os.getcwd(), started_in), fixed_threads(config.threads):
+        with importing_for(config, started_in), fixed_threads(config.threads):
             facts = policy_of(folder, config, instantiate).export(path)
         print(f"Saved {path}", facts["usage"], sep="\n")

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +17,33 @@ from omegaconf import DictConfig, OmegaConf
 
 from kgp_rl.cli.common import PACKAGE, instantiate, short_errors, short_notices
 from kgp_rl.cli.schema import register_defaults
+from kgp_rl.cli.words import readable, sweep_words
 from kgp_rl.errors import InputError
 from kgp_rl.runs import launch
 from kgp_rl.runs.config import run_config
 from kgp_rl.runs.folder import RunFolder
 
 CONFIGS = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
-RESUME_KEYS = ("resume", "episodes", "progress", "pictures")
+RESUME_KEYS = ("resume", *launch.FREE)
 
 
 def main() -> None:
     with short_errors():
         if any(word.startswith("resume=") for word in sys.argv[1:]):
             return _resume(sys.argv[1:])
-        register_defaults()
+        sweep = not {"-m", "--multirun"}.isdisjoint(sys.argv)
+        _through_hydra([readable(word, sweep) for word in sys.argv[1:]])
+
+
+def _through_hydra(words: list[str]) -> None:
+    register_defaults()
+    given, sys.argv[1:] = sys.argv[1:], words
+    try:
         # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
         with _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1"):
             hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
+    finally:
+        sys.argv[1:] = given
 
 
 @contextmanager
@@ -63,13 +73,14 @@ def task(options: DictConfig) -> None:
         config = run_config(values)
         if config.resume:
             raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
-        config.progress &= job.mode == RunMode.RUN
+        sweep, here = job.mode != RunMode.RUN, job.runtime.cwd
+        config.progress &= not sweep
         with _environment(HYDRA_FULL_ERROR=None):  # a simulator's processes must not inherit it
-            summary = launch.start(config, folder, instantiate)
+            summary = launch.start(config, folder, instantiate, started_in=here, may_resume=sweep)
     except Exception:
         _remove_if_unused(folder.path)
         raise
-    _announce(folder, summary, brief=job.mode != RunMode.RUN)
+    _announce(folder, summary, Path(here), brief=sweep)
 
 
 def _resume(words: list[str]) -> None:
@@ -81,10 +92,14 @@ def _resume(words: list[str]) -> None:
             f"Only {', '.join(RESUME_KEYS[1:])} can."
         )
     folder = RunFolder(Path(given.pop("resume").strip("'\"")).expanduser())
+    if (folder.path / "multirun.yaml").exists() and not folder.config.exists():
+        again, started_in = sweep_words(folder.path, given)
+        with chdir(started_in if os.path.isdir(started_in) else "."):
+            return _through_hydra(again)
     changes: Any = OmegaConf.to_container(
         OmegaConf.from_dotlist([f"{k}={v}" for k, v in given.items()])
     )
-    _announce(folder, launch.resume(folder, changes, instantiate), brief=False)
+    _announce(folder, launch.resume(folder, changes, instantiate), Path.cwd(), brief=False)
 
 
 def _remove_if_unused(path: Path) -> None:
@@ -95,9 +110,9 @@ def _remove_if_unused(path: Path) -> None:
             path.rmdir()
 
 
-def _announce(folder: RunFolder, summary: dict[str, Any], *, brief: bool) -> None:
+def _announce(folder: RunFolder, summary: dict[str, Any], here: Path, *, brief: bool) -> None:
     path, rows = folder.path.resolve(), folder.read_episodes()[-10:]
-    place = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    place = str(path.relative_to(here) if path.is_relative_to(here) else path)
     facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
     if rows:
         mean = sum(row["return"] or 0.0 for row in rows) / len(rows)
@@ -116,5 +131,5 @@ def _announce(folder: RunFolder, summary: dict[str, Any], *, brief: bool) -> Non
     if rows:
         beside = Path(sys.executable).with_name("tensorboard")
         on_path = shutil.which("tensorboard") or not beside.exists()
-        program = "tensorboard" if on_path else os.path.relpath(beside)
+        program = "tensorboard" if on_path else os.path.relpath(beside, here)
         print("See the curves with:", shlex.join([program, "--logdir", place]))

@@ -70,7 +70,7 @@ class Experience:
     def warn(self) -> None:
         """Say what has been found. Warnings may be errors, so this comes when all is stored."""
         while self.screen.notices:
-            warnings.warn(self.screen.notices.pop(0), DataWarning, 4)
+            warnings.warn(self.screen.notices.pop(0), DataWarning, 3)
 
     def clean(self) -> Transitions:
         """`data` without its wild rows."""

@@ -1,8 +1,9 @@
 """Saved agents and policies: tensors and plain data, never code."""
 
 import io
-import pickle
 import zipfile
+from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,24 +15,36 @@ from kgp_rl.errors import InputError
 
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
     # torch would report a full disk as a RuntimeError, so the bytes are written here.
-    buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **plain(content, kind)}, buffer)
+    written = encoded(kind, content)
     with replacing(path) as file:
-        file.write(buffer.getbuffer())
+        file.write(written)
 
 
 def read(path: PathLike, kind: str, fix: str = "Restore it from a copy.") -> dict[str, Any]:
+    return decoded(Path(path).read_bytes(), path, kind, fix)
+
+
+def encoded(kind: str, content: dict[str, Any]) -> memoryview:
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **plain(content, kind)}, buffer)
+    return buffer.getbuffer()
+
+
+def decoded(written: bytes, name: PathLike, kind: str, fix: str = "") -> dict[str, Any]:
     """The content of a saved file, whose checksums torch itself would not look at."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip():
+        with zipfile.ZipFile(io.BytesIO(written)) as archive:
+            # torch reads an entry that is marked as a folder as whatever is in memory.
+            if archive.testzip() or any(entry.external_attr for entry in archive.infolist()):
                 raise zipfile.BadZipFile
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise InputError(f"{path} is damaged, or is not a saved {kind}. {fix}") from error
-    check_version(content, path)
+        content = torch.load(io.BytesIO(written), map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception as error:  # damage shows as almost any error of the two readers
+        raise InputError(f"{name} is damaged, or is not a saved {kind}. {fix}") from error
+    check_version(content, name)
     if content.get("kind") != kind:
-        raise InputError(f"{path} holds a saved {content.get('kind')}, not a saved {kind}.")
+        raise InputError(f"{name} holds a saved {content.get('kind')}, not a saved {kind}.")
     return content
 
 
@@ -45,7 +58,11 @@ def plain(value: Any, name: str) -> Any:
         return type(value)(plain(v, name) for v in value)
     if isinstance(value, np.generic):
         return value.item()
-    if value is None or type(value) in (bool, int, float, str):
+    if isinstance(value, str):
+        return str.__str__(value)  # a subclass, such as a StrEnum, would need its code
+    if isinstance(value, IntEnum):
+        return int(value)
+    if value is None or type(value) in (bool, int, float):
         return value
     raise InputError(
         f"{name} is a {type(value).__name__}, and only tensors and plain data can be saved. "

@@ -35,6 +35,12 @@ class Controller(nn.Module, ABC):
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
         self.task, self.saved = task, saved
+        self.own: dict[str, Any] = {}
+        """The user's code that it was built with, apart from the task's."""
+
+    def current(self) -> dict[str, Any]:
+        """What a file gets: `saved`, with any changes to the module since it was built."""
+        return self.saved
 
     @abstractmethod
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:

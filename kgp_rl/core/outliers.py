@@ -1,5 +1,7 @@
 """Telling a wild reading or reward from one that is rare and real."""
 
+from typing import Any
+
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
@@ -40,21 +42,33 @@ def wild_readings(data: Transitions, sensor: int) -> Mask:
     """
     values = np.stack([data.states[:, sensor], data.next_states[:, sensor]], 1)
     low, high = _usual(values.ravel(), rewards=False)
-    far, layout = (values < low) | (values > high), data.columns.observations
-    if not far.any():
-        return far
+    while (far := (values < low) | (values > high)).any():
+        beyond = np.abs(values - values.clip(low, high)) / max(high - low, abs(low), abs(high))
+        if not (real := far & ~_spikes(data, sensor, values, beyond)).any():
+            break
+        # A plant that is held still has a narrow middle. Its real moves widen what is usual.
+        nearest = values[real][beyond[real].argmin()]
+        low, high = _usual(values.ravel(), (min(low, nearest), max(high, nearest)), rewards=False)
+    return far
+
+
+def _spikes(data: Transitions, sensor: int, values: Array, beyond: Array) -> Mask:
+    """Of the readings that lie `beyond` the usual, those that no plant would give."""
+    far, layout = beyond > 0, data.columns.observations
     rows, chained = np.flatnonzero(far.any(1)), continues(data.rows)
     runs = np.split(rows, ((np.diff(rows) > 1) | ~chained[rows[1:]]).nonzero()[0] + 1)
-    if len(runs) > max(2, SPIKE_SHARE * data.size) and len(np.unique(values[far])) > 2:
-        return np.zeros_like(far)
-    sizes = np.abs(values - values.clip(low, high)) / max(high - low, abs(low), abs(high))
-    for run in runs:
-        own, size = values[run][far[run]], sizes[run].max()
-        wild = len(run) <= SPIKE_ROWS or (size > STUCK and not np.ptp(own))
-        if far[run[-1], 1] and data.rows[run[-1], TERMINATED]:
-            wild &= size > FINAL or layout.outside(data.next_states[run[-1]])[sensor]
-        far[run] &= wild
-    return far
+    sizes, wild = np.array([beyond[run].max() for run in runs]), np.zeros_like(far)
+    for like in _alike(sizes):
+        own = np.concatenate([values[runs[i]][far[runs[i]]] for i in like])
+        if len(like) > max(2, SPIKE_SHARE * data.size) and len(np.unique(own)) > 2:
+            continue
+        for i in like:
+            run, last = runs[i], runs[i][-1]
+            stuck = sizes[i] > STUCK and not np.ptp(values[run][far[run]])
+            crash = far[last, 1] and data.rows[last, TERMINATED] and sizes[i] <= FINAL
+            crash = crash and not layout.outside(data.next_states[last])[sensor]
+            wild[run] = far[run] & ((len(run) <= SPIKE_ROWS or stuck) and not crash)
+    return wild
 
 
 def wild_rewards(data: Transitions, rows: Indices, declared: DeclaredBounds) -> tuple[Mask, bool]:
@@ -67,15 +81,20 @@ def wild_rewards(data: Transitions, rows: Indices, declared: DeclaredBounds) -> 
     low, high = _usual(rewards, rewards=True)
     high = max([high, *filter(None, (declared.max_reward, declared.max_value))])
     low = min([low, *filter(None, (declared.min_reward, declared.min_value))])
-    wild, trusted = np.zeros(len(rows), bool), False
+    wild, real, trusted = np.zeros(len(rows), bool), 0.0, False
     for side in (rewards > high, rewards < low):
-        far = side.nonzero()[0][np.abs(rewards[side]).argsort()]
-        sizes = np.abs(rewards[far])
-        for like in np.split(far, (sizes[1:] > 10 * sizes[:-1]).nonzero()[0] + 1):
-            if 0 < len(like) < MANY:
-                confirmed, new = _support(data, rows, like)
-                wild[like], trusted = not (confirmed or new), trusted or (new and not confirmed)
-    return wild, trusted
+        for group in filter(len, _alike(np.abs(rewards[side]))):
+            like = np.flatnonzero(side)[group]
+            confirmed, new = _support(data, rows, like) if len(like) < MANY else (True, False)
+            wild[like], trusted = not (confirmed or new), trusted or new
+            real = max(real, np.abs(rewards[like]).max() * confirmed)
+    return wild & (np.abs(rewards) > FAR_REWARD * real), trusted
+
+
+def _alike(sizes: Array) -> list[Indices]:
+    """Groups with a factor of 10 between them, so that real values do not vouch for a wild one."""
+    order = sizes.argsort()
+    return np.split(order, np.flatnonzero(sizes[order[1:]] > 10 * sizes[order[:-1]]) + 1)
 
 
 def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, bool]:
@@ -97,10 +116,10 @@ def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, boo
     return False, new
 
 
-def _usual(values: Array, *, rewards: bool) -> tuple[float, float]:
+def _usual(values: Array, start: Any = None, *, rewards: bool) -> tuple[float, float]:
     """The range of the middle values, and of all that can be reached from them without a gap."""
     edge = min(int(CORE * len(values)), len(values) // 2)
-    low, high = np.partition(values, [edge, -edge - 1])[[edge, -edge - 1]]
+    low, high = start or np.partition(values, [edge, -edge - 1])[[edge, -edge - 1]]
     fading = np.median(values[values > 0]) if rewards and values.min() >= 0 < values.max() else 0
     while True:
         if low == high == 0:  # zeros have no scale, so the next value gives one

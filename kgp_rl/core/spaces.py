@@ -198,7 +198,9 @@ def restore(data: dict[str, Any]) -> spaces.Space:
         low, high = (np.array(data[name], data["dtype"]) for name in _ARGUMENTS[kind])
         return spaces.Box(low, high, dtype=data["dtype"])
     arguments = {name: data[name] for name in _ARGUMENTS[kind]}
-    typed = {"dtype": data["dtype"]} if kind.endswith("Discrete") else {}
+    typed = (
+        {"dtype": data["dtype"]} if kind.endswith("Discrete") and data["dtype"] != "int64" else {}
+    )
     return getattr(spaces, kind)(**arguments, **typed)
 
 

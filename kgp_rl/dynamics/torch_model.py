@@ -6,6 +6,7 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator import to_linear_operator
 from torch import Tensor, nn
 
+from kgp_rl.core.modes import Float64Module, is_finite
 from kgp_rl.dynamics import likelihood
 from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.codes import Codes
@@ -19,7 +20,7 @@ TINY = 1e-30
 """The variance of an observation that never changes, since a normal distribution needs one."""
 
 
-class DynamicsModel(gpytorch.models.GP):
+class DynamicsModel(Float64Module, gpytorch.models.GP):
     """From rows (observation, action) to the next observation, in the plant's units and float64.
 
     It is differentiable in its inputs. Its hyperparameters and its data are fixed. The outputs are
@@ -72,13 +73,11 @@ class DynamicsModel(gpytorch.models.GP):
         return torch.stack(means, -1), torch.stack(spreads, -3 if joint else 0)
 
     def _checked(self, x: Tensor) -> Tensor:
-        if self.centre.dtype != torch.float64:
-            raise InputError("The model of the plant needs float64. Call .double() on it.")
         x = torch.as_tensor(x, dtype=torch.float64, device=self.centre.device)
         if x.ndim < 2 or x.shape[-1] != self._size + self._codes.actions:
             shape = f"(n, {self._size + self._codes.actions})"
             raise InputError(f"x must have shape {shape}, not {tuple(x.shape)}.")
-        if not x.isfinite().all():
+        if not is_finite(x):
             raise InputError("x holds a NaN or an infinity.")
         return x
 
@@ -89,20 +88,24 @@ class _Change(nn.Module):
     points: Tensor
     weights: Tensor
     lower: Tensor
+    levels: Tensor
 
     def __init__(self, fit: Fit, output: Output) -> None:
         super().__init__()
-        self.covar_module, self._fit = likelihood.make_kernel(fit.logs), fit
-        self._noise, self._widening = output.noise, output.widening
+        self.covar_module, ridge = (
+            likelihood.make_kernel(fit.logs),
+            likelihood.noise_variance(fit.logs),
+        )
+        levels = [fit.centre, fit.scale, ridge, output.noise, output.widening]
+        self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         for name in ("points", "weights", "lower"):
             self.register_buffer(name, torch.tensor(getattr(output, name)))
 
     def forward(self, x: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
-        ridge = likelihood.noise_variance(self._fit.logs)
+        centre, scale, ridge, variance, widening = self.levels.unbind()
         posterior = LowNoisePosterior(covariance(self.covar_module), ridge, self.points)
         posterior.lower = self.lower
         mean, spread = posterior.predict(self.weights, x, joint)
         itself = torch.eye(x.shape[-2]).to(x) if joint else 1.0
-        scale = self._fit.scale
-        spread = (self._widening * scale) ** 2 * (spread + noise * self._noise * itself)
-        return self._fit.centre + scale * mean, spread + TINY * itself
+        spread = (widening * scale) ** 2 * (spread + noise * variance * itself)
+        return centre + scale * mean, spread + TINY * itself

@@ -9,16 +9,25 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.envs.model import Model
+from kgp_rl.envs.unrendered import Unrendered
 
 
-class GridMDP(gymnasium.Env):
+class GridMDP(Unrendered):
     """Observations are coordinates in [0, 1]^2.
 
     `moves` (stages, S, A, S) holds the probabilities and `payoffs` (S, A, S) the rewards. The
     stages repeat in a cycle.
     """
 
-    def __init__(self, size: int, moves: Array, payoffs: Array, start_weights: Array) -> None:
+    def __init__(
+        self,
+        size: int,
+        moves: Array,
+        payoffs: Array,
+        start_weights: Array,
+        render_mode: None = None,
+    ) -> None:
+        super().__init__(render_mode)
         self.size, self.moves, self.payoffs, self.start_weights = (
             size,
             moves,

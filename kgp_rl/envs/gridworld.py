@@ -14,7 +14,7 @@ class GridWorld(GridMDP):
     The goal does not absorb. With probability `slip`, the action is drawn from all four.
     """
 
-    def __init__(self, size: int = 5, slip: float = 0.1) -> None:
+    def __init__(self, size: int = 5, slip: float = 0.1, render_mode: None = None) -> None:
         size = check("size", size, int, least=2, below=41)
         slip = check("slip", slip, float, least=0, below=1)
         cells = np.indices((size, size)).reshape(2, -1).T
@@ -22,4 +22,4 @@ class GridWorld(GridMDP):
         one_hot = np.eye(size**2)
         moves = (1 - slip) * one_hot[ends] + slip * one_hot[ends].mean(1, keepdims=True)
         payoffs = np.broadcast_to(np.where(one_hot[-1], 1.0, -0.01), moves.shape)
-        super().__init__(size, moves[None], payoffs, one_hot[0])
+        super().__init__(size, moves[None], payoffs, one_hot[0], render_mode)

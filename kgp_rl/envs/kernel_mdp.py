@@ -24,7 +24,12 @@ class KernelMDP(GridMDP):
     """
 
     def __init__(
-        self, seed: int = 0, size: int = 4, actions: int = 3, stage_dependent: bool = False
+        self,
+        seed: int = 0,
+        size: int = 4,
+        actions: int = 3,
+        stage_dependent: bool = False,
+        render_mode: None = None,
     ) -> None:
         rng = np.random.default_rng(check("seed", seed, int, least=0))
         size = check("size", size, int, least=2, below=21)
@@ -47,4 +52,4 @@ class KernelMDP(GridMDP):
         )
         self.embedding_norm = float(squares.max() ** 0.5)
         payoffs = np.broadcast_to(rewards[..., None], moves.shape[1:])
-        super().__init__(size, moves, payoffs, np.full(len(states), 1 / len(states)))
+        super().__init__(size, moves, payoffs, np.full(len(states), 1 / len(states)), render_mode)

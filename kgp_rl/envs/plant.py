@@ -4,20 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.envs.classical import Law
+from kgp_rl.envs.unrendered import Unrendered
 
 
-class Plant(gymnasium.Env, ABC):
+class Plant(Unrendered, ABC):
     """A plant with its reward as a function, and a classical controller to compare with."""
 
     action_space: Box
 
-    def __init__(self, sensors: int, low: Any, high: Any) -> None:
+    def __init__(self, sensors: int, low: Any, high: Any, render_mode: None = None) -> None:
+        super().__init__(render_mode)
         self.observation_space = Box(-np.inf, np.inf, (sensors,), np.float64)
         self.action_space = Box(np.array(low, float), np.array(high, float), dtype=np.float64)
 

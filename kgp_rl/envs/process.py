@@ -24,8 +24,8 @@ def _holding_power(temperatures: Any) -> Any:
 class Heater(Plant):
     """A first-order oven. The state is (temperature, set-point), and the latter jumps once."""
 
-    def __init__(self) -> None:
-        super().__init__(2, [0], [100])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(2, [0], [100], render_mode)
 
     def initial(self) -> Any:
         return self.np_random.uniform([30, 40], [50, 70])
@@ -45,8 +45,8 @@ class Heater(Plant):
 class SlowHeater(Plant):
     """The oven, to be held at 50, behind a dead time of 4 steps and a noisy sensor."""
 
-    def __init__(self) -> None:
-        super().__init__(1, [0], [100])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(1, [0], [100], render_mode)
 
     def initial(self) -> Any:
         self._temperature = self.np_random.uniform(30, 50)
@@ -72,8 +72,8 @@ class Zones(Plant):
     TARGETS = (50, 45, 55)
     RETAINED = np.diag([0.85, 0.8, 0.85]) + 0.05 * (np.eye(3, k=1) + np.eye(3, k=-1))
 
-    def __init__(self) -> None:
-        super().__init__(3, [0, 0, 0], [100, 100, 100])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(3, [0, 0, 0], [100, 100, 100], render_mode)
 
     def initial(self) -> Any:
         return self.np_random.uniform(35, 55, 3)
@@ -95,8 +95,8 @@ class FourTanks(Plant):
     LEVELS = (12.263, 12.783, 1.634, 1.409)
     SECTIONS, HOLES = np.tile([28, 32], 2), np.tile([0.071, 0.057], 2)
 
-    def __init__(self) -> None:
-        super().__init__(4, [0, 0], [10, 10])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(4, [0, 0], [10, 10], render_mode)
 
     def initial(self) -> Any:
         return self.np_random.uniform(0.6, 1.3, 4) * self.LEVELS
@@ -129,8 +129,8 @@ class Reactor(Plant):
 
     TARGET, TRIP = 330, 340
 
-    def __init__(self) -> None:
-        super().__init__(2, [285], [315])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(2, [285], [315], render_mode)
 
     def initial(self) -> Any:
         return self.np_random.uniform([0.85, 318], [0.92, 326])
@@ -162,9 +162,11 @@ class Reactor(Plant):
 class Linear(Plant):
     """A slightly unstable linear plant with process noise, drawn from the seed `plant`."""
 
-    def __init__(self, states: int = 12, actions: int = 4, plant: int = 0) -> None:
+    def __init__(
+        self, states: int = 12, actions: int = 4, plant: int = 0, render_mode: None = None
+    ) -> None:
         check("states", states, int, least=1), check("actions", actions, int, least=1)
-        super().__init__(states, -np.ones(actions), np.ones(actions))
+        super().__init__(states, -np.ones(actions), np.ones(actions), render_mode)
         rng = np.random.default_rng(plant)
         square = rng.normal(0, (2 * states) ** -0.5, (states, states))
         self._own = 0.99 * np.eye(states) + 0.15 * (square - square.T)

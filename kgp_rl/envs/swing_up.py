@@ -15,8 +15,8 @@ CART, POLE, LENGTH, FRICTION, GRAVITY = 0.5, 0.5, 0.6, 0.1, 9.82
 class SwingUp(Plant):
     """The state is (x, velocity, sin, cos, angular velocity), and the angle 0 hangs down."""
 
-    def __init__(self) -> None:
-        super().__init__(5, [-10], [10])
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(5, [-10], [10], render_mode)
 
     def initial(self) -> Any:
         return _observed(self.np_random.normal(0, 0.1, 4))

@@ -13,12 +13,13 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.envs.model import Model
+from kgp_rl.envs.unrendered import Unrendered
 
 STEP_COST = 0.01
 START_NOISE = 0.02
 
 
-class _Well(gymnasium.Env, ABC):
+class _Well(Unrendered, ABC):
     """Gaussian steps, clipped to a box. Reaching the goal pays 1 and ends the episode."""
 
     limits: tuple[float, ...]
@@ -27,7 +28,8 @@ class _Well(gymnasium.Env, ABC):
     goal: tuple[float, float]
     """The goal's interval of positions. Its ends are edges of bins."""
 
-    def __init__(self) -> None:
+    def __init__(self, render_mode: None = None) -> None:
+        super().__init__(render_mode)
         self._high = np.array(self.limits)
         self.observation_space = gymnasium.spaces.Box(-self._high, self._high, dtype=np.float64)
         self.action_space = gymnasium.spaces.Discrete(3)

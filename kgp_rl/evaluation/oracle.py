@@ -79,6 +79,15 @@ def backup(dynamics: Any, next_values: Array) -> Array:
     return rewards + (moves @ next_values).reshape(rewards.shape)
 
 
+def time_limit(env: gymnasium.Env) -> int | None:
+    """The shortest of the wrappers' limits. `env.spec` may be None, or know only the outermost."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        limits += [env._max_episode_steps] if isinstance(env, wrappers.TimeLimit) else []
+        env = env.env
+    return min(limits, default=None)
+
+
 def find_oracle(env: gymnasium.Env, horizon: int) -> Oracle | None:
     """The oracle of `env`, unless it has no model or a wrapper may have changed the task."""
     while isinstance(env, gymnasium.Wrapper):

@@ -7,7 +7,7 @@ from typing import Any
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.options import check
 from kgp_rl.errors import TrivialTaskWarning
-from kgp_rl.evaluation.oracle import find_oracle
+from kgp_rl.evaluation.oracle import find_oracle, time_limit
 
 
 class Scorer:
@@ -17,7 +17,7 @@ class Scorer:
         self, env: Any, horizon: int | None, reference_return: float | None = None
     ) -> None:
         self._reference = check("env.reference_return", reference_return, float | None)
-        limit = env.spec and env.spec.max_episode_steps
+        limit = time_limit(env)
         self.oracle = find_oracle(env, min(horizon, limit or horizon)) if horizon else None
         self._stated = self.oracle.optimal_value if self.oracle else None
         self._at_starts: list[float] = []

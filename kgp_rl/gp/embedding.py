@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import torch
 from gpytorch.kernels import Kernel
-from torch import Tensor, nn
+from torch import Tensor
 
+from kgp_rl.core.modes import Float64Module
 from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.gp.confidence import confidence_multiplier
 from kgp_rl.gp.stage_gp import StageGP
 
 
-class ConditionalMeanEmbedding(nn.Module):
+class ConditionalMeanEmbedding(Float64Module):
     """The estimate mu(z) = sum_i weights_i(z) l(., s'_i) of the distribution of s' given z.
 
     `kernel` is k, on the inputs z, and `ridge` is rho.

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
-import psutil
 import torch
 from scipy.linalg.blas import dtrsm
 from torch import Tensor
 from torch.linalg import solve_triangular
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.memory import require_memory
+from kgp_rl.core.modes import is_traced
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.covariance import Covariance
 
@@ -30,15 +31,6 @@ def chunks(size: int, step: int = CHUNK) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
 
 
-def require_memory(numbers: int, what: str, fix: str) -> None:
-    """Refuse, before allocating, `numbers` float64 values that memory cannot hold."""
-    needed = 8 * numbers
-    if needed > 2**28 and needed > (free := psutil.virtual_memory().available):
-        raise InputError(
-            f"{what} needs {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. {fix}"
-        )
-
-
 def require_exact_memory(size: int) -> None:
     """An exact GP holds its factor, the grown copy and the kernel matrix of the new rows."""
     fix = "Use fewer points, or agent.model=auto, which moves to inducing points."
@@ -47,6 +39,8 @@ def require_exact_memory(size: int) -> None:
 
 def cholesky(matrix: Tensor) -> Tensor:
     """The lower factor, with no jitter."""
+    if is_traced():
+        return torch.linalg.cholesky(matrix)
     factor, failed = torch.linalg.cholesky_ex(matrix)
     if failed.any():
         raise InputError(

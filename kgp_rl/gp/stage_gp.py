@@ -1,7 +1,6 @@
 """The GPyTorch models of one stage's Q."""
 
 import copy
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,20 +11,31 @@ from linear_operator import to_linear_operator
 from torch import Tensor, nn
 
 from kgp_rl.core.gradients import deferred_gradient
+from kgp_rl.core.modes import is_finite, is_traced
 from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
-from kgp_rl.gp.kernels.covariance import Covariance, as_float64, covariance, fingerprint, frozen
+from kgp_rl.gp.fantasies import BotorchModel
+from kgp_rl.gp.kernels.copies import (
+    as_float64,
+    device_of,
+    evaluating,
+    fingerprint,
+    frozen,
+    initialised,
+    linked,
+)
+from kgp_rl.gp.kernels.covariance import Covariance, covariance
+from kgp_rl.gp.normal import ExactNormal
 from kgp_rl.gp.posterior import (
     CHUNK,
     ExactPosterior,
     GrowingPosterior,
     InducingPosterior,
-    Posterior,
     standard_deviation,
 )
 
 
-class StageGP(gpytorch.models.ExactGP):
+class StageGP(BotorchModel, gpytorch.models.ExactGP):
     """An exact float64 GP whose Cholesky factor grows with its data, [P] (2).
 
     Args:
@@ -39,8 +49,6 @@ class StageGP(gpytorch.models.ExactGP):
     factor: GrowingPosterior
     train_inputs: Any
     train_targets: Any
-    num_outputs = _num_outputs = 1
-    batch_shape = torch.Size()
 
     def __init__(
         self,
@@ -60,7 +68,7 @@ class StageGP(gpytorch.models.ExactGP):
         self._factored: tuple[Any, Any] = None, None
         """The hyperparameters and the inputs that `factor` was computed from."""
         self._solved: tuple[Tensor, Tensor] | None = None
-        self.to(next(kernel.parameters(), likelihood.raw_noise).device).eval()
+        self.to(device_of(kernel)).eval()
 
     def append(self, x: Tensor, y: Tensor) -> None:
         """Add inputs `x` (n, d) with targets `y` (n,)."""
@@ -71,7 +79,8 @@ class StageGP(gpytorch.models.ExactGP):
         if self.train_inputs is not None:
             x, y = torch.cat([self.train_inputs[0], x]), torch.cat([self.train_targets, y])
         if len(x):
-            self._current(x)
+            if not is_traced():
+                self._current(x)
             self.train_inputs, self.train_targets = (x.clone(),), y
 
     def set_targets(self, y: Tensor) -> None:
@@ -85,24 +94,27 @@ class StageGP(gpytorch.models.ExactGP):
         mean, variance = torch.cat(parts).reshape(*x.shape[:-1], 2).unbind(-1)
         return mean, standard_deviation(variance)
 
+    def set_train_data(self, inputs: Any = None, targets: Any = None, strict: bool = True) -> None:
+        """GPyTorch's way to replace the data. Any dtype will do."""
+        if inputs is not None:
+            (inputs,) = inputs if isinstance(inputs, list | tuple) else (inputs,)
+            inputs = self._inputs(inputs)
+        if targets is not None:
+            targets = self._targets(targets, len(targets))
+        super().set_train_data(inputs, targets, strict)
+
     def information_gain(self) -> Tensor:
         """log det(I + K / ridge) / 2."""
         if self.train_inputs is None:
             return self.likelihood.noise.new_zeros(())
-        gain = self._current(self.train_inputs[0]).information_gain()
-        return self._with_model_gradients(gain, lambda factor, _: factor.information_gain())
+        return self._from_factor(lambda factor, _: factor.information_gain())
 
     def _smoother(self, x: Tensor) -> Tensor:
         """The matrix (queries, n) that maps centred targets to the centred mean at `x`."""
         x = self._inputs(x)
         if self.train_inputs is None:
             return x.new_zeros(len(x), 0)
-
-        def rows(factor: Posterior, at: Tensor) -> Tensor:
-            return factor.explain(factor.columns(at)).T
-
-        result = rows(self._current(self.train_inputs[0]), x)
-        return self._with_model_gradients(result, lambda factor, _: rows(factor, x.detach()))
+        return self._from_factor(lambda factor, _, at: factor.explain(factor.columns(at)).T, x)
 
     def forward(self, x: Tensor) -> MultivariateNormal:
         """The prior at `x`."""
@@ -117,24 +129,21 @@ class StageGP(gpytorch.models.ExactGP):
         packed = self._predict(x, joint=True)
         return ExactNormal(packed[..., 0], to_linear_operator(packed[..., 1:]))
 
-    def posterior(
-        self, X: Tensor, observation_noise: bool = False, posterior_transform: Any = None, **_: Any
+    def get_fantasy_model(
+        self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, **_: Any
     ) -> Any:
-        """The posterior as BoTorch's acquisition functions expect it. Needs `botorch`."""
-        from botorch.posteriors import GPyTorchPosterior
-
-        normal = self.eval()(X)
-        posterior = GPyTorchPosterior(self.likelihood(normal) if observation_noise else normal)
-        return posterior_transform(posterior=posterior, X=X) if posterior_transform else posterior
-
-    def get_fantasy_model(self, inputs: Tensor, targets: Tensor, **_: Any) -> "StageGP":
-        """A copy that has also seen `inputs` (n, d) and `targets` (n,)."""
-        model = copy.deepcopy(self)
+        """A copy that has also seen `inputs` (n, d) and `targets` (n,), or a batch of models."""
+        inputs = self._inputs(inputs)
+        if noise is not None or inputs.ndim > 2 or torch.as_tensor(targets).ndim > 1:
+            return super().get_fantasy_model(inputs, targets, noise)
+        held = [*(self.train_inputs or ()), self.train_targets]
+        model = copy.deepcopy(self, {id(data): data for data in held})  # they may be in a graph
         model.append(inputs, targets)
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "factor": None, "_factored": (None, None)}
+        forgotten = {"factor": None, "_factored": (None, None), "_solved": None}
+        return {**super().__getstate__(), **forgotten}
 
     def _fit(self, kernel: Covariance, ridge: float | Tensor, x: Tensor) -> GrowingPosterior:
         factor = ExactPosterior(kernel, ridge, x)
@@ -143,21 +152,25 @@ class StageGP(gpytorch.models.ExactGP):
 
     def _current(self, x: Tensor) -> GrowingPosterior:
         """The factor, grown or rebuilt to hold the inputs `x`."""
-        x, ridge, (before, held) = x.detach(), self.likelihood.noise.item(), self._factored
-        marks = [fingerprint(self.covar_module), ridge, x.device, torch.is_inference_mode_enabled()]
-        if marks != before or not torch.equal(held, x[: len(held)]):
-            self.factor = self._fit(covariance(frozen(self.covar_module)), ridge, x)
+        x, (before, held) = x.detach(), self._factored
+        if self._marks(x) != before or not torch.equal(held, x[: len(held)]):
+            kernel = covariance(frozen(initialised(self.covar_module, x)))
+            self.factor, before = self._fit(kernel, self.likelihood.noise.item(), x), self._marks(x)
         elif len(held) < len(x):
             self.factor.extend(x[len(held) :])
         else:
             return self.factor
-        self._factored, self._solved = (marks, x.clone()), None
+        self._factored, self._solved = (before, x.clone()), None
         return self.factor
 
-    def _weights(self, factor: GrowingPosterior, residual: Tensor) -> Tensor:
+    def _marks(self, x: Tensor) -> list[Any]:
+        """All but the inputs that the factor depends on."""
+        modes = [x.device, torch.is_inference_mode_enabled()]
+        return [fingerprint(self.covar_module), self.likelihood.noise.item(), *modes]
+
+    def _weights(self, factor: GrowingPosterior, inputs: Tensor, residual: Tensor) -> Tensor:
         """The weights of the mean, which are solved for again only when the targets change."""
-        inputs = self.train_inputs[0].detach()
-        if residual.requires_grad:
+        if residual.requires_grad or factor is not getattr(self, "factor", None):
             return factor.weights(inputs, residual)
         if self._solved is None or not torch.equal(self._solved[0], residual):
             self._solved = residual, factor.weights(inputs, residual)
@@ -167,43 +180,46 @@ class StageGP(gpytorch.models.ExactGP):
         """The mean, followed in the last dimension by the covariance or the variance."""
         prior = self.mean_module(x).unsqueeze(-1)
         if self.train_inputs is None:
-            kernel = covariance(self.covar_module)
-            spread = kernel.matrix(x, x) if joint else kernel.diagonal(x).unsqueeze(-1)
+            with evaluating(self.covar_module):
+                kernel = covariance(self.covar_module)
+                spread = kernel.matrix(x, x) if joint else kernel.diagonal(x).unsqueeze(-1)
             return torch.cat([prior, spread], -1)
-        inputs = self.train_inputs[0]
-        residual = self.train_targets - self.mean_module(inputs)
 
-        def slowly(factor: GrowingPosterior, live: Tensor) -> Tensor:
-            return _packed(factor, factor.weights(live, residual.detach()), x.detach(), joint)
+        def packed(factor: GrowingPosterior, inputs: Tensor, at: Tensor, left: Tensor) -> Tensor:
+            mean, spread = factor.predict(self._weights(factor, inputs, left), at, joint)
+            return torch.cat([mean.unsqueeze(-1), spread if joint else spread.unsqueeze(-1)], -1)
 
-        factor = self._current(inputs)
-        packed = _packed(factor, self._weights(factor, residual), x, joint)
-        packed = self._with_model_gradients(packed, slowly)
-        return torch.cat([packed[..., :1] + prior, packed[..., 1:]], -1)
+        residual = self.train_targets - self.mean_module(self.train_inputs[0])
+        result = self._from_factor(packed, x, residual)
+        return torch.cat([result[..., :1] + prior, result[..., 1:]], -1)
 
-    def _with_model_gradients(
-        self, result: Tensor, compute: Callable[[GrowingPosterior, Tensor], Tensor]
-    ) -> Tensor:
-        """Attach the gradients in hyperparameters and training inputs, which `factor` lacks."""
-        parameters = list(self.covar_module.parameters())
+    def _from_factor(self, compute: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+        """compute(factor, training inputs, *arguments), differentiable in everything.
 
-        def refit(inputs: Tensor, noise: Tensor, *leaves: Tensor) -> Tensor:
-            swaps = {id(old): new for old, new in zip(parameters, leaves, strict=True)}
-            kernel = covariance(copy.deepcopy(self.covar_module, swaps))
-            return compute(self._fit(kernel, noise[0], inputs), inputs)
+        The kept factor knows nothing of the hyperparameters and the training inputs, so a
+        derivative in those refits it.
+        """
+        inputs, noise, kernel = self.train_inputs[0], self.likelihood.noise, self.covar_module
+        if is_traced():
+            with evaluating(kernel):
+                return compute(self._fit(covariance(kernel), noise[0], inputs), inputs, *arguments)
+        result = compute(self._current(inputs), inputs.detach(), *arguments)
+        parameters = list(kernel.parameters())
+        buffers = [buffer.clone() for buffer in kernel.buffers()]  # BatchNorm may move them
 
-        sources = [self.train_inputs[0], self.likelihood.noise, *parameters]
-        return deferred_gradient(result, refit, sources)
+        def refit(inputs: Tensor, noise: Tensor, *rest: Tensor) -> Tensor:
+            own = covariance(linked(kernel, [*rest[: len(parameters)], *buffers]))
+            return compute(self._fit(own, noise[0], inputs), inputs, *rest[len(parameters) :])
+
+        return deferred_gradient(result, refit, [inputs, noise, *parameters], known=arguments)
 
     def _inputs(self, x: Tensor) -> Tensor:
-        if self.likelihood.raw_noise.dtype != torch.float64:
-            raise InputError("StageGP is exact in float64 only. Call .double() on it.")
         x = torch.as_tensor(x, dtype=torch.float64, device=self.likelihood.raw_noise.device)
         x = x.unsqueeze(-1) if x.ndim == 1 else x
         if self.train_inputs is not None and x.shape[-1:] != self.train_inputs[0].shape[-1:]:
             width = self.train_inputs[0].shape[-1]
             raise InputError(f"x must have shape (n, {width}), not {tuple(x.shape)}.")
-        if not x.isfinite().all():
+        if not is_finite(x):
             raise InputError("x holds a NaN or an infinity.")
         return x
 
@@ -211,7 +227,7 @@ class StageGP(gpytorch.models.ExactGP):
         y = torch.as_tensor(y, dtype=torch.float64, device=self.likelihood.raw_noise.device)
         if y.shape != (size,):
             raise InputError(f"y must have shape ({size},), not {tuple(y.shape)}.")
-        if not y.isfinite().all():
+        if not is_finite(y):
             raise InputError("y holds a NaN or an infinity.")
         return y.clone()
 
@@ -231,6 +247,9 @@ class InducingGP(StageGP):
         super().__init__(kernel, ridge, prior_mean)
         self.register_buffer("inducing_points", inducing_points.clone())
 
+    def _marks(self, x: Tensor) -> list[Any]:
+        return [*super()._marks(x), self.inducing_points.tolist()]
+
     def _fit(self, kernel: Covariance, ridge: float | Tensor, x: Tensor) -> GrowingPosterior:
         factor = InducingPosterior(kernel, ridge, self.inducing_points)
         factor.extend(x)
@@ -248,21 +267,3 @@ class FixedMean(gpytorch.means.Mean):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.constant.expand(x.shape[:-1])
-
-
-class ExactNormal(MultivariateNormal):
-    """Keeps to Cholesky at every size, where GPyTorch turns to CG and Lanczos above 800."""
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        with gpytorch.settings.max_cholesky_size(sys.maxsize):
-            return super().log_prob(value)
-
-    def rsample(self, *args: Any, **kwargs: Any) -> Tensor:
-        with gpytorch.settings.max_cholesky_size(sys.maxsize):
-            return super().rsample(*args, **kwargs)
-
-
-def _packed(factor: Posterior, weights: Tensor, x: Tensor, joint: bool) -> Tensor:
-    """The mean, followed in the last dimension by the covariance or the variance."""
-    mean, spread = factor.predict(weights, x, joint)
-    return torch.cat([mean.unsqueeze(-1), spread if joint else spread.unsqueeze(-1)], -1)

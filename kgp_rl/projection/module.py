@@ -7,13 +7,15 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
+from kgp_rl.core.modes import Float64Module
 from kgp_rl.core.options import check
 from kgp_rl.errors import InfeasibleError, InputError
-from kgp_rl.gp.kernels.covariance import as_float64, covariance, fingerprint, frozen
-from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction
+from kgp_rl.gp.kernels.copies import as_float64, fingerprint, frozen, initialised, linked
+from kgp_rl.gp.kernels.covariance import covariance
+from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, refuse_tracing
 
 
-class RKHSProjection(nn.Module):
+class RKHSProjection(Float64Module):
     """The least-squares fit to values on the anchors, within an RKHS ball and a box, [P] (5):
 
         minimise  sum_j weights_j (V(s_j) - values_j)^2
@@ -25,6 +27,8 @@ class RKHSProjection(nn.Module):
         radius: B in [P]. Pass an `nn.Parameter` to train it.
         solver: "auto" solves directly and runs the cvxpylayers layer for gradients, or if the
             direct answer fails its KKT check. "cvxpylayers" always runs the layer.
+
+    The kernel is always evaluated as in eval mode.
     """
 
     anchors: Tensor
@@ -43,6 +47,7 @@ class RKHSProjection(nn.Module):
         if radius.numel() != 1:
             raise InputError(f"radius must be one number, not of shape {tuple(radius.shape)}.")
         check("radius", radius.item(), float, above=0)
+        initialised(self.kernel.to(anchors.device), anchors.reshape(len(anchors), -1))
         self._cache: tuple[list[Any], AnchorSpan] | None = None
 
     def forward(
@@ -59,6 +64,7 @@ class RKHSProjection(nn.Module):
         `lower`, `upper` and `weights` broadcast against `values`; `radius` is one number, or one
         per row. The work is done in float64, and float32 values give float32 results.
         """
+        refuse_tracing("RKHSProjection")
         anchors = self.anchors.double().reshape(len(self.anchors), -1)
         dtype = torch.float32 if getattr(values, "dtype", None) == torch.float32 else torch.float64
         values = torch.as_tensor(values, dtype=torch.float64, device=anchors.device)
@@ -70,7 +76,7 @@ class RKHSProjection(nn.Module):
         span, live, gram = self._span(anchors), None, None
         sources = (anchors, *self.kernel.parameters()) if torch.is_grad_enabled() else ()
         if any(tensor.requires_grad for tensor in sources):
-            live = covariance(self.kernel)
+            live = covariance(linked(self.kernel))
             gram = live.matrix(anchors, anchors)
 
         if values.ndim == 1:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.gradients import deferred_gradient
+from kgp_rl.core.modes import is_finite, is_traced
 from kgp_rl.errors import InfeasibleError, InputError
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.projection import direct
@@ -20,6 +21,8 @@ from kgp_rl.projection.layer import Layers
 CUTOFF = 1e-10
 """Eigenvalues of the Gram matrix under this share of the largest are dropped, by definition."""
 MAX_ANCHORS_FOR_KERNEL_GRADIENTS = 150
+
+ONLY_ONCE = "The projection has first derivatives only, as its cvxpylayers layer does."
 
 Number = float | Tensor
 
@@ -39,7 +42,7 @@ class RKHSFunction:
         """V at `states` (n, d): shape (n,), or (batch, n)."""
         states = torch.as_tensor(states, dtype=torch.float64, device=self.anchors.device)
         states = states.unsqueeze(-1) if states.ndim == 1 else states
-        if states.shape[1:] != self.anchors.shape[1:] or not states.isfinite().all():
+        if states.shape[1:] != self.anchors.shape[1:] or not is_finite(states):
             raise InputError(f"states must be finite, with shape (n, {self.anchors.shape[1]}).")
         values = self.coefficients @ self.covariance.matrix(self.anchors, states)
         return values.to(self.values.dtype)
@@ -92,7 +95,8 @@ class AnchorSpan:
         elif factor.requires_grad:
             w = deferred_gradient(w, _refuse_kernel_gradients, [factor])
         if inputs[1] > 0:
-            w = deferred_gradient(w, partial(self._through_layer, scale=scale), inputs)
+            layer = partial(self._through_layer, scale=scale)
+            w = deferred_gradient(w, layer, inputs, only_once=ONLY_ONCE)
         return RKHSFunction(self.covariance, self.anchors, dual @ w, factor @ w, w.norm())
 
     def ridge_fit(self, values: Tensor, ridge: float) -> RKHSFunction:
@@ -228,6 +232,14 @@ class AnchorSpan:
         if not self.anchors.is_cpu:
             coefficients, values = coefficients.to(self.anchors), values.to(self.anchors)
         return RKHSFunction(self.covariance, self.anchors, coefficients, values, math.sqrt(w @ w))
+
+
+def refuse_tracing(name: str) -> None:
+    if is_traced():
+        raise InputError(
+            f"{name} calls a solver, so torch.func, forward-mode autograd and torch.export cannot "
+            "see through it. Use backward or torch.autograd.grad."
+        )
 
 
 def _array(x: Tensor) -> Array:

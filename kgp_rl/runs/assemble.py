@@ -11,6 +11,7 @@ from kgp_rl.agents.config import defaults
 from kgp_rl.agents.factory import make_agent
 from kgp_rl.core.task import FUNCTIONS, DeclaredBounds
 from kgp_rl.errors import InputError
+from kgp_rl.evaluation.oracle import time_limit
 from kgp_rl.runs.config import EnvConfig, RunConfig
 
 Instantiate = Callable[[dict[str, Any]], Any]
@@ -28,8 +29,9 @@ def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
     except Exception as error:
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(f"Could not make env.id={config.id}: {cause}") from None
-    horizon = config.horizon or (env.spec and env.spec.max_episode_steps)
+    horizon = config.horizon or (env.spec and env.spec.max_episode_steps) or time_limit(env)
     if not horizon:
+        env.close()
         raise InputError(
             f"{config.id} has no time limit. Set env.horizon, such as env.horizon=100."
         )

@@ -3,11 +3,14 @@
 import json
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
@@ -86,8 +89,20 @@ class Board:
         settings |= absent | {key: str(value) for key, value in flatten(agent, "agent.").items()}
         values |= flatten(settings, "settings.")
         metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
-        for part in summary.hparams(values, metrics):
+        for part in summary.hparams(values, metrics)[:2]:  # the third would declare success
             self._write(0, summary=part)
+
+    def __enter__(self) -> "Board":
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        """HParams shows a run as a success or a failure, and as unknown until then."""
+        status = api_pb2.STATUS_FAILURE if kind else api_pb2.STATUS_SUCCESS
+        content = plugin_data_pb2.HParamsPluginData(session_end_info={"status": status})
+        about = metadata.create_summary_metadata(content)
+        with closing(self):
+            value = Summary.Value(tag=metadata.SESSION_END_INFO_TAG, metadata=about)
+            self._write(0, summary=Summary(value=[value]))
 
     def close(self) -> None:
         self._file.close()

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import hashlib
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from typing import Any
 
 import filelock
 
-from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing
+from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing, sync_folder
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import RunConfig, run_config
 
@@ -42,14 +43,33 @@ class RunFolder:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise InputError(f"{self.path} is in use by another process. Let that end.") from None
+            raise InputError(
+                f"{self.path} is in use by another process. Let that end or, if there is none, as "
+                f"after a crash on a network drive, delete {lock.lock_file}."
+            ) from None
         try:
             yield
         finally:
             lock.release()
 
-    def write_config(self, config: RunConfig, started_in: str) -> None:
-        write_json(self.config, {"started_in": started_in, "config": dataclasses.asdict(config)})
+    def write_config(self, config: RunConfig, started_in: str, log: str | None) -> None:
+        """`log` is the digest of the `data=` file."""
+        content = {"started_in": started_in, "data_sha256": log}
+        write_json(self.config, content | {"config": dataclasses.asdict(config)})
+
+    def log_digest(self) -> str | None:
+        """None without a log, and for a run from before format 3."""
+        return read_json(self.config).get("data_sha256")
+
+    def log_source(self, original: str) -> Path:
+        """The run's copy of its log or, if that is missing, the unchanged `original`."""
+        expected, source = self.log_digest(), self.data if self.data.exists() else Path(original)
+        if expected and source.exists() and digest(source) == expected:
+            return source
+        if not expected and (source == self.data or not self.transitions.exists()):
+            return source
+        fault = "has changed" if source == self.data else "is missing"
+        raise InputError(f"{self.data} {fault}. Restore the log that this run started from.")
 
     def read_config(self) -> tuple[RunConfig, str]:
         """The run's options, and the working directory in which it started."""
@@ -85,6 +105,11 @@ class RunFolder:
         raise InputError(f"{self.episodes} is damaged. Remove it, and resume will write it again.")
 
 
+def digest(path: PathLike) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2)
     with replacing(path) as file:
@@ -94,7 +119,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from None
     check_version(content, path)
     return content
@@ -123,6 +148,7 @@ class RowWriter:
         self._writer = csv.writer(self._file, lineterminator="\n")
         if not size:
             self.write(header)
+            sync_folder(path.parent)
 
     def write(self, cells: Sequence[Any]) -> None:
         self._writer.writerow(cells)

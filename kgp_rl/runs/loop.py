@@ -77,6 +77,8 @@ def train(
     check("eval_episodes", eval_episodes, int, least=1)
     if not (callback is None or callable(callback)):
         raise InputError(f"callback must be a function of (agent, result), not {callback!r}.")
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("A vector environment is not supported. Use one from gymnasium.make.")
     scorer = Scorer(env, agent.horizon, reference_return)
     played: list[tuple[Any, ...]] = []
     evaluations: dict[int, float] = {}

@@ -17,6 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.loading import options_of_format_1
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.logs.loading import load_log
 from kgp_rl.core.storage import replacing
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
@@ -53,14 +54,23 @@ class Runner:
         self._started, self._clock = time.perf_counter(), Stopwatch()
         self._config, self._folder = config, folder
         self._env, horizon = make_env(config.env)
+        try:
+            self._prepare(horizon, instantiate)
+        except BaseException:
+            self._env.close()
+            raise
+
+    def _prepare(self, horizon: int, instantiate: Instantiate) -> None:
+        config, folder = self._config, self._folder
         with self._clock:
             self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
             if folder.format_version() == 1 and (changes := options_of_format_1(self._agent)):
                 config.agent |= changes
                 self._agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
-                source = folder.data if folder.data.exists() else config.data
-                self._agent.observe_log(source, **vars(config.log))
+                agent, source = self._agent, folder.log_source(config.data)
+                as_given = not folder.log_digest()
+                agent.take_log(load_log(source, config.log, agent.task, agent.columns, as_given))
         self._history = read_history(folder, self._agent.columns, horizon)
         if config.episodes < self._history.finished:
             done = self._history.finished
@@ -83,35 +93,38 @@ class Runner:
         self._broken: list[dict[str, int]] = []
         self._extremes = np.zeros((0, self._agent.columns.observations.size))
 
-    def run(self) -> dict[str, Any]:
-        """Return the summary. Whatever ends the run early, the folder can be resumed."""
+    def run(self, accept: Callable[[], None]) -> dict[str, Any]:
+        """Call `accept`, and return the summary. Whatever ends the run, it can be resumed."""
         try:
             with ExitStack() as stack:
+                stack.callback(self._env.close)
+                accept()
                 self._open(stack)
                 self._write_summary("running")
                 self._loop()
                 policy = self._agent.policy(pessimistic=not self._config.episodes)
                 if self._config.pictures and not self._config.episodes:
                     self._plot(0)
-            self._agent.save(self._folder.agent)
-            policy.save(self._folder.policy)
+                self._agent.save(self._folder.agent)
+                policy.save(self._folder.policy)
         except BaseException as error:
             with suppress(OSError):
-                stopped = isinstance(error, KeyboardInterrupt)
+                stopped = not isinstance(error, Exception)
                 self._write_summary("interrupted" if stopped else "failed", error)
             raise
         return self._write_summary("finished")
 
     def _open(self, stack: ExitStack) -> None:
         config, folder = self._config, self._folder
-        stack.callback(self._env.close)
+        for left_by_a_kill in folder.path.glob("*.partial"):
+            left_by_a_kill.unlink()
         if config.data and not folder.data.exists():
             with open(config.data, "rb") as source, replacing(folder.data) as copy:
                 shutil.copyfileobj(source, copy)
         names = self._agent.columns.names
         self._transitions = stack.enter_context(closing(RowWriter(folder.transitions, names)))
         self._episodes = stack.enter_context(closing(RowWriter(folder.episodes, self._header)))
-        self._board = stack.enter_context(closing(Board(folder.path, self._restored)))
+        self._board = stack.enter_context(Board(folder.path, self._restored))
         self._board.hparams(dataclasses.asdict(config))
 
     def _loop(self) -> None:

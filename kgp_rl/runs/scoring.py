@@ -1,5 +1,6 @@
 """Scoring a frozen policy."""
 
+import logging
 import pkgutil
 
 from gpytorch.kernels import Kernel
@@ -16,6 +17,8 @@ from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.launch import resume_command
 from kgp_rl.runs.loop import play_policy
+
+log = logging.getLogger("kgp_rl")
 
 
 def score_run(
@@ -38,6 +41,13 @@ def policy_of(folder: RunFolder, config: RunConfig, instantiate: Instantiate) ->
         raise InputError(
             f"{folder.path} has no policy yet. Finish it with: {resume_command(folder)}"
         )
+    summary = folder.read_summary()
+    if summary and (summary.get("status"), summary.get("episodes")) != (
+        "finished",
+        config.episodes,
+    ):
+        message = "%s is from before the run was extended, and lacks its later episodes. Run: %s"
+        log.warning(message, folder.policy, resume_command(folder))
     kernel = own_part(config.kernel, instantiate)
     own = {"kernel": kernel if isinstance(kernel, Kernel) else None}
     if "_target_" in config.agent:

@@ -1,13 +1,17 @@
 """A planner's state as tensors and plain data, so that loading plans nothing again."""
 
+import logging
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_map_only
 
+from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.projection.span import RKHSFunction
 from kgp_rl.value.backward import Stage
 from kgp_rl.value.batch import Batch
+from kgp_rl.value.bounds import ValueBounds
+from kgp_rl.value.deployment import labelled
 from kgp_rl.value.nodes import Value
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
@@ -15,6 +19,8 @@ from kgp_rl.value.rewards import RewardBand
 from kgp_rl.value.scales import Kernels
 from kgp_rl.value.stage_data import Fitted
 from kgp_rl.value.value_steps import StageInfo
+
+log = logging.getLogger("kgp_rl")
 
 PLAIN_PARTS = ("scales", "bounds", "probe", "stage_check")
 """The planner's attributes whose own attributes are all tensors and numbers."""
@@ -33,8 +39,11 @@ def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
 
 
 @torch.inference_mode()
-def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan:
-    """Bring a new `planner` to the saved state, in which it had planned on `data`."""
+def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan | None:
+    """Bring a new `planner` to the saved state, in which it had planned on `data`.
+
+    The plan is None if the user's reward function has changed since.
+    """
     setup = planner.setup
     with torch.inference_mode(False):  # the fit of the hyperparameters differentiates through these
         saved = tree_map_only(torch.Tensor, lambda x: x.to(setup.grid.device), saved)
@@ -47,7 +56,22 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan:
     for stage, known in zip(stages, planner.known_rewards, strict=False):
         stage.reward = known
     planner.latest = Plan(stages, setup.value_step, planner.decisions, saved["refresh"])
+    if planner.known_rewards and not _solves(planner.latest):
+        log.info("reward_fn is not the one it was saved with, so the agent plans anew.")
+        planner.bounds = ValueBounds(setup.task.bounds, planner.repeat)
+        planner.bounds.update(labelled(data, planner.known_rewards))
+        planner.latest = None
     return planner.latest
+
+
+def _solves(plan: Plan) -> bool:
+    """Whether the saved values follow from the saved weights, at a few nodes of each stage."""
+    for h, stage in enumerate(plan.stages):
+        rows = thin(torch.arange(len(stage.nodes.states)), 10)
+        values = plan.predict(stage.nodes.states[rows], h)[0].amax(1)
+        if not torch.allclose(values, stage.optimistic_values[rows], 1e-5, 1e-6):
+            return False
+    return True
 
 
 def _save_stage(stage: Stage) -> dict[str, Any]:

@@ -8,6 +8,8 @@ They were chosen on the tasks of docs/results.md. Tolerances of solvers stay wit
 MAX_REPEAT, MIN_DECISIONS = 4, 50
 """An action is held for up to 4 steps, while an episode keeps 50 decisions. One short step changes
 Q too little for the regression to tell the actions apart."""
+LEAST_FRESH = 200
+"""The refresh holds `max_points` decisions but at least so many, lest plans come too often."""
 TIE = 1e-10
 """Actions whose Q differ by less than this share of the values are tied: the gap is rounding."""
 
@@ -63,6 +65,8 @@ CAUTION = 0.03
 """A pessimistic beta grows by this share of the range of the targets, which errors scale with."""
 POLICY_RADIUS_FACTOR = 4
 """With the prior mean far from the ceiling, V has a larger norm, so the radius must grow."""
+REWARD_NOVELTY, REWARD_POINTS = 1e-6, 1000
+"""A known reward has no noise, so it is interpolated on much finer points than the anchors."""
 FLOOR_SAMPLE = 2000
 """The targets from which the prior mean is taken, at each stage."""
 

@@ -16,6 +16,7 @@ from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
+from kgp_rl.value.deployment import interpolated
 from kgp_rl.value.equations import optimistic_q
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
@@ -35,13 +36,29 @@ class GreedyController(Controller):
         super().__init__(task, saved)
         stored, self._grid = saved["kernel"], task.actions.grid(saved["action_grid"])
         choice = (
-            restored_kernel(stored, kernel, "kernel") if "own" in stored else KernelConfig(**stored)
+            restored_kernel(stored, kernel, "kernel", task.observations.size)
+            if "own" in stored
+            else KernelConfig(**stored)
         )
+        self.own = {"kernel": choice} if "own" in stored else {}
         categorical = torch.from_numpy(task.observations.categorical)
         self.kernel = state_kernel(choice, categorical, saved["centre"], saved["lengths"])
+        if "kernel_state" in saved:
+            self.kernel.load_state_dict(saved["kernel_state"])
         self.heads: Any = nn.ModuleList(map(_Buffers, saved["heads"]))
         self.register_buffer("priors", saved["priors"])
         self.register_buffer("betas", saved["betas"])
+        self.reward = _Buffers(saved.get("reward", {}))
+        self._note_bonus()
+        self.register_load_state_dict_post_hook(GreedyController._note_bonus)
+
+    def _note_bonus(self, *_: Any) -> None:
+        self._bonus = (self.betas != 0).tolist()
+
+    def current(self) -> dict[str, Any]:
+        tensors = {"priors": self.priors, "betas": self.betas, "reward": self.reward.content()}
+        heads, state = [head.content() for head in self.heads], self.kernel.state_dict()
+        return self.saved | tensors | {"heads": heads, "kernel_state": dict(state)}
 
     def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
         return self._grid[int(self(state[None], step).argmax())]
@@ -64,11 +81,17 @@ class GreedyController(Controller):
         h = max(len(self.priors) - left, 0)
         index, row = (0, h) if len(self.heads) == 1 else (h, 0)
         head, beta, prior = self.heads[index].content(), self.betas[h], self.priors[h]
-        kernel, weights, std = covariance(self.kernel), head["weights"][row], std or bool(beta)
+        kernel, weights, std = covariance(self.kernel), head["weights"][row], std or self._bonus[h]
         predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
+        known = self.reward.content()
 
         def read(states: Any) -> tuple[Tensor, Tensor]:
-            mean, spread = predict(torch.as_tensor(states, dtype=torch.float64, device=beta.device))
+            states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
+            mean, spread = predict(states)
+            if known:
+                own = known["rows"][h : h + 1]
+                between = kernel.matrix(states, known["states"]) @ known["weights"][own][0]
+                mean = mean + known["levels"][own][0] + between
             return optimistic_q(mean, spread, beta=beta, prior=prior), spread
 
         return read
@@ -119,5 +142,9 @@ def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
         "priors": setup.grid.new_tensor([stage.prior - stage.step_penalty for stage in stages]),
         "betas": setup.grid.new_tensor([stage.beta for stage in stages]),
     }
+    if planner.known_rewards and planner.data.size:
+        saved["reward"] = interpolated(
+            planner.known_rewards, planner.kernels.product.state, planner.data
+        )
     copied = tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), saved)
     return GreedyController(setup.task, copied, own)

@@ -5,29 +5,59 @@ from collections.abc import Callable
 
 import torch
 
-from kgp_rl.gp.kernels.pivots import thin
+from kgp_rl.gp.kernels.covariance import Covariance
+from kgp_rl.gp.kernels.pivots import pick_pivots, thin
+from kgp_rl.gp.posterior import cholesky
 from kgp_rl.value import constants
 from kgp_rl.value.backward import Stage
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Value
+from kgp_rl.value.rewards import KnownReward
 from kgp_rl.value.setup import Setup
 
 
 def deployed_setup(setup: Setup, *, pessimistic: bool) -> Setup:
-    """The same stages, without the optimistic prior mean and without the user's reward function."""
+    """The same stages, without the optimistic prior mean."""
     config = setup.config
     kept = config.prior_mean == "floor" or (config.prior_mean == "zero" and not pessimistic)
     config = dataclasses.replace(
         config,
         prior_mean=config.prior_mean if kept else "data",
-        reward="learned",
+        reward="known" if setup.reward_fn else "learned",
         refresh=False,
         repeat=setup.repeat,
         lookahead=config.lookahead if setup.stationary else None,
         model="exact" if config.model == "reference" else config.model,
     )
-    return dataclasses.replace(setup, config=config, reward_fn=None, deployed=True)
+    return dataclasses.replace(setup, config=config, deployed=True)
+
+
+def labelled(data: Batch, rewards: list[KnownReward]) -> Batch:
+    """`data` with the known reward of each row's step."""
+    labels = data.rewards.clone()
+    for h in data.stages.unique().tolist():
+        own = data.stages == h
+        labels[own] = rewards[h].pairs(data.states[own], data.actions[own]).detach()
+    return data._replace(rewards=labels)
+
+
+def interpolated(
+    rewards: list[KnownReward], kernel: Covariance, data: Batch
+) -> dict[str, torch.Tensor]:
+    """A policy holds no code, so it holds the known reward of every action at the states visited.
+
+    At step h it is levels[rows[h]] + k(s, states) weights[rows[h]]. Steps with one reward share it.
+    """
+    visited, novelty = torch.cat([data.states, data.next_states]), constants.REWARD_NOVELTY
+    states = pick_pivots(
+        kernel, visited[:0], visited, novelty=novelty, limit=constants.REWARD_POINTS
+    )
+    tables = torch.stack([reward(states) for reward in rewards])
+    tables, rows = tables.unique(dim=0, return_inverse=True)
+    levels, root = tables.mean(1, keepdim=True), cholesky(kernel.matrix(states, states))
+    weights = torch.cholesky_solve(tables - levels, root)
+    return {"states": states, "rows": rows, "levels": levels, "weights": weights}
 
 
 def prior_from_data(

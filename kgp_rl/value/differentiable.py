@@ -10,10 +10,11 @@ from torch import Tensor
 from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel
-from kgp_rl.gp.kernels.covariance import as_float64, covariance
+from kgp_rl.gp.kernels.copies import as_float64, initialised, linked
+from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import StateActionCovariance
 from kgp_rl.gp.posterior import ExactPosterior
-from kgp_rl.projection.span import AnchorSpan, Number
+from kgp_rl.projection.span import AnchorSpan, Number, refuse_tracing
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.nodes import Anchors
@@ -51,6 +52,7 @@ def plan_values(
         anchors: (m, d).
         lower, upper: the box of every stage.
     """
+    refuse_tracing("plan_values")
     states, actions, rewards, next_states, terminated, anchors = (
         torch.as_tensor(x, dtype=torch.float64)
         for x in (states, actions, rewards, next_states, terminated, anchors)
@@ -64,8 +66,11 @@ def plan_values(
 
     inputs = torch.cat([states, actions[:, None]], 1)
     data = Batch(inputs, rewards, next_states, 1 - terminated, torch.zeros_like(rewards))
-    product = StateActionCovariance.of(as_float64(kernel), DeltaKernel(), states.shape[1])
-    span = AnchorSpan(covariance(as_float64(value_kernel or kernel)), anchors, solver)
+    first, second = (
+        linked(initialised(as_float64(own), states)) for own in (kernel, value_kernel or kernel)
+    )
+    product = StateActionCovariance.of(first, DeltaKernel(), states.shape[1])
+    span = AnchorSpan(covariance(second), anchors, solver)
     factor = ExactPosterior(product.joint, ridge, inputs)
     surrogate, nodes = KernelSurrogate(product, actions.unique()[:, None], factor), Anchors(span)
     surrogate.update(data, data, nodes)

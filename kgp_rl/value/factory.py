@@ -1,9 +1,11 @@
 """Making a value learner from options."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 
@@ -14,12 +16,13 @@ from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 from kgp_rl.gp.betas import describe_schedule, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
-from kgp_rl.gp.kernels.covariance import as_float64, frozen
+from kgp_rl.gp.kernels.copies import as_float64, frozen
 from kgp_rl.gp.kernels.stored import stored_kernel
 from kgp_rl.gp.posterior import require_exact_memory
 from kgp_rl.value.config import AGENTS, ValueConfig
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
+from kgp_rl.value.surrogates.table import require_table_memory
 from kgp_rl.value.uniform import UniformLearner
 
 MAX_STAGES = 10_000
@@ -51,7 +54,7 @@ def make_value_learner(
 
 def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConfig | Kernel:
     if isinstance(choice, torch.nn.Module):
-        return frozen(as_float64(choice)).eval()
+        return frozen(as_float64(choice))
     given = {"name": choice} if choice is None or isinstance(choice, str) else choice
     config = build(KernelConfig, given, f"{key}.")
     if config.name:
@@ -96,6 +99,12 @@ def _check_together(setup: Setup) -> None:
             f"A plan would have {stages:,} stages, and the limit is {MAX_STAGES:,}. "
             "Shorten the horizon."
         )
+    if setup.parts.surrogate and setup.surrogate == "table" and config.pooled:
+        layout, episodes = setup.task.observations, min(setup.task.planned_episodes or 3, 3)
+        states = math.prod(
+            np.where(layout.categorical, layout.high - layout.low + 1, np.inf).tolist()
+        )
+        require_table_memory(stages, int(min(states, episodes * stages)), len(setup.grid))
     if (
         config.model != "auto"
         and setup.parts.surrogate

@@ -20,6 +20,7 @@ from kgp_rl.value.batch import Batch
 from kgp_rl.value.controller import freeze_plan
 from kgp_rl.value.plan import STATISTICS, Plan
 from kgp_rl.value.planner import Planner
+from kgp_rl.value.scales import outgrown
 from kgp_rl.value.setup import Setup
 from kgp_rl.value.snapshot import stage_snapshot
 
@@ -37,6 +38,7 @@ class ValueLearner(Learner):
         super().__init__(setup.task)
         self.setup, self.repeat, self._actions = setup, setup.repeat, setup.grid.tolist()
         self._data: Transitions = None  # type: ignore[assignment]
+        self._absorbed: int = 0
         self._last_plan = [0, 0]
         """The raw steps and the episodes that the last plan knew."""
 
@@ -80,6 +82,7 @@ class ValueLearner(Learner):
         if plan is None or plan.refresh or self.repeat > 1:
             plan = self.plan
         if plan.refresh:
+            plan = self._with_room(plan)
             learned = self.setup.config.reward == "learned"
             for row in self._decisions.rows[self._absorbed :]:
                 after = None if row[TERMINATED] else row[columns.next_state]
@@ -139,11 +142,27 @@ class ValueLearner(Learner):
             self._merge(merged)
             with single_threaded_numpy():
                 rows = self.batch(slice(planned))
-                self._act_on(checkpoint.load_planner(self.planner, state["planner"], rows))
+                if plan := checkpoint.load_planner(self.planner, state["planner"], rows):
+                    self._act_on(plan)
 
     def batch(self, rows: slice = slice(None)) -> Batch:
         """The decisions, as tensors."""
         return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device)
+
+    def _with_room(self, plan: Plan) -> Plan:
+        """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.
+
+        Where plans are to be rare, or grow dearer with the data, the refresh starts again instead.
+        """
+        config, planned, size = self.setup.config, self.planner.data.size, self._decisions.size
+        limit = max(config.max_points, constants.LEAST_FRESH)
+        if size - planned < limit or self.setup.surrogate == "table":
+            return plan
+        if config.plan_every == 1 and (plan.on_anchors or outgrown(planned, size)):
+            return self._replan()
+        if self._absorbed < (start := size - (size - planned) % limit):
+            self._actor, self._absorbed = Actor(plan), start
+        return plan
 
     def _restart(self, repeat: int) -> None:
         self._decisions, self._merged = Table(len(self._data.columns.names)), 0

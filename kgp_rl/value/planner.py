@@ -49,7 +49,8 @@ class Planner:
         scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
         if (scaled or self._learned.lengths) and self.scales.cover(new):
             self._rescale()
-        self.bounds.update(new)
+        relabel = setup.deployed and self.known_rewards  # it may not be the reward of the data
+        self.bounds.update(deployment.labelled(new, self.known_rewards) if relabel else new)
         if new.size and self._optimism > 0:
             if config.pooled:
                 self.stage_check.update(data, self.kernels.product)
@@ -102,7 +103,7 @@ class Planner:
             )
         adapt = None
         if config.prior_mean == "data":
-            rows_of = partial(regressions.rows_of, data)
+            rows_of = partial(regressions.rows_of, setup.regressed(data))
             adapt = deployment.prior_from_data(stages, rows_of, self._optimism)
         backward_pass(stages, setup.value_step, adapt)
 

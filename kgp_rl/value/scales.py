@@ -114,4 +114,5 @@ class Kernels:
     def model(self) -> Kernel:
         """`product` as a GPyTorch kernel, which the agent's GPs share."""
         dimensions = self.product.state_dim, self._action_dim
-        return state_action_kernel(self.state, self.action, *dimensions).requires_grad_(False)
+        kernel = state_action_kernel(self.state, self.action, *dimensions)
+        return kernel.to(self.centre.device).requires_grad_(False)

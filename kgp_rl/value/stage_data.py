@@ -17,7 +17,7 @@ from kgp_rl.value.setup import Setup
 from kgp_rl.value.surrogates.base import Surrogate
 from kgp_rl.value.surrogates.kernel import ExactSurrogate, InducingSurrogate, ReferenceSurrogate
 from kgp_rl.value.surrogates.neural import network_surrogate
-from kgp_rl.value.surrogates.table import TableSurrogate
+from kgp_rl.value.surrogates.table import TableSurrogate, require_table_memory
 
 log = logging.getLogger("kgp_rl")
 
@@ -68,6 +68,8 @@ class StageData:
         self._surrogates[0].update(setup.regressed(self.data), setup.regressed(new), self.nodes)
         for surrogate in self._surrogates[1:]:
             surrogate.update(self.data, new, self.nodes)
+        if config.pooled and isinstance(table := self._surrogates[0], TableSurrogate):
+            require_table_memory(setup.depth(setup.repeat), *table.factor.counts.shape)
 
     def fitted(self, nodes: Nodes, queried: bool) -> Fitted:
         own, *of_rewards = self._surrogates

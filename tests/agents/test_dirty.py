@@ -91,6 +91,7 @@ def test_a_wild_reading_leaves_the_holding_of_actions_as_it_was():
         (waves(at100=1e6), {}, [99]),
         (waves(at100=1e6), {"ends": True}, [99]),
         (waves(at20=-999, at60=999), {}, [19, 20, 59, 60]),
+        (np.r_[7, 9, 1e6, 8, 6, 5.1, 5 + (waves()[6:] - 50) / 1e4], {}, [1, 2]),
         (waves(at50=[-9999] * 5), {}, list(range(49, 55))),
         (waves(at40=-999), {"history": 2}, [39, 40, 41, 42]),
         (waves(at40=-999), {"objective": lambda s, a, n: n[:, 0].sqrt()}, [39, 40]),

@@ -17,8 +17,10 @@ LEAST_COVERED, ROWS_TO_TELL = 0.02, 10
 """Actions that stay within this share of their range may be in another unit, such as kW for W."""
 
 
-def load_log(source: Any, config: LogConfig, task: Task, columns: Columns) -> Log:
-    """Read a file or a DataFrame."""
+def load_log(
+    source: Any, config: LogConfig, task: Task, columns: Columns, as_given: bool = False
+) -> Log:
+    """Read a file or a DataFrame. Runs before format 3 took their rows and actions `as_given`."""
     if config != LogConfig():
         from kgp_rl.core.logs.historian import read_historian  # importing pandas takes a while
 
@@ -28,17 +30,21 @@ def load_log(source: Any, config: LogConfig, task: Task, columns: Columns) -> Lo
         log = _read_record(text, "The DataFrame", columns, task.horizon)
     else:
         with open(source, encoding="utf-8-sig", errors="replace", newline="") as file:
-            log = _read_record(file, str(source), columns, task.horizon)
+            log = _read_record(file, str(source), columns, task.horizon, as_given)
     log.notices += _narrow_actions(log, columns)
     return log
 
 
-def _read_record(text: Iterable[str], name: str, columns: Columns, horizon: int) -> Log:
+def _read_record(
+    text: Iterable[str], name: str, columns: Columns, horizon: int, as_given: bool = False
+) -> Log:
     rows, lines = parse_record(text, name, columns)
     if not len(rows):
         raise InputError(f"{name} has a header but no transitions.")
-    rows, lines, notices = in_order(rows, lines, name, columns, horizon)
-    check_record(rows, lines, name, columns, horizon)
+    notices: list[str] = []
+    if not as_given:
+        rows, lines, notices = in_order(rows, lines, name, columns, horizon)
+    check_record(rows, lines, name, columns, horizon, bounded=not as_given)
     summary = f"Read {len(rows):,} transitions in {(~continues(rows)).sum():,} episodes."
     return Log(rows, summary, f"{name}, line", np.c_[lines, lines], columns.names, notices)
 

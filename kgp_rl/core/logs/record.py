@@ -39,8 +39,10 @@ def parse_record(text: Iterable[str], name: str, columns: Columns) -> tuple[Arra
     return np.concatenate(parts), np.array(lines, np.int64)
 
 
-def check_record(rows: Array, lines: Indices, name: str, columns: Columns, horizon: int) -> None:
-    """Refuse the first value that its column cannot hold."""
+def check_record(
+    rows: Array, lines: Indices, name: str, columns: Columns, horizon: int, bounded: bool = True
+) -> None:
+    """Refuse the first value that its column cannot hold. If `bounded`, actions keep their box."""
 
     def refuse(invalid: Mask, rule: str, first: int = 0) -> None:
         for i, j in np.argwhere(invalid)[:1]:
@@ -56,7 +58,7 @@ def check_record(rows: Array, lines: Indices, name: str, columns: Columns, horiz
     for part, layout in parts:
         refuse(layout.invalid(rows[:, part]), "is not one of the space's categories", part.start)
     rule = f"is outside {columns.actions.space}. Check its unit"
-    refuse(columns.actions.outside(rows[:, columns.action]), rule, columns.action.start)
+    refuse(columns.actions.outside(rows[:, columns.action]) & bounded, rule, columns.action.start)
 
 
 def _episode(cell: str, named: dict[str, str]) -> str:

@@ -1,5 +1,6 @@
 """The kernels that GPyTorch lacks: on categories, and on transformed inputs."""
 
+import copy
 from functools import reduce
 from typing import Any
 
@@ -10,7 +11,42 @@ from torch import Tensor, nn
 from kgp_rl.core.options import check
 
 
-class DeltaKernel(Kernel):
+def with_batch(x: Tensor, batch_shape: torch.Size) -> Tensor:
+    return (
+        x.expand(*torch.broadcast_shapes(x.shape[:-2], batch_shape), -1, -1) if batch_shape else x
+    )
+
+
+class Parameterless(Kernel):
+    """GPyTorch reads a kernel's dtype, device and batch from its parameters. This keeps its own."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._like = torch.zeros(0)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtypes = {self._like.dtype, *(parameter.dtype for parameter in self.parameters())}
+        if len(dtypes) > 1:
+            raise RuntimeError(f"The kernel's parameters have multiple dtypes: {dtypes}.")
+        return self._like.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self._like.device
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        self._like = fn(self._like)
+        return super()._apply(fn, recurse)
+
+    def __getitem__(self, index: Any) -> Kernel:
+        kernel = copy.deepcopy(self)
+        if self.batch_shape:
+            kernel.batch_shape = torch.empty(self.batch_shape)[index].shape
+        return kernel
+
+
+class DeltaKernel(Parameterless):
     """k(x, x') = the product over dimensions of 1 where equal, and `sharing` where not."""
 
     def __init__(self, sharing: float = 0.0, **kwargs: Any) -> None:
@@ -18,6 +54,7 @@ class DeltaKernel(Kernel):
         self.sharing = check("sharing", sharing, float, least=0, below=1)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        x1 = with_batch(x1, self._batch_shape)
         if diag:
             return self.sharing ** (x1 != x2).sum(-1, dtype=x1.dtype)
         if x1.shape[-1] > 1:
@@ -35,7 +72,20 @@ class FeatureKernel(Kernel):
         self.base_kernel = base_kernel
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return self.base_kernel(self.extractor(x1), self.extractor(x2), diag=diag).to_dense()
+        first = self.extractor(x1)  # once for both sides, which Dropout would otherwise set apart
+        # GPyTorch hands over two copies of one input, where there are active dimensions.
+        same = x1 is x2 or (
+            self.training and torch.equal(x1, x2) and not x2.requires_grad and not x1.requires_grad
+        )
+        second = first if same else self.extractor(x2)
+        return self.base_kernel(with_batch(first, self.batch_shape), second, diag=diag).to_dense()
+
+    def __getitem__(self, index: Any) -> Kernel:
+        kernel = copy.deepcopy(self)
+        if self.batch_shape:
+            kernel.batch_shape = torch.empty(self.batch_shape)[index].shape
+            kernel.base_kernel = self.base_kernel.expand_batch(self.batch_shape)[index]
+        return kernel
 
 
 class Rescale(nn.Module):

@@ -5,22 +5,22 @@ digits at duplicate points. `covariance` reads the hyperparameters once and eval
 kernels directly. Any other kernel, subclasses included, is called through GPyTorch.
 """
 
-import copy
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from gpytorch import kernels
-from torch import Tensor, nn
+from torch import Tensor
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.modes import is_transformed
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
+from kgp_rl.gp.kernels.copies import device_of
 
 
 class Covariance(NamedTuple):
@@ -50,34 +50,8 @@ def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
             lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
         )
     elif dims is not None:
-        result = _after(lambda x: x.index_select(-1, dims), result)
-    held = next(itertools.chain(kernel.parameters(), kernel.buffers()), None)
-    return result._replace(device=None if held is None else held.device)
-
-
-def frozen(kernel: kernels.Kernel) -> kernels.Kernel:
-    """A float64 copy that later changes and gradients do not reach."""
-    return copy.deepcopy(kernel).double().requires_grad_(False)
-
-
-def as_float64(kernel: Any) -> kernels.Kernel:
-    """Convert a user's kernel in place, so that it stays shared with its owner."""
-    if not isinstance(kernel, kernels.Kernel) or kernel.batch_shape:
-        raise InputError(f"The kernel must be an unbatched gpytorch Kernel, not {kernel!r}.")
-    return kernel.double()
-
-
-def fingerprint(module: nn.Module) -> list[Any]:
-    """A value that changes whenever a hyperparameter does, by whatever route it was set."""
-    marks: list[Any] = [type(module)]
-    for name, value in vars(module).items():
-        if type(value) in (int, float, str) and name[0] != "_":
-            marks.append(value)
-    for tensor in (*module._parameters.values(), *module._buffers.values()):
-        if tensor is not None:
-            marks += (tensor.device, tensor.tolist())
-    marks.extend(fingerprint(child) for child in module._modules.values() if child is not None)
-    return marks
+        result = _after(lambda x: x.index_select(-1, dims.to(x.device)), result)
+    return result._replace(device=device_of(kernel))
 
 
 def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
@@ -117,9 +91,11 @@ def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
 
 
 def _after(transform: Callable[[Tensor], Tensor], base: Covariance) -> Covariance:
-    return Covariance(
-        lambda a, b: base.matrix(transform(a), transform(b)), lambda x: base.diagonal(transform(x))
-    )
+    def matrix(a: Tensor, b: Tensor) -> Tensor:
+        first = transform(a)  # once for both sides, which Dropout would otherwise set apart
+        return base.matrix(first, first if b is a else transform(b))
+
+    return Covariance(matrix, lambda x: base.diagonal(transform(x)))
 
 
 def _ones(x: Tensor) -> Tensor:
@@ -138,14 +114,17 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
     def matrix(a: Tensor, b: Tensor) -> Tensor:
         if width not in (1, a.shape[-1]):
             raise InputError(f"The kernel has {width} length-scales for {a.shape[-1]} dimensions.")
-        r = torch.cdist(a * gain, b * gain, compute_mode="donot_use_mm_for_euclid_dist")
+        a, b = a * gain, b * gain
+        if a.requires_grad or b.requires_grad or is_transformed():
+            return _differentiable(a, b, smoothness)
+        r = _distances(a, b)
         if smoothness is None:
             return (r * r).neg_().exp_()
         decay = r.neg().exp_()
         if smoothness == 0.5:
             return decay
         rest = r if smoothness == 1.5 else r + r * r / 3
-        return decay.addcmul(decay, rest) if r.requires_grad else decay.addcmul_(decay, rest)
+        return decay.addcmul_(decay, rest)
 
     @functools.cache
     def squared_gains(dimensions: int) -> Array:
@@ -160,3 +139,27 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
         return np.exp(-r) * (1 if smoothness == 0.5 else 1 + r + (smoothness > 2 and squares / 3))
 
     return Covariance(matrix, _ones, host_row)
+
+
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    return torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def _differentiable(a: Tensor, b: Tensor, smoothness: float | None) -> Tensor:
+    """The same values, with derivatives of every order, which `cdist` lacks.
+
+    They come from the expanded square. At a distance of 0 the root has none, so a series serves.
+    """
+    exact, middle = _distances(a.detach(), b.detach()), b.detach().sum(-2, keepdim=True)
+    a, b = (x - middle / max(b.shape[-2], 1) for x in (a, b))
+    expanded = a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2) - 2 * a @ b.mT
+    squares = exact * exact + (expanded - expanded.detach())
+    if smoothness is None:
+        return (-squares).exp()
+    apart = exact > 1e-10
+    r = torch.where(apart, squares, 1.0).sqrt()
+    if smoothness == 0.5:
+        return torch.where(apart, (-r).exp(), 1 - exact)
+    if smoothness == 1.5:
+        return torch.where(apart, (1 + r) * (-r).exp(), 1 - squares / 2)
+    return torch.where(apart, (1 + r + squares / 3) * (-r).exp(), 1 - squares / 6 + squares**2 / 24)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel, OntoSphere, Rescale
 from kgp_rl.gp.kernels.config import MATERN_SMOOTHNESS, STATIONARY, KernelConfig
-from kgp_rl.gp.kernels.covariance import Covariance, covariance, frozen
+from kgp_rl.gp.kernels.copies import frozen
+from kgp_rl.gp.kernels.covariance import Covariance, covariance
 from kgp_rl.gp.kernels.ntk import NeuralTangentKernel
 
 
@@ -24,7 +25,7 @@ def state_kernel(
     if isinstance(choice, kernels.Kernel):
         return frozen(FeatureKernel(Rescale(centre, scale), choice)).to(scale.device)
     if choice.name == "delta" or categorical.all():
-        return DeltaKernel()
+        return DeltaKernel().to(scale.device)
     numeric = ~categorical
     kernel = _numeric_kernel(choice, centre[numeric], scale[numeric])
     if categorical.any():
@@ -55,7 +56,7 @@ def action_kernel(grid: Tensor, categorical: bool, sharing: float, reach: float)
     `reach` is the length-scale between continuous actions, as a share of their range.
     """
     if categorical:
-        return DeltaKernel(sharing)
+        return DeltaKernel(sharing).to(grid.device)
     width = grid.amax(0) - grid.amin(0)
     length = reach * torch.where(width > 0, width, 1.0)
     kernel = _numeric_kernel(KernelConfig("matern32"), length, length)

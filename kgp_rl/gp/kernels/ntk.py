@@ -4,16 +4,16 @@ import math
 from typing import Any
 
 import torch
-from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from kgp_rl.core.options import check
+from kgp_rl.gp.kernels.basic import Parameterless, with_batch
 from kgp_rl.gp.kernels.config import ACTIVATIONS
 
 RELU_POWERS = {"relu": 1, "relu2": 2, "relu3": 3}
 
 
-class NeuralTangentKernel(Kernel):
+class NeuralTangentKernel(Parameterless):
     """E[act'(w.z) act'(w.z')] z.z' with w ~ N(0, I / d). Inputs are scaled to unit length.
 
     The sine network has a uniformly random phase in each neuron, as in [Y] appendix B.3.
@@ -24,6 +24,7 @@ class NeuralTangentKernel(Kernel):
         self.activation = check("activation", activation, str, choices=ACTIVATIONS)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        x1 = with_batch(x1, self._batch_shape)
         a, b = (torch.nn.functional.normalize(x, dim=-1) for x in (x1, x2))
         if not diag:
             a, b = a.unsqueeze(-2), b.unsqueeze(-3)

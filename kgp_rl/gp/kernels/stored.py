@@ -3,10 +3,11 @@
 import copy
 from typing import Any
 
+import torch
 from gpytorch.kernels import Kernel
 
 from kgp_rl.errors import InputError
-from kgp_rl.gp.kernels.covariance import as_float64
+from kgp_rl.gp.kernels.copies import as_float64, initialised
 
 
 def stored_kernel(kernel: Kernel) -> dict[str, Any]:
@@ -14,12 +15,15 @@ def stored_kernel(kernel: Kernel) -> dict[str, Any]:
     return {"own": type(kernel).__name__, "state": state}
 
 
-def restored_kernel(stored: dict[str, Any], given: Kernel | None, argument: str) -> Kernel:
-    """A copy of `given` with the stored hyperparameters."""
+def restored_kernel(
+    stored: dict[str, Any], given: Kernel | None, argument: str, size: int
+) -> Kernel:
+    """A copy of `given`, for inputs of `size` numbers, with the stored hyperparameters."""
     fix = f"It was saved with a kernel of your own, a {stored['own']}. Pass one as {argument}=."
     if given is None or type(given).__name__ != stored["own"]:
         raise InputError(fix)
-    kernel = as_float64(copy.deepcopy(given))
+    with torch.random.fork_rng([]):
+        kernel = initialised(as_float64(copy.deepcopy(given)), torch.zeros(size).double())
     try:
         kernel.load_state_dict(stored["state"])
     except RuntimeError as error:

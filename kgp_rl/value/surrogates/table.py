@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kgp_rl.core.memory import require_memory
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.gp.table import Distinct, TablePosterior, add_at
 from kgp_rl.projection.span import Number
@@ -14,6 +15,15 @@ from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
 from kgp_rl.value.surrogates.base import AgentGP, Lookup, Reader, Surrogate
 from kgp_rl.value.surrogates.lookups import TableLookup
+
+
+def require_table_memory(stages: int, states: int, actions: int) -> None:
+    """A plan holds a weight for each of these. Acting on it and saving it each make a copy."""
+    what = f"A table of {stages:,} stages, {states:,} states and {actions} actions"
+    fix = (
+        "Shorten the horizon, or set agent.pooled=false, which keeps each stage to its own states."
+    )
+    require_memory(4 * stages * states * actions, what, fix)
 
 
 class TableSurrogate(AgentGP, Surrogate, kind="table"):

@@ -1,0 +1,119 @@
+"""What BoTorch asks of a model. It is imported only when one of its objects is returned."""
+
+from typing import Any
+
+import torch
+from linear_operator import to_linear_operator
+from linear_operator.operators import DiagLinearOperator
+from torch import Tensor
+from torch.linalg import solve_triangular
+
+from kgp_rl.core.modes import Float64Module, is_finite
+from kgp_rl.errors import InputError
+from kgp_rl.gp.normal import ExactNormal
+from kgp_rl.gp.posterior import cholesky
+
+
+class BotorchModel(Float64Module):
+    """A module with a `likelihood`, whose call in eval mode gives its posterior."""
+
+    likelihood: Any
+    num_outputs = _num_outputs = 1
+    batch_shape = torch.Size()
+
+    def posterior(
+        self,
+        X: Tensor,
+        output_indices: Any = None,
+        observation_noise: Any = False,
+        posterior_transform: Any = None,
+        **_: Any,
+    ) -> Any:
+        """`observation_noise` is True for the ridge, or variances (..., n, 1). Needs `botorch`."""
+        from botorch.posteriors import GPyTorchPosterior
+
+        if isinstance(output_indices, bool):  # the first release's order of arguments
+            posterior_transform = posterior_transform or observation_noise
+            output_indices, observation_noise = None, output_indices
+        if output_indices is not None and not (
+            isinstance(output_indices, list | tuple) and list(output_indices) == [0]
+        ):
+            raise InputError("The model has one output, so output_indices must be None or [0].")
+        normal = self.eval()(X)
+        if isinstance(observation_noise, Tensor) or observation_noise:
+            given = observation_noise if isinstance(observation_noise, Tensor) else None
+            added = DiagLinearOperator(self._noises(given, normal.mean))
+            normal = ExactNormal(normal.mean, normal.lazy_covariance_matrix + added)
+        posterior = GPyTorchPosterior(normal)
+        return posterior_transform(posterior=posterior, X=X) if posterior_transform else posterior
+
+    def condition_on_observations(
+        self, X: Tensor, Y: Tensor, noise: Tensor | None = None, **_: Any
+    ) -> "BotorchModel":
+        """A model that has also seen X (..., n, d) and Y (..., n, 1), with variances `noise`."""
+        if Y.ndim < 2 or Y.shape[-1] != 1:
+            raise InputError(f"Y must have shape (..., n, 1), not {tuple(Y.shape)}.")
+        return self.get_fantasy_model(X, Y[..., 0], noise=None if noise is None else noise[..., 0])
+
+    def get_fantasy_model(
+        self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, **_: Any
+    ) -> "BotorchModel":
+        """The same in GPyTorch's shapes, with `targets` and `noise` (..., n)."""
+        x, y = (torch.as_tensor(part).to(self.likelihood.noise) for part in (inputs, targets))
+        if x.ndim < 2 or y.shape[-1:] != x.shape[-2:-1] or not is_finite(y):
+            raise InputError("Give inputs (..., n, d), and one finite target for each.")
+        return Conditioned(self, x, y, self._noises(None if noise is None else noise[..., None], y))
+
+    def fantasize(
+        self, X: Tensor, sampler: Any, observation_noise: Tensor | None = None, **_: Any
+    ) -> "BotorchModel":
+        """A batch of models, each conditioned on one of the sampler's draws at X."""
+        noisy = True if observation_noise is None else observation_noise
+        drawn = sampler(self.posterior(X, observation_noise=noisy))
+        return self.condition_on_observations(X, drawn, observation_noise)
+
+    def transform_inputs(self, X: Tensor, input_transform: Any = None) -> Tensor:
+        return X if input_transform is None else input_transform(X)
+
+    def _noises(self, given: Tensor | None, like: Tensor) -> Tensor:
+        if given is None:
+            return self.likelihood.noise.expand(like.shape)
+        try:
+            noises = given.to(like).expand(*like.shape, 1)[..., 0]
+        except RuntimeError:
+            shapes = f"{tuple(given.shape)} does not fit {(*like.shape, 1)}"
+            raise InputError(f"The noise of shape {shapes}.") from None
+        if not is_finite(noises.sqrt()):
+            raise InputError("The noise must be finite and not negative.")
+        return noises
+
+
+class Conditioned(BotorchModel):
+    """A model's posterior, taken as the prior for a batch of further data. It shares that model."""
+
+    x: Tensor
+    y: Tensor
+    noises: Tensor
+
+    def __init__(self, model: BotorchModel, x: Tensor, y: Tensor, noises: Tensor) -> None:
+        super().__init__()
+        self.model, self.likelihood = model, model.likelihood
+        for name, tensor in (("x", x), ("y", y), ("noises", noises)):
+            self.register_buffer(name, tensor.clone(), persistent=False)
+        self.batch_shape = torch.broadcast_shapes(model.batch_shape, x.shape[:-2], y.shape[:-1])
+
+    def forward(self, x: Tensor) -> ExactNormal:
+        x, n = x.to(self.x), self.x.shape[-2]
+        shape = torch.broadcast_shapes(x.shape[:-2], self.x.shape[:-2])
+        prior = self.model.eval()(torch.cat([p.expand(*shape, -1, -1) for p in (self.x, x)], -2))
+        joint = prior.covariance_matrix
+        root = cholesky(joint[..., :n, :n] + self.noises.diag_embed())
+        links = solve_triangular(root, joint[..., :n, n:], upper=False)
+        surprise = solve_triangular(root, (self.y - prior.mean[..., :n])[..., None], upper=False)
+        mean = prior.mean[..., n:] + (links * surprise).sum(-2)
+        spread = (joint[..., n:, n:] - links.mT @ links).expand(*mean.shape, -1)
+        return ExactNormal(mean, to_linear_operator(spread))
+
+    def mean_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        normal = self(x)
+        return normal.mean, normal.stddev
