@@ -152,7 +152,8 @@ def frozen(seeds):
     plans = [f"{task} episodes=8" for task in (*plans, gym("Pendulum-v1"), gym("Reacher-v5"))]
     for name, own in (("kovi_proj", tasks), ("auto", plans)):
         for task in own:
-            (returns,) = over(seeds[:1], frozen_and_agent, f"{task} agent={name}")
+            count = 4 if name == "kovi_proj" else 1
+            returns = np.mean(over(seeds[:count], frozen_and_agent, f"{task} agent={name}"), 0)
             row(task, name, *(f"{x:.4g}" for x in returns))
 
 

@@ -13,12 +13,14 @@ from pathlib import Path
 from unittest import mock
 
 import gpytorch
+import gymnasium
 import numpy as np
 import paper_recipe
 import psutil
 import torch
 
 from kgp_rl import RKHSProjection, load_agent, train
+from kgp_rl.runs.loop import interact
 from kgp_rl.value import regressions
 from kgp_rl.value.surrogates.base import Lookup, Surrogate, pair_with_actions
 
@@ -82,6 +84,19 @@ def long_run(seeds):
     policy, state = agent.policy(), env.reset(seed=0)[0]
     acting = timeit.timeit(lambda: policy.act(state, 0), number=1000)
     row("policy.act", f"{acting:.2f} ms")
+
+
+def long_episode(seeds):
+    """The mean time of a step in one episode of 100,000, over the 5,000 before each mark."""
+    for name in ("kovi_proj", "kovi", "auto"):
+        agent, env, _ = build(f"env=heater env.horizon=100000 agent={name}", 0)
+        train(agent, gymnasium.wrappers.TimeLimit(env, 200), 2)
+        times = [time.perf_counter()]
+        for step, *transition, ended, cut in interact(env, agent.act, agent.horizon, 0):
+            agent.observe(*transition, step=step, terminated=ended, truncated=cut)
+            times.append(time.perf_counter())
+        early, late = ((times[mark] - times[mark - 5000]) / 5 for mark in (10_000, 100_000))
+        row(name, f"{late:.3f} ms", f"{early:.3f} ms", f"{late / early:.2f}")
 
 
 def checkpoint(seeds):
@@ -174,4 +189,4 @@ def log(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (recipe, projection, long_run, checkpoint, fast_paths, sweep, log))
+    arguments(__doc__, (recipe, projection, long_run, long_episode, checkpoint, fast_paths, sweep, log))
