@@ -189,4 +189,6 @@ def log(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (recipe, projection, long_run, long_episode, checkpoint, fast_paths, sweep, log))
+    arguments(
+        __doc__, (recipe, projection, long_run, long_episode, checkpoint, fast_paths, sweep, log)
+    )

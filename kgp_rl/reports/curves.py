@@ -1,46 +1,77 @@
 """Mean learning curves with their standard errors, as figures and as TensorBoard events."""
 
+import math
 import re
 import textwrap
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from kgp_rl.core.arrays import Array
 from kgp_rl.reports.groups import Group
 from kgp_rl.reports.statistics import mean_and_error
 
-COLUMNS = ("cumulative_regret", "return")
+COLUMNS = ("cumulative_regret", "return", "eval_return")
 STYLES = ("-", "--", ":", "-.")
+EARLY = 0.1
+"""The first tenth of a curve may leave the plot, if it would squash the rest."""
 
 
-def figure_of(groups: list[Group]) -> Figure:
+def figure_of(groups: list[Group], against_steps: bool) -> Figure:
     """One row of panels for each task, with the legend under it."""
     tasks = {group.task: [g for g in groups if g.task == group.task] for group in groups}
     heights = [3.4 + 0.2 * len(members) for members in tasks.values()]
     figure = Figure(figsize=(9, sum(heights)), layout="constrained")
     rows = figure.subfigures(len(tasks), squeeze=False, height_ratios=heights)[:, 0]
     for row, (task, members) in zip(rows, tasks.items(), strict=True):
-        columns = [column for column in COLUMNS if members[0].curves(column) is not None]
-        for plot, column in zip(
-            row.subplots(1, len(columns), squeeze=False)[0], columns, strict=True
-        ):
-            for i, group in enumerate(members):
-                curves = group.curves(column)
-                assert curves is not None
-                (mean, error), x = mean_and_error(curves), np.arange(1, group.episodes + 1)
-                label = textwrap.fill(f"{group.label} (n = {len(curves)})", 110)
-                plot.plot(x, mean, STYLES[i // 10 % 4], color=f"C{i}", linewidth=1.3, label=label)
-                if error is not None:
-                    plot.fill_between(x, mean - error, mean + error, color=f"C{i}", alpha=0.2, lw=0)
-            plot.set(xlabel="episode", ylabel=column.replace("_", " "))
-            plot.spines[["top", "right"]].set_visible(False)
+        columns = [column for column in COLUMNS if any(g.curves(column) for g in members)]
+        plots = row.subplots(1, len(columns), squeeze=False)[0]
+        for plot, column in zip(plots, columns, strict=True):
+            _draw(plot, members, column, against_steps)
         row.suptitle(f"{task.removeprefix('env.id=')}: mean ± standard error", parse_math=False)
-        legend = row.legend(handles=plot.lines, loc="outside lower center", frameon=False)
+        lines = plots[columns.index("return")].lines
+        legend = row.legend(handles=lines, loc="outside lower center", frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return figure
+
+
+def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> None:
+    late: list[float] = []
+    for i, group in enumerate(groups):
+        if not (curves := group.curves(column)):
+            continue
+        x, values = _by_steps(group, *curves) if against_steps else (curves[0] + 1, curves[1])
+        label = textwrap.fill(f"{group.label} (n = {len(values)})", 110)
+        look = {"color": f"C{i}", "lw": 1.3, "marker": "." if len(x) < 10 else ""}
+        plot.plot(x, values.mean(0), STYLES[i // 10 % 4], label=label, **look)
+        plot.fill_between(x, *_bands(values)[1:], color=f"C{i}", alpha=0.2, lw=0)
+        count = len(curves[0])
+        late.extend(_bands(curves[1])[:, math.ceil(EARLY * count) * (count > 3) :].ravel())
+    plot.set(xlabel="environment steps" if against_steps else "episode")
+    plot.set(ylabel=column.replace("_", " "))
+    plot.spines[["top", "right"]].set_visible(False)
+    width, lowest = np.ptp(late) or 0.1 * abs(late[0]), plot.dataLim.y0
+    if column != "cumulative_regret" and 0 < 2 * width < min(late) - lowest:
+        plot.set_ylim(min(late) - width / 2, max(plot.dataLim.y1, max(late)) + width / 10)
+        plot.set_title(f"the first episodes go down to {lowest:.4g}", loc="left", size=8)
+
+
+def _bands(values: Array) -> Array:
+    """The mean, and one standard error below and above it."""
+    mean, error = mean_and_error(values)
+    return mean + np.outer([0, -1, 1], 0 * mean if error is None else error)
+
+
+def _by_steps(group: Group, episodes: Array, values: Array) -> tuple[Array, Array]:
+    """Each run is interpolated onto the steps that all of them cover."""
+    steps = group.steps()[:, episodes.astype(int)]
+    last = steps[:, -1].min()
+    grid = np.unique(np.linspace(min(steps[:, 0].max(), last), last, len(episodes)))
+    return grid, np.array([np.interp(grid, *run) for run in zip(steps, values, strict=True)])
 
 
 def write_events(groups: list[Group], folder: Path) -> None:
@@ -54,13 +85,18 @@ def write_events(groups: list[Group], folder: Path) -> None:
         path = folder / f"{number}_{re.sub(r'[^A-Za-z0-9=.-]+', '_', group.label)[:80]}"
         path.mkdir(parents=True, exist_ok=True)
         with closing(Board(path)) as board:
-            board.margins({column: [f"{column}/{part}" for part in parts] for column in COLUMNS})
+            board.margins(
+                {
+                    column: [f"{column}/{part}" for part in parts]
+                    for column in COLUMNS
+                    if any(g.curves(column) for g in groups)
+                }
+            )
             for column in COLUMNS:
                 if (curves := group.curves(column)) is None:
                     continue
-                mean, error = mean_and_error(curves)
-                bands = mean + np.outer([0, -1, 1], 0 * mean if error is None else error)
-                for step, values in enumerate(bands.T):
+                bands = _bands(curves[1])
+                for step, values in zip(curves[0].astype(int).tolist(), bands.T, strict=True):
                     board.scalars(
                         step, {f"{column}/{p}": v for p, v in zip(parts, values, strict=True)}
                     )

@@ -42,7 +42,7 @@ class Group:
     @property
     def task(self) -> str:
         """Equal for groups whose returns and regrets mean the same."""
-        return _describe(
+        return describe(
             {k: v for k, v in self.options.items() if k.startswith(TASK) and v is not None}
         )
 
@@ -50,10 +50,15 @@ class Group:
     def episodes(self) -> int:
         return self.options["episodes"]
 
-    def curves(self, column: str) -> Array | None:
-        """(runs, episodes), or None if the runs do not have the column."""
+    def curves(self, column: str) -> tuple[Array, Array] | None:
+        """The episodes at which every run has the column, and its values (runs, episodes)."""
         values = np.array([[row.get(column) for row in table] for table in self.tables], float)
-        return None if np.isnan(values).any() else values
+        known = np.isfinite(values).all(0)
+        return (np.flatnonzero(known).astype(float), values[:, known]) if known.any() else None
+
+    def steps(self) -> Array:
+        """(runs, episodes): the environment's steps up to the end of each episode."""
+        return np.array([[row["steps"] for row in table] for table in self.tables]).cumsum(1)
 
 
 def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
@@ -140,12 +145,12 @@ def _label(groups: list[Group]) -> None:
         for group in groups:
             shown = {key: value for key, value in group.options.items() if key in keys}
             agent = group.options.get("agent.name") or group.options["agent._target_"]
-            group.label = _describe(shown) or f"agent={agent}"
+            group.label = describe(shown) or f"agent={agent}"
         if len({group.label for group in groups}) == len(groups):
             return
 
 
-def _describe(options: dict[str, Any]) -> str:
+def describe(options: dict[str, Any]) -> str:
     names = (key.removesuffix(".name").removesuffix("._target_") for key in options)
     return " ".join(f"{name}={value}" for name, value in zip(names, options.values(), strict=True))
 

@@ -11,47 +11,58 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.reports import curves, statistics, tables
+from kgp_rl.reports import aggregate, curves, statistics, tables
 from kgp_rl.reports.groups import Group, find_groups
+from kgp_rl.reports.questions import LOWER_IS_BETTER, USUAL, Question
 
 ALPHA = 0.05
-METRICS = ("final_regret", "regret_slope", "mean_return")
-COMPARISON = ("first", "second", "metric", "difference", "lower", "upper", "verdict")
+COMPARISON = (
+    "first",
+    "second",
+    "metric",
+    "difference",
+    "lower",
+    "upper",
+    "verdict",
+    "seeds_needed",
+)
 
 
-def write_report(paths: Iterable[Path], out: Path) -> str:
+def write_report(
+    paths: Iterable[Path], out: Path, question: Question, *, against_steps: bool = False
+) -> str:
     """Write the report's files into `out`, and return its text."""
     groups, notes = find_groups(paths)
     if (out / "config.json").exists():
         raise InputError(f"{out} holds a run. Choose another folder for --out.")
-    records, comparisons = [_record(group) for group in groups], compare(groups)
-    summary = [["group", "runs", "episodes", *(name.replace("_", " ") for name in METRICS)]]
-    summary += [
-        [
-            r["group"],
-            str(r["runs"]),
-            str(r["episodes"]),
-            *(_with_error(r[m], r[f"{m}_se"]) for m in METRICS),
-        ]
-        for r in records
-    ]
+    names = [*USUAL, *filter(None, [question.metric])]
+    records = [_record(group, question.metrics(group), names) for group in groups]
+    comparisons, scores = compare(groups, question), aggregate.aggregate(groups, question, ALPHA)
+    notes += [note for group in groups for note in question.notes(group)]
+    summary = [["group", "runs", "episodes", *(name.replace("_", " ") for name in names)]]
+    for r in records:
+        means = (_with_error(r[name], r[f"{name}_se"]) for name in names)
+        summary.append([r["group"], str(r["runs"]), str(r["episodes"]), *means])
     sections = {"Mean ± standard error over runs": summary}
-    if comparisons:
-        title = (
-            f"First minus second, with {1 - ALPHA:.0%} bootstrap intervals, Bonferroni-corrected "
-            f"for {len(comparisons)} comparison(s)"
-        )
-        cells = [[_cell(row[key]) for key in COMPARISON] for row in comparisons]
-        sections[title] = [list(COMPARISON), *cells]
+    pairs = (
+        f"First minus second, with Welch's {1 - ALPHA:.0%} intervals, Bonferroni-corrected for "
+        f"{len(comparisons)} comparison(s)"
+    )
+    overall = "Over all tasks, with 0 for each task's worst setting and 1 for its best"
+    for title, rows in ((pairs, comparisons), (overall, scores)):
+        if rows:
+            header = [name.replace("_", " ") for name in rows[0]]
+            sections[title] = [header, *(list(map(_cell, row.values())) for row in rows)]
 
     out.mkdir(parents=True, exist_ok=True)
     _write_csv(out / "summary.csv", list(records[0]), records)
     _write_csv(out / "differences.csv", list(COMPARISON), comparisons)
+    _write_csv(out / "aggregate.csv", list(aggregate.COLUMNS), scores)
     page = [f"{title}:\n\n{tables.markdown(rows)}" for title, rows in sections.items()]
     page += [f"- {tables.markdown_text(note)}" for note in notes]
     (out / "summary.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
     (out / "summary.tex").write_text(tables.latex(summary) + "\n", encoding="utf-8")
-    figure = curves.figure_of(groups)
+    figure = curves.figure_of(groups, against_steps)
     for name in ("curves.png", "curves.pdf"):
         figure.savefig(out / name, dpi=150)
     curves.write_events(groups, out / "tensorboard")
@@ -59,55 +70,42 @@ def write_report(paths: Iterable[Path], out: Path) -> str:
     return "\n\n".join([*text, *notes, f"Tables, curves and TensorBoard events are in {out}"])
 
 
-def metrics(group: Group) -> dict[str, Array]:
-    """One value per run, for each metric that the group has."""
-    regrets, returns = group.curves("cumulative_regret"), group.curves("return")
-    values = {} if returns is None else {"mean_return": returns.mean(1)}
-    if regrets is not None:
-        values["final_regret"] = regrets[:, -1]
-        if group.episodes > 1:
-            values["regret_slope"] = np.array([statistics.regret_slope(row) for row in regrets])
-    return values
-
-
-def compare(groups: list[Group]) -> list[dict[str, Any]]:
-    """Every pair of groups with the same task and length, on regret or else on return."""
+def compare(groups: list[Group], question: Question) -> list[dict[str, Any]]:
+    """Every pair of groups with the same task and length."""
     pairs = [
         (a, b)
         for a, b in itertools.combinations(groups, 2)
         if (a.task, a.episodes) == (b.task, b.episodes)
     ]
-    rows = []
+    rows, alpha = [], ALPHA / max(len(pairs), 1)
     for a, b in pairs:
-        first, second = metrics(a), metrics(b)
-        metric = "final_regret" if "final_regret" in first.keys() & second else "mean_return"
+        first, second = question.metrics(a), question.metrics(b)
+        metric = question.compared([first, second])
         x, y = first[metric], second[metric]
-        difference = float(x.mean() - y.mean())
+        difference, runs = float(x.mean() - y.mean()), min(len(x), len(y))
         ends: tuple[Any, Any] = None, None
         verdict = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
-        if min(len(x), len(y)) >= statistics.MIN_RUNS:
-            margin = statistics.difference_margin(x, y, ALPHA / len(pairs))
-            better = "first" if (difference < 0) == (metric == "final_regret") else "second"
-            clear = abs(difference) > margin + 1e-9 * np.abs(x).max()
-            verdict = f"{better} is better" if clear else "within noise"
-            ends = difference - margin, difference + margin
-        rows.append(
-            dict(
-                zip(COMPARISON, (a.label, b.label, metric, difference, *ends, verdict), strict=True)
-            )
-        )
+        needed: Any = None
+        if runs >= statistics.MIN_RUNS:
+            margin = statistics.difference_margin(x, y, alpha)
+            better = "first" if (difference < 0) == (metric in LOWER_IS_BETTER) else "second"
+            verdict, ends = f"{better} is better", (difference - margin, difference + margin)
+            if abs(difference) <= margin + 1e-9 * np.abs(x).max():
+                verdict, needed = "within noise", statistics.seeds_needed(x, y, alpha)
+                needed = max(needed, runs + 1) if needed else f"over {statistics.MOST_SEEDS}"
+        cells = a.label, b.label, metric, difference, *ends, verdict, needed
+        rows.append(dict(zip(COMPARISON, cells, strict=True)))
     return rows
 
 
-def _record(group: Group) -> dict[str, Any]:
+def _record(group: Group, values: dict[str, Array], names: list[str]) -> dict[str, Any]:
     """A label starts with the name of an option, so no spreadsheet takes it for a formula."""
     record: dict[str, Any] = {
         "group": group.label,
         "runs": len(group.runs),
         "episodes": group.episodes,
     }
-    values = metrics(group)
-    for name in METRICS:
+    for name in names:
         pair = statistics.mean_and_error(values[name]) if name in values else (None, None)
         record[name], record[f"{name}_se"] = (None if x is None else float(x) for x in pair)
     return record

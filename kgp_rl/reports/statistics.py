@@ -7,8 +7,7 @@ from scipy import stats
 
 from kgp_rl.core.arrays import Array
 
-RESAMPLES = 20_000
-MIN_RUNS = 3
+MIN_RUNS, MOST_SEEDS, POWER = 3, 1000, 0.8
 
 
 def mean_and_error(values: Array) -> tuple[Array, Array | None]:
@@ -30,19 +29,27 @@ def growth_exponent(cumulative: Array) -> float:
 
 
 def difference_margin(a: Array, b: Array, alpha: float) -> float:
-    """Half the width of a 1 - alpha interval for mean(a) - mean(b), by the symmetric bootstrap-t.
+    """Half the width of Welch's 1 - alpha interval for mean(a) - mean(b).
 
-    The percentile bootstrap is too narrow for the handful of seeds that most sweeps have. This one
-    is never narrower than Welch's interval.
+    A bootstrap has too few distinct resamples at 3 to 5 seeds: it is too narrow, or far too wide.
     """
-    parts = np.array([x.var(ddof=1) / len(x) for x in (a, b)])
-    if not parts.sum():
-        return 0.0
-    rng = np.random.default_rng(0)
-    draws = [rng.choice(x - x.mean(), (max(RESAMPLES, int(20 / alpha)), len(x))) for x in (a, b)]
-    errors = np.sqrt(sum(x.var(1, ddof=1) / x.shape[1] for x in draws))
-    varied = errors > 1e-9 * parts.sum() ** 0.5
-    ratios = np.abs(draws[0].mean(1) - draws[1].mean(1))[varied] / errors[varied]
-    freedom = parts.sum() ** 2 / (parts**2 / [len(a) - 1, len(b) - 1]).sum()
-    quantile = max(np.quantile(ratios, 1 - alpha), stats.t.ppf(1 - alpha / 2, freedom))
-    return float(quantile * parts.sum() ** 0.5)
+    error, freedom = _welch(np.array([a.var(ddof=1), b.var(ddof=1)]), np.array([[len(a), len(b)]]))
+    return float((stats.t.ppf(1 - alpha / 2, freedom) * error)[0])
+
+
+def seeds_needed(a: Array, b: Array, alpha: float) -> int | None:
+    """The runs for each group that would show a difference like this one 4 times in 5.
+
+    It takes the means and spreads seen for the true ones. It is None beyond `MOST_SEEDS`.
+    """
+    sizes, gap = np.arange(MIN_RUNS, MOST_SEEDS + 1), abs(a.mean() - b.mean())
+    error, freedom = _welch(np.array([a.var(ddof=1), b.var(ddof=1)]), np.c_[sizes, sizes])
+    enough = gap > error * (stats.t.ppf(1 - alpha / 2, freedom) + stats.t.ppf(POWER, freedom))
+    return int(sizes[enough.argmax()]) if enough.any() else None
+
+
+def _welch(variances: Array, sizes: Array) -> tuple[Array, Array]:
+    """For each row of `sizes`, the standard error of the difference and its degrees of freedom."""
+    parts = variances / sizes
+    shares = parts / parts.sum(1, keepdims=True) if variances.any() else 0 * parts + 0.5
+    return np.sqrt(parts.sum(1)), 1 / (shares**2 / (sizes - 1)).sum(1)

@@ -25,6 +25,8 @@ TAGS = {
     "eval_return": "episode/eval_return",
     "margin": "episode/margin",
 }
+FIRST = ("cumulative_regret", "return")
+"""TensorBoard sorts by name, so these are repeated in a section that comes first."""
 
 
 class Board:
@@ -59,7 +61,8 @@ class Board:
         """A row of `episodes.csv`, in which the columns `statistics` are the learner's."""
         tags = TAGS | {key: f"planning/{key}" for key in statistics}
         values = {tags.get(k, f"diagnostics/{k}"): v for k, v in row.items() if k != "episode"}
-        self.scalars(int(row["episode"]), values)
+        first = {f"at_a_glance/{key}": row[key] for key in FIRST}
+        self.scalars(int(row["episode"]), first | values)
         self._file.flush()
 
     def text(self, step: int, tag: str, text: str) -> None:

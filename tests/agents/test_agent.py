@@ -198,7 +198,7 @@ def test_damaged_and_newer_files(tmp_path):
         path.write_bytes(broken)
         with pytest.raises(InputError, match="damaged"):
             load_agent(path)
-    torch.save({**content, "format_version": 3}, path)
+    torch.save({**content, "format_version": 99}, path)
     with pytest.raises(InputError, match="Upgrade"):
         load_agent(path)
 

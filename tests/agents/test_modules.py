@@ -10,7 +10,7 @@ import pytest
 import torch
 from gpytorch import kernels
 from gymnasium import spaces
-from support import Bandit, Lag, Line, agent_for, played, tensor
+from support import Bandit, Lag, Line, agent_for, feed, played, tensor
 from torch import nn
 
 from kgp_rl import FeatureKernel, InputError, load_agent, load_policy, make_agent, train
@@ -118,7 +118,9 @@ def test_agent_and_policy_follow_a_new_reward_function(options, tmp_path):
     assert frozen > -0.5
     if not options:
         assert played(agent, Line(-0.4)) == pytest.approx(-0.2)
-        policy = load_agent(tmp_path / "agent.pt", reward_fn=there_and_back).policy()
+        agent = load_agent(tmp_path / "agent.pt", reward_fn=there_and_back)
+        feed(agent, Line(), 15)
+        policy = agent.policy()
         assert policy([[-0.6]], 2).argmax() == 2 and policy([[-0.6]], 9).argmax() == 0
 
 

@@ -39,7 +39,8 @@ def test_the_run_folder(command, tmp_path):
     board = events(folder)
     curve = [event.value for event in board.Scalars("regret/cumulative")]
     assert curve == pytest.approx([float(row["cumulative_regret"]) for row in episodes])
-    assert len(board.Tags()["scalars"]) == 8
+    assert len(board.Tags()["scalars"]) == 10
+    assert min(board.Tags()["scalars"] + board.Tags()["images"]) == "at_a_glance/cumulative_regret"
     assert len(board.Tags()["images"]) == 4
     assert board.PluginTagToContent("hparams")
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from support import events, table
 
-from kgp_rl.reports import tables
+from kgp_rl.reports import curves, tables
+from kgp_rl.reports.groups import find_groups
 from kgp_rl.runs.config import run_config
 from kgp_rl.runs.folder import RunFolder, write_json
 
@@ -13,18 +14,22 @@ from kgp_rl.runs.folder import RunFolder, write_json
 def fake(tmp_path):
     """Writes a run whose regret is `rate` in every episode."""
 
-    def write(name, agent, seed, rate, episodes=4, status="finished", **options):
+    def write(name, agent, seed, rate, episodes=4, status="finished", returns=None, **options):
         folder = RunFolder(tmp_path / "sweep" / name)
         folder.path.mkdir(parents=True)
         values = {"env": {"id": "Task-v0"}, "agent": {"name": agent}, "beta": {"name": "scaled"}}
         folder.write_config(
-            run_config({**values, "seed": seed, "episodes": episodes, **options}), ""
+            run_config({**values, "seed": seed, "episodes": episodes, **options}), "", None
         )
         write_json(folder.summary, {"status": status, "error": "the motor is too hot"})
         rows = [f"{i},5,{1 - rate},{rate},{rate * (i + 1)}\n" for i in range(episodes)]
-        folder.episodes.write_text(
-            "episode,steps,return,regret,cumulative_regret\n" + "".join(rows)
-        )
+        header = "episode,steps,return,regret,cumulative_regret\n"
+        if returns:
+            rows = [
+                f"{i},{10 + seed},{x},{2 * x if i % 2 else ''}\n" for i, x in enumerate(returns)
+            ]
+            header = "episode,steps,return,eval_return\n"
+        folder.episodes.write_text(header + "".join(rows))
 
     return write
 
@@ -63,6 +68,53 @@ def test_numbers_verdicts_and_files(fake, command, tmp_path):
     assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
     board = events(min((tmp_path / "out/tensorboard").iterdir()))
     assert board.Scalars("cumulative_regret/upper")[-1].value == pytest.approx(0.8 + 4 * error)
+
+
+@pytest.mark.parametrize(
+    ("flags", "metric", "difference", "verdict"),
+    [
+        ("", "mean_return", -21.5, "second is better"),
+        ("--last 2", "last_2_return", 6.5, "first is better"),
+        ("--eval", "mean_eval_return", 10, "first is better"),
+        ("--eval --last 1", "last_1_eval_return", 16, "first is better"),
+        ("--threshold 3 --last 2 --steps", "steps_to_threshold", -11, "first is better"),
+        ("--threshold 6 --eval", "steps_to_threshold", -22, "first is better"),
+    ],
+)
+def test_the_user_chooses_the_question(fake, command, tmp_path, flags, metric, difference, verdict):
+    for seed in range(3):
+        fake(f"a{seed}", "kovi", seed, 0, returns=[-100, 3, 6, 9])
+        fake(f"b{seed}", "random", seed, 0, returns=[1, 1, 1, 1])
+    output = command("sweep", *flags.split(), program="kgp-rl-report")
+    (row,) = table(tmp_path / "report/differences.csv")
+    assert (row["metric"], float(row["difference"]), row["verdict"]) == (
+        metric,
+        difference,
+        verdict,
+    )
+    assert ("3 of 3 runs of agent=random never" in output) == ("threshold" in flags)
+    assert "only 4 episodes" in command("sweep", "--last", "5", program="kgp-rl-report", status=1)
+
+
+def test_a_bad_first_episode_does_not_squash_the_plot(fake, tmp_path):
+    for seed in range(2):
+        fake(str(seed), "kovi", seed, 0, episodes=6, returns=[-1e4, 1, 2, 3, 4, 5])
+    plot = curves.figure_of(find_groups([tmp_path])[0], against_steps=True).axes[0]
+    assert -2 < plot.get_ylim()[0] < 1 and "go down to" in plot.get_title("left")
+    assert plot.lines[0].get_xdata()[[0, -1]].tolist() == [11, 60]
+
+
+def test_scores_over_tasks_do_not_depend_on_their_units(fake, command, tmp_path):
+    for task, unit, rates in (("A-v0", 1, (1, 2, 5)), ("B-v0", 1000, (3, 1, 5))):
+        for agent, rate in zip(("kovi", "novi", "random"), rates, strict=True):
+            for seed in range(3):
+                own = unit * (rate + 0.1 * (seed - 1))
+                fake(f"{task}{agent}{seed}", agent, seed, own, env={"id": task})
+    assert "Over all tasks" in command("sweep", program="kgp-rl-report")
+    rows = table(tmp_path / "report/aggregate.csv")
+    assert [row["setting"] for row in rows] == ["agent=novi", "agent=kovi", "agent=random"]
+    assert [float(row["score"]) for row in rows] == pytest.approx([0.875, 0.75, 0])
+    assert float(rows[0]["upper"]) - 0.875 == pytest.approx(2.776 * 0.025 / 6**0.5, 1e-3)
 
 
 def test_runs_from_before_an_option_existed_group_with_later_ones(run, command, tmp_path):

@@ -56,7 +56,8 @@ def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
 
 def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
     """The kernel without its own `active_dims`, or None if its type is not known here."""
-    kind = type(kernel)
+    # torch.export may wrap a module in a subclass of its own.
+    kind = type(kernel.get_base() if hasattr(type(kernel), "get_base") else kernel)
     if kind is kernels.RBFKernel and centred:
         lengths = kernel.lengthscale.double()
         return _after(lambda x: x / lengths, Covariance(_unit_rbf, _ones))

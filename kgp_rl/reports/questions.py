@@ -1,0 +1,90 @@
+"""What a report compares: one number for each run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.options import check
+from kgp_rl.errors import InputError
+from kgp_rl.reports import statistics
+from kgp_rl.reports.groups import Group
+
+USUAL = ("final_regret", "regret_slope", "mean_return")
+LOWER_IS_BETTER = ("final_regret", "steps_to_threshold")
+WINDOW = 5
+"""A threshold is reached by the mean of so many episodes in a row, unless `last` says otherwise."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """With nothing set, it is the regret of the whole run or, without one, its mean return."""
+
+    last: int | None = None
+    evaluation: bool = False
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        check("--last", self.last, int | None, least=1)
+        check("--threshold", self.threshold, float | None)
+
+    @property
+    def metric(self) -> str | None:
+        """The name of the number asked for, if it is not one of the usual."""
+        if self.threshold is not None:
+            return "steps_to_threshold"
+        if self.last:
+            return f"last_{self.last}_{self.column}"
+        return "mean_eval_return" if self.evaluation else None
+
+    @property
+    def column(self) -> str:
+        return "eval_return" if self.evaluation else "return"
+
+    def metrics(self, group: Group) -> dict[str, Array]:
+        """One value per run, for each metric that the group has."""
+        regrets, returns = group.curves("cumulative_regret"), group.curves("return")
+        values = {} if returns is None else {"mean_return": returns[1].mean(1)}
+        if regrets is not None:
+            values["final_regret"] = regrets[1][:, -1]
+            if group.episodes > 1:
+                values["regret_slope"] = np.array(list(map(statistics.regret_slope, regrets[1])))
+        if self.threshold is not None:
+            values["steps_to_threshold"] = self._steps(group)[0]
+        elif self.metric:
+            values[self.metric] = self._curves(group)[1][:, -(self.last or 0) :].mean(1)
+        return values
+
+    def compared(self, metrics: list[dict[str, Array]]) -> str:
+        """The metric on which groups with these `metrics` are compared."""
+        regrets = all("final_regret" in own for own in metrics)
+        return self.metric or ("final_regret" if regrets else "mean_return")
+
+    def notes(self, group: Group) -> list[str]:
+        if self.threshold is None or not (missed := int((~self._steps(group)[1]).sum())):
+            return []
+        return [
+            f"{missed} of {len(group.runs)} runs of {group.label} never reached the threshold. "
+            "They count with all their steps, so that mean is a lower bound."
+        ]
+
+    def _curves(self, group: Group) -> tuple[Array, Array]:
+        if (curves := group.curves(self.column)) is None:
+            raise InputError(
+                f"The runs of {group.label} have no evaluations in common. Run them with one "
+                "eval_every."
+            )
+        if (self.last or 0) > (count := len(curves[0])):
+            what = "evaluations" if self.evaluation else "episodes"
+            raise InputError(f"The runs of {group.label} have only {count} {what}. Lower --last.")
+        return curves
+
+    def _steps(self, group: Group) -> tuple[Array, Any]:
+        """Each run's steps up to the end of the first window that is good enough, and if any is."""
+        episodes, values = self._curves(group)
+        window = self.last or (1 if self.evaluation else min(WINDOW, len(episodes)))
+        means = np.lib.stride_tricks.sliding_window_view(values, window, 1).mean(-1)
+        good, steps = means >= self.threshold, group.steps()
+        first = episodes[window - 1 + good.argmax(1)].astype(int)
+        return np.where(good.any(1), steps[np.arange(len(steps)), first], steps[:, -1]), good.any(1)
