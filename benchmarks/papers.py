@@ -63,7 +63,7 @@ def always_covered(overrides, seed):
         f"experiment=theory episodes=30 env.kwargs.seed={seed} {overrides}", seed
     )
     audit = Audit(agent, Scorer(env, agent.horizon).oracle)
-    rounds = (np.array(play(agent, env, episode, Stopwatch())) for episode in range(episodes))
+    rounds = (play(agent, env, episode, Stopwatch()) for episode in range(episodes))
     return all(audit.measure(rows)["coverage"] == 1 for rows in rounds)
 
 

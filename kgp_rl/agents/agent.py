@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,21 @@ import torch
 
 from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.clock import Hold, check_step, check_within
 from kgp_rl.core.experience import Experience
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.logs.loading import load_log
 from kgp_rl.core.logs.log import Log
+from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.modes import outside_inference
 from kgp_rl.core.options import build
 from kgp_rl.core.reuse import LastObservation
 from kgp_rl.core.screen import Screen
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import LogConfig, Task
-from kgp_rl.core.transitions import STEP, Transitions
+from kgp_rl.core.transitions import STEP, Columns, Transitions
 from kgp_rl.core.view import View
 
 log = logging.getLogger("kgp_rl")
@@ -55,10 +57,17 @@ class Agent:
         self.task, self._make, self._choose_history = view.raw, make, choose_history
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._experience, self._hold, self._next_observed = Experience(view), Hold(), 0
-        self.data, self.columns = self._experience.data, self._experience.data.columns
         self._last, self._history_chosen_at = LastObservation(), 0
         self.recipe = self._look_through(view)
         self._start_episode()
+
+    @property
+    def data(self) -> Transitions:
+        return self._experience.data
+
+    @property
+    def columns(self) -> Columns:
+        return self._experience.data.columns
 
     @property
     def view(self) -> View:
@@ -83,11 +92,15 @@ class Agent:
         """For how many raw steps each action is held."""
         return self.learner.repeat
 
-    def act(self, observation: Any, step: int) -> Any:
-        """The action for `observation` at raw step `step`, which counts from 0."""
+    def act(self, observation: Any, step: int, mask: Any = None) -> Any:
+        """The action for `observation` at raw step `step`, which counts from 0.
+
+        A `mask` has a flag for each discrete action, which is set if that action is allowed.
+        """
         state = self.task.observations.encode(observation, "observation")
-        action = self._act(state, step)
-        self._last.note(observation, step, state)
+        allowed = None if mask is None else flat_mask(self.task.actions, mask)
+        action = self._act(state, step, allowed)
+        self._last.note(observation, step, state, mask)
         return self.task.actions.decode(action)
 
     def observe(
@@ -100,15 +113,22 @@ class Agent:
         step: int,
         terminated: bool = False,
         truncated: bool = False,
+        next_mask: Any = None,
     ) -> None:
-        """Record one raw step. `action` is what was done, which need not be what was proposed."""
+        """Record one raw step. `action` is what was done, which need not be what was proposed.
+
+        The mask of `next_observation` comes from the next `act`, unless it is given here.
+        """
         check_step(step, self._next_observed, self.task.horizon, "observe")
-        outcome = (reward, next_observation, terminated, truncated)
+        if next_mask is not None:
+            flat_mask(self.task.actions, next_mask, may_be_empty=True)
+            self.use_masks()
+        outcome = reward, next_observation, terminated, truncated, self._last.mask(step), next_mask
         row = self.columns.row(self.episodes, step, observation, action, *outcome)
         if before := self._last.recall(observation, next_observation, step):
             row[self.columns.state] = before
         self._keep(row)
-        self._last.note(next_observation, step + 1, row[self.columns.next_state])
+        self._last.note(next_observation, step + 1, row[self.columns.next_state], next_mask)
         if self._hold.step != step + 1 or not self._next_observed:
             # The caller has acted without asking, or the episode is over.
             self._hold = Hold(None, self._next_observed)
@@ -137,7 +157,22 @@ class Agent:
         config = build(LogConfig, names, "log.")
         return self.take_log(load_log(source, config, self.task, self.columns))
 
+    def use_masks(self) -> None:
+        """The first mask gives the record its columns for them, and the learner a new start."""
+        if not self.task.masked:
+            self.task = dataclasses.replace(self.task, masked=True)
+            view, learned = (
+                View(self.task, self.history, self.view.move_penalty),
+                self._has_learned(),
+            )
+            self._experience = self._experience.with_masks(view)
+            self._look_through(view)
+            if learned or not self.data.size:
+                self._update()
+
     def take_log(self, read: Log) -> str:
+        if read.rows.shape[1] > self.columns.width:
+            self.use_masks()
         self._experience.add_log(read)
         self._next_observed, self._hold = 0, Hold()
         self._catch_up()
@@ -177,7 +212,10 @@ class Agent:
     @outside_inference
     def restore(self, state: dict[str, Any]) -> None:
         """Bring a new agent to a saved state. Without the learner's, replay its updates."""
-        rows, data, experience = state["transitions"].numpy(), self.data, self._experience
+        if state["transitions"].shape[1] > self.columns.width:
+            self.use_masks()
+        data, experience = self.data, self._experience
+        rows = self.columns.widened(state["transitions"].numpy())
         history, self._history_chosen_at, past = state["history"]
         if history != self.history:
             self._look_through(View(self.task, history, self.view.move_penalty))
@@ -228,7 +266,8 @@ class Agent:
     def replay(self, rows: Array) -> None:
         """Go through a stored episode again. It acts too, since a learner may learn as it acts."""
         for row in rows:
-            self._act(row[self.columns.state], int(row[STEP]))
+            mask = row[self.columns.mask] > 0
+            self._act(row[self.columns.state], int(row[STEP]), mask if mask.any() else None)
             self.observe_row(row)
 
     def _state(self) -> dict[str, Any]:
@@ -254,20 +293,26 @@ class Agent:
     def _keep(self, row: list[float] | Array) -> None:
         step = int(row[STEP])
         episodes = self.episodes + (step == 0)
-        self._experience.add([[episodes - 1, *row[1:]]], episodes)
+        rows: Any = [[episodes - 1, *row[1:]]]
+        if len(row) < self.columns.width:  # it was stored before the first mask came
+            rows = self.columns.widened(np.array(rows))
+        self._experience.add(rows, episodes)
         self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.task.horizon else step + 1
         self._catch_up()
 
     def _catch_up(self) -> None:
         """After new rows. A learner that has taken in a wild one is replaced."""
         if self._experience.outdated:
-            had_learned = self._experience.has_acted or any(size for size, _ in self._updates)
+            had_learned = self._has_learned()
             self._look_through(self.view)
             if had_learned:
                 self._update()
         self._past = self.view.past(self.data)
 
     @outside_inference
+    def _has_learned(self) -> bool:
+        return self._experience.has_acted or any(size for size, _ in self._updates)
+
     def _update(self) -> None:
         if not self._updates or self._updates[-1][0] < self.data.size:
             self.learner.update(self.learned)
@@ -297,7 +342,12 @@ class Agent:
         return recipe
 
     @outside_inference
-    def _act(self, observation: Any, step: int) -> list[float]:
+    def _act(self, observation: Any, step: int, mask: Mask | None) -> list[float]:
+        if mask is not None:
+            self.use_masks()
+            if step and step == self._next_observed:
+                self._experience.note_mask(mask)
+
         def decide() -> list[float]:
             if step == 0 or (self.task.endless and self._plan_is_due()):
                 self.plan()
@@ -305,9 +355,15 @@ class Agent:
                 self._start_episode()
             self._experience.has_acted = True
             state = self.view.state(observation, self._past if step else None)
-            return self.task.actions.checked(self.learner.act(state, step, self._rng))
+            return chosen(self.learner, self.task.actions, mask, state, step, self._rng)
 
-        action = self._hold.advance(step, self.task.horizon, self.learner.repeat, decide)
+        action = self._hold.advance(
+            step,
+            self.task.horizon,
+            self.learner.repeat,
+            decide,
+            partial(allows, self.task.actions, mask),
+        )
         if self.history:
             self._past = self.view.following(observation, self._past if step else None, action)
         return action

@@ -11,7 +11,7 @@ from kgp_rl.agents.config import AutoConfig
 from kgp_rl.agents.constants import GUIDE_GROWTH
 from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import GuidedController, Trial
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.options import build
 from kgp_rl.core.spaces import MAX_ACTIONS
@@ -76,11 +76,14 @@ class AutoLearner(Learner):
             self._trial.planned_on = data.size
             self._follow(self.value.controller(False))
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Any:
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Any:
         due = self._data.size >= constants.REFIT_GROWTH * self._judged
         if due and not self.reason.mpc and self.mpc and self.mpc.config.refit_in_episodes:
             self._judge(between_episodes=False)
-        return self.acting.act(state, step, rng)
+        acting: Any = self.acting
+        return acting.act(state, step, rng, mask)
 
     def freeze(self, pessimistic: bool) -> Controller:
         """The evidence may have changed since the last episode, as it has after a log."""
@@ -216,10 +219,10 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     config = build(AutoConfig, options, "agent.")
     for_mpc = {key: getattr(config, key) for key in vars(MpcConfig()) if key != "name"}
     for_value = {key: value for key, value in options.items() if key not in for_mpc}
-    for_value |= {"repeat": config.repeat, "value_step": step}
+    for_value |= {"repeat": config.repeat, "exploration": config.exploration, "value_step": step}
     states, value, mpc = task.observations, None, None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
-    for_mpc_alone = task.constraints or task.baseline or task.endless
+    for_mpc_alone = task.constraints or task.baseline or (task.endless and modelled)
     if modelled or for_mpc_alone:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
     gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS

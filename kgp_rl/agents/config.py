@@ -14,7 +14,7 @@ DEFAULT_AGENT = ValueConfig.name
 
 @dataclass
 class AutoConfig(MpcConfig, ValueConfig):
-    """The options of both families. They share `repeat`."""
+    """The options of both families. They share `repeat` and `exploration`."""
 
     name: str = option("auto", choices=("auto",))
 

@@ -41,7 +41,7 @@ _CAUSES = {
     Reason.ACTIONS: "there are too many actions for a grid",
     Reason.SURVIVAL: "the model predicts well, and the task is to keep the episode from ending",
     Reason.SLOPE: "the model predicts well, and the rewards have a slope to follow",
-    Reason.TASK: "only it can keep to constraints, or do without a horizon",
+    Reason.TASK: "there are constraints to keep, or there is no horizon",
 }
 
 

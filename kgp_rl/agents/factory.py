@@ -39,7 +39,7 @@ def make_agent(
 ) -> Agent:
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
-    With `horizon=None` the task never ends. That, `constraints` and `baseline` need auto or gp_mpc.
+    With `horizon=None` the task never ends. `constraints` and `baseline` need auto or gp_mpc.
 
     Args:
         agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
@@ -54,7 +54,7 @@ def make_agent(
         value_kernel: the projection's kernel, given likewise. It follows `kernel` unless set.
         beta: a name, a mapping such as {"name": "log", "scale": 0.5}, a number, or a schedule.
         reward_fn: the known reward, from (states, actions, step) to one reward for each row.
-        options: any key of the configuration's `agent` group, such as `ridge=0.1` or
+        options: any key of the configuration's `agent` group, such as `discount=0.95` or
             `projection={"radius": 2.0}`, and `max_value`, `max_reward`, `min_value`, `min_reward`.
     """
     given = {"seed": seed, "agent": agent, "planned_episodes": planned_episodes, "device": device}
@@ -72,6 +72,10 @@ def unplanned_agent(
     observations, actions = Layout(observation_space, "observation"), Actions(action_space)
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
     horizon = check("horizon", horizon, int | None, least=1)
+    keys = vars(ViewConfig())
+    seen = build(ViewConfig, {key: options.pop(key) for key in keys if key in options}, "agent.")
+    if seen.discount > 1:
+        raise InputError(f"agent.discount must be at most 1, not {seen.discount}.")
     task = Task(
         observations=observations,
         actions=actions,
@@ -82,10 +86,10 @@ def unplanned_agent(
             "planned_episodes", options.pop("planned_episodes"), int | None, least=1
         ),
         bounds=_bounds(declared),
+        discount=seen.discount,
         **wrapped(functions, observations, actions),
     )
-    choice, keys = options.pop("agent"), vars(ViewConfig())
-    seen = build(ViewConfig, {key: options.pop(key) for key in keys if key in options}, "agent.")
+    choice = options.pop("agent")
     if seen.history == 0 and seen.move_penalty:
         raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
     view = View(task, seen.history or int(seen.move_penalty > 0), seen.move_penalty)
@@ -116,10 +120,8 @@ def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner,
         if not isinstance(choice, str):
             raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
         check("agent.name", choice, str, choices=OPTIONS)
-        if choice not in MAKERS and (task.endless or task.constraints or task.baseline):
-            raise InputError(
-                f"{choice} needs a horizon, and takes no constraints or baseline. Use agent=auto."
-            )
+        if choice not in MAKERS and (task.constraints or task.baseline):
+            raise InputError(f"{choice} takes no constraints or baseline. Use agent=auto.")
         return MAKERS.get(choice, make_value_learner)(task, choice, **options)
     recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
     try:

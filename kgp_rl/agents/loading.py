@@ -82,7 +82,8 @@ def load_policy(
 
 def policy_from(saved: dict[str, Any], like: Task, controller: Any, kernel: Any = None) -> Policy:
     """The content of a policy file, with the spaces and the functions of the task `like`."""
-    raw = dataclasses.replace(like, horizon=saved["horizon"] or ENDLESS, seed=saved["seed"])
+    horizon, discount = saved["horizon"] or ENDLESS, saved.get("discount", 1.0)
+    raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
     view = View(raw, saved["history"], saved["move_penalty"])
     if builtin := CONTROLLERS.get(saved["controller"]):
         return Policy(builtin(view.task, saved["saved"], kernel=kernel), saved["repeat"], view)

@@ -1,5 +1,6 @@
 """The frozen policy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from kgp_rl.agents.export import export
 from kgp_rl.core import files
 from kgp_rl.core.clock import Hold, check_within
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.modes import Float64Module, is_finite
 from kgp_rl.core.spaces import describe
 from kgp_rl.core.storage import PathLike
@@ -28,17 +30,21 @@ class Policy(Float64Module):
         self._past: list[float] | None = None
         self.eval()
 
-    def act(self, observation: Any, step: int) -> Any:
+    def act(self, observation: Any, step: int, mask: Any = None) -> Any:
         """The action at raw step `step`. Step 0 starts an episode, and the rest come in order."""
         seen, actions = self.task.observations.encode(observation, "observation"), self.task.actions
-        past = self._past if step else None
+        past, allowed = (
+            self._past if step else None,
+            None if mask is None else flat_mask(actions, mask),
+        )
 
         def decide() -> list[float]:
-            return actions.checked(
-                self.controller.act(self.view.state(seen, past), step, self._rng)
-            )
+            state = self.view.state(seen, past)
+            return chosen(self.controller, actions, allowed, state, step, self._rng)
 
-        action = self._hold.advance(step, self.task.horizon, self.repeat, decide)
+        action = self._hold.advance(
+            step, self.task.horizon, self.repeat, decide, partial(allows, actions, allowed)
+        )
         if self.view.history:
             self._past = self.view.following(seen, past, action)
         return actions.decode(action)
@@ -107,6 +113,7 @@ class Policy(Float64Module):
             "history": self.view.history,
             "move_penalty": self.view.move_penalty,
             "seed": task.seed,
+            "discount": task.discount,
             "repeat": self.repeat,
             "controller": vars(kind).get("kind") or f"{kind.__module__}:{kind.__qualname__}",
             "saved": self.controller.current(),

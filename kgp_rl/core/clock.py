@@ -28,10 +28,15 @@ class Hold:
     step: int = 0
 
     def advance(
-        self, step: int, horizon: int, repeat: int, decide: Callable[[], list[float]]
+        self,
+        step: int,
+        horizon: int,
+        repeat: int,
+        decide: Callable[[], list[float]],
+        allowed: Callable[[list[float]], bool],
     ) -> list[float]:
         check_step(step, self.step, horizon, "act")
-        if self.action is None or step % repeat == 0:
+        if self.action is None or step % repeat == 0 or not allowed(self.action):
             self.action = decide()
         self.step = int(step) + 1
         return self.action

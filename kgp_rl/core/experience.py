@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kgp_rl.core.arrays import Mask
 from kgp_rl.core.logs.log import Log
 from kgp_rl.core.screen import Screen
 from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
@@ -19,7 +20,7 @@ class Experience:
     learned: Transitions
 
     def __init__(self, view: View) -> None:
-        self.view, columns = view, Columns(view.raw.observations, view.raw.actions)
+        self.view, columns = view, Columns(view.raw.observations, view.raw.actions, view.raw.masked)
         self.data, self.screen, self.has_acted = Transitions(columns), Screen(columns), False
         self.learned = Transitions(columns)
         self.outdated = False
@@ -28,7 +29,10 @@ class Experience:
 
     def look_through(self, view: View, start: Callable[[Transitions], None]) -> None:
         """Make `learned` anew. `start` gets it while it is still empty, if there are data."""
-        data, learned = self.data, Transitions(Columns(view.task.observations, view.task.actions))
+        data, learned = (
+            self.data,
+            Transitions(Columns(view.task.observations, view.task.actions, view.task.masked)),
+        )
         if data.size:
             kept = self.screen.kept(data, 0, view.history)
             rows = view.rows(data, 0, kept)
@@ -37,6 +41,25 @@ class Experience:
             learned.episodes, learned.episode = data.episodes, self.learned.episode
             learned.logged = data.logged if kept is None else int(kept[: data.logged].sum())
         self.view, self.learned, self.outdated = view, learned, False
+
+    def with_masks(self, view: View) -> "Experience":
+        """The same record with columns for masks. It has yet to be looked through."""
+        new, old = Experience(view), self.data
+        new.has_acted, new._logs, new.learned.episode = (
+            self.has_acted,
+            self._logs,
+            self.learned.episode,
+        )
+        new.data.extend(new.data.columns.widened(old.rows))
+        new.data.episodes, new.data.logged = old.episodes, old.logged
+        new.screen = self.screen.widened(new.data.columns)
+        return new
+
+    def note_mask(self, mask: Mask) -> None:
+        """Of the last row's next state, which the caller may learn only after that row."""
+        for table in (self.data, self.learned):
+            if table.size and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2]):
+                table.rows[-1, table.columns.next_mask] = mask
 
     def add(self, rows: Any, episodes: int) -> None:
         """If the objective fails on the rows, nothing changes."""
@@ -52,7 +75,7 @@ class Experience:
             data.logged, self.learned.logged = data.size, self.learned.size
 
     def add_log(self, log: Log) -> None:
-        rows, self.screen.notices = log.rows, log.notices
+        rows, self.screen.notices = self.data.columns.widened(log.rows), log.notices
         rows[:, EPISODE] = self.data.episodes - 1 + (~continues(rows)).cumsum()
         self._logs.append((self.data.size, log))
         try:

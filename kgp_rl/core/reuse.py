@@ -1,8 +1,10 @@
 """Rigs that write each observation into the same array."""
 
+import copy
 import warnings
 from typing import Any
 
+from kgp_rl.core.arrays import without_tensors
 from kgp_rl.errors import DataWarning
 
 
@@ -11,10 +13,15 @@ class LastObservation:
 
     def __init__(self) -> None:
         self._given: Any = None
+        self._mask: Any = None
         self._step, self._flat = -1, [0.0]
 
-    def note(self, observation: Any, step: int, flat: list[float]) -> None:
+    def note(self, observation: Any, step: int, flat: list[float], mask: Any) -> None:
         self._given, self._step, self._flat = observation, step, flat
+        self._mask = None if mask is None else copy.deepcopy(without_tensors(mask))
+
+    def mask(self, step: int) -> Any:
+        return self._mask if step == self._step else None
 
     def recall(self, observation: Any, next_observation: Any, step: int) -> list[float] | None:
         """What `observation` held before the rig could write over it, if that is known."""

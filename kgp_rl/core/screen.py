@@ -49,6 +49,14 @@ class Screen:
         new._set_alarm()
         return new
 
+    def widened(self, columns: Columns) -> "Screen":
+        """The same screen, for rows that have gained masks."""
+        new, places = copy.copy(self), [columns.mask.start] * (columns.width - len(self._low))
+        free = [[-np.inf], [np.inf]]
+        new._space, new._usual = (np.insert(x, places, free, 1) for x in (self._space, self._usual))
+        new._set_alarm()
+        return new
+
     def kept(self, data: Transitions, start: int, history: int) -> Mask | None:
         """The rows from `start` on with no wild value in them or in their history; None for all."""
         first = max(start - history, 0)

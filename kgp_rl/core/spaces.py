@@ -9,12 +9,16 @@ import numpy as np
 from gymnasium import spaces
 
 from kgp_rl.core.arrays import Array, Mask, without_tensors
+from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 
 MAX_DIMENSIONS = 128
 MAX_ACTIONS = 256
 SLACK = 1e-3
 """A value may pass a bound by this share of the range, as it does when a log rounds it."""
+
+
+Points = int | list[int]
 
 
 class _Leaf(NamedTuple):
@@ -116,11 +120,11 @@ class Actions(Layout):
             raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
         self._bounds = list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
-    def count(self, points: int) -> int:
+    def count(self, points: Points) -> int:
         """The size of `grid`."""
         return math.prod(map(len, self._axes(points)))
 
-    def grid(self, points: int) -> Array:
+    def grid(self, points: Points) -> Array:
         """(A, size): every discrete action, or `points` values in each dimension of a box."""
         if (count := self.count(points)) > MAX_ACTIONS:
             fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
@@ -128,12 +132,24 @@ class Actions(Layout):
             raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
         return np.array(list(itertools.product(*self._axes(points))), np.float64)
 
-    def _axes(self, points: int) -> list[Any]:
+    def checked_points(self, points: Any) -> Points:
+        """One number of values for all dimensions, or one for each."""
+        if not isinstance(points, list | tuple | np.ndarray):
+            return check("agent.action_grid", points, int, least=2, below=MAX_ACTIONS + 1)
+        if len(points) != self.size:
+            raise InputError(
+                f"agent.action_grid has {len(points)} numbers for {self.size} dimensions. Give one "
+                "for each, or a single number."
+            )
+        return [check("agent.action_grid", n, int, least=2, below=MAX_ACTIONS + 1) for n in points]
+
+    def _axes(self, points: Points) -> list[Any]:
+        counts = np.broadcast_to(self.checked_points(points), self.size)
         return [
             range(int(low), int(high) + 1)
             if self.discrete
-            else np.unique(np.linspace(low, high, points).astype(self.space.dtype))
-            for low, high in self._bounds
+            else np.unique(np.linspace(low, high, count).astype(self.space.dtype))
+            for (low, high), count in zip(self._bounds, counts, strict=True)
         ]
 
     def checked(self, action: Any) -> list[float]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 ENDLESS = 2**53
 """The horizon of a task that never ends: the last step that a float64 can count."""
+EXPLORATIONS = ("ucb", "sample")
 FUNCTIONS = ("objective", "constraints", "baseline")
 """The fields of a `Task` that hold the user's code."""
 
@@ -31,6 +32,7 @@ class ViewConfig:
 
     history: int | None = option(None, least=0)
     move_penalty: float = option(0.0, least=0)
+    discount: float = option(1.0, above=0)
 
 
 @dataclass
@@ -60,6 +62,10 @@ class Task:
     objective: Callable[..., Any] | None = None
     constraints: Callable[..., Any] | None = None
     baseline: Callable[..., Any] | None = None
+    discount: float = 1.0
+    """Of one raw step."""
+    masked: bool = False
+    """Whether the transitions hold masks."""
 
     @property
     def sensors(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array, without_tensors
+from kgp_rl.core.masks import flat_mask
 from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.errors import InputError
 
@@ -13,14 +14,17 @@ EPISODE, STEP, TERMINATED, TRUNCATED = 0, 1, -2, -1
 
 
 class Columns:
-    """Where each field lies in a row."""
+    """Where each field lies in a row. A mask of zeros is one that is not known."""
 
-    def __init__(self, observations: Layout, actions: Actions) -> None:
-        self.observations, self.actions = observations, actions
+    def __init__(self, observations: Layout, actions: Actions, masked: bool = False) -> None:
+        self.observations, self.actions, self.masked = observations, actions, masked
         self.reward = 2 + observations.size + actions.size
         self.state = slice(2, 2 + observations.size)
         self.action = slice(self.state.stop, self.reward)
-        self.next_state = slice(self.reward + 1, TERMINATED)
+        self.next_state = slice(self.reward + 1, self.reward + 1 + observations.size)
+        count = len(actions.grid(2)) if masked else 0
+        self.mask = slice(self.next_state.stop, self.next_state.stop + count)
+        self.next_mask = slice(self.mask.stop, TERMINATED)
         self.names = [
             "episode",
             "step",
@@ -28,6 +32,7 @@ class Columns:
             *(f"action_{name}" for name in actions.names),
             "reward",
             *(f"next_obs_{name}" for name in observations.names),
+            *(f"{name}_{i}" for name in ("mask", "next_mask") for i in range(count)),
             "terminated",
             "truncated",
         ]
@@ -53,8 +58,9 @@ class Columns:
         next_observation: Any,
         terminated: Any,
         truncated: Any,
+        *masks: Any,
     ) -> list[float]:
-        """One checked row."""
+        """One checked row. The `masks`, of the two observations, are kept if there are columns."""
         return [
             episode,
             step,
@@ -62,11 +68,24 @@ class Columns:
             *self.actions.encode(action, "action"),
             _scalar(reward, "reward"),
             *self.observations.encode(next_observation, "next_observation"),
+            *(self._flags(masks) if self.masked else ()),
             float(_scalar(terminated, "terminated") != 0),
             float(_scalar(truncated, "truncated") != 0),
         ]
 
-    def merge(self, rows: Array, repeat: int, last_step: int | None) -> tuple[Array, int] | None:
+    def widened(self, rows: Array) -> Array:
+        """`rows` with room for masks, if they lack it."""
+        return np.insert(rows, [self.mask.start] * (self.width - rows.shape[1]), 0, 1)
+
+    def _flags(self, masks: Any) -> list[float]:
+        flags = np.zeros((2, self.mask.stop - self.mask.start))
+        for own, mask in zip(flags, masks, strict=False):
+            own[:] = 0 if mask is None else flat_mask(self.actions, mask, may_be_empty=True)
+        return flags.ravel().tolist()
+
+    def merge(
+        self, rows: Array, repeat: int, last_step: int | None, discount: float = 1.0
+    ) -> tuple[Array, int] | None:
         """One row for each whole hold, and the number of raw rows used; None if one was broken.
 
         A hold that lacks a row, or was cut short without terminating, is left out, unless it ends
@@ -84,7 +103,8 @@ class Columns:
         whole = (whole | (rows[ends, STEP] == last_step)) & first[starts]
         merged = rows[starts]
         merged[:, STEP] //= repeat
-        merged[:, self.reward] = np.add.reduceat(rows[:, self.reward], starts)
+        worth = rows[:, self.reward] * discount ** (rows[:, STEP] % repeat)
+        merged[:, self.reward] = np.add.reduceat(worth, starts)
         merged[:, self.next_state.start :] = rows[ends, self.next_state.start :]
         return merged[whole], len(rows) if whole[-1] else starts[-1]
 
@@ -146,6 +166,11 @@ class Transitions(Table):
     @property
     def next_states(self) -> Array:
         return self.rows[:, self.columns.next_state]
+
+    @property
+    def next_masks(self) -> Any:
+        """(n, actions), or (n, 0) in a task without masks. No flag is set if it is not known."""
+        return self.rows[:, self.columns.next_mask] > 0
 
     @property
     def terminated(self) -> Any:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kgp_rl.core.options import option
-from kgp_rl.core.task import ViewConfig
+from kgp_rl.core.task import EXPLORATIONS, ViewConfig
 
 
 @dataclass
@@ -13,4 +13,5 @@ class MpcConfig(ViewConfig):
     depth: int | None = option(None, least=1, below=501)
     model_points: int = option(200, least=10, below=1001)
     refit_in_episodes: bool = True
+    exploration: str = option("ucb", choices=EXPLORATIONS)
     follow_log: bool = True

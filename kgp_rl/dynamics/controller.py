@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
@@ -32,11 +32,15 @@ class MpcController(Controller):
         self.repeat = self.model.repeat if self.model else None
         self.pilot, self.course = Pilot(task, self.model, saved["beta"], beyond), Course()
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Array:
         self.course = self.course if step else Course()
         # The draws depend only on the step, so the same episode gets the same actions.
         rng = np.random.default_rng([self.task.seed, step])
-        return self.pilot.act(self.course, state, step, rng, trusted=self.saved["trusted"])
+        return self.pilot.act(
+            self.course, state, step, rng, trusted=self.saved["trusted"], mask=mask
+        )
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         if self.model is None:

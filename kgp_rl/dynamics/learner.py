@@ -25,6 +25,7 @@ from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.pilot import Course, Pilot, Tally
 from kgp_rl.dynamics.record import Record, remember
+from kgp_rl.dynamics.sampled import sample
 from kgp_rl.dynamics.simulator import Beyond, Simulator
 from kgp_rl.dynamics.stored import pack, unpack
 from kgp_rl.dynamics.torch_model import DynamicsModel
@@ -50,8 +51,8 @@ class MpcLearner(Learner):
         super().__init__(task)
         if task.observations.categorical.any():
             raise InputError(
-                "A model of the plant needs observations that are numbers. Use agent=auto, with a "
-                "horizon and without a baseline or constraints."
+                "A model of the plant needs observations that are numbers. Use agent=auto, "
+                "without a baseline or constraints."
             )
         if task.observations.size > constants.MAX_STATES:
             raise InputError(
@@ -103,20 +104,24 @@ class MpcLearner(Learner):
     def look_beyond(self, beyond: Beyond | None) -> None:
         self._beyond, self._pilot = beyond, None
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Array:
         if not step:
             self._course, self._tally = Course(), Tally()
             self._references.clear()
+            if self.config.exploration == "sample":
+                self._pilot = None
         probed = 0 < self._course.share < 1
         probed &= self._data.size >= constants.PROBE_GROWTH * self._record.seen
         if self.config.refit_in_episodes and (probed or self.is_outgrown()):
             self.refit(between_episodes=False)
         task, course = self.task, self._course
-        self._pilot = self._pilot or Pilot(task, self.model, self._beta, self._beyond, probing=True)
+        self._pilot = self._pilot or self._new_pilot()
         data = self._data
         if step and data.size and np.array_equal(data.next_states[-1], state):
             self._pilot.overridden(course, data.states[-1], self._codes.encode(data.actions[-1]))
-        action = self._pilot.act(course, state, step, rng, trusted=self.trusted)
+        action = self._pilot.act(course, state, step, rng, trusted=self.trusted, mask=mask)
         self._references.extend([course.reference] * self.repeat)
         beyond = self.model and task.horizon - step > self.model.depth * self.repeat
         self._tally.count(course, bool(beyond))
@@ -192,6 +197,14 @@ class MpcLearner(Learner):
         self._record, self._course = unpack(state["record"]), unpack(state["course"])
         self.model, self._tally, self._pilot = unpack(state["model"]), Tally(**state["tally"]), None
         self.repeat = self.model.repeat if self.model else self.repeat
+
+    def _new_pilot(self) -> Pilot:
+        """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
+        model, beta = self.model, self._beta
+        if self.config.exploration == "sample" and model and not model.cautious:
+            rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
+            model, beta = dataclasses.replace(model, dynamics=sample(model.dynamics, rng)), 0.0
+        return Pilot(self.task, model, beta, self._beyond, probing=True)
 
     def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
         if self._data.size < self._needed:

@@ -52,7 +52,7 @@ class LocalModel:
         value, slope, costs = self._reward(steps, moves[:, :d])
         rewards = model.repeat * (np.exp(np.minimum(value, 700)) if model.saturating else value)
         weight = weights.repeat(shape[1])
-        factor = model.repeat * weight
+        factor, present = model.repeat * weight, self._sim.present(shape[0]).repeat(shape[1])
         if model.saturating:
             shares = rewards / (model.repeat * model.best_reward)
             factor *= model.best_reward * shares ** np.tile(powers, shape[0])
@@ -60,7 +60,9 @@ class LocalModel:
         costs *= factor[:, None, None]
         if model.endings:
             chance, paid = self._sim.ending(steps)
-            stake = (weight * rewards + later.ravel() - paid) * np.maximum(1 - chance, 0.3)
+            stake = (weight * rewards + later.ravel() - paid * present) * np.maximum(
+                1 - chance, 0.3
+            )
             risk, bend = (model.repeat * part for part in model.endings.expansion(after))
             risk, bend = chart.slopes(after, risk), chart.bends(after, risk, bend).clip(0)
             slope += ((stake[:, None] * risk)[:, None] @ moves[:, :d])[:, 0]
@@ -69,6 +71,7 @@ class LocalModel:
         units = np.where(self._scale < IGNORED, self._scale, 0)
         sizes = np.abs(slope[:, own] * units).reshape(*shape, -1).mean((0, 2))
         added = np.tile(damping * (sizes + 1e-3 * self._sim.unit), shape[0])[:, None]
+        added *= (present / present.mean())[:, None]
         costs[:, own, own] += added / self._scale**2
         if self._table is not None:
             # Damping around the mean code, from which all are equally far, favours none of them.

@@ -27,21 +27,23 @@ def newton_step(sim: Simulator, local: LocalModel, plans: Plans, which: Indices,
     own = plans.path[: depth + 1, which], plans.codes[:depth, which], plans.later[:depth, which]
     # One more step, which stays at the end of the path, stands for all that come after it.
     path, codes, later = (np.concatenate([x, x[-1:]]) for x in own)
-    weights = np.append(sim.weights(left), 1.0)
+    weights = np.append(sim.weights(left), sim.discount ** sim.counted(left))
     costs, moves, rewards = local(
         path, codes, weights, later, plans.powers(which), plans.damping[which]
     )
     enough = model.repeat * model.best_reward - constants.SETTLED * sim.unit
     settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
     ahead = np.zeros_like(moves[-1, :, :, : moves.shape[2]])
-    if settled.any() and (beyond := left - weights.sum()) > 1:
+    if settled.any() and (beyond := left - sim.counted(left) - 1) > 1:
         doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
         last = costs[-1, settled], moves[-1, settled]
-        ahead[settled] = repeated_cost(*last, doublings, constants.SETTLING_DISCOUNT)
+        ahead[settled] = repeated_cost(
+            *last, doublings, min(constants.SETTLING_DISCOUNT, sim.discount)
+        )
     room, codes = None, codes[:-1]
     if not sim.codes.discrete:
         room = np.stack([-1 - codes, 1 - codes])
-        _add_barrier(costs[:-1], codes, plans.barriers[which])
+        _add_barrier(costs[:-1], codes, plans.barriers[which] * sim.present(depth))
     final = ahead + _guidance(sim, path[-1], left) if sim.is_guided(left) else ahead
     return Step(*riccati(costs[:-1], moves[:-1], room, final), ahead, settled)
 
@@ -54,9 +56,9 @@ def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
         1 / (constants.BARRIER_POLE + codes),
         np.arange(known, costs.shape[-1]),
     )
-    costs[..., own, own] += weights[:, None] * (above**2 + below**2)
-    costs[..., known - 1, known:] += weights[:, None] * (above - below)
-    costs[..., known:, known - 1] += weights[:, None] * (above - below)
+    costs[..., own, own] += weights[..., None] * (above**2 + below**2)
+    costs[..., known - 1, known:] += weights[..., None] * (above - below)
+    costs[..., known:, known - 1] += weights[..., None] * (above - below)
 
 
 def _guidance(sim: Simulator, ends: Array, left: int) -> Array:

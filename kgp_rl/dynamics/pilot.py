@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.masks import allows
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.dynamics import constants
@@ -70,19 +71,44 @@ class Pilot:
         self._task, self._model, self._codes = task, model, Codes(task.actions)
         self.guard: Guard | None = None
         if model:
-            self.simulator = Simulator(model, self._codes, task.objective, beyond, task.constraints)
+            self.simulator = Simulator(
+                model, self._codes, task.objective, beyond, task.constraints, task.discount
+            )
             self.guard = Guard(self.simulator, probing, task.sensors) if model.cautious else None
             # A guarded plan is for use, not for exploring: the guard's probes do that.
             self._search = Search(self.simulator, 0.0 if self.guard else beta)
 
     def act(
-        self, course: Course, state: Array, step: int, rng: np.random.Generator, *, trusted: bool
+        self,
+        course: Course,
+        state: Array,
+        step: int,
+        rng: np.random.Generator,
+        *,
+        trusted: bool,
+        mask: Mask | None = None,
     ) -> Array:
         """The flat action. Unless the model is `trusted`, any reference acts alone."""
         course.reference = self._reference(course, state, step)
         action = self._choose(course, state, step, rng, trusted)
+        if mask is not None and not allows(self._task.actions, mask, action.tolist()):
+            action = self._next_best(course, state, mask, rng)
         course.sent = self._codes.encode(action)
         return action
+
+    def _next_best(
+        self, course: Course, state: Array, mask: Mask, rng: np.random.Generator
+    ) -> Array:
+        """The allowed action after which the best plan, with its feedback, earns most."""
+        assert self._codes.table is not None
+        codes, plans = self._codes.table[mask], course.plans
+        if not (self._model and plans) or plans.failed:
+            return self._codes.decode(codes[rng.integers(len(codes))])
+        at = self._model.chart.state(state)
+        with single_threaded_numpy():
+            code = codes[self._search.first_values(plans, at, codes).argmax()]
+            self._search.redirect(plans, at, code)
+        return self._codes.decode(code)
 
     def overridden(self, course: Course, state: Array, code: Array) -> None:
         """Note that `code` was applied at `state`, lest its effect be taken for a load."""

@@ -48,6 +48,19 @@ class Search:
         planned, actual = self._sim.change(np.stack([state, state]), np.stack([plans.sent, code]))
         plans.sent, plans.expected = code, plans.expected + actual - planned
 
+    def first_values(self, plans: Plans, state: Array, firsts: Array) -> Array:
+        """After `decide`: the value of taking each of `firsts`, then following the best plan."""
+        own = [plans.best]
+        codes, gains, metrics, path = (
+            np.roll(x[: self._model.depth, own], 1, 0)
+            for x in (plans.codes, plans.gains, plans.metrics, plans.path)
+        )
+        gains[0], metrics[0] = 0.0, np.eye(self._codes.size)
+        wanted = (codes - (gains @ path[..., None])[..., 0])[:, :, None].repeat(len(firsts), 2)
+        wanted[0] = firsts
+        rolled = self._sim.roll_out(state, wanted, gains, metrics)
+        return self._sim.values(*rolled, self._model.depth, np.ones(1))[0][0, 0]
+
     def _decide(
         self, plans: Plans | None, observation: Array, steps: int, rng: np.random.Generator
     ) -> Plans:
@@ -139,9 +152,8 @@ class Search:
         true, shaped = sim.values(paths, tried, left, plans.powers(which))
         ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
         merits = shaped[0] - (ends @ ahead * ends).sum(-1) / 2
-        merits += plans.barriers[which, None] * np.log(constants.BARRIER_POLE**2 - tried**2).sum(
-            (0, 3)
-        )
+        room = np.log(constants.BARRIER_POLE**2 - tried**2) * sim.present(depth)[..., None, None]
+        merits += plans.barriers[which, None] * room.sum((0, 3))
         bonus = self._beta * sim.uncertainty(paths, tried) if self._beta else 0.0
         # A plan far from the data may overflow. It must lose, and not take the others with it.
         merits[~np.isfinite(merits + bonus)] = -np.inf

@@ -27,7 +27,10 @@ class Simulator:
         objective: Objective | None,
         beyond: Beyond | None = None,
         constraints: Callable[[Array], Array] | None = None,
+        discount: float = 1.0,
     ) -> None:
+        self.discount: Any = discount**model.repeat
+        """Of one decision."""
         self._beyond, self.limits = beyond, Limits(constraints, model) if constraints else None
         self.model, self.codes, self._objective = model, codes, objective
         self.size = len(model.spread)
@@ -80,13 +83,14 @@ class Simulator:
         both *= self.weights(left)[:, None, None, None]
         values = np.zeros((len(path), *both.shape[1:]))
         values[-1] = self.after(path[-1], left)
+        present = self.present(len(rewards))[..., None, None]
         if not self.model.endings:
             values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
         ending = self.ending(steps.reshape(-1, steps.shape[-1]))
         chance, paid = (part.reshape(rewards.shape)[:, None] for part in ending)
         going_on = (1 - chance) ** self.model.repeat
-        earned = going_on * both + (1 - going_on) * paid
+        earned = going_on * both + (1 - going_on) * paid * present
         for t in reversed(range(len(rewards))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
@@ -110,12 +114,18 @@ class Simulator:
             return self.survival(left) if self.model.endings else 0.0
         seen = self.model.chart.observation(states.reshape(-1, self.size))
         steps = (left - self.model.depth - 1) * self.model.repeat + 1
-        return self._beyond(seen, steps).reshape(states.shape[:-1])
+        return self.discount**self.model.depth * self._beyond(seen, steps).reshape(
+            states.shape[:-1]
+        )
 
     def survival(self, left: int) -> float:
         """A guess at what an episode that outlasts the plan earns afterwards."""
-        beyond = min(left - self.weights(left).sum(), constants.SURVIVAL)
-        return beyond * self.model.repeat * self.model.usual_reward
+        counted = self.counted(left)
+        return (
+            self._worth(counted, min(left - counted, constants.SURVIVAL))
+            * self.model.repeat
+            * self.model.usual_reward
+        )
 
     def uncertainty(self, path: Array, codes: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""
@@ -125,12 +135,25 @@ class Simulator:
         std = self.model.dynamics.relative_std(flat, [self.model.least_known])
         return np.minimum(std, 1).reshape(inputs.shape[:-1]).T.dot(np.diff(times, prepend=-1)).T
 
+    def counted(self, left: int) -> int:
+        """The decisions that a plan's rewards stand for, with `left` to go."""
+        return min(left, self.model.depth + constants.TAIL * (not self.is_guided(left)))
+
     def weights(self, left: int) -> Array:
-        """Of the rewards of a plan, with `left` decisions to go."""
-        weights = np.ones(min(self.model.depth, left))
+        """Of the rewards of a plan. All values are discounted to its first decision."""
+        weights = self.discount ** np.arange(depth := min(self.model.depth, left))
         last = weights[-constants.TAIL_DECISIONS :]
-        last += min(left - len(weights), constants.TAIL) / len(last) * (not self.is_guided(left))
+        last += self._worth(depth, self.counted(left) - depth) / len(last)
         return weights
+
+    def present(self, decisions: int) -> Array:
+        """(decisions, 1): what a reward at each is worth now."""
+        return self.discount ** np.arange(decisions)[:, None]
+
+    def _worth(self, first: int, count: int) -> float:
+        """Of earning 1 at `count` decisions, from the decision `first` on."""
+        factor = self.discount
+        return count if factor == 1 else factor**first * (1 - factor**count) / (1 - factor)
 
     def _shaped(self, rewards: Array, powers: Array) -> Array:
         if not self.model.saturating:

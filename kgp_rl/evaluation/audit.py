@@ -32,7 +32,9 @@ class Audit:
 
     def __init__(self, agent: Agent, oracle: Oracle | None) -> None:
         if oracle is None:
-            raise InputError("diagnostics=true needs an oracle, and this environment has no model.")
+            raise InputError(
+                "diagnostics=true needs an oracle, so a horizon and an environment with a model."
+            )
         if not isinstance(learner := agent.learner, ValueLearner):
             raise InputError(
                 "diagnostics=true needs an agent that plans values, such as kovi_proj."
@@ -59,7 +61,11 @@ class Audit:
             self._audited = plan, self._band(plan) | self._ball(plan)
         states, bound = self._learner.setup.tensor(rows[:, columns.state]), 0.0
         for h, action in enumerate(rows[:, columns.action][:, 0] - columns.actions.low[0]):
-            bound += 2 * self._centre_and_width(plan, states[h : h + 1], h)[1][0, int(action)]
+            bound += (
+                2
+                * self._oracle.discount**h
+                * self._centre_and_width(plan, states[h : h + 1], h)[1][0, int(action)]
+            )
         return self._audited[1] | {
             "bonus_bound": float(bound),
             "cumulative_bonus_bound": earlier_bound + float(bound),
@@ -78,7 +84,7 @@ class Audit:
         values = plan.values(self._learner.setup.tensor(model.states)).numpy(force=True)
         covered = [
             diagnostics.coverage(
-                backup(model.step(self._points, h), values[h + 1]),
+                backup(model.step(self._points, h), self._oracle.discount * values[h + 1]),
                 *self._centre_and_width(plan, self._states, h),
                 self._range,
             )

@@ -22,12 +22,12 @@ HARMLESS_WRAPPERS = (
 class Oracle:
     """V* and Q* over a horizon. `values[h]` is V* at step h on the model's states."""
 
-    def __init__(self, model: Model, horizon: int) -> None:
-        self.model, self.horizon = model, horizon
+    def __init__(self, model: Model, horizon: int, discount: float = 1.0) -> None:
+        self.model, self.horizon, self.discount = model, horizon, discount
         self.values = np.zeros((horizon + 1, len(model.states)))
         self._fixed = model.step(model.states, 0) if model.stationary else None
         for step in reversed(range(horizon)):
-            self.values[step] = backup(self.dynamics(step), self.values[step + 1]).max(1)
+            self.values[step] = backup(self.dynamics(step), discount * self.values[step + 1]).max(1)
 
     def dynamics(self, step: int) -> Any:
         """`Model.step` on all the model's states."""
@@ -42,19 +42,23 @@ class Oracle:
 
     def q(self, observations: Array, step: int) -> Array:
         """Q* (n, A) at any observations (n, d)."""
-        return backup(self.model.step(observations, step), self.values[step + 1])
+        return backup(self.model.step(observations, step), self.discount * self.values[step + 1])
 
-    def regret(self, observations: Array, actions: Any) -> float:
-        """The sum of V*(s) - Q*(s, a) along one episode, whose actions are given by index."""
+    def gaps(self, observations: Array) -> Array:
+        """V*(s) - Q*(s, a), (steps, A), along one episode and discounted to its start."""
         steps = np.arange(len(observations))
         if self.model.stationary:
             rewards, moves = self.model.step(observations, 0)
             moves = sparse.coo_array(moves)
-            ahead = moves.data * self.values[moves.row // rewards.shape[1] + 1, moves.col]
+            ahead = (
+                self.discount
+                * moves.data
+                * self.values[moves.row // rewards.shape[1] + 1, moves.col]
+            )
             q = rewards + np.bincount(moves.row, ahead, rewards.size).reshape(rewards.shape)
         else:
             q = np.concatenate([self.q(observations[[step]], step) for step in steps.tolist()])
-        return float((q.max(1) - q[steps, actions]).sum())
+        return (q.max(1, keepdims=True) - q) * self.discount ** steps[:, None]
 
     def evaluate(self, policy: Any) -> float:
         """The exact value of `policy(observations, step)`, which gives probabilities (n, A)."""
@@ -68,8 +72,8 @@ class Oracle:
     def _start_value(self, choose: Any) -> float:
         model, value = self.model, np.zeros(len(self.model.states))
         for step in range(self.horizon - 1, 0, -1):
-            value = choose(backup(self.dynamics(step), value), model.states, step)
-        q = backup(model.step(model.starts, 0), value)
+            value = choose(backup(self.dynamics(step), self.discount * value), model.states, step)
+        q = backup(model.step(model.starts, 0), self.discount * value)
         return float(model.start_weights @ choose(q, model.starts, 0))
 
 
@@ -88,11 +92,14 @@ def time_limit(env: gymnasium.Env) -> int | None:
     return min(limits, default=None)
 
 
-def find_oracle(env: gymnasium.Env, horizon: int) -> Oracle | None:
-    """The oracle of `env`, unless it has no model or a wrapper may have changed the task."""
+def find_model(env: gymnasium.Env) -> Model | None:
+    """The model of `env`, unless it has none or a wrapper may have changed the task."""
     while isinstance(env, gymnasium.Wrapper):
         if type(env) not in HARMLESS_WRAPPERS:
             return None
         env = env.env
-    model = env.oracle_model() if hasattr(env, "oracle_model") else table_model(env)
-    return Oracle(model, horizon) if model else None
+    return env.oracle_model() if hasattr(env, "oracle_model") else table_model(env)
+
+
+def find_oracle(env: gymnasium.Env, horizon: int, discount: float = 1.0) -> Oracle | None:
+    return Oracle(model, horizon, discount) if (model := find_model(env)) else None

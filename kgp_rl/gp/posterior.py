@@ -108,6 +108,13 @@ class GrowingPosterior(Posterior):
     def weights(self, x: Tensor, targets: Tensor) -> Tensor:
         """The weights of the mean, given all the inputs so far and one target for each."""
 
+    def path_weights(self, prior: Tensor, normal: Tensor) -> Tensor:
+        """Weights that turn paths of the prior into the posterior's, less its mean.
+
+        `prior` has the paths at the points, and `normal` as many standard normal numbers.
+        """
+        return -self.explain(prior + self.ridge**0.5 * normal)
+
     def information_gain(self) -> Tensor:
         """log det(I + K / ridge) / 2."""
         return (self.lower.diagonal(0, -2, -1) / self.ridge**0.5).log().sum(-1)
@@ -182,6 +189,11 @@ class InducingPosterior(GrowingPosterior):
         self.lower = cholesky(self.precision)
         for stale in ("solver", "_explainer"):
             vars(self).pop(stale, None)
+
+    def path_weights(self, prior: Tensor, normal: Tensor) -> Tensor:
+        """These replace the prior's values at the points by a draw from their posterior."""
+        drawn = solve_triangular((self.root @ self.lower).T, self.ridge**0.5 * normal, upper=True)
+        return drawn - torch.cholesky_solve(prior, self.root)
 
     @cached_property
     def solver(self) -> Tensor:

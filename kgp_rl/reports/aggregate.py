@@ -9,7 +9,7 @@ from kgp_rl.reports.groups import Group, describe
 from kgp_rl.reports.questions import LOWER_IS_BETTER, Question
 
 COLUMNS = ("setting", "tasks", "score", "lower", "upper")
-OF_THE_TASK = ("env.", "episodes", "planned_episodes", "data", "log.")
+OF_THE_TASK = ("env.", "episodes", "planned_episodes", "data", "log.", "agent.discount")
 
 
 def aggregate(groups: list[Group], question: Question, alpha: float) -> list[dict[str, Any]]:

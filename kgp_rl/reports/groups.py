@@ -26,7 +26,15 @@ INCIDENTAL: tuple[str, ...] = (
 )
 INCIDENTAL += ("eval_every", "eval_episodes")
 """Options that runs of one group may differ in."""
-TASK = ("env.id", "env.kwargs", "env.horizon", "env.reference_return")
+TASK: tuple[str, ...] = (
+    "env.id",
+    "env.kwargs",
+    "env.horizon",
+    "env.reference_return",
+    "env.endless",
+)
+TASK += ("agent.discount",)
+UNSAID: dict[str, list[Any]] = {"env.endless": [False], "agent.discount": [1]}
 RUN_FILES = ("config.json", "summary.json", "episodes.csv")
 
 
@@ -43,7 +51,11 @@ class Group:
     def task(self) -> str:
         """Equal for groups whose returns and regrets mean the same."""
         return describe(
-            {k: v for k, v in self.options.items() if k.startswith(TASK) and v is not None}
+            {
+                k: v
+                for k, v in self.options.items()
+                if k.startswith(TASK) and v not in UNSAID.get(k, [None])
+            }
         )
 
     @property

@@ -57,7 +57,8 @@ class Checkpoints:
                 record, episodes = record + attempts, episodes + 1
                 size += sum(map(len, attempts))
         # The agent numbers a log's episodes, and broken ones, together with the run's.
-        same_rows = np.array_equal(rows[:, 1:], np.concatenate(record)[:, 1:])
+        recorded = np.concatenate(list(map(self._agent.columns.widened, record)))
+        same_rows = np.array_equal(rows[:, 1:], recorded[:, 1:])
         if not same_rows or not _agrees(saved["recipe"], self._agent.recipe):
             return 0, "does not match this run's record"
         return episodes, ""

@@ -142,7 +142,8 @@ class RowWriter:
     """
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
-        size, self._synced = len(_complete(path)), time.monotonic()
+        self._path, size, self._synced = path, len(_complete(path)), time.monotonic()
+        self.width = len(next(csv.reader(io.StringIO(complete_lines(path))), header))
         self._file = path.open("a", encoding="utf-8", newline="")
         self._file.truncate(size)
         self._writer = csv.writer(self._file, lineterminator="\n")
@@ -155,6 +156,17 @@ class RowWriter:
         self._file.flush()
         if time.monotonic() - self._synced > SYNC_SECONDS:
             self.sync()
+
+    def widen(self, header: Sequence[str], place: int) -> None:
+        """Write the file anew under a longer header, with zeros at `place` in the rows so far."""
+        text, zeros = io.StringIO(), [0] * (len(header) - self.width)
+        rows = list(csv.reader(io.StringIO(complete_lines(self._path))))[1:]
+        wider = ([*row[:place], *zeros, *row[place:]] for row in rows)
+        csv.writer(text, lineterminator="\n").writerows([header, *wider])
+        self.close()
+        with replacing(self._path) as file:
+            file.write(text.getvalue().encode())
+        self.__init__(self._path, header)  # type: ignore[misc]
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

@@ -24,6 +24,7 @@ class History:
     scores: list[dict[str, Any]] = field(default_factory=list)
     """The rows of `episodes.csv`."""
     summary: dict[str, Any] = field(default_factory=dict)
+    masked: bool = False
 
     @property
     def finished(self) -> int:
@@ -40,9 +41,12 @@ def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
     path, text = folder.transitions, complete_lines(folder.transitions)
     if folder.policy.exists():
         files.read(folder.policy, "policy", "Remove it, and resume will write it again.")
+    rows, lines, columns = parse_record(
+        io.StringIO(text or ",".join(columns.names)), str(path), columns
+    )
     if text and next(csv.reader(io.StringIO(text))) != columns.names:
         raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
-    rows, lines = parse_record(io.StringIO(text or ",".join(columns.names)), str(path), columns)
+    history.masked = bool(text) and columns.masked
     check_record(rows, lines, str(path), columns, horizon)
     if len(rows):
         _split(rows, columns, history, f"{path} is damaged")

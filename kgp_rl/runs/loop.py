@@ -13,6 +13,7 @@ import numpy as np
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy
 from kgp_rl.core.arrays import Array, without_tensors
+from kgp_rl.core.masks import mask_of
 from kgp_rl.core.options import check
 from kgp_rl.core.task import ENDLESS
 from kgp_rl.core.transitions import Columns
@@ -79,7 +80,7 @@ def train(
         raise InputError(f"callback must be a function of (agent, result), not {callback!r}.")
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("A vector environment is not supported. Use one from gymnasium.make.")
-    scorer = Scorer(env, agent.horizon, reference_return)
+    scorer = Scorer(env, agent.horizon, reference_return, agent.task.discount)
     played: list[tuple[Any, ...]] = []
     evaluations: dict[int, float] = {}
 
@@ -93,7 +94,7 @@ def train(
     for done, episode in enumerate(range(agent.episodes, agent.episodes + episodes), 1):
         with clock:
             agent.plan()
-        rows = np.array(play(agent, env, episode, clock))
+        rows = play(agent, env, episode, clock)
         played.append((len(rows), *score(scorer, agent.columns, rows)))
         if eval_every and done % eval_every == 0:
             evaluations[done] = evaluate(agent, env, eval_episodes)
@@ -115,7 +116,9 @@ def play_policy(
     """Each episode's return and, if the `scorer` has one, regret."""
     columns, scores = Columns(policy.task.observations, policy.task.actions), []
     for episode in range(episodes):
-        steps = interact(env, policy.act, policy.horizon, episode_seed(seed, episode, EVALUATION))
+        steps = interact(
+            env, policy.act, policy.horizon, episode_seed(seed, episode, EVALUATION), masks=True
+        )
         rows = np.array([columns.row(episode, *step) for step in steps])
         scores.append(score(scorer, columns, rows))
     returns, regrets = map(np.array, zip(*scores, strict=True))
@@ -128,42 +131,52 @@ def play(
     episode: int,
     clock: Stopwatch,
     store: Callable[[list[float]], None] | None = None,
-) -> list[list[float]]:
+) -> Array:
     """One episode's rows. Each goes to `store` before the agent observes it."""
-    rows = []
+    count = 0
 
-    def act(observation: Any, step: int) -> Any:
+    def act(observation: Any, step: int, mask: Any) -> Any:
         with clock:
-            return agent.act(observation, step)
+            return agent.act(observation, step, mask)
 
     try:
-        for step in interact(env, act, agent.horizon, episode_seed(agent.task.seed, episode)):
+        for step in interact(
+            env, act, agent.horizon, episode_seed(agent.task.seed, episode), masks=True
+        ):
             with clock:
+                if step[-1] is not None:
+                    agent.use_masks()
                 row = agent.columns.row(episode, *step)
             if store:
                 store(row)
             with clock:
                 agent.observe_row(row)
-            rows.append(row)
+            count += 1
     except InputError as error:
-        raise InputError(f"In episode {episode}, step {len(rows)}: {error}") from error.__cause__
+        raise InputError(f"In episode {episode}, step {count}: {error}") from error.__cause__
     except Exception as error:
-        error.add_note(f"This happened in episode {episode}, step {len(rows)}.")
+        error.add_note(f"This happened in episode {episode}, step {count}.")
         raise
-    return rows
+    return np.column_stack([np.full(count, episode), agent.data.rows[-count:, 1:]])
 
 
 def interact(
-    env: gymnasium.Env, act: Callable[[Any, int], Any], horizon: int | None, seed: int
+    env: gymnasium.Env, act: Callable[..., Any], horizon: int | None, seed: int, masks: bool = False
 ) -> Iterator[tuple[Any, ...]]:
-    """(step, observation, action, reward, next observation, terminated, truncated) to the end."""
-    observation, _ = env.reset(seed=seed)
+    """(step, observation, action, reward, next observation, terminated, truncated) to the end.
+
+    With `masks`, `act` gets the environment's mask or None, and each step ends with the masks of
+    its two observations.
+    """
+    observation, info = env.reset(seed=seed)
+    now = [mask_of(env, info)] if masks else []
     for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
-        before, action = copy.deepcopy(without_tensors(observation)), act(observation, step)
-        observation, reward, terminated, truncated, _ = env.step(copy.copy(action))
+        before, action = copy.deepcopy(without_tensors(observation)), act(observation, step, *now)
+        observation, reward, terminated, truncated, info = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
-        yield step, before, action, reward, observation, terminated, truncated
+        earlier, now = now, [mask_of(env, info) for _ in now]
+        yield step, before, action, reward, observation, terminated, truncated, *earlier, *now
         if terminated or truncated:
             return
 
@@ -177,4 +190,4 @@ def score(scorer: Scorer | None, columns: Columns, rows: Array) -> tuple[float, 
     total = math.fsum(rows[:, columns.reward])
     if not scorer:
         return total, None
-    return total, scorer.regret(rows[:, columns.state], rows[:, columns.action], total)
+    return total, scorer.regret(rows, columns)

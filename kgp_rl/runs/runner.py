@@ -72,12 +72,16 @@ class Runner:
                 as_given = not folder.log_digest()
                 agent.take_log(load_log(source, config.log, agent.task, agent.columns, as_given))
         self._history = read_history(folder, self._agent.columns, horizon)
+        if self._history.masked:
+            self._agent.use_masks()
         if config.episodes < self._history.finished:
             done = self._history.finished
             raise InputError(
                 f"This run already has {done} episodes. Ask for episodes={done} or more."
             )
-        self._scorer = Scorer(self._env, self._agent.horizon, config.env.reference_return)
+        self._scorer = Scorer(
+            self._env, self._agent.horizon, config.env.reference_return, self._agent.task.discount
+        )
         self._checkpoints = Checkpoints(self._agent, folder)
         with self._clock:
             self._restored = self._checkpoints.restore(self._history)
@@ -154,7 +158,7 @@ class Runner:
                 self._agent.replay(latest)
             return latest
         store = self._store_after(episode, latest)
-        rows = np.array(play(self._agent, self._env, episode, self._clock, store))
+        rows = play(self._agent, self._env, episode, self._clock, store)
         self._transitions.sync()
         return rows
 
@@ -167,7 +171,7 @@ class Runner:
         pending = list(stored)
 
         def store(row: list[float]) -> None:
-            if pending and np.array_equal(pending[0], row):
+            if pending and self._without_masks(pending[0]) == self._without_masks(row):
                 del pending[0]
             elif pending:
                 repeated = stored[: len(stored) - len(pending)]
@@ -187,8 +191,16 @@ class Runner:
 
         return store
 
+    def _without_masks(self, row: Any) -> list[float]:
+        return [*row[: self._agent.columns.mask.start], *row[-2:]]
+
     def _write_transition(self, row: list[float]) -> None:
-        pairs = zip(row, self._agent.columns.whole, strict=True)
+        columns = self._agent.columns
+        if self._transitions.width < columns.width:
+            self._transitions.widen(columns.names, columns.mask.start)
+        if len(row) < columns.width:
+            row = columns.widened(np.array([row]))[0].tolist()
+        pairs = zip(row, columns.whole, strict=True)
         self._transitions.write([int(x) if whole else x for x, whole in pairs])
 
     def _keep_broken(self, episode: int, rows: Array, already_observed: int = 0) -> None:

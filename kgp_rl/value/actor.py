@@ -1,13 +1,16 @@
 """The optimistic Q that an agent acts on between two backward passes."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.value.backward import Stage
 from kgp_rl.value.equations import bellman_target, optimistic_q
+from kgp_rl.value.paths import PathReader
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.surrogates.base import Lookup
 from kgp_rl.value.value_steps import StageInfo
@@ -16,8 +19,8 @@ from kgp_rl.value.value_steps import StageInfo
 class Actor:
     """Reads a plan one state at a time. If the plan allows, fresh decisions refresh it."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self._stages = plan, plan.stages
+    def __init__(self, plan: Plan, discount: float) -> None:
+        self.plan, self._stages, self._discount = plan, plan.stages, discount
         self._lookups: dict[int, Lookup] = {}
         self._pooled = plan.stages[0].surrogate is plan.stages[-1].surrogate
 
@@ -28,22 +31,36 @@ class Actor:
             mean, std = self._shared.predict(state, h)
         else:
             mean, std = self._own(h).predict(state, 0)
+        if stage.paths:
+            std = self._largest_path(state, stage)
         q = optimistic_q(mean, std, beta=stage.beta, prior=stage.prior - stage.step_penalty)
         if stage.reward:
             q += stage.reward.at(state)
         return q
 
-    def absorb(self, state: Array, action: Array, reward: float, next_state: Array | None) -> None:
+    def absorb(
+        self, state: Array, action: Array, reward: float, next_state: Array | None, allowed: Array
+    ) -> None:
         """Add a decision to the surrogates of all stages, with V left as planned.
 
-        `next_state` is None if the episode terminated.
+        `next_state` is None if the episode terminated, and `allowed` is its mask, if it has one.
         """
         values = np.zeros(len(self._stages))
         if next_state is not None and len(values) > 1:
-            values[:-1] = self._later_values(next_state)
-        self._shared.add(state, action, bellman_target(reward - self._levels[0], values, alive=1))
+            values[:-1] = self._later_values(next_state, allowed)
+        targets = bellman_target(reward - self._levels[0], values, alive=self._discount)
+        self._shared.add(state, action, targets)
+        if self._stages[0].paths:
+            self._paths.add(state, action)
 
-    def _later_values(self, state: Array) -> Array:
+    def _largest_path(self, state: Array, stage: Stage) -> Array:
+        if self.plan.refresh:
+            return self._paths.at(state).max(0)
+        assert stage.paths
+        paths = stage.paths(stage.weights.new_tensor(state[None]), stage.weights)
+        return paths.amax(0).numpy(force=True)[0]
+
+    def _later_values(self, state: Array, allowed: Array) -> Array:
         """V_2 ... V_H at one state."""
         first, later = self._stages[0], self._levels[:, 1:]
         if self.plan.on_anchors:
@@ -54,11 +71,15 @@ class Actor:
         priors, bases, floors, ceilings, betas = torch.as_tensor(later, device=self._weights.device)
         point = self._weights.new_tensor(state[None])
         mean, std = first.surrogate.predict(first.surrogate.query(point), self._weights[1:])
+        if first.paths:
+            std = first.paths(point, first.weights).amax(0)
         q = optimistic_q(
             mean[:, 0], std, beta=betas[:, None], prior=priors[:, None] - first.step_penalty
         )
         if first.reward:
             q += q.new_tensor(np.array([s.reward.at(state) for s in self._stages[1:] if s.reward]))
+        if allowed.any():
+            q = q[:, allowed > 0]
         return self.plan.value_step(q.amax(1), StageInfo(floors, ceilings, bases)).numpy(force=True)
 
     def _own(self, h: int) -> Lookup:
@@ -69,6 +90,11 @@ class Actor:
     @cached_property
     def _shared(self) -> Lookup:
         return self._stages[0].surrogate.lookup(self._weights)
+
+    @cached_property
+    def _paths(self) -> PathReader:
+        first: Any = self._stages[0]
+        return first.paths.reader(first.surrogate.factor.ridge)
 
     @cached_property
     def _weights(self) -> Tensor:

@@ -9,7 +9,9 @@ from torch import Tensor
 from kgp_rl.errors import InputError
 from kgp_rl.projection.span import Number, RKHSFunction
 from kgp_rl.value.equations import optimistic_q, shifted
+from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes, Value
+from kgp_rl.value.paths import Paths
 from kgp_rl.value.rewards import Reward
 from kgp_rl.value.surrogates.base import Surrogate
 from kgp_rl.value.value_steps import StageInfo, ValueStep, clip
@@ -32,6 +34,9 @@ class Stage:
     step_penalty: float = 0.0
     """What the agent charges itself for each decision, so that it does not put off a reward."""
 
+    masks: Masks | None = None
+    paths: Paths | None = None
+    """With posterior sampling, the largest of these takes the place of the std."""
     weights: Any = None
     optimistic_values: Any = None
     """max_a Q at the nodes."""
@@ -40,8 +45,14 @@ class Stage:
 
     def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         """The optimistic Q, [P] (3), from the surrogate's prediction at `states`."""
+        if self.paths:
+            std = self.paths(states, self.weights).amax(0)
         q = optimistic_q(mean, std, beta=self.beta, prior=self.prior - self.step_penalty)
         return q if self.reward is None else q + self.reward(states)
+
+    def best(self, states: Tensor, q: Tensor) -> Tensor:
+        """max_a Q, over the actions that are allowed."""
+        return self.masks.best(states, q) if self.masks else q.amax(1)
 
     def residual(self) -> Tensor:
         """V less the clipped max_a Q, at the anchors."""
@@ -61,7 +72,8 @@ def backward_pass(
             adapt(stage, value)
         stage.weights = stage.surrogate.fit(value, stage.prior, h)
         mean, std = stage.surrogate.predict(stage.query, stage.weights)
-        stage.optimistic_values = stage.q(stage.nodes.states, mean, std).amax(1)
+        states = stage.nodes.states
+        stage.optimistic_values = stage.best(states, stage.q(states, mean, std))
         value = stage.value = _next_value(stage, value_step)
 
 

@@ -16,15 +16,24 @@ class Batch(NamedTuple):
     rewards: Tensor
     next_states: Tensor
     alive: Tensor
-    """1 where the episode did not terminate, else 0."""
+    """The discount of a decision, or 0 where the episode terminated."""
     stages: Tensor
+    allowed: Tensor
+    """The next state's mask, (n, A), or (n, 0) in a task without masks."""
 
     @classmethod
-    def of(cls, rows: Array, columns: Columns, device: torch.device) -> "Batch":
+    def of(cls, rows: Array, columns: Columns, device: torch.device, discount: float) -> "Batch":
         table = torch.from_numpy(rows).to(device)
         inputs, rewards = table[:, columns.state.start : columns.reward], table[:, columns.reward]
-        alive, stages = 1 - table[:, TERMINATED], table[:, STEP].long()
-        return cls(inputs, rewards, table[:, columns.next_state], alive, stages)
+        alive, stages = discount * (1 - table[:, TERMINATED]), table[:, STEP].long()
+        return cls(
+            inputs,
+            rewards,
+            table[:, columns.next_state],
+            alive,
+            stages,
+            table[:, columns.next_mask],
+        )
 
     @property
     def size(self) -> int:

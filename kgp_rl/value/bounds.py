@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+
 from kgp_rl.core.task import DeclaredBounds
 from kgp_rl.value import constants
 from kgp_rl.value.batch import Batch
@@ -19,6 +21,8 @@ class ValueBounds:
 
     declared: DeclaredBounds
     repeat: int
+    discount: float = 1.0
+    """Of one raw step."""
     top_step: float = -math.inf
     best_exit: float = 0.0
     worst_step: float = 0.0
@@ -35,7 +39,7 @@ class ValueBounds:
         self.worst_exit = min([self.worst_exit, *exits])
         self.total_size += new.rewards.abs().sum().item()
         self.count += new.size
-        self.least = min([self.least, *(new.rewards * new.alive).tolist()])
+        self.least = min([self.least, *(new.rewards * (new.alive > 0)).tolist()])
 
     @property
     def best_step(self) -> float:
@@ -66,15 +70,30 @@ class ValueBounds:
     def estimated(self) -> bool:
         return self.declared.max_value is None and self.declared.max_reward is None
 
+    def worth(self, decisions: int) -> float:
+        """Of earning 1 at each of so many decisions."""
+        return self._worth(decisions, self.repeat)
+
+    def _worth(self, count: int, steps: int) -> float:
+        factor = self.discount**steps
+        return count if factor == 1 else (1 - factor**count) / (1 - factor)
+
+    def _at_last(self, left: int, step: float, last: float) -> float:
+        """The value of earning `step` at each decision, and `last` at the final one."""
+        earlier = max(left - 1, 0)
+        return self.worth(earlier) * step + self.discount ** (earlier * self.repeat) * last
+
     def ceiling(self, left: int) -> float:
         known = []
         if self.declared.max_value is not None:
             known.append(self.declared.max_value)
         if self.declared.max_reward is not None:
-            known.append(left * self.repeat * max(self.declared.max_reward, 0.0))
-        guess = (left - 1) * self.best_step + max(self.best_step, self.best_exit)
+            known.append(self._worth(left * self.repeat, 1) * max(self.declared.max_reward, 0.0))
+        guess = max(
+            self._at_last(left, self.best_step, max(self.best_step, self.best_exit)), self.best_exit
+        )
         return (
-            min(known, default=guess if self.total_size else left * self.reward_scale)
+            min(known, default=guess if self.total_size else self.worth(left) * self.reward_scale)
             if left
             else 0.0
         )
@@ -84,8 +103,11 @@ class ValueBounds:
         if self.declared.min_value is not None:
             known.append(self.declared.min_value)
         if self.declared.min_reward is not None:
-            known.append(left * self.repeat * min(self.declared.min_reward, 0.0))
-        guess = (left - 1) * self.worst_step + min(self.worst_step, self.worst_exit)
+            known.append(self._worth(left * self.repeat, 1) * min(self.declared.min_reward, 0.0))
+        guess = min(
+            self._at_last(left, self.worst_step, min(self.worst_step, self.worst_exit)),
+            self.worst_exit,
+        )
         return min(max(known, default=guess), self.ceiling(left)) if left else 0.0
 
 
@@ -124,10 +146,12 @@ def _cost_that_deters(data: Batch, bounds: ValueBounds, depth: int) -> float:
     """The typical cost of a step, if the last episode paid at most one such; else 0."""
     costs, starts = bounds.best_step - data.rewards, (data.stages == 0).nonzero()
     costly = (costs > 1e-9 * bounds.reward_scale) & (data.alive > 0)
-    longest = data.stages.max().item() + 1
+    longest = data.stages.max().item() + 1 if data.size else 0
     if not 0 < costly.sum() <= constants.PROBE_UNLESS_PAID * longest or not len(starts):
         return 0.0
     cost, episode = costs[costly].median().item(), slice(starts[-1].item(), None)
-    shortfall = bounds.ceiling(len(costs[episode])) - data.rewards[episode].sum().item()
+    count = len(costs[episode])
+    weights = bounds.discount ** (bounds.repeat * torch.arange(count).to(costs))
+    shortfall = bounds.ceiling(count) - (weights * data.rewards[episode]).sum().item()
     satisfied = costly[episode].sum() <= 1 and shortfall <= 1.5 * cost
     return cost if satisfied and bounds.best_exit < 2 * depth * cost else 0.0

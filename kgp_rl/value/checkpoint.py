@@ -55,10 +55,11 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     stages = list(map(_load_stage, saved["stages"], fitted))
     for stage, known in zip(stages, planner.known_rewards, strict=False):
         stage.reward = known
+    planner.equip(stages, planner.regressions, data)
     planner.latest = Plan(stages, setup.value_step, planner.decisions, saved["refresh"])
     if planner.known_rewards and not _solves(planner.latest):
         log.info("reward_fn is not the one it was saved with, so the agent plans anew.")
-        planner.bounds = ValueBounds(setup.task.bounds, planner.repeat)
+        planner.bounds = ValueBounds(setup.task.bounds, planner.repeat, setup.task.discount)
         planner.bounds.update(labelled(data, planner.known_rewards))
         planner.latest = None
     return planner.latest
@@ -68,7 +69,7 @@ def _solves(plan: Plan) -> bool:
     """Whether the saved values follow from the saved weights, at a few nodes of each stage."""
     for h, stage in enumerate(plan.stages):
         rows = thin(torch.arange(len(stage.nodes.states)), 10)
-        values = plan.predict(stage.nodes.states[rows], h)[0].amax(1)
+        values = stage.best(states := stage.nodes.states[rows], plan.predict(states, h)[0])
         if not torch.allclose(values, stage.optimistic_values[rows], 1e-5, 1e-6):
             return False
     return True

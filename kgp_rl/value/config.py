@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kgp_rl.core.options import option
-from kgp_rl.core.task import ViewConfig
+from kgp_rl.core.task import EXPLORATIONS, ViewConfig
 from kgp_rl.gp.kernels.config import ACTIVATIONS
 
 
@@ -63,12 +63,13 @@ class ValueConfig(ViewConfig):
     reward_ridge: float | None = option(None, above=0)
     pooled: bool = True
     prior_mean: str = option("ceiling", choices=("ceiling", "zero", "floor"))
+    exploration: str = option("ucb", choices=EXPLORATIONS)
     probe: bool = True
     refresh: bool = True
     repeat: int | None = option(None, least=1)
     lookahead: int | None = option(50, least=1)
     impatience: float = option(0.25, least=0, below=1)
-    action_grid: int = option(3, least=2, below=257)
+    action_grid: Any = 3
     action_sharing: float = option(0.5, least=0, below=1)
     learn_hyperparameters: bool | None = None
     rescale_kernel: bool | None = None

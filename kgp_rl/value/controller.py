@@ -1,6 +1,7 @@
 """The frozen form of a plan: greedy on Q."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import Task
 from kgp_rl.gp.kernels.config import KernelConfig
@@ -18,6 +19,7 @@ from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
 from kgp_rl.value.deployment import interpolated
 from kgp_rl.value.equations import optimistic_q
+from kgp_rl.value.masks import Masks, nearest
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.surrogates.base import Reader, Surrogate
@@ -49,6 +51,7 @@ class GreedyController(Controller):
         self.register_buffer("priors", saved["priors"])
         self.register_buffer("betas", saved["betas"])
         self.reward = _Buffers(saved.get("reward", {}))
+        self.masks = _Buffers(saved.get("masks", {}))
         self._note_bonus()
         self.register_load_state_dict_post_hook(GreedyController._note_bonus)
 
@@ -56,12 +59,22 @@ class GreedyController(Controller):
         self._bonus = (self.betas != 0).tolist()
 
     def current(self) -> dict[str, Any]:
-        tensors = {"priors": self.priors, "betas": self.betas, "reward": self.reward.content()}
+        tensors = {
+            "priors": self.priors,
+            "betas": self.betas,
+            "reward": self.reward.content(),
+            "masks": self.masks.content(),
+        }
         heads, state = [head.content() for head in self.heads], self.kernel.state_dict()
         return self.saved | tensors | {"heads": heads, "kernel_state": dict(state)}
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
-        return self._grid[int(self(state[None], step).argmax())]
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Array:
+        q = self._reader(step, std=False, usual_masks=mask is None)(state[None])[0][0].numpy(
+            force=True
+        )
+        return self._grid[np.where(True if mask is None else mask, q, -np.inf).argmax()]
 
     def uncertainty(self, state: Array, step: int) -> float:
         q, std = self._reader(step, std=True)(state[None])
@@ -74,8 +87,11 @@ class GreedyController(Controller):
         """The best action at the first stage, which plans furthest ahead."""
         return _Greedy(copy.deepcopy(self).cpu()._reader(0, std=False), self._grid), {}
 
-    def _reader(self, step: int, std: bool) -> Reader:
-        """From states to Q and its std. It has no branch on a tensor, so it can be exported."""
+    def _reader(self, step: int, std: bool, usual_masks: bool = True) -> Reader:
+        """From states to Q and its std. It has no branch on a tensor, so it can be exported.
+
+        With `usual_masks`, Q is minus infinity for what the most alike state never allowed.
+        """
         repeat = self.saved["repeat"]
         left = -(-self.task.horizon // repeat) - step // repeat
         h = max(len(self.priors) - left, 0)
@@ -83,7 +99,7 @@ class GreedyController(Controller):
         head, beta, prior = self.heads[index].content(), self.betas[h], self.priors[h]
         kernel, weights, std = covariance(self.kernel), head["weights"][row], std or self._bonus[h]
         predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
-        known = self.reward.content()
+        known, masks = self.reward.content(), self.masks.content() if usual_masks else {}
 
         def read(states: Any) -> tuple[Tensor, Tensor]:
             states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
@@ -92,6 +108,11 @@ class GreedyController(Controller):
                 own = known["rows"][h : h + 1]
                 between = kernel.matrix(states, known["states"]) @ known["weights"][own][0]
                 mean = mean + known["levels"][own][0] + between
+            if masks:
+                allowed = torch.cat([masks["allowed"], torch.ones_like(masks["allowed"][:1])])
+                mean = torch.where(
+                    allowed[nearest(kernel, states, masks["states"])], mean, -math.inf
+                )
             return optimistic_q(mean, spread, beta=beta, prior=prior), spread
 
         return read
@@ -146,5 +167,8 @@ def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
         saved["reward"] = interpolated(
             planner.known_rewards, planner.kernels.product.state, planner.data
         )
+    if setup.task.masked:
+        masks = Masks(planner.data, planner.kernels.product.state).freeze(setup.categorical_states)
+        saved["masks"] = masks if len(masks["states"]) else {}
     copied = tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), saved)
     return GreedyController(setup.task, copied, own)

@@ -27,7 +27,7 @@ def deployed_setup(setup: Setup, *, pessimistic: bool) -> Setup:
         reward="known" if setup.reward_fn else "learned",
         refresh=False,
         repeat=setup.repeat,
-        lookahead=config.lookahead if setup.stationary else None,
+        lookahead=config.lookahead if setup.stationary or setup.task.endless else None,
         model="exact" if config.model == "reference" else config.model,
     )
     return dataclasses.replace(setup, config=config, deployed=True)

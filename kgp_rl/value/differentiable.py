@@ -39,6 +39,7 @@ def plan_values(
     lower: float | None = None,
     upper: float | None = None,
     solver: str = "auto",
+    discount: float = 1.0,
 ) -> list[Callable[[Tensor], Tensor]]:
     """KOVI-Proj's V_1 ... V_H from pooled transitions, with a zero prior mean.
 
@@ -61,11 +62,20 @@ def plan_values(
     for name, number in (("ridge", ridge), ("radius", radius)):
         check(name, torch.as_tensor(number, dtype=torch.float64).item(), float, above=0)
     check("solver", solver, str, choices=("auto", "cvxpylayers"))
+    if check("discount", discount, float, above=0) > 1:
+        raise InputError(f"discount must be at most 1, not {discount}.")
     floor = -math.inf if lower is None else check("lower", lower, float)
     ceiling = math.inf if upper is None else check("upper", upper, float, least=floor)
 
     inputs = torch.cat([states, actions[:, None]], 1)
-    data = Batch(inputs, rewards, next_states, 1 - terminated, torch.zeros_like(rewards))
+    data = Batch(
+        inputs,
+        rewards,
+        next_states,
+        discount * (1 - terminated),
+        torch.zeros_like(rewards),
+        states[:, :0],
+    )
     first, second = (
         linked(initialised(as_float64(own), states)) for own in (kernel, value_kernel or kernel)
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def bellman_target(rewards: Any, next_values: Any, *, alive: Any, prior: Any = 0.0) -> Any:
-    """r + alive x V(s'), less the prior mean. `alive` is 0 where the episode terminated."""
+    """r + alive x V(s'), less the prior mean. `alive` is the discount, or 0 at a termination."""
     return shifted(rewards + alive * next_values, -prior)
 
 

@@ -43,6 +43,7 @@ def make_value_learner(
     """The learner, and the options that make it again: plain data, with every default given."""
     implied = {"name": name, **({"reward": "known"} if reward_fn else {})}
     config = build(ValueConfig, implied | options, "agent.")
+    config.action_grid = task.actions.checked_points(config.action_grid)
     grid = torch.from_numpy(task.actions.grid(config.action_grid)).to(task.device)
     first = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
     second = _value_kernel(value_kernel, first)
@@ -84,6 +85,17 @@ def _check_together(setup: Setup) -> None:
         raise InputError("agent.reward=known and a reward_fn go together. Give both or neither.")
     if known and setup.repeat > 1:
         raise InputError("A known reward is for one raw step. Set agent.repeat=1.")
+    if (
+        setup.task.endless
+        and setup.parts.surrogate
+        and (known or not config.pooled or not config.lookahead)
+    ):
+        raise InputError(
+            "Without a horizon the stages are a window, so they need agent.pooled=true, an "
+            "agent.lookahead, and a reward that does not depend on the step: an objective."
+        )
+    if config.exploration == "sample" and (config.model == "reference" or not setup.parts.bonus):
+        raise InputError("exploration=sample needs an agent with a bonus, and model=auto or exact.")
     if config.network.width % 2:
         raise InputError("agent.network.width must be even, for the symmetric initialisation.")
     if max(config.epsilon.start, config.epsilon.decay, config.epsilon.end) > 1:
@@ -94,7 +106,7 @@ def _check_together(setup: Setup) -> None:
         raise InputError(
             "grow_radius needs agent.projection.radius and planned_episodes. Set both."
         )
-    if (stages := setup.depth(setup.repeat)) > MAX_STAGES:
+    if (stages := setup.depth(setup.repeat)) > MAX_STAGES and setup.parts.surrogate:
         raise InputError(
             f"A plan would have {stages:,} stages, and the limit is {MAX_STAGES:,}. "
             "Shorten the horizon."
@@ -107,6 +119,7 @@ def _check_together(setup: Setup) -> None:
         require_table_memory(stages, int(min(states, episodes * stages)), len(setup.grid))
     if (
         config.model != "auto"
+        and not setup.task.endless
         and setup.parts.surrogate
         and setup.surrogate in ("kernel", "reference")
     ):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import TERMINATED, Table, Transitions
@@ -58,22 +58,25 @@ class ValueLearner(Learner):
         if self.planner.latest is None or (data.episodes >= config.warm_start and not early):
             self._replan()
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> list[float]:
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> list[float]:
         config, episode = self.setup.config, self._data.episode
+        allowed: Any = range(len(self._actions)) if mask is None else np.flatnonzero(mask).tolist()
         at_random = episode < config.warm_start
         if not self.setup.parts.bonus:
             rate = config.epsilon.start * config.epsilon.decay**episode
             at_random |= rng.random() < max(rate, config.epsilon.end)
         if at_random:
-            return self._actions[rng.integers(len(self._actions))]
+            return self._actions[allowed[rng.integers(len(allowed))]]
         large = config.pooled and self._decisions.size > 100 and self.setup.surrogate != "table"
         with single_threaded_numpy() if large else nullcontext():
             scores, size = self.scores(state, step)
-        best = max(scores)
+        best = max(scores[a] for a in allowed)
         if not math.isfinite(sum(scores)):
             raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
         least = best - constants.TIE * max(size, abs(best))
-        ties = [a for a, score in enumerate(scores) if score >= least]
+        ties = [a for a in allowed if scores[a] >= least]
         return self._actions[ties[rng.integers(len(ties))] if len(ties) > 1 else ties[0]]
 
     def scores(self, state: Array, step: int) -> tuple[list[float], float]:
@@ -81,13 +84,19 @@ class ValueLearner(Learner):
         plan, columns = self.planner.latest, self._data.columns
         if plan is None or plan.refresh or self.repeat > 1:
             plan = self.plan
+        if self.task.endless:  # the window has moved on by its own length, as an episode would have
+            plan, waited = self.plan, self._decisions.size - self.planner.data.size
+            if waited >= self.planner.depth * self.setup.config.plan_every:
+                plan = self._replan()
         if plan.refresh:
             plan = self._with_room(plan)
             learned = self.setup.config.reward == "learned"
             for row in self._decisions.rows[self._absorbed :]:
                 after = None if row[TERMINATED] else row[columns.next_state]
                 reward = row[columns.reward] * learned
-                self._actor.absorb(row[columns.state], row[columns.action], reward, after)
+                self._actor.absorb(
+                    row[columns.state], row[columns.action], reward, after, row[columns.next_mask]
+                )
                 self._absorbed += 1
         h = plan.index(step // self.repeat)
         q, stage = self._actor.scores(state, h), plan.stages[h]
@@ -147,7 +156,8 @@ class ValueLearner(Learner):
 
     def batch(self, rows: slice = slice(None)) -> Batch:
         """The decisions, as tensors."""
-        return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device)
+        discount = self.task.discount**self.repeat
+        return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device, discount)
 
     def _with_room(self, plan: Plan) -> Plan:
         """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.
@@ -161,7 +171,7 @@ class ValueLearner(Learner):
         if config.plan_every == 1 and (plan.on_anchors or outgrown(planned, size)):
             return self._replan()
         if self._absorbed < (start := size - (size - planned) % limit):
-            self._actor, self._absorbed = Actor(plan), start
+            self._actor, self._absorbed = Actor(plan, self.task.discount**self.repeat), start
         return plan
 
     def _restart(self, repeat: int) -> None:
@@ -172,7 +182,7 @@ class ValueLearner(Learner):
         """Bring the decisions up to date with the raw steps."""
         last_step = None if self.setup.config.pooled else self.task.horizon - 1
         rows = self._data.rows[self._merged : stop]
-        merged = self._data.columns.merge(rows, self.repeat, last_step)
+        merged = self._data.columns.merge(rows, self.repeat, last_step, self.task.discount)
         if merged is None:
             log.info("Actions were not held for %d steps: planning step by step.", self.repeat)
             self._restart(1)
@@ -193,4 +203,7 @@ class ValueLearner(Learner):
         return plan
 
     def _act_on(self, plan: Plan) -> None:
-        self._actor, self._absorbed = Actor(plan), self.planner.data.size
+        self._actor, self._absorbed = (
+            Actor(plan, self.task.discount**self.repeat),
+            self.planner.data.size,
+        )

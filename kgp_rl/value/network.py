@@ -141,6 +141,13 @@ class TangentGram:
         solved = torch.linalg.solve_triangular(self.lower.T, half, upper=True).squeeze(1)
         return solved if self.rows is None else (vector - solved @ self.rows) / self.ridge
 
+    def draw(self, normal: Tensor, rng: Any) -> Tensor:
+        """From a standard normal vector to one whose covariance is Lambda^-1."""
+        if self.rows is None:
+            return torch.linalg.solve_triangular(self.lower.T, normal[:, None], upper=True)[:, 0]
+        noise = normal.new_tensor(rng.normal(size=len(self.rows)))
+        return self.solve(math.sqrt(self.ridge) * normal + noise @ self.rows)
+
     def quadratic(self, features: Tensor) -> Tensor:
         """f^T Lambda^-1 f for each row f: the square of the bonus (3.12)."""
         columns = features.T if self.rows is None else self.rows @ features.T

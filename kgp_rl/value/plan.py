@@ -57,7 +57,7 @@ class Plan:
                 rows[h] = shared[1](stage.value)
             else:
                 q = stage.q(states, *stage.surrogate.predict(shared[1], stage.weights))
-                rows[h] = self.value_step(q.amax(1), stage.info)
+                rows[h] = self.value_step(stage.best(states, q), stage.info)
         return rows
 
     def targets(self, data: Batch, h: int) -> Tensor:

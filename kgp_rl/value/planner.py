@@ -13,7 +13,9 @@ from kgp_rl.value import constants, deployment, tuning
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.bounds import Probe, ValueBounds
+from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes
+from kgp_rl.value.paths import Paths
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.regressions import Regressions
 from kgp_rl.value.rewards import KnownReward, Reward, RewardBand
@@ -33,7 +35,10 @@ class Planner:
     def __init__(self, setup: Setup, repeat: int, empty: Batch, optimism: int = 1) -> None:
         self.setup, self.repeat, self._optimism = setup, repeat, optimism
         self.decisions, self.depth = setup.decisions(repeat), setup.depth(repeat)
-        self.scales, self.bounds = Scales(setup), ValueBounds(setup.task.bounds, repeat)
+        self.scales, self.bounds = (
+            Scales(setup),
+            ValueBounds(setup.task.bounds, repeat, setup.task.discount),
+        )
         self.regressions, self.data = Regressions(setup, self.depth, empty), empty
         self.probe, self.stage_check = Probe(), StageCheck()
         self.latest: Plan | None = None
@@ -52,10 +57,12 @@ class Planner:
         relabel = setup.deployed and self.known_rewards  # it may not be the reward of the data
         self.bounds.update(deployment.labelled(new, self.known_rewards) if relabel else new)
         if new.size and self._optimism > 0:
-            if config.pooled:
+            if config.pooled and not setup.task.endless:
                 self.stage_check.update(data, self.kernels.product)
             if config.probe and config.prior_mean == "ceiling" and self.bounds.estimated:
-                self.probe.update(data, self.bounds, self.depth, lambda: self._novelty(new))
+                self.probe.update(
+                    self._in_episodes(data), self.bounds, self.depth, lambda: self._novelty(new)
+                )
         if any(self._learned) and tuning.is_due(self.scales, data.size):
             if self.latest is None or 4 * seen < data.size:
                 self.latest = self._rough_plan(episode)
@@ -73,6 +80,30 @@ class Planner:
             planner.scales.radius_factor *= constants.POLICY_RADIUS_FACTOR
         planner._rescale()
         return planner
+
+    def equip(self, stages: list[Stage], regressions: Regressions, data: Batch) -> None:
+        """Give the stages their masks and their paths, which follow from the data and the seed."""
+        setup, sampled = (
+            self.setup,
+            self.setup.config.exploration == "sample" and self._optimism > 0,
+        )
+        masks = paths = None
+        for h, stage in enumerate(stages if sampled or setup.task.masked else ()):
+            if not (h and setup.config.pooled):
+                if setup.task.masked:  # a stage's V is needed where the stage before it led
+                    rows = regressions.rows_of(data, max(h - 1, 0))
+                    masks = Masks(rows, self.kernels.product.state)
+                if sampled:
+                    seed = [setup.task.seed, 3, data.size, h]
+                    paths = Paths(stage.surrogate, self.kernels, setup.grid, seed)
+            stage.masks, stage.paths = masks, paths
+
+    def _in_episodes(self, data: Batch) -> Batch:
+        """Without a horizon, whole windows stand for episodes."""
+        if not self.setup.task.endless:
+            return data
+        whole = data.rows(slice(data.size % self.depth, None))
+        return whole._replace(stages=torch.arange(whole.size).to(data.stages) % self.depth)
 
     def _rescale(self) -> None:
         self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
@@ -101,6 +132,7 @@ class Planner:
             stages.append(
                 Stage(own.surrogate, own.nodes, own.query, prior, beta, info, reward, penalty)
             )
+        self.equip(stages, regressions, data)
         adapt = None
         if config.prior_mean == "data":
             rows_of = partial(regressions.rows_of, setup.regressed(data))
@@ -119,17 +151,18 @@ class Planner:
 
         def level(left: int) -> float:
             if config.prior_mean == "ceiling":
-                return bounds.ceiling(left) + left * margin
+                return bounds.ceiling(left) + bounds.worth(left) * margin
             return bounds.floor(left) if config.prior_mean == "floor" else 0.0
 
-        floor, radius = bounds.floor(left) - left * step_penalty, 0.0
-        ceiling = bounds.ceiling(left) + left * margin
+        floor, radius = bounds.floor(left) - bounds.worth(left) * step_penalty, 0.0
+        ceiling = bounds.ceiling(left) + bounds.worth(left) * margin
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
             )
         info = StageInfo(floor, ceiling, level(left), radius, nodes.span, nodes.weights)
-        return level(left - 1 if config.reward == "known" else left), info
+        known = config.reward == "known"
+        return bounds.discount * level(left - 1) if known else level(left), info
 
     def _fixed_radius(self) -> float | None:
         options, total = self.setup.config.projection, self.setup.task.planned_episodes
@@ -141,7 +174,7 @@ class Planner:
     def _context(self, own: Fitted, h: int, episode: int) -> BetaContext:
         return BetaContext(
             stage=h,
-            horizon=self.decisions,
+            horizon=self.depth if self.setup.task.endless else self.decisions,
             episode=episode,
             planned_episodes=self.setup.task.planned_episodes,
             samples=own.samples,

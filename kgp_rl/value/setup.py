@@ -100,14 +100,17 @@ class Setup:
         if self.config.repeat:
             return self.config.repeat
         longest = min(constants.MAX_REPEAT, self.task.horizon // constants.MIN_DECISIONS)
-        return max(1, longest) if self.stationary and self.parts.surrogate else 1
+        holds = (
+            self.stationary and self.parts.surrogate and not (self.task.masked or self.task.endless)
+        )
+        return max(1, longest) if holds else 1
 
     def decisions(self, repeat: int) -> int:
         return -(-self.task.horizon // repeat)
 
     def depth(self, repeat: int) -> int:
         """The number of stages. Dropping the repeat keeps the lookahead's length in raw steps."""
-        if not (self.stationary and self.config.lookahead):
+        if not ((self.stationary or self.task.endless) and self.config.lookahead):
             return self.decisions(repeat)
         return min(self.decisions(repeat), self.config.lookahead * self.repeat // repeat)
 

@@ -142,7 +142,7 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
         return 1.0
     h = max(binding, key=lambda h: binding[h].norm().item())
     stage = plan.stages[h]
-    wanted = clip(plan.predict(states, h)[0].amax(1), stage.info) - stage.info.base
+    wanted = clip(stage.best(states, plan.predict(states, h)[0]), stage.info) - stage.info.base
 
     def error(factor: float) -> float:
         info = dataclasses.replace(stage.info, radius=factor * stage.info.radius)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
@@ -19,8 +19,11 @@ class UniformController(Controller):
         super().__init__(task, saved)
         self._grid = task.actions.grid(saved["action_grid"])
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
-        return self._grid[rng.integers(len(self._grid))]
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Array:
+        grid = self._grid if mask is None else self._grid[mask]
+        return grid[rng.integers(len(grid))]
 
 
 class UniformLearner(Learner):
@@ -32,9 +35,11 @@ class UniformLearner(Learner):
     def update(self, data: Transitions) -> None:
         """There is nothing to learn."""
 
-    def act(self, state: Array, step: int, rng: np.random.Generator) -> Array:
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> Array:
         rng.random()  # the draw of epsilon-greedy, so that a seed gives the episodes it always has
-        return self._controller.act(state, step, rng)
+        return self._controller.act(state, step, rng, mask)
 
     def freeze(self, pessimistic: bool) -> Controller:
         return self._controller

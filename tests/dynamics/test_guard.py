@@ -172,7 +172,7 @@ def test_without_resets_it_learns_and_a_load_leaves_no_offset(noise, tmp_path):
     ("options", "message"),
     [
         ({"agent": "kovi_proj", "baseline": proportional}, "agent=auto"),
-        ({"agent": "kovi_proj", "horizon": None}, "needs a horizon"),
+        ({"agent": "kovi_proj", "horizon": None, "pooled": False}, "pooled=true"),
         ({"baseline": 3}, "must be a function"),
         ({"baseline": proportional, "repeat": 2}, "every step"),
         ({"baseline": lambda state, step: np.nan}, "baseline's action.*NaN"),

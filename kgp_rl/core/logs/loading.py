@@ -38,7 +38,7 @@ def load_log(
 def _read_record(
     text: Iterable[str], name: str, columns: Columns, horizon: int, as_given: bool = False
 ) -> Log:
-    rows, lines = parse_record(text, name, columns)
+    rows, lines, columns = parse_record(text, name, columns)
     if not len(rows):
         raise InputError(f"{name} has a header but no transitions.")
     notices: list[str] = []

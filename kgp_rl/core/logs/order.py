@@ -42,7 +42,7 @@ def in_order(
 
 def _before_totals(rows: Array, columns: Columns) -> int:
     """The number of rows, less any last ones that hold the sums or the means of the others."""
-    values = rows[:, columns.state.start : TERMINATED]
+    values = rows[:, columns.state.start : columns.next_state.stop]
     for end in range(max(len(rows) - MOST_TOTALS, 3), len(rows)):
         sums, alone = values[:end].sum(0), not continues(rows[end - 1 : end + 1])[1]
         varies = np.ptp(values[:end], axis=0).any()

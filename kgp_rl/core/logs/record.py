@@ -9,7 +9,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.logs.numbers import Numbers
 from kgp_rl.core.logs.sheet import Sheet, normal
-from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns
+from kgp_rl.core.transitions import EPISODE, STEP, Columns
 from kgp_rl.errors import InputError
 
 CHUNK = 20_000
@@ -19,10 +19,17 @@ FLAGS = {
 }
 
 
-def parse_record(text: Iterable[str], name: str, columns: Columns) -> tuple[Array, Indices]:
-    """The rows as they stand, in the order of `columns`, and their lines."""
+def parse_record(
+    text: Iterable[str], name: str, columns: Columns
+) -> tuple[Array, Indices, Columns]:
+    """The rows as they stand, their lines, and their columns, which have masks if the file does."""
+    spaces = columns.observations, columns.actions
     fix = "use those columns or name your own as log.observations, log.actions and log.time"
-    sheet = Sheet(text, name, columns.names, least=3, fix=fix)
+    sheet = Sheet(text, name, Columns(*spaces).names, least=3, fix=fix)
+    columns = Columns(
+        *spaces, columns.actions.discrete and "next_mask_0" in map(normal, sheet.titles)
+    )
+    flags = slice(columns.mask.start, None)
     numbers = Numbers(f"{name}, line", sheet.delimiter)
     parts, pending = [np.zeros((0, columns.width))], sheet.rows(_places(sheet, columns))
     episodes: dict[str, str] = {}
@@ -30,13 +37,13 @@ def parse_record(text: Iterable[str], name: str, columns: Columns) -> tuple[Arra
     while chunk := list(itertools.islice(pending, CHUNK)):
         own, cells = zip(*chunk, strict=True)
         texts = list(map(list, zip(*cells, strict=True)))
-        texts[TERMINATED:] = [[FLAGS.get(t.strip().lower(), t) for t in c] for c in texts[-2:]]
+        texts[flags] = [[FLAGS.get(t.strip().lower(), t) for t in c] for c in texts[flags]]
         texts[EPISODE] = [_episode(cell.strip(), episodes) for cell in texts[EPISODE]]
         read = map(numbers.read, texts, itertools.repeat(own), columns.names, ~columns.whole)
         parts.append(np.stack(list(read), 1))
         lines.extend(own)
     numbers.check_thousands()
-    return np.concatenate(parts), np.array(lines, np.int64)
+    return np.concatenate(parts), np.array(lines, np.int64), columns
 
 
 def check_record(
@@ -53,7 +60,11 @@ def check_record(
     refuse(~np.isfinite(rows), "is not finite")
     rule = f"is not a step from 0 to {horizon - 1}. Count from 0, or raise the horizon"
     refuse((steps < 0) | (steps >= horizon) | (steps % 1 > 0), rule, STEP)
-    refuse(~np.isin(rows[:, TERMINATED:], (0, 1)), "is not 0, 1, TRUE or FALSE", TERMINATED)
+    refuse(
+        ~np.isin(rows[:, columns.mask.start :], (0, 1)),
+        "is not 0, 1, TRUE or FALSE",
+        columns.mask.start,
+    )
     parts = (columns.state, seen), (columns.action, columns.actions), (columns.next_state, seen)
     for part, layout in parts:
         refuse(layout.invalid(rows[:, part]), "is not one of the space's categories", part.start)

@@ -27,6 +27,8 @@ class Surrogate(ABC):
 
     kinds: ClassVar[dict[str, type["Surrogate"]]] = {}
     """The class that reads each "type" of `freeze`. A subclass enters with `kind=`."""
+    has_one_path = True
+    """Whether a path is the same function for every stage that it serves."""
     refreshes = False
     """Whether its `lookup` can `add` decisions."""
 
@@ -69,6 +71,14 @@ class Surrogate(ABC):
         cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
     ) -> Reader:
         """`predict` from the result of `freeze`. Unless `std` is asked for, it may be left at 0."""
+
+    @abstractmethod
+    def path_weights(self, prior: Callable[[Tensor], Tensor], count: int, rng: Any) -> Tensor:
+        """A row of weights for each of `count` paths. `prior` gives (n, count) at any inputs."""
+
+    def paths(self, states: Tensor, prior: Tensor, path_weights: Tensor, weights: Tensor) -> Tensor:
+        """The posterior's paths (count, n, A), less its mean, from the `prior`'s at `states`."""
+        return prior + self.predict(self.query(states), path_weights)[0]
 
     def lookup(self, weights: Tensor) -> "Lookup":
         """A reader for acting. `weights` has a row for each stage that this surrogate serves."""

@@ -1,5 +1,6 @@
 """The GP surrogates. Their kernel is a product, so one state kernel row serves all actions."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -57,6 +58,10 @@ class KernelSurrogate(Surrogate, kind="kernel"):
 
     def information_gain(self) -> Tensor:
         return self.factor.information_gain()
+
+    def path_weights(self, prior: Callable[[Tensor], Tensor], count: int, rng: Any) -> Tensor:
+        normal = self.grid.new_tensor(rng.normal(size=(len(self.factor.points), count)))
+        return self.factor.path_weights(prior(self.factor.points), normal).T
 
     def lookup(self, weights: Tensor) -> Lookup:
         return KernelLookup(self, weights)
@@ -129,7 +134,7 @@ class InducingSurrogate(AgentGP, KernelSurrogate):
             part = new.rows(rows)
             plain = torch.stack([part.rewards, part.alive, -torch.ones_like(part.alive)], 1)
             self._plain_sums.addmm_(columns, plain)
-            live = columns.T[part.alive > 0].T
+            live = (columns * part.alive).T[part.alive > 0].T
             self._value_sums = nodes.accumulate(self._value_sums, live, part.live_next_states)
 
         self.factor.extend(new.inputs, add_to_sums)

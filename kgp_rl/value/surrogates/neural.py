@@ -76,7 +76,7 @@ class NetworkSurrogate(Surrogate, kind="network"):
         gram: TangentGram | None = None,
     ) -> None:
         self.network, self.inputs, self.grid, self.ridge = network, inputs, grid, ridge
-        self.pooled, self._normalised = pooled, normalised
+        self.pooled, self.has_one_path, self._normalised = pooled, pooled, normalised
         if gram is None:
             axes = torch.eye(network.initial.shape[1]).to(grid)
             variance = network.slopes(axes, network.initial).square().sum(1).mean().item()
@@ -112,6 +112,20 @@ class NetworkSurrogate(Surrogate, kind="network"):
 
     def information_gain(self) -> float:
         return self.gram.information_gain()
+
+    def path_weights(self, prior: Any, count: int, rng: Any) -> Tensor:
+        """Draws of the change in the network's weights, with the covariance ridge Lambda^-1."""
+        normal = self.grid.new_tensor(rng.normal(size=(count, self.network.initial.numel())))
+        return math.sqrt(self.ridge) * torch.stack([self.gram.draw(row, rng) for row in normal])
+
+    def paths(self, states: Tensor, prior: Tensor, path_weights: Tensor, weights: Tensor) -> Tensor:
+        initial = self.network.initial
+        layer = initial if self.pooled else weights[:-1].view_as(initial)
+        parts = [
+            path_weights @ self.network.features(z, layer).T
+            for z in self._pairs(states).split(CHUNK)
+        ]
+        return torch.cat(parts, 1).view_as(prior)
 
     def checkpoint(self) -> dict[str, Any]:
         return {"gram": vars(self.gram).copy(), "latest": self._latest.copy()}

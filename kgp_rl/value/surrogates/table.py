@@ -1,5 +1,6 @@
 """The GP surrogate for categorical states and discrete actions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,8 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         successors = self._successors.add(new.live_next_states)
         moves = self._moves.add(torch.stack([cells[new.alive > 0], successors], 1))
         self._rewards = add_at(self._rewards, len(self.factor.counts), cells, new.rewards)
-        self._move_counts = add_at(self._move_counts, len(self._moves.rows), moves, 1.0)
+        discounts = new.alive[new.alive > 0]
+        self._move_counts = add_at(self._move_counts, len(self._moves.rows), moves, discounts)
         self._sources, self._ends = self._moves.rows.T.contiguous()
         self._read = nodes.reader(self._successors.rows)
         self.hold(data.inputs, data.rewards)
@@ -62,6 +64,17 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
 
     def predict(self, query: tuple[Tensor, Tensor], weights: Tensor) -> tuple[Tensor, Tensor]:
         return weights[..., query[0], :], query[1]
+
+    def path_weights(self, prior: Callable[[Tensor], Tensor], count: int, rng: Any) -> Tensor:
+        table, counts = self.factor, self.factor.counts
+        sums = (
+            counts.new_tensor(rng.normal(size=(count, *counts.shape)))
+            * (counts * table.ridge).sqrt()
+        )
+        rows, actions = counts.nonzero().T
+        visited = torch.cat([table.states.rows[rows], table.actions.rows[actions]], 1)
+        sums[:, rows, actions] += counts[rows, actions] * prior(visited).T
+        return -sums * table.shares
 
     def lookup(self, weights: Tensor) -> Lookup:
         return TableLookup(self.factor, weights)

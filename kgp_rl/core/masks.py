@@ -1,0 +1,63 @@
+"""Action masks: where an environment keeps them, and their flat form."""
+
+import copy
+import inspect
+import warnings
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kgp_rl.core.arrays import Mask, without_tensors
+from kgp_rl.core.spaces import Actions
+from kgp_rl.errors import DataWarning, InputError
+
+
+def mask_of(env: Any, info: Any) -> Any:
+    """A copy of the mask of the state that `env` is in, or None."""
+    if isinstance(getattr(env, "action_space", None), spaces.Box):
+        return None
+    if isinstance(info, dict) and info.get("action_mask") is not None:
+        return copy.deepcopy(without_tensors(info["action_mask"]))
+    while not hasattr(env, "action_masks") and hasattr(env, "env"):
+        env = env.env
+    return (
+        copy.deepcopy(without_tensors(env.action_masks())) if hasattr(env, "action_masks") else None
+    )
+
+
+def flat_mask(actions: Actions, mask: Any, *, may_be_empty: bool = False) -> Mask:
+    """One flag for each row of the grid. A mask may also have flags for each part in turn."""
+    if not actions.discrete:
+        raise InputError("A mask needs discrete actions. For a Box, use constraints.")
+    grid, counts = actions.grid(2), (actions.high - actions.low + 1).astype(int)
+    try:
+        flags = np.concatenate([np.ravel(part) for part in without_tensors(mask)]).astype(float)
+    except (TypeError, ValueError):
+        flags = np.zeros(0)
+    if len(flags) not in (len(grid), counts.sum()) or not np.isin(flags, (0, 1)).all():
+        raise InputError(f"A mask must have {counts.sum()} flags, each 0 or 1, not {mask!r}.")
+    if len(flags) == counts.sum():
+        flags = flags[(grid - actions.low).astype(int) + counts.cumsum() - counts].all(1)
+    if not (flags.any() or may_be_empty):
+        raise InputError("The mask allows no action. End the episode there, or allow one.")
+    return flags > 0
+
+
+def allows(actions: Actions, mask: Mask | None, action: list[float]) -> bool:
+    if mask is None:
+        return True
+    counts = (actions.high - actions.low + 1).astype(int)
+    return bool(mask.reshape(counts)[tuple((action - actions.low).astype(int))])
+
+
+def chosen(actor: Any, actions: Actions, mask: Mask | None, *arguments: Any) -> list[float]:
+    """The checked result of `actor.act`, which gets the mask if it takes one."""
+    if mask is not None and "mask" not in inspect.signature(actor.act).parameters:
+        message = f"{type(actor).__name__}.act has no argument mask, so it ignores the masks."
+        warnings.warn(message, DataWarning, 1)
+        mask = None
+    action = actions.checked(actor.act(*arguments, **({} if mask is None else {"mask": mask})))
+    if not allows(actions, mask, action):
+        raise InputError(f"The action {actions.decode(action)} was chosen, which the mask forbids.")
+    return action
