@@ -92,7 +92,7 @@ def _load_stage(saved: dict[str, Any], own: Fitted) -> Stage:
     info = StageInfo(floor, ceiling, base, radius, span, own.nodes.weights)
     stage = Stage(own.surrogate, own.nodes, None, prior, beta, info, step_penalty=penalty)
     stage.weights, stage.optimistic_values, *value = saved["solution"]
-    stage.value = Value(*value)
+    stage.weights, stage.value = own.surrogate.restored_weights(stage.weights), Value(*value)
     if span and saved["function"]:
         stage.function = RKHSFunction(span.covariance, span.anchors, *saved["function"])
     if own.reward_surrogate:

@@ -1,11 +1,9 @@
 """Making a value learner from options."""
 
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from gpytorch.kernels import Kernel
 
@@ -22,7 +20,6 @@ from kgp_rl.gp.posterior import require_exact_memory
 from kgp_rl.value.config import AGENTS, ValueConfig
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
-from kgp_rl.value.surrogates.table import require_table_memory
 from kgp_rl.value.uniform import UniformLearner
 
 MAX_STAGES = 10_000
@@ -111,12 +108,6 @@ def _check_together(setup: Setup) -> None:
             f"A plan would have {stages:,} stages, and the limit is {MAX_STAGES:,}. "
             "Shorten the horizon."
         )
-    if setup.parts.surrogate and setup.surrogate == "table" and config.pooled:
-        layout, episodes = setup.task.observations, min(setup.task.planned_episodes or 3, 3)
-        states = math.prod(
-            np.where(layout.categorical, layout.high - layout.low + 1, np.inf).tolist()
-        )
-        require_table_memory(stages, int(min(states, episodes * stages)), len(setup.grid))
     if (
         config.model != "auto"
         and not setup.task.endless

@@ -99,9 +99,14 @@ class Planner:
             stage.masks, stage.paths = masks, paths
 
     def _in_episodes(self, data: Batch) -> Batch:
-        """Without a horizon, whole windows stand for episodes."""
+        """Without a horizon, whole windows stand for episodes.
+
+        Any plant that is held still earns its ceiling there, so only flat rewards are probed.
+        """
         if not self.setup.task.endless:
             return data
+        if len(data.rewards.unique()) > len(self.setup.grid):
+            return self._empty
         whole = data.rows(slice(data.size % self.depth, None))
         return whole._replace(stages=torch.arange(whole.size).to(data.stages) % self.depth)
 

@@ -69,7 +69,9 @@ class StageData:
         for surrogate in self._surrogates[1:]:
             surrogate.update(self.data, new, self.nodes)
         if config.pooled and isinstance(table := self._surrogates[0], TableSurrogate):
-            require_table_memory(setup.depth(setup.repeat), *table.factor.counts.shape)
+            require_table_memory(
+                setup.depth(setup.repeat), len(table.cells) - 1, table.places.numel()
+            )
 
     def fitted(self, nodes: Nodes, queried: bool) -> Fitted:
         own, *of_rewards = self._surrogates

@@ -167,17 +167,18 @@ def test_the_refresh_stays_small_in_a_long_episode(name):
     assert max(sizes) < 200 and agent.data.rewards[-100:].mean() > -0.05
 
 
-def test_a_table_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
-    states, actions = spaces.Discrete(10**9), spaces.Discrete(256)
-    with pytest.raises(InputError, match=r"1,000 stages, 3,000 states and 256 actions needs 24"):
-        make_agent(states, actions, 1000)
-    agent = make_agent(states, actions, 100)
-    for state in range(2000):
-        agent.observe(state, 0, 0.0, state + 1, step=state % 100)
-    with pytest.raises(InputError, match="2,001 states"):
+def test_a_vast_table_holds_only_what_was_visited_or_is_refused(monkeypatch):
+    agent = make_agent(
+        spaces.Discrete(10**9), spaces.Discrete(256), 1000, projection={"max_anchors": 20}
+    )
+    for state in range(3000):
+        agent.observe(state, state % 256, 1.0, state + 1, step=state % 1000)
+    monkeypatch.setattr(memory, "free_memory", lambda: 10**8)
+    with pytest.raises(InputError, match="1,000 stages and 3,000 pairs"):
         agent.plan()
-    assert agent.data.size == 2000
+    monkeypatch.undo()
+    agent.plan()
+    assert sum(stage.weights.numel() for stage in agent.learner.plan.stages) == 1000 * 3001
 
 
 def test_free_memory_heeds_limits_and_control_groups(monkeypatch, tmp_path):

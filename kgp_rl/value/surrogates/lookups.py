@@ -111,25 +111,29 @@ class KernelLookup(Lookup):
 
 
 class TableLookup(Lookup):
-    """Each state's counts and means, copied when it is first touched."""
+    """A cell's means, one for each stage, are copied when a fresh decision first falls into it."""
 
-    def __init__(self, table: TablePosterior, weights: Tensor) -> None:
+    def __init__(self, table: TablePosterior, places: Tensor, weights: Tensor) -> None:
         self._table, self._weights = table, weights.numpy(force=True)
-        self._counts = table.counts.numpy(force=True)
-        self._rows: dict[tuple[float, ...], tuple[Array, Array]] = {}
+        self._counts, self._places = table.counts.numpy(force=True), places.numpy(force=True)
+        self._rows: dict[tuple[float, ...], tuple[Array, Any, dict[int, Array]]] = {}
 
     def predict(self, state: Array, row: int) -> tuple[Array, Array]:
-        totals, means = self._row(state)
-        return means[row], np.sqrt(self._table.ridge / totals)
+        totals, places, fresh = self._row(state)
+        means = self._weights[row][places]
+        for a, own in fresh.items():
+            means[a] = own[row]
+        return means, np.sqrt(self._table.ridge / totals)
 
     def add(self, state: Array, action: Array, targets: Array) -> None:
-        (totals, means), a = self._row(state), self._table.actions.number(action.tolist())
+        (totals, places, fresh), a = self._row(state), self._table.actions.number(action.tolist())
         totals[a] += 1
-        means[:, a] += (targets - means[:, a]) / totals[a]
+        means = fresh.get(a, self._weights[:, places[a]])
+        fresh[a] = means + (targets - means) / totals[a]
 
-    def _row(self, state: Array) -> tuple[Array, Array]:
+    def _row(self, state: Array) -> tuple[Array, Any, dict[int, Array]]:
         key = tuple(state.tolist())
         if key not in self._rows:
             row = self._table.states.number(key)
-            self._rows[key] = self._counts[row] + self._table.ridge, self._weights[:, row].copy()
+            self._rows[key] = self._counts[row] + self._table.ridge, self._places[row], {}
         return self._rows[key]
