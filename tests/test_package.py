@@ -44,7 +44,7 @@ def test_imports_point_one_way():
 
 
 def test_the_agent_and_the_policy_know_no_algorithm():
-    for name in ("agent", "policy"):
+    for name in ("agent", "study", "policy"):
         used = [n for n in imports(ROOT / f"kgp_rl/agents/{name}.py") if n.startswith("kgp_rl")]
         assert {n.split(".")[1] for n in used} <= {"core", "agents", "errors"}
 

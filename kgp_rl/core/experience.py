@@ -87,8 +87,7 @@ class Experience:
         log.rows = rows[:0].copy()
 
     def review(self) -> None:
-        if self.screen.on_trust:
-            self._pass_on(self.data.size, True)
+        self._pass_on(self.data.size, True)
 
     def warn(self) -> None:
         """Say what has been found. Warnings may be errors, so this comes when all is stored."""

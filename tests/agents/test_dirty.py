@@ -146,6 +146,15 @@ def test_a_rare_large_reward_that_is_real_is_learned(ends):
     assert train(agent, Jackpot(cells=8), 25).returns[-3:].min() > 9e5
 
 
+def test_a_wild_reward_is_noticed_once_it_is_learned_from():
+    agent = show(
+        waves(), 1e6 * (np.arange(100) == 30) - waves()[1:], objective=lambda s, a, n: n[:, 0]
+    )
+    with pytest.warns(DataWarning, match="step 30, reward"):
+        agent.set_objective(None)
+    assert left_out(agent) == [30]
+
+
 def test_values_outside_their_box_are_named_once():
     agent = agent_for(Line(), 12)
     with pytest.warns(DataWarning, match=r"step 0, next_obs_0: 1.5 is outside Box") as said:

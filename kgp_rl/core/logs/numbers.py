@@ -35,7 +35,8 @@ class Numbers:
             try:
                 values[i] = float(text)
             except ValueError:
-                rule = "is not a number. Leave out units and thousands separators"
+                fix = ". Leave out units and thousands separators" * any(map(str.isdigit, text))
+                rule = f"is not a number{fix}"
                 raise self.refusal(lines[i], title, texts[i], rule) from None
         return values
 

@@ -1,0 +1,164 @@
+"""Keeping a learner in step with the data."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgp_rl.core.experience import Experience
+from kgp_rl.core.learner import Learner
+from kgp_rl.core.modes import outside_inference
+from kgp_rl.core.screen import Screen
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.core.view import View
+
+log = logging.getLogger("kgp_rl")
+
+GROWTH, MOST_STEPS = 1.5, 1000
+"""The history is chosen again when the data have grown by half. Without a horizon, an update is
+due then too, and at the latest after 1,000 steps."""
+
+Make = Callable[[Task], tuple[Learner, dict[str, Any]]]
+ChooseHistory = Callable[[Transitions], int] | None
+
+
+class Study:
+    """`make` builds a new learner whenever its view of the past has changed.
+
+    That comes with a new objective or history, the first mask, or a wild value.
+    """
+
+    learner: Learner
+    _updates: list[tuple[int, int]]
+    """The raw steps and the episodes that each `update` of the learner has seen."""
+
+    def __init__(self, view: View, make: Make, choose_history: ChooseHistory) -> None:
+        self.make, self.choose_history = make, choose_history
+        self.experience, self._history_chosen_at = Experience(view), 0
+        self.recipe = self._start(view)
+
+    @outside_inference
+    def update(self) -> None:
+        data = self.experience.data
+        if not self._updates or self._updates[-1][0] < data.size:
+            self.learner.update(self.experience.learned)
+            self._updates.append((data.size, data.episodes))
+
+    def update_is_due(self) -> bool:
+        """In a task without a horizon."""
+        planned = self._updates[-1][0]
+        due = self.experience.data.size > min(GROWTH * planned, planned + MOST_STEPS)
+        return due and self.recipe.get("refit_in_episodes", True)
+
+    def catch_up(self) -> None:
+        """After new rows. A learner that has taken in a wild one is replaced."""
+        if self.experience.outdated:
+            self._start_again(self.experience.view)
+
+    @outside_inference
+    def review(self, *, history: bool = True) -> None:
+        """Look again at any reward that is taken on trust, and at the history."""
+        experience, size = self.experience, self.experience.data.size
+        if experience.screen.on_trust:
+            experience.review()
+            self.catch_up()
+        if history and self.choose_history and size > GROWTH * self._history_chosen_at:
+            self._history_chosen_at, view = size, experience.view
+            steps = max(self.choose_history(experience.clean()), int(view.move_penalty > 0))
+            if steps != view.history:
+                message = "After %d steps, the plant's lags call for a history of %d steps."
+                log.info(message, size, steps)
+                self._start(self._view(steps))
+
+    def aim_at(self, objective: Any) -> None:
+        self._start(self._view(objective=objective))
+        if self.experience.data.size:  # the rewards are screened only while they are learned from
+            self.experience.review()
+            self.catch_up()
+
+    def use_masks(self) -> None:
+        """The first mask gives the record its columns for them."""
+        if not self.experience.view.raw.masked:
+            self.experience = self.experience.with_masks(view := self._view(masked=True))
+            self._start_again(view)
+
+    def state_dict(self) -> dict[str, Any]:
+        experience, data = self.experience, self.experience.data
+        return {
+            "recipe": self.recipe,
+            "transitions": torch.from_numpy(data.rows.copy()),
+            "screen": experience.screen.state_dict(),
+            "earned": self._earned(),
+            "updates": self._updates,
+            "learner": self.learner.state_dict(),
+            "episodes": [data.episodes, experience.learned.episode],
+            "history": [experience.view.history, self._history_chosen_at],
+            "logged": [data.logged, experience.has_acted],
+        }
+
+    @outside_inference
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Without the learner's state, its updates are replayed."""
+        if state["transitions"].shape[1] > self.experience.data.columns.width:
+            self.use_masks()
+        experience, data = self.experience, self.experience.data
+        rows, (history, self._history_chosen_at, *_) = (
+            state["transitions"].numpy(),
+            state["history"],
+        )
+        if history != experience.view.history:
+            self._start(self._view(history))
+        experience.has_acted, data.logged = True, state["logged"][0]
+        if state["learner"] is None:
+            for size, episodes in state["updates"]:
+                experience.learned.logged = data.logged - np.sum(
+                    experience.screen.wild < data.logged
+                )
+                experience.add(rows[data.size : size], episodes)
+                self.catch_up()
+                self.review()
+                self.update()
+            experience.add(rows[data.size :], state["episodes"][0])
+            self.catch_up()
+        else:
+            data.extend(rows[data.size :])
+            data.episodes, experience.screen = state["episodes"][0], Screen(data.columns)
+            if "screen" in state:
+                experience.screen.load_state_dict(state["screen"])
+            experience.look_through(experience.view, lambda _: None)
+            self.learner.load_state_dict(state["learner"], experience.learned)
+        self._updates, experience.learned.episode = list(state["updates"]), state["episodes"][1]
+        experience.has_acted = state["logged"][1]
+        if not math.isclose(earned := self._earned(), state.get("earned", earned), rel_tol=1e-6):
+            log.info("The objective is not the one it was saved with, so the agent plans anew.")
+            self._start_again(experience.view)
+
+    def _earned(self) -> float:
+        """It shows whether a loaded agent has been given another objective."""
+        scored = self.experience.view.raw.objective
+        return float(self.experience.learned.rewards.sum()) if scored else 0.0
+
+    def _view(self, history: int | None = None, **changes: Any) -> View:
+        view = self.experience.view
+        task = dataclasses.replace(view.raw, **changes)
+        return View(task, view.history if history is None else history, view.move_penalty)
+
+    def _start_again(self, view: View) -> None:
+        """The new learner is brought as far as the old one, since it may have to act at once."""
+        learned = self.experience.has_acted or any(size for size, _ in self._updates)
+        self._start(view)
+        if learned or not self.experience.data.size:
+            self.update()
+
+    @outside_inference
+    def _start(self, view: View) -> dict[str, Any]:
+        """Make a learner for the data so far, and return the options that make it again."""
+        learner, recipe = self.make(view.task)
+        self.experience.look_through(view, learner.update)
+        self.learner, self._updates = learner, [(0, 0)] if self.experience.data.size else []
+        return recipe
