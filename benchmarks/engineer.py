@@ -142,19 +142,24 @@ def frozen_and_agent(overrides, seed):
     return play_policy(agent.policy(), env, 8, seed)["return"].mean(), total / 8
 
 
+def frozen_rows(name, tasks, seeds):
+    row("task", "frozen policy", "its agent")
+    for task in tasks:
+        returns = np.mean(over(seeds, frozen_and_agent, f"{task} agent={name}"), 0)
+        row(task, *(f"{x:.4g}" for x in returns))
+
+
 def frozen(seeds):
-    row("task", "agent", "frozen policy", "its agent")
     tasks = [f"env={name} episodes=30" for name in ("double_well", "inertial_well", "gridworld")]
     tasks += [f"{gym(name)} episodes=25" for name in THRESHOLDS]
     tasks += [f"{gym(f'kgp_rl/{name}-v0')} episodes=10" for name in PLANTS]
-    tasks += ["env=four_tanks agent.action_grid=11 episodes=30"]
-    plans = [gym(f"kgp_rl/{name}-v0") for name in (*PLANTS, "SlowHeater", "SwingUp")]
-    plans = [f"{task} episodes=8" for task in (*plans, gym("Pendulum-v1"), gym("Reacher-v5"))]
-    for name, own in (("kovi_proj", tasks), ("auto", plans)):
-        for task in own:
-            count = 4 if name == "kovi_proj" else 1
-            returns = np.mean(over(seeds[:count], frozen_and_agent, f"{task} agent={name}"), 0)
-            row(task, name, *(f"{x:.4g}" for x in returns))
+    frozen_rows("kovi_proj", [*tasks, "env=four_tanks agent.action_grid=11 episodes=30"], seeds[:4])
+
+
+def frozen_auto(seeds):
+    tasks = [f"kgp_rl/{name}-v0" for name in (*PLANTS, "SlowHeater", "SwingUp")]
+    tasks = [f"{gym(name)} episodes=8" for name in (*tasks, "Pendulum-v1", "Reacher-v5")]
+    frozen_rows("auto", tasks, seeds[:1])
 
 
 def picture(seeds):
@@ -175,4 +180,4 @@ def picture(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, dead_time, export, frozen, picture))
+    arguments(__doc__, (logs, baseline, dead_time, export, frozen, frozen_auto, picture))

@@ -22,7 +22,8 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
     policy = load_policy(stored / "policy.pt")
     if (stored / "q.txt").exists():
         expected = np.loadtxt(stored / "q.txt")
-        assert np.allclose(policy(expected[:, :2], 1), expected[:, 2:])
+        states, q = np.hsplit(expected, [policy.task.observations.size])
+        assert np.allclose(policy(states, 1), q)
     else:
         expected = np.loadtxt(stored / "actions.txt")
         assert np.allclose([policy.act(row[:2], 0) for row in expected], expected[:, 2:], atol=1)

@@ -109,11 +109,12 @@ class ValueLearner(Learner):
             warnings.warn(f"{FROM_A_LOG} agent=auto stays near that controller.", LogWarning, 2)
         return self.controller(pessimistic)
 
-    def controller(self, pessimistic: bool) -> Controller:
+    def controller(self, pessimistic: bool, *, acts: bool = True) -> Controller:
         self._merge()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         with single_threaded_numpy():
-            return freeze_plan(planner, planner.plan(self.batch(), self._data.episodes))
+            plan = planner.plan(self.batch(), self._data.episodes)
+            return freeze_plan(planner, plan, extended=acts and not pessimistic)
 
     def statistics(self) -> dict[str, float | None]:
         plan = self.planner.latest
