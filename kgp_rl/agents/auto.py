@@ -74,7 +74,7 @@ class AutoLearner(Learner):
             self._follow(None)
         elif self._guide is None or data.size >= GUIDE_GROWTH * self._trial.planned_on:
             self._trial.planned_on = data.size
-            self._follow(self.value.controller(False, acts=False))
+            self._follow(self.value.controller(False))
 
     def act(
         self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None

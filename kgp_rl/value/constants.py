@@ -63,9 +63,6 @@ PROBE_PLANS, PROBE_PLANS_WITHOUT_NEWS, PROBE_NOVEL_STD = 20, 2, 0.3
 
 CAUTION = 0.03
 """A pessimistic beta grows by this share of the range of the targets, which errors scale with."""
-POLICY_REACH = 0.8
-"""Where the kernel to all states visited is lower, the untried actions would look best, and a
-policy that cannot learn would stay out there. So it acts as in the nearest of those states."""
 POLICY_RADIUS_FACTOR = 4
 """With the prior mean far from the ceiling, V has a larger norm, so the radius must grow."""
 REWARD_NOVELTY, REWARD_POINTS = 1e-6, 1000

@@ -13,11 +13,10 @@ from torch.utils._pytree import tree_map_only
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import Task
-from kgp_rl.gp.kernels.config import STATIONARY, KernelConfig
-from kgp_rl.gp.kernels.covariance import Covariance, covariance
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
-from kgp_rl.value import constants
 from kgp_rl.value.deployment import interpolated
 from kgp_rl.value.equations import optimistic_q
 from kgp_rl.value.masks import Masks, nearest
@@ -100,16 +99,11 @@ class GreedyController(Controller):
         head, beta, prior = self.heads[index].content(), self.betas[h], self.priors[h]
         kernel, weights, std = covariance(self.kernel), head["weights"][row], std or self._bonus[h]
         predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
-        reach = self.saved.get("reach")
         known, masks = self.reward.content(), self.masks.content() if usual_masks else {}
 
         def read(states: Any) -> tuple[Tensor, Tensor]:
             states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
-            mean, spread = predict(
-                _within(reach, kernel, head["states"], states) if reach else states
-            )
-            if reach and std:
-                spread = predict(states)[1]
+            mean, spread = predict(states)
             if known:
                 own = known["rows"][h : h + 1]
                 between = kernel.matrix(states, known["states"]) @ known["weights"][own][0]
@@ -122,12 +116,6 @@ class GreedyController(Controller):
             return optimistic_q(mean, spread, beta=beta, prior=prior), spread
 
         return read
-
-
-def _within(reach: float, kernel: Covariance, visited: Tensor, states: Tensor) -> Tensor:
-    """`states`, with the most alike visited one in place of each that is beyond the `reach`."""
-    alike, rows = kernel.matrix(states, visited).max(1)
-    return torch.where(((alike > 0) & (alike < reach))[:, None], visited[rows], states)
 
 
 class _Greedy(nn.Module):
@@ -158,8 +146,7 @@ class _Buffers(nn.Module):
         return self._plain | self._buffers | {k: part.content() for k, part in children.items()}
 
 
-def freeze_plan(planner: Planner, plan: Plan, *, extended: bool) -> GreedyController:
-    """If `extended`, Q far from the data is that of the nearest state, and not the prior mean."""
+def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
     setup, stages = planner.setup, plan.stages
     own = setup.kernel if isinstance(setup.kernel, Kernel) else None
     heads = [
@@ -183,8 +170,5 @@ def freeze_plan(planner: Planner, plan: Plan, *, extended: bool) -> GreedyContro
     if setup.task.masked:
         masks = Masks(planner.data, planner.kernels.product.state).freeze(setup.categorical_states)
         saved["masks"] = masks if len(masks["states"]) else {}
-    local = not own and setup.kernel.name in STATIONARY and setup.surrogate == "kernel"
-    if extended and local and setup.config.pooled and planner.data.size:
-        saved["reach"] = constants.POLICY_REACH
     copied = tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), saved)
     return GreedyController(setup.task, copied, own)

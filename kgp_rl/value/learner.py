@@ -109,12 +109,11 @@ class ValueLearner(Learner):
             warnings.warn(f"{FROM_A_LOG} agent=auto stays near that controller.", LogWarning, 2)
         return self.controller(pessimistic)
 
-    def controller(self, pessimistic: bool, *, acts: bool = True) -> Controller:
+    def controller(self, pessimistic: bool) -> Controller:
         self._merge()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         with single_threaded_numpy():
-            plan = planner.plan(self.batch(), self._data.episodes)
-            return freeze_plan(planner, plan, extended=acts and not pessimistic)
+            return freeze_plan(planner, planner.plan(self.batch(), self._data.episodes))
 
     def statistics(self) -> dict[str, float | None]:
         plan = self.planner.latest

@@ -127,14 +127,6 @@ def test_warns_when_pooling_is_wrong_and_only_then():
         learn(staged, 30, pooled=False)
 
 
-def test_far_from_its_data_a_frozen_policy_heads_back_and_says_it_is_unsure():
-    env = gymnasium.make("kgp_rl/Heater-v0")
-    agent = agent_for(env, seed=101)
-    train(agent, env, 10)
-    policy, cold = agent.policy(), [20.0, 69.0]
-    assert policy.act(cold, 0)[0] == 100 and policy.uncertainty(cold) > 0.7
-
-
 def test_with_many_actions_the_frozen_policy_is_as_good_as_its_agent():
     env = gymnasium.make("kgp_rl/FourTanks-v0")
     agent = agent_for(env, action_grid=11, seed=101)
