@@ -55,3 +55,8 @@ def run(command, tmp_path):
         return tmp_path / name
 
     return call
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: "test_examples_run" not in item.name)

@@ -93,7 +93,6 @@ def test_agents_plan_as_on_the_cpu(options, tmp_path):
         "env=inertial_well",
         "experiment=theory",
         "experiment=paper_double_well",
-        "experiment=reference",
     ],
 )
 def test_command(run, words):

@@ -19,6 +19,8 @@ STUCK, FINAL = 10.0, 1000.0
 """A longer run of one value, or an episode's terminal state, must be further off to be wild."""
 FADING = 1e5
 """The most that FAR_REWARD is raised to, for rewards that rise over orders of magnitude."""
+FAR_GOAL = 2000.0
+"""Among sparse rewards, a goal may well pay so many times the cost of a step."""
 NEAR, LEVELS, MANY = 0.1, 10, 50
 """The nearest tenth of the rows are near. Rewards of up to 10 levels are sparse. 50 of one size
 are real wherever they lie."""
@@ -67,7 +69,9 @@ def _spikes(data: Transitions, sensor: int, values: Array, beyond: Array) -> Mas
             stuck = sizes[i] > STUCK and not np.ptp(values[run][far[run]])
             crash = far[last, 1] and data.rows[last, TERMINATED] and sizes[i] <= FINAL
             crash = crash and not layout.outside(data.next_states[last])[sensor]
-            wild[run] = far[run] & ((len(run) <= SPIKE_ROWS or stuck) and not crash)
+            # Nothing leads to an episode's first state, so it may lie anywhere of the usual size.
+            start = far[run[0], 0] and not chained[run[0]] and sizes[i] < 1
+            wild[run] = far[run] & ((len(run) <= SPIKE_ROWS or stuck) and not (crash or start))
     return wild
 
 
@@ -79,6 +83,9 @@ def wild_rewards(data: Transitions, rows: Indices, declared: DeclaredBounds) -> 
     """
     rewards = data.rewards[rows]
     low, high = _usual(rewards, rewards=True)
+    if len(np.unique(rewards[(rewards >= low) & (rewards <= high)])) <= LEVELS:
+        reach = FAR_GOAL * max(abs(low), abs(high))
+        low, high = low - reach, high + reach
     high = max([high, *filter(None, (declared.max_reward, declared.max_value))])
     low = min([low, *filter(None, (declared.min_reward, declared.min_value))])
     wild, real, trusted = np.zeros(len(rows), bool), 0.0, False
@@ -104,6 +111,7 @@ def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, boo
     others[like] = False
     sparse, new = len(np.unique(data.rewards[rows[others]])) <= LEVELS, False
     usual, widths = states[others], np.maximum(np.ptp(states, axis=0), 1e-300)
+    revisits = 2 * len(np.unique(usual, axis=0)) < len(usual) or categorical.all()
     for i in like:
         gaps = np.where(categorical, states != states[i], (states - states[i]) / widths)
         distances = np.square(gaps).sum(1)
@@ -111,7 +119,7 @@ def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, boo
         if near[like].sum() > 1:
             return True, False
         beyond = (states[i] < usual.min(0)) | (states[i] > usual.max(0))
-        unseen = np.where(categorical, (usual != states[i]).all(0), beyond).any()
+        unseen = beyond.any() or (revisits and (usual != states[i]).any(1).all())
         new |= bool((sparse and unseen) or (ended[i] and not near[others].any()))
     return False, new
 

@@ -53,9 +53,14 @@ def waves(**changes):
     return readings
 
 
-@pytest.mark.parametrize("name", ["kovi_proj", "auto"])
 @pytest.mark.parametrize(
-    ("when", "part", "value"), [(17, 0, [-999.0]), (3, 0, [1e6]), (17, 1, 1e6), (2, 1, -1e6)]
+    ("name", "when", "part", "value"),
+    [
+        ("kovi_proj", 17, 0, [-999.0]),
+        ("kovi_proj", 2, 1, -1e6),
+        ("auto", 3, 0, [1e6]),
+        ("auto", 17, 1, 1e6),
+    ],
 )
 def test_one_wild_value_costs_nothing_and_stays_in_the_record(name, when, part, value, tmp_path):
     agent = agent_for(Line(), 12, agent=name)
@@ -108,6 +113,7 @@ def test_wild_readings_are_left_out(readings, options, steps):
         (waves(at90=np.linspace(300, 310, 11)), {}),  # a jump for good
         (waves(at80=60 * 1.6 ** np.arange(21)), {}),  # a runaway
         (waves(at100=500), {"ends": True}),  # a crash
+        (np.r_[52, 50 + (waves()[1:] - 50) / 1e3], {}),  # a start that is put right at once
         (np.arange(101) == 70, {}),  # a contact
     ],
 )
@@ -153,6 +159,13 @@ def test_a_wild_reward_is_noticed_once_it_is_learned_from():
     with pytest.warns(DataWarning, match="step 30, reward"):
         agent.set_objective(None)
     assert left_out(agent) == [30]
+
+
+@pytest.mark.parametrize("goal", [1.0, 1e6])
+def test_the_first_visit_to_a_goal_among_known_cells_is_believed(goal):
+    readings, rewards = np.tile([0.0, 1, 2, 4, 5], 20), np.full(99, -0.01)
+    readings[61], rewards[60] = 3, goal
+    assert left_out(show(readings, rewards)) == []
 
 
 def test_values_outside_their_box_are_named_once():

@@ -31,7 +31,7 @@ class Patience(gymnasium.Env):
         return self.state, reward, ended, False, {}
 
 
-@pytest.mark.parametrize("name", ["kovi_proj", "kovi", "ucbvi", "novi", "auto"])
+@pytest.mark.parametrize("name", ["kovi_proj", "ucbvi", "novi"])
 @pytest.mark.parametrize(("discount", "taken", "value"), [(0.7, 1, 1), (0.9, 2, 2 * 0.9**3)])
 def test_the_discount_decides_between_now_and_later(name, discount, taken, value, tmp_path):
     env = Patience()

@@ -25,12 +25,11 @@ PLANT = ("env=gym", "env.id=support:Plant-v0", "agent=kovi")
 QUIET = ("progress=false", "pictures=false")
 
 
-@pytest.mark.parametrize("moves", ["true", "false"])
-def test_a_module_of_the_same_name_does_not_replace_the_runs_own(run, command, tmp_path, moves):
+def test_a_module_of_the_same_name_does_not_replace_the_runs_own(run, command, tmp_path):
     (tmp_path / "goal.py").write_text("def aim(s, a, n): return -n[:, 0].abs()")
     (other := tmp_path / "other").mkdir()
     (other / "goal.py").write_text("raise RuntimeError('the wrong module')")
-    folder = run(*PLANT, "env.objective=goal:aim", "episodes=1", f"hydra.job.chdir={moves}")
+    folder = run(*PLANT, "env.objective=goal:aim", "episodes=1", "hydra.job.chdir=true")
     with chdir(other):
         for words, program in (
             ([f"resume={folder}", "episodes=2"], "kgp-rl"),

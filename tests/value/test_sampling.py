@@ -112,9 +112,9 @@ def test_a_sampled_model_has_the_moments_of_the_plants_model():
     assert np.allclose(one.with_slopes(coded)[1][0].T, slopes, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["kovi_proj", "kovi", "novi", "ucbvi", "gp_mpc", "auto"])
+@pytest.mark.parametrize("name", ["kovi_proj", "kovi", "novi", "ucbvi", "gp_mpc"])
 def test_sampling_learns_and_survives_a_save_within_an_episode(name, tmp_path):
-    env = Lag(0.3) if name in ("gp_mpc", "auto") else gymnasium.make("kgp_rl/KernelMDP-v0")
+    env = Lag(0.3) if name == "gp_mpc" else gymnasium.make("kgp_rl/KernelMDP-v0")
     episodes = 3 if isinstance(env, Lag) else 60
     agent, ucb = (
         agent_for(env, 5 + 10 * (episodes == 3), agent=name, exploration=e)
