@@ -1,5 +1,6 @@
 """The types of this package's NumPy arrays."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,3 +19,8 @@ def without_tensors(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: without_tensors(part) for key, part in value.items()}
     return list(map(without_tensors, value)) if isinstance(value, list | tuple) else value
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of `value`, without tensors, that later changes to `value` do not reach."""
+    return copy.deepcopy(without_tensors(value))

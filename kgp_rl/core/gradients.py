@@ -32,14 +32,18 @@ def deferred_gradient(
     return result + _Deferred.apply((twin, known, only_once), torch.zeros_like(result), *inputs)
 
 
-class _Deferred(torch.autograd.Function):
-    """Zero, with the twin's gradient in the inputs."""
+class _Passed(torch.autograd.Function):
+    """Hands `value` on, and keeps `parts` and `tensors` for a subclass's `backward`."""
 
     @staticmethod
-    def forward(ctx: Any, parts: Any, zero: Tensor, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, parts: Any, value: Tensor, *tensors: Tensor) -> Tensor:
         ctx.parts = parts
-        ctx.save_for_backward(*inputs)
-        return zero.clone()
+        ctx.save_for_backward(*tensors)
+        return value.clone()
+
+
+class _Deferred(_Passed):
+    """Zero, with the twin's gradient in the inputs."""
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
@@ -55,14 +59,8 @@ class _Deferred(torch.autograd.Function):
         return None, None, *slopes
 
 
-class _Mixed(torch.autograd.Function):
+class _Mixed(_Passed):
     """The fast result's gradient in `known` is right, but is no function of the inputs."""
-
-    @staticmethod
-    def forward(ctx: Any, parts: Any, result: Tensor, *known: Tensor) -> Tensor:
-        ctx.parts = parts
-        ctx.save_for_backward(*known)
-        return result.clone()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:

@@ -1,6 +1,5 @@
 """Action masks: where an environment keeps them, and their flat form."""
 
-import copy
 import inspect
 import warnings
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from kgp_rl.core.arrays import Mask, without_tensors
+from kgp_rl.core.arrays import Mask, snapshot, without_tensors
 from kgp_rl.core.spaces import Actions
 from kgp_rl.errors import DataWarning, InputError
 
@@ -18,12 +17,10 @@ def mask_of(env: Any, info: Any) -> Any:
     if isinstance(getattr(env, "action_space", None), spaces.Box):
         return None
     if isinstance(info, dict) and info.get("action_mask") is not None:
-        return copy.deepcopy(without_tensors(info["action_mask"]))
+        return snapshot(info["action_mask"])
     while not hasattr(env, "action_masks") and hasattr(env, "env"):
         env = env.env
-    return (
-        copy.deepcopy(without_tensors(env.action_masks())) if hasattr(env, "action_masks") else None
-    )
+    return snapshot(env.action_masks()) if hasattr(env, "action_masks") else None
 
 
 def flat_mask(actions: Actions, mask: Any, *, may_be_empty: bool = False) -> Mask:

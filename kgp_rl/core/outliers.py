@@ -131,8 +131,8 @@ def _usual(values: Array, start: Any = None, *, rewards: bool) -> tuple[float, f
     fading = np.median(values[values > 0]) if rewards and values.min() >= 0 < values.max() else 0
     while True:
         if low == high == 0:  # zeros have no scale, so the next value gives one
-            least = most = np.abs(values[values != 0]).min(initial=np.inf)
-            least = -least
+            most = np.abs(values[values != 0]).min(initial=np.inf)
+            least = -most
         elif rewards:
             rise = np.clip(high / fading, FAR_REWARD, FADING) if fading else FAR_REWARD
             least, most = reward_limits(low, high, rise)

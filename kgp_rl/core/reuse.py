@@ -1,10 +1,9 @@
 """Rigs that write each observation into the same array."""
 
-import copy
 import warnings
 from typing import Any
 
-from kgp_rl.core.arrays import without_tensors
+from kgp_rl.core.arrays import snapshot
 from kgp_rl.errors import DataWarning
 
 
@@ -18,7 +17,7 @@ class LastObservation:
 
     def note(self, observation: Any, step: int, flat: list[float], mask: Any) -> None:
         self._given, self._step, self._flat = observation, step, flat
-        self._mask = None if mask is None else copy.deepcopy(without_tensors(mask))
+        self._mask = snapshot(mask)
 
     def mask(self, step: int) -> Any:
         return self._mask if step == self._step else None

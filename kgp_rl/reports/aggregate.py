@@ -7,6 +7,7 @@ from scipy import stats
 
 from kgp_rl.reports.groups import Group, describe
 from kgp_rl.reports.questions import LOWER_IS_BETTER, Question
+from kgp_rl.reports.statistics import welch_error
 
 COLUMNS = ("setting", "tasks", "score", "lower", "upper")
 OF_THE_TASK = ("env.", "episodes", "planned_episodes", "data", "log.", "agent.discount")
@@ -49,9 +50,6 @@ def _scores(groups: list[Group], question: Question) -> list[Any]:
 
 def _margin(scores: Any, alpha: float) -> float:
     """Of a mean of means, with Satterthwaite's degrees of freedom."""
-    sizes = np.array(list(map(len, scores)))
-    parts = np.array([x.var(ddof=1) for x in scores]) / sizes / len(scores) ** 2
-    if not parts.any():
-        return 0.0
-    freedom = parts.sum() ** 2 / (parts**2 / (sizes - 1)).sum()
-    return float(stats.t.ppf(1 - alpha / 2, freedom) * parts.sum() ** 0.5)
+    variances, sizes = np.array([x.var(ddof=1) for x in scores]), np.array([list(map(len, scores))])
+    error, freedom = welch_error(variances, sizes)
+    return float(stats.t.ppf(1 - alpha / 2, freedom[0]) * error[0] / len(scores))

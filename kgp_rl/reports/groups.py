@@ -32,8 +32,8 @@ TASK: tuple[str, ...] = (
     "env.horizon",
     "env.reference_return",
     "env.endless",
+    "agent.discount",
 )
-TASK += ("agent.discount",)
 UNSAID: dict[str, list[Any]] = {"env.endless": [False], "agent.discount": [1]}
 RUN_FILES = ("config.json", "summary.json", "episodes.csv")
 

@@ -33,7 +33,9 @@ def difference_margin(a: Array, b: Array, alpha: float) -> float:
 
     A bootstrap has too few distinct resamples at 3 to 5 seeds: it is too narrow, or far too wide.
     """
-    error, freedom = _welch(np.array([a.var(ddof=1), b.var(ddof=1)]), np.array([[len(a), len(b)]]))
+    error, freedom = welch_error(
+        np.array([a.var(ddof=1), b.var(ddof=1)]), np.array([[len(a), len(b)]])
+    )
     return float((stats.t.ppf(1 - alpha / 2, freedom) * error)[0])
 
 
@@ -43,13 +45,13 @@ def seeds_needed(a: Array, b: Array, alpha: float) -> int | None:
     It takes the means and spreads seen for the true ones. It is None beyond `MOST_SEEDS`.
     """
     sizes, gap = np.arange(MIN_RUNS, MOST_SEEDS + 1), abs(a.mean() - b.mean())
-    error, freedom = _welch(np.array([a.var(ddof=1), b.var(ddof=1)]), np.c_[sizes, sizes])
+    error, freedom = welch_error(np.array([a.var(ddof=1), b.var(ddof=1)]), np.c_[sizes, sizes])
     enough = gap > error * (stats.t.ppf(1 - alpha / 2, freedom) + stats.t.ppf(POWER, freedom))
     return int(sizes[enough.argmax()]) if enough.any() else None
 
 
-def _welch(variances: Array, sizes: Array) -> tuple[Array, Array]:
-    """For each row of `sizes`, the standard error of the difference and its degrees of freedom."""
+def welch_error(variances: Array, sizes: Array) -> tuple[Array, Array]:
+    """For each row of `sizes`, the standard error of a sum of means and its degrees of freedom."""
     parts = variances / sizes
     shares = parts / parts.sum(1, keepdims=True) if variances.any() else 0 * parts + 0.5
     return np.sqrt(parts.sum(1)), 1 / (shares**2 / (sizes - 1)).sum(1)

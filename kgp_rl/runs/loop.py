@@ -12,7 +12,7 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy
-from kgp_rl.core.arrays import Array, without_tensors
+from kgp_rl.core.arrays import Array, snapshot
 from kgp_rl.core.masks import mask_of
 from kgp_rl.core.options import check
 from kgp_rl.core.task import ENDLESS
@@ -172,7 +172,7 @@ def interact(
     now = [mask_of(env, info)] if masks else []
     for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
-        before, action = copy.deepcopy(without_tensors(observation)), act(observation, step, *now)
+        before, action = snapshot(observation), act(observation, step, *now)
         observation, reward, terminated, truncated, info = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
         earlier, now = now, [mask_of(env, info) for _ in now]
