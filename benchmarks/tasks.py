@@ -6,9 +6,12 @@ from gymnasium import spaces, wrappers
 
 
 class Corridor(gymnasium.Env):
-    """Fifteen cells. Staying is free, a move costs 0.001, and the far end pays 1."""
+    """Staying is free, a move costs 0.001, and the far end pays 1."""
 
-    observation_space, action_space = spaces.Discrete(15), spaces.Discrete(3, start=-1)
+    action_space = spaces.Discrete(3, start=-1)
+
+    def __init__(self, cells=15):
+        self.observation_space, self.last = spaces.Discrete(cells), cells - 1
 
     def reset(self, *, seed=None, options=None):
         self.cell = 0
@@ -16,7 +19,65 @@ class Corridor(gymnasium.Env):
 
     def step(self, action):
         self.cell = max(self.cell + action, 0)
-        return self.cell, (self.cell == 14) - 0.001 * abs(action), self.cell == 14, False, {}
+        arrived = self.cell == self.last
+        return self.cell, arrived - 0.001 * abs(action), arrived, False, {}
+
+
+class DeepSea(gymnasium.Env):
+    """Osband's task: only `size` moves right in a row pay 1, and each costs 0.001.
+
+    If `shuffled`, which action moves right differs from cell to cell.
+    """
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, size=20, shuffled=False):
+        self.observation_space, self.size = spaces.MultiDiscrete([size + 1] * 2), size
+        self.right = np.random.default_rng(0).integers(2, size=(size, size)) | (not shuffled)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0, 0
+        return np.array(self.cell), {}
+
+    def step(self, action):
+        (depth, column), right = self.cell, action == self.right[self.cell]
+        self.cell = depth + 1, column + 1 if right else max(column - 1, 0)
+        reward = (self.cell[1] == self.size) - 0.001 * right
+        return np.array(self.cell), reward, False, False, {}
+
+
+class RiverSwim(gymnasium.Env):
+    """Strehl and Littman's task: the near bank pays 0.005, and the far one, against a current, 1."""
+
+    observation_space, action_space = spaces.Discrete(6), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cell = 0
+        return self.cell, {}
+
+    def step(self, action):
+        reward = float(self.cell == 5) if action else 0.005 * (self.cell == 0)
+        move = self.np_random.choice([-1, 0, 1], p=[0.05, 0.6, 0.35]) if action else -1
+        self.cell = int(np.clip(self.cell + move, 0, 5))
+        return self.cell, reward, False, False, {}
+
+
+class Band(gymnasium.Env):
+    """Hold an unstable mass within a band, which pays 1 a step. Nothing better is hidden."""
+
+    observation_space, action_space = spaces.Box(-3, 3, (2,), np.float64), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.2, 0.2, 2)
+        return self.x.copy(), {}
+
+    def step(self, action):
+        self.x[1] += 0.2 * (0.5 * self.x[0] + action - 1)
+        self.x[0] += 0.2 * self.x[1]
+        self.x = self.x.clip(-3, 3)
+        return self.x.copy(), float(abs(self.x[0]) < 0.5), False, False, {}
 
 
 class Steering(gymnasium.Env):
@@ -47,5 +108,9 @@ def noisy_mountain_car():
 
 
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=20)
+gymnasium.register("LongCorridor-v0", Corridor, max_episode_steps=45, kwargs={"cells": 40})
+gymnasium.register("DeepSea-v0", DeepSea, max_episode_steps=20)
+gymnasium.register("RiverSwim-v0", RiverSwim, max_episode_steps=20)
+gymnasium.register("Band-v0", Band, max_episode_steps=40)
 gymnasium.register("Steering-v0", Steering, max_episode_steps=40)
 gymnasium.register("NoisyMountainCar-v0", noisy_mountain_car, max_episode_steps=200)

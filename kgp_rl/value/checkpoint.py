@@ -10,8 +10,6 @@ from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.projection.span import RKHSFunction
 from kgp_rl.value.backward import Stage
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.bounds import ValueBounds
-from kgp_rl.value.deployment import labelled
 from kgp_rl.value.nodes import Value
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
@@ -22,15 +20,15 @@ from kgp_rl.value.value_steps import StageInfo
 
 log = logging.getLogger("kgp_rl")
 
-PLAIN_PARTS = ("scales", "bounds", "probe", "stage_check")
+PLAIN_PARTS = ("scales", "stage_check")
 """The planner's attributes whose own attributes are all tensors and numbers."""
 
 
 def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
     parts = {name: vars(getattr(planner, name)).copy() for name in PLAIN_PARTS}
-    del parts["bounds"]["declared"]
     return {
         **parts,
+        "relabel": planner.relabel,
         "placements": planner.kernels.placements,
         "regressions": planner.regressions.checkpoint(),
         "stages": [_save_stage(stage) for stage in plan.stages],
@@ -51,6 +49,8 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     for name in PLAIN_PARTS:
         vars(getattr(planner, name)).update(saved[name])
     ridge, planner.data = planner.scales.ridge, data
+    planner.relabel = saved.get("relabel", False)  # new in format 4
+    planner.estimate_bounds()
     fitted = planner.regressions.restore(saved["regressions"], data, planner.kernels, ridge)
     stages = list(map(_load_stage, saved["stages"], fitted))
     for stage, known in zip(stages, planner.known_rewards, strict=False):
@@ -59,9 +59,7 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     planner.latest = Plan(stages, setup.value_step, planner.decisions, saved["refresh"])
     if planner.known_rewards and not _solves(planner.latest):
         log.info("reward_fn is not the one it was saved with, so the agent plans anew.")
-        planner.bounds = ValueBounds(setup.task.bounds, planner.repeat, setup.task.discount)
-        planner.bounds.update(labelled(data, planner.known_rewards))
-        planner.latest = None
+        planner.relabel, planner.latest = True, None
     return planner.latest
 
 

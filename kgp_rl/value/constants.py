@@ -52,12 +52,19 @@ planned only once, so it gets finer points from more candidates unless the data 
 
 # The probe
 
+SAME_REWARD = 1e-12
+"""Rewards that differ by less than this share of their size are the same: the gap is rounding."""
+LEAST_FREE, FREE_SHARE, RECENT_STATES = 3, 1 / 3, 1000
+"""The best reward takes no skill if an action has earned it at all of 3 tries or more, or if a
+third of all steps have and the last 1,000 states repeat."""
 PROBE_MARGIN = 100
-"""Each decision's ceiling rises by so many step costs, so that those no longer deter exploring."""
-PROBE_UNLESS_PAID = 5
-"""An agent that has paid for more than so many episodes of steps has explored without a probe."""
-PROBE_PLANS, PROBE_PLANS_WITHOUT_NEWS, PROBE_NOVEL_STD = 20, 2, 0.3
-"""The probe costs regret, so it ends after 20 plans, or after 2 that met no std above 0.3."""
+"""Each decision's ceiling rises by so many mean step costs, so that those no longer deter."""
+PROBE_GROWTH, PROBE_EPISODES = 1.5, 3
+"""The probe costs regret, so after the last new state and action it goes on only for half as long
+again as that took, and three episodes more."""
+PROBE_CELLS, PROBE_MAX_PAIRS = 16, 1000
+"""A continuous state is new if its cell is, with 16 to the range seen. In many dimensions nearly
+all are, so the probe also ends after 1,000 pairs of a cell and an action."""
 
 # The frozen policy
 

@@ -89,7 +89,7 @@ class ValueLearner(Learner):
             if waited >= self.planner.depth * self.setup.config.plan_every:
                 plan = self._replan()
         if plan.refresh:
-            plan = self._with_room(plan)
+            plan = self._replan() if self._first_news() else self._with_room(plan)
             learned = self.setup.config.reward == "learned"
             for row in self._decisions.rows[self._absorbed :]:
                 after = None if row[TERMINATED] else row[columns.next_state]
@@ -158,6 +158,14 @@ class ValueLearner(Learner):
         """The decisions, as tensors."""
         discount = self.task.discount**self.repeat
         return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device, discount)
+
+    def _first_news(self) -> bool:
+        """Whether the plan had to guess the rewards' level or scale, and a fresh one now tells."""
+        seen, fresh = self.planner.bounds.seen, self._decisions.rows[self._absorbed :]
+        if not (seen.flat and len(fresh) and self.setup.config.plan_every == 1):
+            return False
+        news = fresh[:, self._data.columns.reward] != seen.best_step
+        return not self.planner.data.size or bool(news.any())
 
     def _with_room(self, plan: Plan) -> Plan:
         """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.

@@ -12,11 +12,12 @@ from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.value import constants, deployment, tuning
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.bounds import Probe, ValueBounds
+from kgp_rl.value.bounds import Seen, ValueBounds
 from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes
 from kgp_rl.value.paths import Paths
 from kgp_rl.value.plan import Plan
+from kgp_rl.value.probe import probe_margin
 from kgp_rl.value.regressions import Regressions
 from kgp_rl.value.rewards import KnownReward, Reward, RewardBand
 from kgp_rl.value.scales import Kernels, Scales, follows_data
@@ -35,17 +36,16 @@ class Planner:
     def __init__(self, setup: Setup, repeat: int, empty: Batch, optimism: int = 1) -> None:
         self.setup, self.repeat, self._optimism = setup, repeat, optimism
         self.decisions, self.depth = setup.decisions(repeat), setup.depth(repeat)
-        self.scales, self.bounds = (
-            Scales(setup),
-            ValueBounds(setup.task.bounds, repeat, setup.task.discount),
-        )
         self.regressions, self.data = Regressions(setup, self.depth, empty), empty
-        self.probe, self.stage_check = Probe(), StageCheck()
+        self.scales, self.stage_check = Scales(setup), StageCheck()
+        self.relabel = setup.deployed
+        """Whether a known reward may differ from the rewards in the data."""
         self.latest: Plan | None = None
         self._empty, self._learned = empty, tuning.what_to_learn(setup)
         self._rescale()
         function, steps = setup.reward_fn, range(self.depth)
         self.known_rewards = [KnownReward(function, setup.grid, h) for h in steps if function]
+        self.estimate_bounds()
 
     def plan(self, data: Batch, episode: int) -> Plan:
         """Run a backward pass on `data`, which extends the data of the call before."""
@@ -54,15 +54,9 @@ class Planner:
         scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
         if (scaled or self._learned.lengths) and self.scales.cover(new):
             self._rescale()
-        relabel = setup.deployed and self.known_rewards  # it may not be the reward of the data
-        self.bounds.update(deployment.labelled(new, self.known_rewards) if relabel else new)
-        if new.size and self._optimism > 0:
-            if config.pooled and not setup.task.endless:
-                self.stage_check.update(data, self.kernels.product)
-            if config.probe and config.prior_mean == "ceiling" and self.bounds.estimated:
-                self.probe.update(
-                    self._in_episodes(data), self.bounds, self.depth, lambda: self._novelty(new)
-                )
+        self.estimate_bounds()
+        if new.size and self._optimism > 0 and config.pooled and not setup.task.endless:
+            self.stage_check.update(data, self.kernels.product)
         if any(self._learned) and tuning.is_due(self.scales, data.size):
             if self.latest is None or 4 * seen < data.size:
                 self.latest = self._rough_plan(episode)
@@ -98,17 +92,21 @@ class Planner:
                     paths = Paths(stage.surrogate, self.kernels, setup.grid, seed)
             stage.masks, stage.paths = masks, paths
 
-    def _in_episodes(self, data: Batch) -> Batch:
-        """Without a horizon, whole windows stand for episodes.
-
-        Any plant that is held still earns its ceiling there, so only flat rewards are probed.
-        """
-        if not self.setup.task.endless:
-            return data
-        if len(data.rewards.unique()) > len(self.setup.grid):
-            return self._empty
-        whole = data.rows(slice(data.size % self.depth, None))
-        return whole._replace(stages=torch.arange(whole.size).to(data.stages) % self.depth)
+    def estimate_bounds(self) -> None:
+        """Set `bounds` from the data, and from nothing else."""
+        setup, config, task, data = self.setup, self.setup.config, self.setup.task, self.data
+        if self.relabel and self.known_rewards:
+            data = deployment.labelled(data, self.known_rewards)
+        seen = Seen.of(data, self.depth if task.endless else self.decisions)
+        probes = config.probe and config.prior_mean == "ceiling" and self._optimism > 0
+        self.bounds = ValueBounds(
+            task.bounds,
+            seen,
+            self.repeat,
+            task.discount,
+            around_zero=config.prior_mean == "zero",
+            margin=probe_margin(data, seen, setup, self.depth) if probes else 0.0,
+        )
 
     def _rescale(self) -> None:
         self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
@@ -119,11 +117,6 @@ class Planner:
             return self._solve(self.regressions, self.data, episode)
         sample = self.data.rows(thin(torch.arange(self.data.size), constants.ROUGH_PLAN_SAMPLE))
         return self._solve(Regressions(self.setup, self.depth, self._empty), sample, episode)
-
-    def _novelty(self, new: Batch) -> float:
-        assert self.latest is not None
-        chosen = torch.cdist(new.actions, self.setup.grid).argmin(1, keepdim=True)
-        return self.latest.predict(new.states, 0)[2].gather(1, chosen).max().item()
 
     @torch.inference_mode()
     def _solve(self, regressions: Regressions, data: Batch, episode: int) -> Plan:
@@ -145,22 +138,22 @@ class Planner:
         backward_pass(stages, setup.value_step, adapt)
 
         # Before any state has been seen there are no length-scales to refresh with.
-        scaled = self.bounds.count > 0 or not follows_data(setup, setup.kernel)
+        scaled = data.size > 0 or not follows_data(setup, setup.kernel)
         refresh = config.refresh and config.pooled and scaled and stages[0].surrogate.refreshes
         return Plan(stages, setup.value_step, self.decisions, refresh=refresh)
 
     def _levels(self, h: int, nodes: Nodes, step_penalty: float) -> tuple[float, StageInfo]:
         """The prior mean of the regression, and the box and the ball of V."""
-        config, bounds, margin = self.setup.config, self.bounds, self.probe.margin
+        config, bounds = self.setup.config, self.bounds
         left = self.depth - h
 
         def level(left: int) -> float:
             if config.prior_mean == "ceiling":
-                return bounds.ceiling(left) + bounds.worth(left) * margin
+                return bounds.ceiling(left)
             return bounds.floor(left) if config.prior_mean == "floor" else 0.0
 
         floor, radius = bounds.floor(left) - bounds.worth(left) * step_penalty, 0.0
-        ceiling = bounds.ceiling(left) + bounds.worth(left) * margin
+        ceiling = bounds.ceiling(left)
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
@@ -188,7 +181,7 @@ class Planner:
             radius=self._fixed_radius(),
             anchors=max(own.nodes.states.shape[0], 1),
             dimension=self.data.inputs.shape[1],
-            reward_scale=self.bounds.reward_scale,
+            reward_scale=self.bounds.seen.scale,
             regressions=2 if own.reward_surrogate else 1,
         )
 
