@@ -1,21 +1,10 @@
 """What each part of the default contributes: one switched off at a time."""
 
-from common import (
-    CLIFF,
-    CORRIDOR,
-    arguments,
-    gym,
-    mean,
-    over,
-    regret,
-    result,
-    row,
-)
+from common import CLIFF, CORRIDOR, arguments, gym, mean, mean_return, over, regret, result, row
 
 SWITCHES = (
     "",
     "agent.pooled=false",
-    "agent.prior_mean=zero",
     "agent.refresh=false",
     "agent.action_sharing=0",
     "agent.learn_hyperparameters=false",
@@ -24,18 +13,14 @@ SWITCHES = (
 )
 
 
-def late_return(overrides, seeds, digits):
-    return mean([run.returns[-5:].mean() for run in over(seeds, result, overrides)], digits)
-
-
 def switches(seeds):
     row("change", "grid world", "CliffWalking", "corridor", "MountainCar", "Acrobot")
     for switch in SWITCHES:
         tasks = ("env=gridworld", f"{CLIFF} episodes=40")
-        cells = [mean(over(seeds, regret, f"{task} {switch}")) for task in tasks]
-        cells.append(late_return(f"{CORRIDOR} episodes=30 {switch}", seeds, 2))
+        cells = [mean(over(seeds, regret, f"{task} {switch}"), 0) for task in tasks]
+        cells.append(mean(over(seeds, mean_return, f"{CORRIDOR} episodes=30 {switch}"), 2))
         for name in ("MountainCar-v0", "Acrobot-v1"):
-            cells.append(late_return(f"{gym(name)} episodes=10 {switch}", seeds, 0))
+            cells.append(mean(over(seeds, mean_return, f"{gym(name)} episodes=10 {switch}"), 0))
         row(switch or "none", *cells)
 
 
@@ -50,4 +35,4 @@ def impatience(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (switches, impatience), seeds=4)
+    arguments(__doc__, (switches, impatience))

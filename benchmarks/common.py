@@ -6,6 +6,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import argparse
 import itertools
+import json
 import multiprocessing
 import sys
 import warnings
@@ -22,7 +23,9 @@ from kgp_rl.cli.run import CONFIGS
 from kgp_rl.cli.schema import register_defaults
 from kgp_rl.runs.assemble import assemble_agent, make_env
 from kgp_rl.runs.config import run_config
+from kgp_rl.runs.loop import Result
 
+RESULTS = Path(__file__).with_name("results")
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 COMMAND = [sys.executable, "-m", "kgp_rl"]
 THRESHOLDS = {"MountainCar-v0": -130, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -250}
@@ -42,11 +45,16 @@ CONTROL = {
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=50"
 CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
 
+KEPT = ("returns", "regrets", "agent_seconds")
+
+measured = []
+"""Each seed's result of each call of `over`, and each row printed, in the part that is running."""
+
 warnings.simplefilter("ignore")
 
 
 def arguments(description, functions, seeds=10):
-    """Run the parts named on the command line."""
+    """Run the parts named on the command line, and store what each measured in RESULTS."""
     parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)} (default: all)")
@@ -54,7 +62,27 @@ def arguments(description, functions, seeds=10):
     given = parser.parse_args()
     for name in given.parts or parts:
         print(f"\n{name}", flush=True)
+        measured.clear()
         parts[name](range(given.seeds))
+        if measured:
+            lines = (json.dumps(plain(record), ensure_ascii=False) + "\n" for record in measured)
+            path = RESULTS / f"{Path(sys.argv[0]).stem}.{name}.jsonl"
+            path.write_text("".join(lines), encoding="utf-8")
+
+
+def plain(value):
+    """As JSON holds it, with numbers to 5 digits and null for those that are not finite."""
+    if isinstance(value, Result):
+        value = {name: getattr(value, name) for name in KEPT}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(one) for key, one in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(one) for one in value]
+    if isinstance(value, float):
+        return float(f"{value:.5g}") if np.isfinite(value) else None
+    return value
 
 
 def gym(name):
@@ -77,6 +105,10 @@ def result(overrides, seed):
 
 def regret(overrides, seed):
     return result(overrides, seed).cumulative_regret
+
+
+def mean_return(overrides, seed):
+    return result(overrides, seed).returns.mean()
 
 
 def steps_to(threshold, returns, steps):
@@ -106,7 +138,9 @@ def until_threshold(overrides, threshold, seed):
 def over(seeds, function, *fixed):
     """function(*fixed, seed) for each seed, on JOBS processes."""
     with multiprocessing.get_context("fork").Pool(int(os.environ.get("JOBS", 2))) as pool:
-        return pool.starmap(function, itertools.product(*([x] for x in fixed), seeds), 1)
+        results = pool.starmap(function, itertools.product(*([x] for x in fixed), seeds), 1)
+    measured.append({"run": [function.__name__, *fixed], "seeds": seeds, "results": results})
+    return results
 
 
 def mean(values, digits=1):
@@ -119,4 +153,5 @@ def median(steps):
 
 
 def row(*cells):
+    measured.append({"row": list(map(str, cells))})
     print("|", " | ".join(map(str, cells)), "|", flush=True)

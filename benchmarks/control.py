@@ -91,7 +91,8 @@ def timed_steps(overrides, seed):
         agent.plan()
         for step, *transition, ended, cut in interact(env, act, agent.horizon, episode):
             agent.observe(*transition, step=step, terminated=ended, truncated=cut)
-    return 1e3 * np.array(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    times, memory = 1e3 * np.array(seconds), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return np.median(times), times.mean(), times.max(), memory / 1e6
 
 
 def decisions(seeds):
@@ -99,11 +100,10 @@ def decisions(seeds):
     row("task", "median", "mean", "worst", "worst without refits", "GB")
     for task, episodes in (("kgp_rl/Reactor-v0", 10), ("Pendulum-v1", 10), ("Reacher-v5", 20)):
         words = f"{gym(task)} agent=auto episodes={episodes} agent.refit_in_episodes="
-        ((times, memory),), ((quiet, _),) = (
+        ((*times, memory),), ((_, _, quiet, _),) = (
             over([0], timed_steps, f"{words}{x}") for x in (True, False)
         )
-        numbers = np.median(times), times.mean(), times.max(), quiet.max()
-        row(task, *(f"{x:.3g}" for x in numbers), f"{memory:.2f}")
+        row(task, *(f"{x:.3g}" for x in (*times, quiet)), f"{memory:.2f}")
 
 
 def frontier(seeds):

@@ -2,7 +2,6 @@
 
 from common import (
     CLIFF,
-    CORRIDOR,
     FIGURES,
     THRESHOLDS,
     arguments,
@@ -51,14 +50,6 @@ def regrets(seeds):
         row(task, mean(over(seeds, regret, task)))
     runs = over(seeds, result, f"{gym('MountainCarContinuous-v0')} episodes=20")
     row("MountainCarContinuous-v0, episodes 11-20", mean([run.returns[10:].mean() for run in runs]))
-    arrivals = np.array(
-        [run.returns > 0.5 for run in over(seeds, result, f"{CORRIDOR} episodes=60")]
-    )
-    row(
-        "corridor: first arrival, least of the last 10",
-        mean(arrivals.argmax(1) + 1),
-        arrivals[:, -10:].sum(1).min(),
-    )
 
 
 def hyperparameters(seeds):

@@ -45,16 +45,16 @@ def agents(seeds):
         row(agent, mean([run.cumulative_regret for run in runs]), *cells, seconds)
 
 
+def regret_and_growth(overrides, seed):
+    regrets = result(overrides, seed).regrets
+    return regrets.sum(), growth_exponent(regrets.cumsum())
+
+
 def growth(seeds):
     for agent in ("kovi_proj", "kovi"):
-        runs = over(seeds[:6], result, f"env=kernel_mdp episodes=2000 agent={agent}")
-        slopes = [growth_exponent(run.regrets.cumsum()) for run in runs]
-        row(
-            agent,
-            mean([run.cumulative_regret for run in runs]),
-            mean(slopes, 2),
-            f"{max(slopes):.2f}",
-        )
+        runs = over(seeds[:6], regret_and_growth, f"env=kernel_mdp episodes=2000 agent={agent}")
+        regrets, slopes = zip(*runs, strict=True)
+        row(agent, mean(regrets), mean(slopes, 2), f"{max(slopes):.2f}")
 
 
 def always_covered(overrides, seed):

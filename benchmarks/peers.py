@@ -5,12 +5,11 @@ before the 5, and its processor time includes them. `table` reads what the other
 It times SAC's steps anew, so run it together with `auto`.
 """
 
-from common import CONTROL, FIGURES, arguments, build, median, over, row
+from common import CONTROL, FIGURES, RESULTS, arguments, build, median, over, row
 
 # isort: split
 import json
 import time
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -23,7 +22,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from kgp_rl import train
 
-RESULTS = Path(__file__).with_name("results")
 TASKS = [name for name in CONTROL if name in gymnasium.registry]
 GIVE_UP = {"auto": 30_000, "SAC": 30_000, "PPO": 200_000}
 # SAC is set for few samples: a high learning rate, and two updates a step.

@@ -1,6 +1,6 @@
 """The default beside Stable-Baselines3's PPO with the RL Zoo's settings, one thread each.
 
-Needs the `ppo` extra. Wall time runs from building the learner to the threshold.
+Needs the `benchmarks` extra. Wall time runs from building the learner to the threshold.
 """
 
 from common import FIGURES, THRESHOLDS, arguments, gym, median, over, row, steps_to, train_to

@@ -47,7 +47,7 @@ class DeepSea(gymnasium.Env):
 
 
 class RiverSwim(gymnasium.Env):
-    """Strehl and Littman's task: the near bank pays 0.005, and the far one, against a current, 1."""
+    """Strehl and Littman's task: the near bank pays 0.005, and the far one, upstream, 1."""
 
     observation_space, action_space = spaces.Discrete(6), spaces.Discrete(2)
 
