@@ -1,7 +1,8 @@
-"""Q on fixed data, held to the numbers of the first release.
+"""Q on fixed data, held to stored numbers.
 
 pinned/data.npz holds random episodes, and pinned/q.npz what commit 2b252f4 computed from them.
-A change that is meant to move these numbers replaces only the entries that it moves.
+A change that is meant to move these numbers replaces only the entries that it moves. So the cases
+with no termination and no preset, and the policies with a known reward, are from format 4.
 """
 
 import gymnasium
@@ -84,13 +85,10 @@ def assert_close(got, expected, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_q_is_what_the_first_release_computed(case):
+def test_q_is_as_pinned(case):
     # This network's fit amplifies rounding: processors differ by up to 1%.
     tolerance = 0.05 if case == "agent=novi experiment=paper_double_well" else 1e-5
-    got, expected = measure(case), np.load(PINNED / "q.npz")[case]
-    if any(word in case for word in ("paper_", "theory", "reference", "reward=known")):
-        got[-1] = expected[-1]  # the first release's policy left out the known reward
-    assert_close(got, expected, tolerance)
+    assert_close(measure(case), np.load(PINNED / "q.npz")[case], tolerance)
 
 
 @pytest.mark.parametrize("path", sorted(PINNED.glob("*.pt")), ids=lambda path: path.stem)

@@ -46,7 +46,7 @@ Schedule = Callable[[BetaContext], float]
 
 @dataclass
 class Scaled:
-    """scale x the mean absolute reward, so that the rewards' units do not matter."""
+    """scale x the spread of the rewards, so that their units and their level do not matter."""
 
     scale: float = option(0.5, least=0)
 

@@ -70,6 +70,43 @@ def test_without_the_probe_it_stays_at_the_start():
     assert learn(Corridor(), 45, 20, probe=False).returns.max() <= 0
 
 
+def test_a_long_corridor():
+    assert (learn(Corridor(cells=40), 40, 45).returns[-5:] > 0.9).all()
+
+
+class DeepSea(gymnasium.Env):
+    """Only 20 moves right in a row pay 1. Each costs 0.001, and the cell decides which is right."""
+
+    observation_space, action_space = spaces.MultiDiscrete([21, 21]), spaces.Discrete(2)
+    right = np.random.default_rng(1).integers(2, size=(20, 20))
+
+    def reset(self, *, seed=None, options=None):
+        self.depth = self.column = 0
+        return np.zeros(2, int), {}
+
+    def step(self, action):
+        right = action == self.right[self.depth, self.column]
+        self.depth, self.column = self.depth + 1, max(self.column + 2 * right - 1, 0)
+        reward = (self.column == 20) - 0.001 * right
+        return np.array([self.depth, self.column]), reward, False, False, {}
+
+
+def test_a_deep_sea():
+    assert learn(DeepSea(), 200, 20).returns[-20:].mean() > 0.8
+
+
+@pytest.mark.parametrize(
+    ("make", "horizon"),
+    [(lambda: gymnasium.make("Pendulum-v1"), 30), (DeepSea, 20)],
+    ids=["kernel", "table"],
+)
+@pytest.mark.parametrize("shift", [-64.0, 64.0])
+def test_a_constant_in_every_reward_changes_nothing(make, horizon, shift):
+    plain = learn(make(), 5, horizon)
+    moved = learn(wrappers.TransformReward(make(), lambda r: r + shift), 5, horizon)
+    assert np.allclose(moved.returns - shift * horizon, plain.returns, atol=1e-6)
+
+
 def test_units_do_not_matter():
     plain, env = learn("kgp_rl/InertialWell-v0", 6), gymnasium.make("kgp_rl/InertialWell-v0")
     env = wrappers.TransformObservation(env, lambda o: o * [1e4, 1e-4] + [-3e5, 7], box((2,)))
