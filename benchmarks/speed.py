@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -157,10 +158,16 @@ def fast_paths(seeds):
 
 
 def sweep(seeds):
-    serial, parallel = (
-        process("-m", "seed=range(20)", f"hydra/launcher={name}")[0] for name in ("basic", "joblib")
-    )
-    row("20 runs", f"{parallel:.0f} s", f"{serial:.0f} s", f"{serial / parallel:.2f}")
+    """Twenty runs in turn and through joblib. Two separate sweeps show what the machine allows."""
+
+    def seconds(runs, launcher="basic"):
+        return process("-m", f"seed=range({runs})", f"hydra/launcher={launcher}")[0]
+
+    serial, parallel = seconds("20"), seconds("20", "joblib")
+    with ThreadPoolExecutor() as pool:
+        halves = max(pool.map(seconds, ("0,10", "10,20")))
+    for name, taken in (("joblib", parallel), ("two halves at once", halves)):
+        row(name, f"{taken:.0f} s", f"{serial:.0f} s", f"{serial / taken:.2f}")
 
 
 def log(seeds):

@@ -126,7 +126,7 @@ def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, boo
 
 def _usual(values: Array, start: Any = None, *, rewards: bool) -> tuple[float, float]:
     """The range of the middle values, and of all that can be reached from them without a gap."""
-    edge = min(int(CORE * len(values)), len(values) // 2)
+    edge = int(CORE * len(values))
     low, high = start or np.partition(values, [edge, -edge - 1])[[edge, -edge - 1]]
     fading = np.median(values[values > 0]) if rewards and values.min() >= 0 < values.max() else 0
     while True:

@@ -50,7 +50,7 @@ POLICY_REFINEMENT, POLICY_CANDIDATES, POLICY_MAX_DATA = 20, 2500, 50_000
 """An agent corrects its approximations by visiting where they err. A frozen policy cannot, but is
 planned only once, so it gets finer points from more candidates unless the data are vast."""
 
-# The probe
+# The range of the values, and the probe
 
 SAME_REWARD = 1e-12
 """Rewards that differ by less than this share of their size are the same: the gap is rounding."""

@@ -156,16 +156,21 @@ class ValueLearner(Learner):
 
     def batch(self, rows: slice = slice(None)) -> Batch:
         """The decisions, as tensors."""
-        discount = self.task.discount**self.repeat
-        return Batch.of(self._decisions.rows[rows], self._data.columns, self.task.device, discount)
+        table = self._decisions.rows[rows]
+        return Batch.of(table, self._data.columns, self.task.device, self._discount)
+
+    @property
+    def _discount(self) -> float:
+        """Of one decision."""
+        return self.task.discount**self.repeat
 
     def _first_news(self) -> bool:
         """Whether the plan had to guess the rewards' level or scale, and a fresh one now tells."""
         seen, fresh = self.planner.bounds.seen, self._decisions.rows[self._absorbed :]
         if not (seen.flat and len(fresh) and self.setup.config.plan_every == 1):
             return False
-        news = fresh[:, self._data.columns.reward] != seen.best_step
-        return not self.planner.data.size or bool(news.any())
+        gap = np.abs(fresh[:, self._data.columns.reward] - seen.best_step).max()
+        return not self.planner.data.size or gap > constants.SAME_REWARD * abs(seen.best_step)
 
     def _with_room(self, plan: Plan) -> Plan:
         """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.
@@ -179,7 +184,7 @@ class ValueLearner(Learner):
         if config.plan_every == 1 and (plan.on_anchors or outgrown(planned, size)):
             return self._replan()
         if self._absorbed < (start := size - (size - planned) % limit):
-            self._actor, self._absorbed = Actor(plan, self.task.discount**self.repeat), start
+            self._actor, self._absorbed = Actor(plan, self._discount), start
         return plan
 
     def _restart(self, repeat: int) -> None:
@@ -211,7 +216,4 @@ class ValueLearner(Learner):
         return plan
 
     def _act_on(self, plan: Plan) -> None:
-        self._actor, self._absorbed = (
-            Actor(plan, self.task.discount**self.repeat),
-            self.planner.data.size,
-        )
+        self._actor, self._absorbed = Actor(plan, self._discount), self.planner.data.size

@@ -19,11 +19,14 @@ def probe_margin(data: Batch, seen: Seen, setup: Setup, depth: int) -> float:
     # Where episodes end, any steady reward but 0 makes it matter how long they last.
     costs = (data.rewards - (0.0 if seen.ended else seen.best_step)).abs()
     free = costs <= constants.SAME_REWARD * max(abs(seen.best_step), abs(seen.worst_step))
-    if free.all() or not free[:depth].any():
+    if free.all() or free.sum() < constants.LEAST_FREE or not free[:depth].any():
         return 0.0
     states = data.states.numpy(force=True)
     actions = torch.cdist(data.actions, setup.grid).argmin(1).numpy(force=True)
-    if not _takes_no_skill(free.numpy(force=True), states, actions):
+    # Costs of many sizes give a slope to follow, and their best is no accident.
+    plain = len(costs.unique()) <= len(setup.grid)
+    rows = free.numpy(force=True)
+    if not (_one_action_earns(rows, actions) or (plain and _goes_round(rows, states))):
         return 0.0
     firsts = _first_visits(states, actions, setup.categorical)
     patience = constants.PROBE_GROWTH * firsts.max() + constants.PROBE_EPISODES * depth
@@ -33,11 +36,14 @@ def probe_margin(data: Batch, seen: Seen, setup: Setup, depth: int) -> float:
     return 0.0 if over else constants.PROBE_MARGIN * cost
 
 
-def _takes_no_skill(free: np.ndarray, states: np.ndarray, actions: np.ndarray) -> bool:
-    """Whether one action is always free, or the agent goes round states where it often is."""
+def _one_action_earns(free: np.ndarray, actions: np.ndarray) -> bool:
+    """Whether some action has been free wherever it was tried."""
     tries, successes = np.bincount(actions), np.bincount(actions, free)
-    if ((tries >= constants.LEAST_FREE) & (successes == tries)).any():
-        return True
+    return bool(((tries >= constants.LEAST_FREE) & (successes == tries)).any())
+
+
+def _goes_round(free: np.ndarray, states: np.ndarray) -> bool:
+    """Whether the states repeat, and steps are often free."""
     recent = states[-constants.RECENT_STATES :]
     return free.mean() >= constants.FREE_SHARE and 2 * len(np.unique(recent, axis=0)) <= len(recent)
 

@@ -88,7 +88,7 @@ def test_real_processes_killed_at_many_points(run, command, tmp_path):
     assert summary(folder)["status"] == "interrupted"
 
     rng, log = np.random.default_rng(0), folder / "transitions.csv"
-    for _ in range(2):
+    for _ in range(6):
         size, process = log.stat().st_size, spawn(tmp_path, "resume=run")
         while log.stat().st_size <= size and process.poll() is None:
             time.sleep(0.002)

@@ -44,7 +44,7 @@ def test_scores_are_the_stage_model_plus_the_bonus(name, options):
 def test_refresh_stops_the_agent_from_repeating_a_mistake():
     env, falls = gymnasium.make("CliffWalking-v1"), {}
     for refresh in (True, False):
-        agent = agent_for(env, 50, refresh=refresh)
+        agent = agent_for(env, 50, refresh=refresh, probe=False)
         for action in (0, 2, 3):
             agent.observe(36, action, -1, 36, step=0)
         falls[refresh] = 0
