@@ -21,15 +21,21 @@ def learn(env, episodes, horizon=None, **options):
     return train(agent_for(env, horizon, **options), env, episodes)
 
 
-@pytest.mark.parametrize(
-    ("name", "episodes", "least"),
-    [("MountainCar-v0", 20, -130), ("Acrobot-v1", 20, -120), ("Pendulum-v1", 25, -400)],
-)
-def test_classic_control_and_the_deployed_policy(name, episodes, least):
+def trained_and_frozen(name, episodes, last, seed, **options):
+    """The median return of the last training episodes, and of as many of the frozen policy."""
     env = gymnasium.make(name)
-    agent = agent_for(env)
-    assert np.median(train(agent, env, episodes).returns[-10:]) > least
-    assert np.median(play_policy(agent.policy(), env, 10, seed=0)["return"]) > least
+    agent = agent_for(env, seed=seed, **options)
+    trained = train(agent, env, episodes).returns[-last:]
+    return np.median([trained, play_policy(agent.policy(), env, last, seed=0)["return"]], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "episodes", "seeds", "least"),
+    [("MountainCar-v0", 20, 1, -130), ("Acrobot-v1", 20, 1, -120), ("Pendulum-v1", 25, 3, -350)],
+)
+def test_classic_control_and_the_deployed_policy(name, episodes, seeds, least):
+    runs = [trained_and_frozen(name, episodes, 10, seed) for seed in range(seeds)]
+    assert np.median(runs, 0).min() > least
 
 
 @pytest.mark.parametrize("name", ["kovi_proj", "kovi0", "kovi", "novi"])
@@ -158,14 +164,14 @@ def test_warns_when_pooling_is_wrong_and_only_then():
     learn("kgp_rl/KernelMDP-v0", 180)
     staged = gymnasium.make("kgp_rl/KernelMDP-v0", stage_dependent=True)
     with pytest.warns(StageDependenceWarning, match="pooled=false"):
-        learn(staged, 180)
+        learn(staged, 330)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         learn(staged, 30, pooled=False)
 
 
 def test_with_many_actions_the_frozen_policy_is_as_good_as_its_agent():
-    env = gymnasium.make("kgp_rl/FourTanks-v0")
-    agent = agent_for(env, action_grid=11, seed=101)
-    trained = train(agent, env, 25).returns[-5:].mean()
-    assert play_policy(agent.policy(), env, 5, 0)["return"].mean() > 1.5 * trained
+    runs = [
+        trained_and_frozen("kgp_rl/FourTanks-v0", 25, 5, seed, action_grid=11) for seed in range(3)
+    ]
+    assert np.median([frozen / trained for trained, frozen in runs]) < 1.5
