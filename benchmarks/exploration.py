@@ -39,15 +39,15 @@ SEA = f"{gym('tasks:DeepSea-v0')} episodes=300"
 
 
 def ways(seeds):
-    """The last column is the geometric mean of the ratios to the first row, seed by seed."""
+    """The last column is the regret over the first row's mean, averaged over the tasks."""
     row("prior mean", "way", *TASKS, "ratio")
     default = None
     for prior in ("ceiling", "floor"):
         for way, change in WAYS.items():
             words = f"{change} agent.prior_mean={prior}"
             regrets = np.array([over(seeds, regret, f"{task} {words}") for task in TASKS.values()])
-            default = regrets if default is None else default
-            ratios = np.exp(np.log(regrets / default).mean(0))
+            default = regrets.mean(1, keepdims=True) if default is None else default
+            ratios = (regrets / default).mean(0)
             row(prior, way, *map(mean, regrets), mean(ratios, 2))
 
 
