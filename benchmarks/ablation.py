@@ -24,6 +24,19 @@ def switches(seeds):
         row(switch or "none", *cells)
 
 
+def sharing(seeds):
+    """The mean return while learning. The effect is small, so this takes three times the seeds."""
+    row("task", "the default", "action_sharing=0")
+    for task in (
+        "env=double_well episodes=15",
+        "env=inertial_well episodes=8",
+        f"{gym('MountainCar-v0')} episodes=10",
+        f"{gym('Acrobot-v1')} episodes=6",
+    ):
+        changes = (f"{task} {change}" for change in ("", "agent.action_sharing=0"))
+        row(task, *(mean(over(range(3 * len(seeds)), mean_return, x), 3) for x in changes))
+
+
 def impatience(seeds):
     task = f"{gym('MountainCarContinuous-v0')} episodes=15"
     for switch in ("", "agent.impatience=0"):
@@ -35,4 +48,4 @@ def impatience(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (switches, impatience))
+    arguments(__doc__, (switches, sharing, impatience))

@@ -107,7 +107,8 @@ def test_value_learners_learn_without_resets_and_their_policies_run_on(options, 
     agent = make_agent(env.observation_space, env.action_space, None, repeat=1, **options)
     train(agent, env, 1)
     assert agent.data.rewards[-50:].mean() > -0.02
-    agent.policy().save(tmp_path / "policy.pt")
+    # A table knows nothing of an action that was never tried, so its policy must avoid those.
+    agent.policy(pessimistic=options.get("agent") == "ucbvi").save(tmp_path / "policy.pt")
     assert played(load_policy(tmp_path / "policy.pt"), env) == pytest.approx(-3)
 
 
