@@ -98,6 +98,7 @@ class Planner:
         if self.relabel and self.known_rewards:
             data = deployment.labelled(data, self.known_rewards)
         seen = Seen.of(data, self.depth if task.endless else self.decisions)
+        estimated = task.bounds.max_value is None and task.bounds.max_reward is None
         probes = config.probe and config.prior_mean == "ceiling" and self._optimism > 0
         self.bounds = ValueBounds(
             task.bounds,
@@ -105,7 +106,7 @@ class Planner:
             self.repeat,
             task.discount,
             around_zero=config.prior_mean == "zero",
-            margin=probe_margin(data, seen, setup, self.depth) if probes else 0.0,
+            margin=probe_margin(data, seen, setup, self.depth) if probes and estimated else 0.0,
         )
 
     def _rescale(self) -> None:

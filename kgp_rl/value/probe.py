@@ -23,10 +23,12 @@ def probe_margin(data: Batch, seen: Seen, setup: Setup, depth: int) -> float:
         return 0.0
     states = data.states.numpy(force=True)
     actions = torch.cdist(data.actions, setup.grid).argmin(1).numpy(force=True)
-    # Costs of many sizes give a slope to follow, and their best is no accident.
-    plain = len(costs.unique()) <= len(setup.grid)
     rows = free.numpy(force=True)
-    if not (_one_action_earns(rows, actions) or (plain and _goes_round(rows, states))):
+    # Costs of many sizes give a slope to follow, and their best is no accident.
+    if not (
+        _one_action_earns(rows, actions)
+        or (_goes_round(rows, states) and len(costs.unique()) <= len(setup.grid))
+    ):
         return 0.0
     firsts = _first_visits(states, actions, setup.categorical)
     patience = constants.PROBE_GROWTH * firsts.max() + constants.PROBE_EPISODES * depth

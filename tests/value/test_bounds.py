@@ -71,8 +71,8 @@ def test_the_scale_moves_with_the_share_of_episodes_that_terminate():
     assert (none, every) == pytest.approx((1.3, 100), rel=0.05)
 
 
-def margins(env, episodes, horizon=None, **options):
-    agent, found = agent_for(env, horizon, **options), []
+def margins(env, episodes, horizon=None):
+    agent, found = agent_for(env, horizon), []
     for _ in range(episodes):
         train(agent, env, 1)
         found.append(agent.learner.planner.bounds.margin)
