@@ -5,7 +5,7 @@ seen: a limit on every sensor that a final state had crossed would confirm itsel
 would never test it. A GP takes the endings left over.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -114,4 +114,9 @@ def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regressi
     fit = likelihood.Fit(logs, 0.0, 1.0, np.zeros(0, int))
     own = slice(len(alive), None)
     hyper = Hyperparameters(x.mean(0), regression.spread_of(x), [fit, fit], x[own], y[own], False)
-    return regression.condition(hyper, x, y, points)
+    fitted = regression.condition(hyper, x, y, points)
+    # The mean ripples around 0 among the states survived, and plans would swerve around each crest.
+    # Its deepest dip below 0 is the size of that ripple, which is taken off.
+    dip = min(float(fitted(alive)[:, 0].min()), 0.0)
+    lowered = [replace(fit, centre=dip), replace(fit, centre=dip * float(rewards.mean()))]
+    return Regression(replace(hyper, fits=lowered), fitted.outputs)

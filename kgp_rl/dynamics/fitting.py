@@ -6,7 +6,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
-from kgp_rl.core.transitions import Transitions
+from kgp_rl.core.transitions import TERMINATED, Transitions
 from kgp_rl.dynamics import constants, regression
 from kgp_rl.dynamics.chart import Chart, find_chart
 from kgp_rl.dynamics.clone import Clone
@@ -42,7 +42,9 @@ def fit_model(
         before = before if before and before.repeat == config.repeat else None
     seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
     taken, ended = codes.encode(data.actions[rows]), data.ended_early(rows, horizon)
-    alive, chart = ~ended if (~ended).any() else ended, find_chart(np.vstack([seen, after]))
+    # A termination at the horizon may be the time's doing or the state's, so it counts as neither.
+    going_on, chart = data.rows[rows, TERMINATED] == 0, find_chart(np.vstack([seen, after]))
+    alive = going_on if going_on.any() else ~going_on
     states = chart.state(seen)
     changes = chart.difference(chart.state(after), states)
     spread = chart.spread(regression.spread_of(np.vstack([seen, after[alive]])))
@@ -82,7 +84,7 @@ def fit_model(
         if guarded:
             reward = reward.fenced(x, constants.AIM_AHEAD * (data.size > data.logged))
     if ended.any():
-        survived, rate = np.vstack([seen, after[~ended]]), record.endings / data.size
+        survived, rate = np.vstack([seen, after[going_on]]), record.endings / data.size
         moves = repeat * np.sqrt(np.square(after - seen).mean(0))
         endings = fit_endings(
             survived, after[ended], rewards[ended], rate=rate, moves=moves, points=points

@@ -92,6 +92,37 @@ def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():
     assert paid[0] == pytest.approx(9, abs=0.1)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_one_stray_ending_puts_no_risk_where_the_agent_rests(seed):
+    rng = np.random.default_rng(seed)
+    resting, roaming = 0.1 * rng.normal(size=(500, 3)), rng.uniform(-1, 1, (100, 3))
+    final, options = np.full((1, 3), 0.7), USUAL | {"rate": 0.0}
+    endings = fit_endings(np.vstack([resting, roaming]), final, np.ones(1), **options)
+    assert endings(final)[0] > 0.3
+    assert not endings(resting)[0].any()
+
+
+def test_a_fall_at_the_last_step_does_not_move_the_limit():
+    env = gymnasium.make("CartPole-v1")
+    agent, rng, falls = agent_for(env, 12, agent="gp_mpc"), np.random.default_rng(0), set()
+    for episode in range(40):
+        state = env.reset(seed=episode)[0]
+        for step in range(12):
+            action = int(rng.random() < 0.8)
+            after, _, fell, *_ = env.step(action)
+            agent.observe(state, action, 1.0 - fell, after, step=step, terminated=fell)
+            state = after
+            if fell:
+                falls.add(step)
+                break
+    agent.plan()
+    model = agent.learner.model
+    assert {10, 11} <= falls
+    assert model.endings.sensors.tolist() == [2]
+    assert model.endings.rest is None
+    assert model.reward_spread == 0
+
+
 @given(st.integers(0, 2**16))
 def test_the_expansion_of_a_quadratic_is_exact(seed):
     rng = np.random.default_rng(seed)
