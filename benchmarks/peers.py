@@ -2,7 +2,6 @@
 
 Each learner plays until 5 training episodes in a row average the threshold. Its steps are those
 before the 5, and its processor time includes them. `table` reads what the other parts have stored.
-It times SAC's steps anew, so run it together with `auto`.
 """
 
 from common import CONTROL, FIGURES, RESULTS, arguments, build, median, over, row
@@ -67,14 +66,6 @@ def with_sac(name, seed):
     return race.result()
 
 
-def sac_step_seconds(name, steps=500):
-    options = {**SAC_OPTIONS, "policy_kwargs": {"net_arch": [64, 64]}}
-    model = SAC("MlpPolicy", make_vec_env(name, 1, 0), seed=0, **options).learn(150)
-    start = time.process_time()
-    model.learn(steps, reset_num_timesteps=False)
-    return (time.process_time() - start) / steps
-
-
 def with_ppo(name, seed):
     """With the RL Zoo's settings for the classic tasks, and else the defaults, normalised."""
     race, (count, normalise, budget, options) = Race(name, "PPO"), ZOO.get(name, (1, True, 0, {}))
@@ -84,38 +75,35 @@ def with_ppo(name, seed):
     return race.result()
 
 
-def store(learner, function, names, seeds):
-    RESULTS.mkdir(exist_ok=True)
-    results = {}
+def race_on(names, function, seeds):
     for name in names:
-        results[name] = over(seeds, function, name)
-        row(name, results[name])
-    (RESULTS / f"{learner}.json").write_text(json.dumps(results, indent=1) + "\n")
+        row(name, over(seeds, function, name))
 
 
 def auto(seeds):
-    store("auto", with_auto, TASKS, seeds)
+    race_on(TASKS, with_auto, seeds)
 
 
 def sac(seeds):
-    boxes = [name for name in TASKS if gymnasium.make(name).action_space.shape]
-    store("SAC", with_sac, boxes, seeds)
+    race_on([name for name in TASKS if gymnasium.make(name).action_space.shape], with_sac, seeds)
 
 
 def ppo(seeds):
-    store("PPO", with_ppo, TASKS, seeds)
+    race_on(TASKS, with_ppo, seeds)
+
+
+def stored(learner):
+    lines = (RESULTS / f"peers.{learner.lower()}.jsonl").read_text(encoding="utf-8").splitlines()
+    return {one["run"][1]: one["results"] for one in map(json.loads, lines) if "run" in one}
 
 
 def table(seeds):
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     plot, cells = figure.subplots(), {name: {} for name in TASKS}
     for shift, (learner, limit) in enumerate(GIVE_UP.items()):
-        for name, runs in json.loads((RESULTS / f"{learner}.json").read_text()).items():
+        for name, runs in stored(learner).items():
             steps = np.array([np.inf if run["steps"] is None else run["steps"] for run in runs])
             seconds = np.median([run["seconds"] for run in runs])
-            if learner == "SAC":
-                played = np.median(steps) + 5 * gymnasium.spec(name).max_episode_steps
-                seconds = played * sac_step_seconds(name)
             cells[name][learner] = median(steps), seconds
             at, colour = TASKS.index(name) + 0.27 * (shift - 1), f"C{shift}"
             never, middle = np.median(steps) > limit, np.clip(np.median(steps), 1, limit)
