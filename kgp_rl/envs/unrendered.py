@@ -5,7 +5,12 @@ import gymnasium
 from kgp_rl.errors import InputError
 
 
+class RenderModeError(InputError, TypeError):
+    """Stable-Baselines3 asks every environment to render, and asks again without on a TypeError."""
+
+
 class Unrendered(gymnasium.Env):
     def __init__(self, render_mode: None = None) -> None:
         if render_mode is not None:
-            raise InputError(f"{type(self).__name__} cannot be rendered. Leave out render_mode.")
+            name = type(self).__name__
+            raise RenderModeError(f"{name} cannot be rendered. Leave out render_mode.")

@@ -148,8 +148,9 @@ def test_the_oracle_keeps_to_the_shortest_time_limit():
 def test_render_modes_and_vector_environments():
     for name in [name for name in gymnasium.registry if name.startswith("kgp_rl/")]:
         assert gymnasium.make(name, render_mode=None).render_mode is None
-        with pytest.raises(InputError, match="cannot be rendered"):
-            gymnasium.make(name, render_mode="ansi")
+        with pytest.raises(InputError, match="cannot be rendered") as refusal:
+            gymnasium.make(name, render_mode="rgb_array")
+        assert refusal.errisinstance(TypeError), "Stable-Baselines3's make_vec_env relies on it"
     with pytest.raises(InputError, match="vector environment"):
         train(agent_for(gymnasium.make("CartPole-v1")), gymnasium.make_vec("CartPole-v1", 2), 1)
 
