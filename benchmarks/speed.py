@@ -89,7 +89,7 @@ def long_run(seeds):
 
 def long_episode(seeds):
     """The mean time of a step in one episode of 100,000, over the 5,000 before each mark."""
-    for name in ("kovi_proj", "kovi"):
+    for name in ("kovi_proj", "kovi", "auto"):
         agent, env, _ = build(f"env=heater env.horizon=100000 agent={name}", 0)
         train(agent, gymnasium.wrappers.TimeLimit(env, 200), 2)
         times = [time.perf_counter()]
