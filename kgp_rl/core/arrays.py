@@ -23,4 +23,4 @@ def without_tensors(value: Any) -> Any:
 
 def snapshot(value: Any) -> Any:
     """A copy of `value`, without tensors, that later changes to `value` do not reach."""
-    return copy.deepcopy(without_tensors(value))
+    return None if value is None else copy.deepcopy(without_tensors(value))

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from operator import gt, lt
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,12 @@ class Screen:
 
     def needs_review(self, data: Transitions, start: int) -> bool:
         """After the rows from `start` on have come."""
-        new, undecided = data.rows[start:], len(self.wild) and self.wild[-1] == start - 1
-        return bool(
-            undecided or data.size >= self._due or ((new < self._low) | (new > self._high)).any()
+        if data.size >= self._due or (len(self.wild) and self.wild[-1] == start - 1):
+            return True
+        # Usually one row has come, and for that NumPy's calls cost more than the comparisons.
+        return any(
+            any(map(lt, row, self._low)) or any(map(gt, row, self._high))
+            for row in map(np.ndarray.tolist, data.rows[start:])
         )
 
     def reviewed(self, data: Transitions, start: int, task: Task, place: Place) -> "Screen":
@@ -79,8 +83,8 @@ class Screen:
         self._set_alarm()
 
     def _set_alarm(self) -> None:
-        self._low = np.maximum(self._space[0], self._usual[0])
-        self._high = np.minimum(self._space[1], self._usual[1])
+        self._low = np.maximum(self._space[0], self._usual[0]).tolist()
+        self._high = np.minimum(self._space[1], self._usual[1]).tolist()
 
     def _check_spaces(self, data: Transitions, start: int, place: Place) -> None:
         """Each sensor and each action is named once."""

@@ -29,6 +29,8 @@ class View:
 
     def state(self, observation: Any, past: list[float] | None) -> Array:
         """`past` is None at the start of an episode."""
+        if not self.history:
+            return np.array(observation)
         return np.array([*observation, *(past or [*observation, *self._rest] * self.history)])
 
     def following(self, observation: Any, past: list[float] | None, action: Any) -> list[float]:
