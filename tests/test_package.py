@@ -70,6 +70,17 @@ assert not {"hydra", "cvxpy", "botorch", "matplotlib"} & set(sys.modules)
     assert sorted(kgp_rl._HOMES) == sorted(kgp_rl.__all__)
 
 
+def test_the_default_agent_learns_without_the_slow_import_of_sympy():
+    script = """
+import sys, gymnasium
+from kgp_rl import make_agent, train
+env = gymnasium.make("CartPole-v1")
+train(make_agent(env.observation_space, env.action_space, 50), env, 2)
+assert "sympy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installs_and_runs_outside_the_checkout(source, tmp_path):
     def call(*words):

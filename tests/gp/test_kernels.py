@@ -7,7 +7,9 @@ import torch
 from support import kernel, tensor
 
 from kgp_rl import DeltaKernel, FeatureKernel, NeuralTangentKernel
+from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.config import ACTIVATIONS, KERNELS, KernelConfig
+from kgp_rl.gp.kernels.copies import as_float64
 from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import action_kernel, state_kernel
 from kgp_rl.gp.kernels.pivots import pick_pivots, thin
@@ -85,3 +87,15 @@ def test_thinning_does_not_lock_onto_a_period():
     rows = thin(torch.arange(1000), 100)
     assert len(rows.unique()) == 100
     assert len((rows % 10).unique()) == 10
+
+
+class OwnBatch(gk.RBFKernel):
+    batch_shape = property(lambda self: torch.Size([2]))
+
+
+@pytest.mark.parametrize("make", [OwnBatch, lambda: gk.RBFKernel(batch_shape=torch.Size([2]))])
+def test_a_batch_is_refused_at_any_depth(make):
+    for batched in (make(), gk.LinearKernel() + gk.ScaleKernel(gk.RBFKernel() * make())):
+        assert batched.batch_shape == (2,)
+        with pytest.raises(InputError, match="unbatched"):
+            as_float64(batched)

@@ -21,7 +21,7 @@ APPROXIMATE = (kernels.GridKernel, kernels.InducingPointKernel)
 
 def as_float64(kernel: Any) -> kernels.Kernel:
     """Convert a user's kernel in place, so that it stays shared with its owner."""
-    if not isinstance(kernel, kernels.Kernel) or kernel.batch_shape:
+    if not isinstance(kernel, kernels.Kernel) or _is_batched(kernel):
         raise InputError(f"The kernel must be an unbatched gpytorch Kernel, not {kernel!r}.")
     for part in kernel.modules():
         if isinstance(part, APPROXIMATE):
@@ -30,6 +30,16 @@ def as_float64(kernel: Any) -> kernels.Kernel:
                 f"{name} is an approximation, and is not supported. Use its base_kernel."
             )
     return kernel.double()
+
+
+def _is_batched(kernel: kernels.Kernel) -> bool:
+    """A composite's `batch_shape` would make torch import SymPy, which takes half a second."""
+    return any(
+        part._batch_shape
+        if type(part).batch_shape is kernels.Kernel.batch_shape
+        else part.batch_shape
+        for part in (kernel, *kernel.sub_kernels())
+    )
 
 
 @contextmanager
