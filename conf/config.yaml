@@ -13,6 +13,8 @@ hydra:
   # The run writes its own config.json once the folder is its own, so Hydra must write nothing.
   output_subdir: null
   job: {name: kgp-rl, chdir: false}
+  callbacks:
+    orderly_sweeps: {_target_: kgp_rl.cli.run.OrderlySweeps}
   run:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S}_${oc.env:KGP_RL_RUN_ID}
   sweep:

@@ -12,6 +12,7 @@ from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -22,9 +23,20 @@ from kgp_rl.errors import InputError
 from kgp_rl.runs import launch
 from kgp_rl.runs.config import run_config
 from kgp_rl.runs.folder import RunFolder
+from kgp_rl.runs.signals import stopping_in_order
 
 CONFIGS = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
 RESUME_KEYS = ("resume", *launch.FREE)
+
+
+class OrderlySweeps(Callback):
+    """conf/config.yaml names it, since only Hydra knows which launcher the options choose."""
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if config.hydra.launcher._target_.endswith("JoblibLauncher"):
+            from kgp_rl.cli.workers import use_orderly_backend
+
+            use_orderly_backend()
 
 
 def main() -> None:
@@ -40,7 +52,8 @@ def _through_hydra(words: list[str]) -> None:
     given, sys.argv[1:] = sys.argv[1:], words
     try:
         # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
-        with _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1"):
+        variables = _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1")
+        with variables, stopping_in_order():
             hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
     finally:
         sys.argv[1:] = given

@@ -1,5 +1,6 @@
 """Command lines that Hydra can read."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from omegaconf import OmegaConf
 
 PATHS = ("data", "hydra.run.dir", "hydra.sweep.dir")
 TEXTS = (*PATHS, "log.time", "log.time_format", "log.observations", "log.actions")
+NETWORK_PATH = re.compile(r"\\\\[^\\]")
+"""As Windows writes one. Hydra would read its two backslashes as one."""
 
 
 def quoted(text: str) -> str:
@@ -17,15 +20,25 @@ def quoted(text: str) -> str:
 
 
 def readable(word: str, sweep: bool) -> str:
-    """Quote a file's or a column's name if it has characters that Hydra's grammar lacks."""
+    """Quote a file's or a column's name if Hydra's grammar would refuse it or change it."""
     key, _, value = word.partition("=")
-    if key not in TEXTS or value[:1] in "'\"" or (value[:1] == "[" and key not in PATHS):
+    name, texts = key.lstrip("+"), value.split(",") if sweep else [value]
+    if key[:1] == "-" or value[:1] in "'\"" or (value[:1] == "[" and name not in PATHS):
         return word
-    try:
-        OverridesParser.create().parse_override(word)
-    except HydraException:
-        return f"{key}={','.join(map(quoted, value.split(',') if sweep else [value]))}"
+    if any(map(NETWORK_PATH.match, texts)) or (name in TEXTS and not _is_read_as_text(word)):
+        return f"{key}={','.join(map(quoted, texts))}"
     return word
+
+
+def _is_read_as_text(word: str) -> bool:
+    """A folder named 2026_01 or 1.10 would be read as a number, and so as another folder."""
+    try:
+        override = OverridesParser.create().parse_override(word)
+    except HydraException:
+        return False
+    read: Any = override.value()
+    values = read.list if getattr(read, "simple_form", False) else [read]
+    return not any(isinstance(value, int | float | list | dict) for value in values)
 
 
 def sweep_words(folder: Path, changes: dict[str, str]) -> tuple[list[str], str]:
@@ -34,6 +47,10 @@ def sweep_words(folder: Path, changes: dict[str, str]) -> tuple[list[str], str]:
     given: Any = OmegaConf.to_container(job.overrides)
     changes = changes | {"hydra.sweep.dir": quoted(str(folder.resolve()))}
     kept = [word for word in given["task"] + given["hydra"] if word.split("=")[0] not in changes]
-    sources = [s.path for s in job.runtime.config_sources if s.provider == "command-line"]
-    words = [*kept, *map("=".join, changes.items()), *(f"--config-dir={path}" for path in sources)]
-    return ["-m", *words], job.runtime.cwd
+    flags = ["-m", f"--config-name={job.job.config_name}"]
+    for source in job.runtime.config_sources:
+        if source.provider == "command-line":
+            flags.append(f"--config-dir={source.path}")
+        elif source.provider == "main" and Path(source.path).is_dir():  # else kgp-rl has moved
+            flags.append(f"--config-path={source.path}")
+    return [*flags, *kept, *map("=".join, changes.items())], job.runtime.cwd

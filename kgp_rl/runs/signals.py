@@ -1,10 +1,16 @@
 """Ending in order when the system asks, so that a rig's `close` is called."""
 
+import functools
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import psutil
+
+SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class Stopped(KeyboardInterrupt):
@@ -16,23 +22,71 @@ class Stopped(KeyboardInterrupt):
         return Stopped, (self.number,)
 
 
+class _Handler:
+    """The first signal raises `Stopped` in a run. Later ones must not cut the closing short."""
+
+    def __init__(self, numbers: list[int]) -> None:
+        self.running, self.received = False, 0
+        self._replaced = {number: signal.signal(number, self) for number in numbers}
+        _restore_in_forks()
+
+    def __call__(self, number: int, _: Any) -> None:
+        if not self.received:
+            self.received = number
+            if self.running:
+                raise Stopped(number)
+
+    def restore(self) -> None:
+        for number, before in self._replaced.items():
+            if signal.getsignal(number) is self:
+                signal.signal(number, before)
+
+
 @contextmanager
 def stopping_in_order() -> Iterator[None]:
     """SIGTERM and SIGHUP act as Ctrl-C does, unless a launcher or `nohup` has taken them."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    may = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in numbers if may and signal.getsignal(number) == signal.SIG_DFL]
-
-    def handle(how: Any) -> None:
-        for number in numbers:
-            signal.signal(number, how)
-
-    def stop(number: int, _: Any) -> None:
-        handle(signal.SIG_IGN)  # a second signal must not cut the closing short
-        raise Stopped(number)
-
-    handle(stop)
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    outer = _installed()
+    handler = outer or _Handler([n for n in SIGNALS if signal.getsignal(n) == signal.SIG_DFL])
+    before, handler.running = handler.running, True
     try:
+        if handler.received:
+            raise Stopped(handler.received)
         yield
     finally:
-        handle(signal.SIG_DFL)
+        handler.running = before
+        if not outer:
+            handler.restore()
+
+
+def prepare_worker(parent: int) -> None:
+    """In a worker of a sweep, a signal or the death of `parent` stops this run and all later ones.
+
+    The worker itself stays alive, because a pool that loses one worker kills the others.
+    """
+    heeded = [n for n in (signal.SIGINT, *SIGNALS) if signal.getsignal(n) != signal.SIG_IGN]
+    _Handler(heeded)
+
+    def watch() -> None:
+        psutil.Process(parent).wait()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _installed() -> _Handler | None:
+    return next((h for h in map(signal.getsignal, SIGNALS) if isinstance(h, _Handler)), None)
+
+
+@functools.cache
+def _restore_in_forks() -> None:
+    """A forked simulator would inherit the handler, and `terminate` would no longer end it."""
+
+    def restore() -> None:
+        if handler := _installed():
+            handler.restore()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=restore)

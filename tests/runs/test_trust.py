@@ -13,10 +13,12 @@ import psutil
 import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.envs.toy_text import FrozenLakeEnv
-from support import Line, agent_for, events, summary, table
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from support import ROOT, Line, agent_for, events, summary, table
 from tensorboard.plugins.hparams import api_pb2, metadata
 
 from kgp_rl import InputError, make_agent, train
+from kgp_rl.cli.words import readable
 from kgp_rl.core import memory
 from kgp_rl.core.storage import replacing
 from kgp_rl.runs.folder import RunFolder
@@ -119,6 +121,43 @@ def test_a_broken_sweep_goes_on(command, monkeypatch, tmp_path, how):
     assert summary(tmp_path / "sweep/1")["episodes"] == 3
     other = (*words, "hydra.sweep.dir=sweep", "+env.kwargs.fixed_start=true")
     assert "already holds a run" in command(*other, status=1)
+
+
+@pytest.mark.parametrize("flag", ["--config-dir", "--config-path"])
+def test_a_sweep_goes_on_with_the_users_own_config(command, tmp_path, flag):
+    shutil.copytree(ROOT / "conf", own := tmp_path / "own")
+    groups = "config, override env: gridworld, override agent: random, _self_"
+    (own / "study.yaml").write_text(f"defaults: [{groups}]\npictures: false\nepisodes: 1")
+    command("-m", f"{flag}={own}", "--config-name=study", "seed=0,1", "hydra.sweep.dir=sweep")
+    first = table(tmp_path / "sweep/1/transitions.csv")
+    shutil.rmtree(tmp_path / "sweep/1")
+    command("resume=sweep")
+    assert table(tmp_path / "sweep/1/transitions.csv") == first
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("data", r"\\plant\exports\log.csv"),
+        ("data", r"C:\logs\(old)\log.csv"),
+        ("+env.kwargs.model", r"\\plant\c$\rig.fmu"),
+        ("hydra.run.dir", "2026_01"),
+        ("++hydra.sweep.dir", "1.10"),
+        ("log.time", "007"),
+    ],
+)
+def test_a_name_reaches_hydra_as_it_was_typed(key, text):
+    parse = OverridesParser.create().parse_override
+    assert parse(readable(f"{key}={text}", sweep=False)).value() == text
+    both = parse(readable(f"{key}=a,{text}", sweep=True))
+    assert [getattr(one, "text", one) for one in both.sweep_iterator()] == ["a", text]
+
+
+@pytest.mark.parametrize(
+    "word", ["data=null", "hydra.run.dir=runs/${seed}", r"data=a\ b", "seed=1"]
+)
+def test_hydras_own_spellings_stay(word):
+    assert readable(word, sweep=False) == word
 
 
 def test_two_saves_to_one_path_do_not_mix(tmp_path):
