@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,8 @@ def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
     notes = []
     for path in _run_folders(paths):
         try:
+            if not path.exists():
+                raise InputError(f"it is a link to {path.readlink()}, which is not there.")
             seed, options, table = _read(RunFolder(path))
         except InputError as error:
             notes.append(f"Left out {path}: {error}")
@@ -103,12 +106,24 @@ def _run_folders(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Give the folders of runs or of sweeps.")
-        inside = {file.parent for name in RUN_FILES for file in path.rglob(name)}
+        inside = list(_runs_under(path))
         if not inside:
             raise InputError(f"There is no run in or under {path}.")
         for folder in sorted(inside, key=lambda p: (p.parent, len(p.name), p.name)):
-            found.setdefault(folder.resolve(), folder)
+            found.setdefault(Path(os.path.realpath(folder)), folder)
     return list(found.values())
+
+
+def _runs_under(top: Path) -> Iterator[Path]:
+    """The runs, through links too, and the links that lead nowhere."""
+    entered = set()
+    for name, folders, files in os.walk(top, followlinks=True):
+        entered.add((folder := Path(name)).resolve())
+        folders[:] = sorted(one for one in folders if (folder / one).resolve() not in entered)
+        if any(file in RUN_FILES for file in files):
+            yield folder
+        else:
+            yield from (folder / file for file in files if not (folder / file).exists())
 
 
 def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:

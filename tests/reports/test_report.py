@@ -1,8 +1,9 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
-from support import events, table
+from support import ROOT, events, table
 
 from kgp_rl.reports import curves, tables
 from kgp_rl.reports.groups import find_groups
@@ -143,3 +144,14 @@ def test_nothing_to_report(fake, command):
     assert "not a folder" in command("sweep", program="kgp-rl-report", status=1)
     fake("going", "kovi", 0, 1.0, status="interrupted")
     assert "no finished run" in command("sweep", program="kgp-rl-report", status=1)
+
+
+def test_linked_runs_are_read_once_and_a_dead_link_is_named(tmp_path):
+    (runs := tmp_path / "runs").mkdir()
+    shutil.copytree(ROOT / "tests/stored/4/ucbvi", tmp_path / "scratch/run")
+    links = {"sweep": "scratch", "same": "scratch/run", "loop": "runs", "gone": "unmounted"}
+    for name, target in links.items():
+        (runs / name).symlink_to(tmp_path / target)
+    (group,), (note,) = find_groups([runs])
+    assert list(group.runs.values()) == [runs / "same"]
+    assert note.startswith(f"Left out {runs / 'gone'}: it is a link")
