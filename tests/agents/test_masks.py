@@ -1,5 +1,7 @@
 """A masked action is never chosen, and never enters a maximum."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from gymnasium import spaces
 from support import Bandit, Line, agent_for, table, tensor
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
+from kgp_rl.core.masks import mask_of
 from kgp_rl.errors import DataWarning
 from kgp_rl.runs.loop import play_policy
 
@@ -73,6 +76,19 @@ def test_a_mask_for_each_part_and_a_hold_that_is_cut_short():
     agent = make_agent(Line.observation_space, spaces.MultiDiscrete([2, 3]), 9, repeat=3)
     assert agent.act([0.0], 0, ([0, 1], [0, 0, 1])).tolist() == [1, 2]
     assert agent.act([0.0], 1, [1, 0, 0, 1, 0]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("space", [spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)])
+def test_with_two_parts_of_two_the_shape_says_what_the_flags_are(space):
+    agent, flags = make_agent(Line.observation_space, space, 9), np.array([0, 1, 0, 0])
+    assert agent.act([0.0], 0, ([0, 1], [1, 0])).tolist() == [1, 0]
+    assert agent.act([0.0], 0, flags[:, None]).tolist() == [0, 1]
+    for unclear in (flags, flags.tolist(), flags.reshape(2, 2)):
+        with pytest.raises(InputError, match="each part or each combination"):
+            agent.act([0.0], 0, unclear)
+    env = SimpleNamespace(action_space=space, action_masks=lambda: np.array([0, 1, 1, 0]))
+    with pytest.warns(DataWarning, match="each part's flags"):
+        assert agent.act([0.0], 0, mask_of(env, {})).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(
