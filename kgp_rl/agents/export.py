@@ -5,7 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -61,20 +61,24 @@ def _translate(module: nn.Module, size: int) -> Any:
         with _quiet():
             program: Any = torch.onnx.export(
                 _Float32(module).eval(),
-                (torch.zeros(3, size),),
+                (torch.zeros(3, size, dtype=torch.float32),),
                 input_names=["observation"],
                 output_names=["action"],
                 dynamic_shapes=({0: "n"},),
                 dynamo=True,
                 verbose=False,
-                custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
+                custom_translation_table={
+                    torch.ops.aten._cdist_forward.default: _distances,
+                    torch.ops.aten.matmul.default: _product,
+                },
             )
         model = program.model_proto
         onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     except (torch.onnx.OnnxExporterError, MissingOperator) as error:
         raise InputError(
-            "This policy needs an operation that ONNX Runtime lacks, as the ntk kernel and a "
-            "pessimistic novi do. Use another kernel, or agent=auto."
+            "This policy cannot be written as ONNX. The ntk kernel and a pessimistic novi need "
+            "operations that ONNX Runtime lacks, and a kernel of your own must not branch on the "
+            "values of its inputs. Use another kernel, or agent=auto."
         ) from error
     for node in model.graph.node:
         del node.metadata_props[:]  # tracebacks, with this machine's paths
@@ -88,17 +92,20 @@ def _distances(a: Any, b: Any, p: float, compute_mode: int | None) -> Any:
     return op.Sqrt(op.ReduceSumSquare(offsets, [-1], keepdims=0))
 
 
+def _product(a: Any, b: Any) -> Any:
+    """Before 1.26, ONNX Runtime fuses a MatMul with a transpose or a factor, in float32 only."""
+    op = importlib.import_module("onnxscript").opset18
+    return op.Gemm(a, b) if len(a.shape) == len(b.shape) == 2 else op.MatMul(a, b)
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter remarks on its own internals, and on packages that it could use."""
-    log = logging.getLogger("torch.onnx")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        log.setLevel(level)
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        for log in map(logging.getLogger, ("torch.onnx", "onnxscript")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        yield
 
 
 def _usage(view: View, names: list[str], repeat: int, facts: dict[str, Any]) -> str:

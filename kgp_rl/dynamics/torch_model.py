@@ -14,7 +14,7 @@ from kgp_rl.dynamics.likelihood import Fit
 from kgp_rl.dynamics.regression import Output, Regression
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.covariance import covariance
-from kgp_rl.gp.posterior import CHUNK, LowNoisePosterior, standard_deviation
+from kgp_rl.gp.posterior import LowNoisePosterior, pieces, standard_deviation
 
 TINY = 1e-30
 """The variance of an observation that never changes, since a normal distribution needs one."""
@@ -50,7 +50,7 @@ class DynamicsModel(Float64Module, gpytorch.models.GP):
     def mean_std(self, x: Tensor, noise: bool = False) -> tuple[Tensor, Tensor]:
         """The mean and the standard deviation, each (..., d), without the joint covariance."""
         x = self._checked(x)
-        parts = [self._predict(part, noise, joint=False) for part in x.flatten(0, -2).split(CHUNK)]
+        parts = [self._predict(part, noise, joint=False) for part in pieces(x.flatten(0, -2))]
         means, variances = zip(*parts, strict=True)
         shape = *x.shape[:-1], self._size
         std = standard_deviation(torch.cat(variances, 1).T)

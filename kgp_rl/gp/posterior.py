@@ -8,7 +8,7 @@ change it, and one posterior serves any number of outputs.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,11 @@ CHUNK = 2048
 
 def chunks(size: int, step: int = CHUNK) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
+
+
+def pieces(rows: Tensor, size: int = CHUNK) -> Sequence[Tensor]:
+    """`rows.split(size)`, unless exporting: that would fix the loop at the example's length."""
+    return [rows] if torch.compiler.is_exporting() else rows.split(size)
 
 
 def require_exact_memory(size: int) -> None:

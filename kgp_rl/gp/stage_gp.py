@@ -27,10 +27,10 @@ from kgp_rl.gp.kernels.copies import (
 from kgp_rl.gp.kernels.covariance import Covariance, covariance
 from kgp_rl.gp.normal import ExactNormal
 from kgp_rl.gp.posterior import (
-    CHUNK,
     ExactPosterior,
     GrowingPosterior,
     InducingPosterior,
+    pieces,
     standard_deviation,
 )
 
@@ -90,7 +90,7 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
     def mean_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and standard deviation at `x` (..., n, d), each (..., n)."""
         x = self._inputs(x)
-        parts = [self._predict(part, joint=False) for part in x.flatten(0, -2).split(CHUNK)]
+        parts = [self._predict(part, joint=False) for part in pieces(x.flatten(0, -2))]
         mean, variance = torch.cat(parts).reshape(*x.shape[:-1], 2).unbind(-1)
         return mean, standard_deviation(variance)
 

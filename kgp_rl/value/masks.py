@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.gp.kernels.pivots import thin
-from kgp_rl.gp.posterior import CHUNK
+from kgp_rl.gp.posterior import pieces
 from kgp_rl.gp.table import Distinct
 from kgp_rl.value.batch import Batch
 
@@ -64,7 +64,7 @@ class Masks:
 def nearest(kernel: Covariance, states: Tensor, known: Tensor) -> Tensor:
     """The row of `known` that is most alike, or `len(known)` if the kernel is 0 for all."""
     scale = kernel.diagonal(known).sqrt()
-    parts = [states] if torch.compiler.is_exporting() else states.split(CHUNK)
+    parts = pieces(states)
     alike = (
         torch.constant_pad_nd(kernel.matrix(part, known) / scale, (0, 1), 1e-30) for part in parts
     )

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from kgp_rl.core.memory import require_memory
+from kgp_rl.core.modes import is_traced
 from kgp_rl.errors import ConvergenceWarning
 from kgp_rl.gp.kernels.ntk import RELU_POWERS
-from kgp_rl.gp.posterior import cholesky
+from kgp_rl.gp.posterior import cholesky, pieces
 
 TOLERANCE = 1e-5
 """A fit ends when a step is predicted to gain less than this share of the loss."""
@@ -67,7 +68,7 @@ class TwoLayerNetwork(nn.Module):
     def forward(self, z: Tensor, weights: Tensor) -> Tensor:
         """f at the unit vectors `z` (n, d)."""
         outer = self.gain * self.signs
-        return torch.cat([self._hidden(part, weights) @ outer for part in z.split(ROWS)])
+        return torch.cat([self._hidden(part, weights) @ outer for part in pieces(z, ROWS)])
 
     def slopes(self, z: Tensor, weights: Tensor) -> Tensor:
         """(n, width), such that the gradient of f(z_i) in W_j is slopes_ij z_i."""
@@ -90,7 +91,8 @@ class TwoLayerNetwork(nn.Module):
     def features(self, z: Tensor, weights: Tensor) -> Tensor:
         """The tangent features (2.6), shape (n, width x d)."""
         fix = "Lower agent.network.width, or set agent.buffer."
-        require_memory(3 * len(z) * weights.numel(), "The network's tangent features", fix)
+        if not is_traced():
+            require_memory(3 * len(z) * weights.numel(), "The network's tangent features", fix)
         return (self.slopes(z, weights).unsqueeze(2) * z.unsqueeze(1)).flatten(1)
 
     def _inputs(self, z: Tensor, weights: Tensor) -> Tensor:

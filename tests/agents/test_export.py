@@ -2,10 +2,13 @@
 
 import json
 
+import gpytorch
 import gymnasium
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+import torch
 from support import ROOT, Lag, agent_for, feed
 
 from kgp_rl import InputError, train
@@ -83,3 +86,31 @@ def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
     with pytest.raises(InputError, match="cannot be exported"):
         agent_for(Lag(0.2), 5, agent="random").policy().export(tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"agent": "novi", "action_grid": 101},
+        {"kernel": gpytorch.kernels.ScaleKernel(gpytorch.kernels.RQKernel()), "action_grid": 101},
+    ],
+    ids=["novi", "own kernel"],
+)
+def test_any_number_of_rows_is_answered(options, tmp_path):
+    env, path = Lag(0.3), tmp_path / "policy.onnx"
+    agent = agent_for(env, 4, **options)
+    feed(agent, env, 5)
+    policy = agent.policy(pessimistic="kernel" in options)
+    policy.export(path)
+    states = torch.linspace(-1, 1, 300)[:, None]
+    best = agent.learner.setup.grid[policy(states).argmax(1)]
+    for count in (1, 300):
+        got = run(onnxruntime.InferenceSession(path), states[:count].numpy())
+        assert got.tolist() == best[:count].float().tolist()
+    rows = ({0: torch.export.Dim.DYNAMIC},)
+    traced = torch.export.export(policy, (states[:2].clone(),), dynamic_shapes=rows).module()
+    assert torch.allclose(traced(states), policy(states))
+    graph = onnx.load(path).graph
+    transposed = {node.output[0] for node in graph.node if node.op_type == "Transpose"}
+    products = {name for node in graph.node if node.op_type == "MatMul" for name in node.input}
+    assert not transposed & products  # ONNX Runtime before 1.26 could not load that

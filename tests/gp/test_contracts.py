@@ -242,3 +242,17 @@ def test_botorch_fits_it_and_the_first_releases_calls_still_work(pair):
     before = mll(gp(X), Y).item()
     fit_gpytorch_mll(mll)
     assert mll(gp.train()(X), Y) > before + 0.1
+
+
+@pytest.mark.parametrize("shape", [(5, 1), (2, 6), (2, 3, 4)])
+def test_a_batch_of_queries_reaches_an_extractor_as_rows(shape):
+    """With 6 points in a batch, BatchNorm would silently take them for its 6 channels."""
+    extractor = torch.nn.Sequential(torch.nn.Linear(2, 6), torch.nn.BatchNorm1d(6))
+    extractor(torch.randn(20, 2))
+    gp = StageGP(FeatureKernel(extractor, gpytorch.kernels.RBFKernel()), 0.01)
+    gp.append(x := torch.rand(20, 2), x.sum(1))
+    queries = torch.rand(*shape, 2, dtype=torch.float64)
+    batched, (mean, std) = gp(queries), gp.mean_std(queries.flatten(0, -2))
+    assert torch.allclose(batched.mean.flatten(), mean)
+    assert torch.allclose(batched.stddev.flatten(), std)
+    assert torch.allclose(gp.covar_module(queries).to_dense().diagonal(0, -2, -1), tensor(1.0))

@@ -71,13 +71,19 @@ class FeatureKernel(Kernel):
         self.extractor = extractor
         self.base_kernel = base_kernel
 
+    def features(self, x: Tensor) -> Tensor:
+        """The extractor gets plain rows: BatchNorm would take a batch's points for channels."""
+        if x.ndim <= 2 or self._batch_shape:
+            return self.extractor(x)
+        return self.extractor(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        first = self.extractor(x1)  # once for both sides, which Dropout would otherwise set apart
+        first = self.features(x1)  # once for both sides, which Dropout would otherwise set apart
         # GPyTorch hands over two copies of one input, where there are active dimensions.
         same = x1 is x2 or (
             self.training and torch.equal(x1, x2) and not x2.requires_grad and not x1.requires_grad
         )
-        second = first if same else self.extractor(x2)
+        second = first if same else self.features(x2)
         return self.base_kernel(with_batch(first, self.batch_shape), second, diag=diag).to_dense()
 
     def __getitem__(self, index: Any) -> Kernel:

@@ -9,12 +9,13 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gpytorch import kernels
+from gpytorch import kernels, settings
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.modes import is_transformed
@@ -46,12 +47,25 @@ def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
     """
     result, dims = _direct(kernel, centred), kernel.active_dims
     if result is None:
-        result = Covariance(
-            lambda a, b: kernel(a, b).to_dense(), lambda x: kernel(x, diag=True).to_dense()
-        )
+        call = functools.partial(_through_gpytorch, kernel)
+        result = Covariance(call, lambda x: call(x, x, diag=True))
     elif dims is not None:
         result = _after(lambda x: x.index_select(-1, dims.to(x.device)), result)
     return result._replace(device=device_of(kernel))
+
+
+def _through_gpytorch(kernel: kernels.Kernel, a: Tensor, b: Tensor, diag: bool = False) -> Tensor:
+    if not torch.compiler.is_exporting():
+        return kernel(a, b, diag=diag).to_dense()
+    with _EqualIfSame(), settings.lazily_evaluate_kernels(False):
+        return kernel(a, b, diag=diag).to_dense()
+
+
+class _EqualIfSame(TorchFunctionMode):
+    """GPyTorch takes a shortcut if its two inputs are equal. An export cannot branch on values."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] is args[1] if func is torch.equal else func(*args, **kwargs or {})
 
 
 def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
@@ -69,7 +83,7 @@ def _direct(kernel: kernels.Kernel, centred: bool) -> Covariance | None:
     if kind is DeltaKernel:
         return Covariance(kernel.forward, _ones, lambda c, x: kernel.sharing ** (x != c.T).sum(1))
     if kind is FeatureKernel:
-        return _after(kernel.extractor, covariance(kernel.base_kernel))
+        return _after(kernel.features, covariance(kernel.base_kernel))
     if kind is kernels.ConstantKernel:
         level = kernel.constant.double()
         return Covariance(

@@ -141,5 +141,5 @@ class AgentGP(StageGP):
 
 def pair_with_actions(states: Tensor, grid: Tensor) -> Tensor:
     """Each state followed by each action, shape (n, A, d)."""
-    shape = (len(states), len(grid), -1)
+    shape = (states.shape[0], len(grid), -1)
     return torch.cat([states.unsqueeze(1).expand(shape), grid.expand(shape)], -1)

@@ -14,6 +14,7 @@ from kgp_rl.gp.posterior import (
     InducingPosterior,
     Posterior,
     StoredPosterior,
+    pieces,
     standard_deviation,
 )
 from kgp_rl.projection.span import Number
@@ -179,9 +180,9 @@ def _query(
     kernel: Covariance, points: GridPoints, factor: Posterior, states: Tensor
 ) -> KernelQuery:
     step = max(CHUNK // len(points.action_variances), 1)
-    if states.shape[0] > step:
-        parts = (_query(kernel, points, factor, part) for part in states.split(step))
-        return KernelQuery(*map(torch.cat, zip(*parts, strict=True)))
+    if len(parts := pieces(states, step)) > 1:
+        queries = (_query(kernel, points, factor, part) for part in parts)
+        return KernelQuery(*map(torch.cat, zip(*queries, strict=True)))
     rows = kernel.matrix(states, points.states)
     columns = (rows.unsqueeze(1) * points.action_columns.T).flatten(0, 1).T
     prior = torch.outer(kernel.diagonal(states), points.action_variances)

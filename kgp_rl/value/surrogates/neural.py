@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import OntoSphere
 from kgp_rl.gp.kernels.covariance import Covariance
-from kgp_rl.gp.posterior import CHUNK, standard_deviation
+from kgp_rl.gp.posterior import pieces, standard_deviation
 from kgp_rl.projection.span import Number
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.network import TangentGram, TwoLayerNetwork, fit_network
@@ -121,10 +121,8 @@ class NetworkSurrogate(Surrogate, kind="network"):
     def paths(self, states: Tensor, prior: Tensor, path_weights: Tensor, weights: Tensor) -> Tensor:
         initial = self.network.initial
         layer = initial if self.pooled else weights[:-1].view_as(initial)
-        parts = [
-            path_weights @ self.network.features(z, layer).T
-            for z in self._pairs(states).split(CHUNK)
-        ]
+        pairs = self._pairs(states)
+        parts = [path_weights @ self.network.features(z, layer).T for z in pieces(pairs)]
         return torch.cat(parts, 1).view_as(prior)
 
     def checkpoint(self) -> dict[str, Any]:
@@ -170,7 +168,7 @@ class NetworkSurrogate(Surrogate, kind="network"):
             self._stored = len(self._z)
 
     def _std(self, z: Tensor, weights: Tensor) -> Tensor:
-        parts = [self.gram.quadratic(self.network.features(c, weights)) for c in z.split(CHUNK)]
+        parts = [self.gram.quadratic(self.network.features(c, weights)) for c in pieces(z)]
         bonus = standard_deviation(torch.cat(parts)).view(-1, len(self.grid))
         return math.sqrt(self.ridge) * bonus
 
