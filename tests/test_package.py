@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 import sysconfig
@@ -41,6 +42,18 @@ def test_imports_point_one_way():
         for package, inner, *_ in (f"{name}.".split(".") for name in imports(path)):
             assert package != "kgp_rl" or inner in allowed, f"{path} imports {inner}"
             assert package not in ("hydra", "omegaconf") or room == "cli", path
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports within functions count too."""
+    paths = (ROOT / "kgp_rl").rglob("*.py")
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in paths}
+    graph = {
+        module: {m for name in imports(path) for m in (name, name.rpartition(".")[0])} & {*modules}
+        for module, path in modules.items()
+    }
+    assert "kgp_rl.agents.policy" in graph["kgp_rl.agents.agent"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_the_agent_and_the_policy_know_no_algorithm():

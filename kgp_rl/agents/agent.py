@@ -16,7 +16,7 @@ from kgp_rl.core.learner import Learner
 from kgp_rl.core.logs.loading import load_log
 from kgp_rl.core.logs.log import Log
 from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.modes import outside_inference
+from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.options import build
 from kgp_rl.core.reuse import LastObservation
 from kgp_rl.core.storage import PathLike
@@ -158,12 +158,12 @@ class Agent:
         self._study.experience.warn()
         return read.summary
 
-    @outside_inference
+    @in_default_modes
     def dynamics_model(self) -> Any:
         """An independent GPyTorch model from (observation, action) to the next observation."""
         return self.learner.dynamics_model()
 
-    @outside_inference
+    @in_default_modes
     def stage_model(self, step: int) -> Any:
         """An independent `StageGP` of Q at raw step `step`, without the bonus.
 
@@ -172,7 +172,7 @@ class Agent:
         check_within(step, self.task.horizon)
         return self.learner.stage_model(step)
 
-    @outside_inference
+    @in_default_modes
     def policy(self, *, pessimistic: bool = False) -> Policy:
         """A frozen policy, which has learned from all data and does not explore.
 
@@ -247,7 +247,7 @@ class Agent:
         if self.history != before:
             self._past = self.view.past(self.data)
 
-    @outside_inference
+    @in_default_modes
     def _act(self, observation: Any, step: int, mask: Mask | None) -> list[float]:
         if mask is not None:
             self.use_masks()

@@ -1,29 +1,31 @@
 """Making an agent from options."""
 
 from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from gymnasium import Space
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.agents.auto import make_auto_learner
 from kgp_rl.agents.config import DEFAULT_AGENT, OPTIONS
 from kgp_rl.core import files
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.modes import outside_inference
+from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
 from kgp_rl.core.task import ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
 from kgp_rl.core.view import View
-from kgp_rl.dynamics.lags import choose_history
-from kgp_rl.dynamics.learner import make_mpc_learner
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.copies import as_float64, frozen, initialised
 from kgp_rl.value.factory import make_value_learner
 
-MAKERS: dict[str, Any] = {"auto": make_auto_learner, "gp_mpc": make_mpc_learner}
+MODEL_BASED = {
+    "auto": "kgp_rl.agents.auto:make_auto_learner",
+    "gp_mpc": "kgp_rl.dynamics.learner:make_mpc_learner",
+}
+"""They are imported when asked for, which spares the value learners much of SciPy."""
 
 
 def make_agent(
@@ -63,7 +65,7 @@ def make_agent(
     return made
 
 
-@outside_inference
+@in_default_modes
 def unplanned_agent(
     observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
@@ -97,9 +99,10 @@ def unplanned_agent(
         if isinstance(options.get(key), torch.nn.Module):  # every later learner gets this copy
             like = torch.zeros(view.task.observations.size, dtype=torch.float64)
             options[key] = frozen(initialised(as_float64(options[key]), like))
-    plans = isinstance(choice, str) and choice in MAKERS
+    plans = isinstance(choice, str) and choice in MODEL_BASED
     chosen = plans and seen.history is None and not observations.categorical.any()
-    agent = Agent(view, partial(_learner, choice, options), choose_history if chosen else None)
+    choose_history = resolve_name("kgp_rl.dynamics.lags:choose_history") if chosen else None
+    agent = Agent(view, partial(_learner, choice, options), choose_history)
     agent.recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),
@@ -120,9 +123,11 @@ def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner,
         if not isinstance(choice, str):
             raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
         check("agent.name", choice, str, choices=OPTIONS)
-        if choice not in MAKERS and (task.constraints or task.baseline):
+        if choice in MODEL_BASED:
+            return resolve_name(MODEL_BASED[choice])(task, choice, **options)
+        if task.constraints or task.baseline:
             raise InputError(f"{choice} takes no constraints or baseline. Use agent=auto.")
-        return MAKERS.get(choice, make_value_learner)(task, choice, **options)
+        return make_value_learner(task, choice, **options)
     recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
     try:
         return choice(task, **options), recipe

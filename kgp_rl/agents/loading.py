@@ -1,37 +1,27 @@
 """Reading saved agents and policies, of this format and of earlier ones."""
 
-import dataclasses
 from typing import Any
 
 import torch
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.factory import unplanned_agent
-from kgp_rl.agents.guide import GuidedController
 from kgp_rl.agents.policy import Policy
 from kgp_rl.core import files
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.modes import outside_inference
+from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import ENDLESS, Task
-from kgp_rl.core.view import View
-from kgp_rl.dynamics.controller import MpcController
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
-from kgp_rl.value.controller import GreedyController
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.tuning import learns_more_than_format_1
-from kgp_rl.value.uniform import UniformController
-
-CONTROLLERS: dict[Any, Any] = {
-    kind.kind: kind
-    for kind in (GreedyController, UniformController, MpcController, GuidedController)
-}
 
 
-@outside_inference
+@in_default_modes
 def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any) -> Agent:
     """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
 
@@ -54,7 +44,7 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     return agent
 
 
-@outside_inference
+@in_default_modes
 def load_policy(
     path: PathLike,
     *,
@@ -77,20 +67,7 @@ def load_policy(
     actions = Actions(restore(saved["action_space"]))
     given = {"objective": objective, "constraints": constraints, "baseline": baseline}
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
-    return policy_from(saved, task, controller, kernel)
-
-
-def policy_from(saved: dict[str, Any], like: Task, controller: Any, kernel: Any = None) -> Policy:
-    """The content of a policy file, with the spaces and the functions of the task `like`."""
-    horizon, discount = saved["horizon"] or ENDLESS, saved.get("discount", 1.0)
-    raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
-    view = View(raw, saved["history"], saved["move_penalty"])
-    if builtin := CONTROLLERS.get(saved["controller"]):
-        return Policy(builtin(view.task, saved["saved"], kernel=kernel), saved["repeat"], view)
-    if controller is None:
-        name = saved["controller"]
-        raise InputError(f"It was saved with your own {name}. Pass that class as controller=.")
-    return Policy(controller(view.task, saved["saved"]), saved["repeat"], view)
+    return Policy(*restored_parts(saved, task, controller, kernel))
 
 
 def options_of_format_1(agent: Agent) -> dict[str, Any]:

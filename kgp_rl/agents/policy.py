@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.export import export
 from kgp_rl.core import files
 from kgp_rl.core.clock import Hold, check_within
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.modes import Float64Module, is_finite
+from kgp_rl.core.modes import Float64Module, in_default_modes, is_finite
 from kgp_rl.core.spaces import describe
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.view import View
@@ -30,6 +31,7 @@ class Policy(Float64Module):
         self._past: list[float] | None = None
         self.eval()
 
+    @in_default_modes
     def act(self, observation: Any, step: int, mask: Any = None) -> Any:
         """The action at raw step `step`. Step 0 starts an episode, and the rest come in order."""
         seen, actions = self.task.observations.encode(observation, "observation"), self.task.actions
@@ -76,6 +78,7 @@ class Policy(Float64Module):
         """Write the policy to `path`. `load_policy` reads it."""
         files.write(path, "policy", self._content())
 
+    @in_default_modes
     def export(self, path: PathLike) -> dict[str, Any]:
         """Write an ONNX file from "observation" to "action". The result's "usage" explains it."""
         return export(self.controller, self.view, self.repeat, path)
@@ -84,10 +87,9 @@ class Policy(Float64Module):
         """The policy's file, since a `state_dict` has no place for its numbers and its shape."""
         return torch.frombuffer(files.encoded("policy", self._content()), dtype=torch.uint8).clone()
 
+    @in_default_modes
     def set_extra_state(self, state: Tensor | None) -> None:
         """Become that policy. The other entries of the `state_dict` are loaded after this."""
-        from kgp_rl.agents.loading import policy_from
-
         if state is None:
             return
         saved = files.decoded(state.numpy(force=True).tobytes(), "The state_dict", "policy")
@@ -97,8 +99,8 @@ class Policy(Float64Module):
         ]:
             raise InputError("The state_dict is of a policy with other spaces.")
         own, device = self.controller.own, next(self.buffers(), state).device
-        other = policy_from(saved, self.task, type(self.controller), **own)
-        self.__init__(other.controller.to(device), other.repeat, other.view)  # type: ignore[misc]
+        controller, repeat, view = restored_parts(saved, self.task, type(self.controller), **own)
+        self.__init__(controller.to(device), repeat, view)  # type: ignore[misc]
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         state.setdefault(f"{prefix}_extra_state", None)  # an earlier release wrote none

@@ -11,7 +11,7 @@ import torch
 
 from kgp_rl.core.experience import Experience
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.modes import outside_inference
+from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.screen import Screen
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
@@ -42,7 +42,7 @@ class Study:
         self.experience, self._history_chosen_at = Experience(view), 0
         self.recipe = self._start(view)
 
-    @outside_inference
+    @in_default_modes
     def update(self) -> None:
         data = self.experience.data
         if not self._updates or self._updates[-1][0] < data.size:
@@ -60,7 +60,7 @@ class Study:
         if self.experience.outdated:
             self._start_again(self.experience.view)
 
-    @outside_inference
+    @in_default_modes
     def review(self, *, history: bool = True) -> None:
         """Look again at any reward that is taken on trust, and at the history."""
         experience, size = self.experience, self.experience.data.size
@@ -101,7 +101,7 @@ class Study:
             "logged": [data.logged, experience.has_acted],
         }
 
-    @outside_inference
+    @in_default_modes
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Without the learner's state, its updates are replayed."""
         if state["transitions"].shape[1] > self.experience.data.columns.width:
@@ -155,7 +155,7 @@ class Study:
         if learned or not self.experience.data.size:
             self.update()
 
-    @outside_inference
+    @in_default_modes
     def _start(self, view: View) -> dict[str, Any]:
         """Make a learner for the data so far, and return the options that make it again."""
         learner, recipe = self.make(view.task)

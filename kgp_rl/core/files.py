@@ -8,9 +8,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.serialization import config
 
+from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing
 from kgp_rl.errors import InputError
+
+torch_files: Any = config
+SETTINGS = {
+    "save.compute_crc32": True,
+    "save.storage_alignment": 64,
+    "load.mmap": False,
+    "load.calculate_storage_offsets": False,
+}
+"""Torch's defaults, which a user's program may have changed for files of its own."""
 
 
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
@@ -26,18 +37,24 @@ def read(path: PathLike, kind: str, fix: str = "Restore it from a copy.") -> dic
 
 def encoded(kind: str, content: dict[str, Any]) -> memoryview:
     buffer = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "kind": kind, **plain(content, kind)}, buffer)
+    with torch_files.patch(SETTINGS):
+        torch.save({"format_version": FORMAT_VERSION, "kind": kind, **plain(content, kind)}, buffer)
     return buffer.getbuffer()
 
 
+@in_default_modes
 def decoded(written: bytes, name: PathLike, kind: str, fix: str = "") -> dict[str, Any]:
     """The content of a saved file, whose checksums torch itself would not look at."""
     try:
         with zipfile.ZipFile(io.BytesIO(written)) as archive:
+            # Earlier releases wrote no checksums if the user had switched torch's off.
+            checked = any(entry.CRC for entry in archive.infolist())
             # torch reads an entry that is marked as a folder as whatever is in memory.
-            if archive.testzip() or any(entry.external_attr for entry in archive.infolist()):
+            folders = any(entry.external_attr for entry in archive.infolist())
+            if folders or (checked and archive.testzip()):
                 raise zipfile.BadZipFile
-        content = torch.load(io.BytesIO(written), map_location="cpu", weights_only=True)
+        with torch_files.patch(SETTINGS):
+            content = torch.load(io.BytesIO(written), map_location="cpu", weights_only=True)
     except MemoryError:
         raise
     except Exception as error:  # damage shows as almost any error of the two readers

@@ -1,7 +1,8 @@
-"""Torch's modes: inference, tracing, and the casts that a parent module passes down."""
+"""Torch's modes: inference, autocast, tracing, and the casts that a parent module passes down."""
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -12,14 +13,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def outside_inference(function: Callable[P, T]) -> Callable[P, T]:
-    """Fits need autograd, which cannot use a tensor that was made in inference mode."""
+def in_default_modes(function: Callable[P, T]) -> Callable[P, T]:
+    """Leaves the caller's inference mode, autocast and default device while `function` runs.
+
+    Fits need autograd, which cannot use a tensor that was made in inference mode. The other two
+    would change what is computed and written.
+    """
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not torch.is_inference_mode_enabled():
+        inference, autocast = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+        # A default device is a function mode. Asking for it costs more, and this runs at each step.
+        moved = torch._C._len_torch_function_stack() and torch.get_default_device().type != "cpu"
+        if not (inference or autocast or moved):
             return function(*args, **kwargs)
-        with torch.inference_mode(False):
+        with (
+            torch.inference_mode(False) if inference else nullcontext(),
+            torch.autocast("cpu", enabled=False),
+            torch.device("cpu") if moved else nullcontext(),
+        ):
             return function(*args, **kwargs)
 
     return wrapper

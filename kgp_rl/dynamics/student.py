@@ -1,5 +1,7 @@
 """The small network that stands in for MPC in an exported policy."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -28,8 +30,9 @@ class Student(nn.Module):
         buffers = observations.mean(0), 1 / spread_of(observations), codes.decode(choices)
         for name, value in zip(("centre", "gain", "actions"), buffers, strict=True):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
-        self._whole, self.linear = codes.whole, nn.Linear(size, outputs)
-        layers = nn.Linear(size, width), nn.Linear(width, width), nn.Linear(width, outputs)
+        layer = partial(nn.Linear, dtype=torch.float32)
+        self._whole, self.linear = codes.whole, layer(size, outputs)
+        layers = layer(size, width), layer(width, width), layer(width, outputs)
         self.hidden = nn.Sequential(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
 
     def forward(self, observation: Tensor) -> Tensor:
