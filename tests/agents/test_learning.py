@@ -101,16 +101,28 @@ def test_a_deep_sea():
     assert learn(DeepSea(), 200, 20).returns[-20:].mean() > 0.8
 
 
+def pendulum():
+    return gymnasium.make("Pendulum-v1")
+
+
 @pytest.mark.parametrize(
-    ("make", "horizon"),
-    [(lambda: gymnasium.make("Pendulum-v1"), 30), (DeepSea, 20)],
-    ids=["kernel", "table"],
+    ("make", "horizon", "shifts", "probe"),
+    [
+        (pendulum, 30, (0, -64, 64), False),
+        (pendulum, 30, (32, 64), True),
+        (DeepSea, 20, (0, -64, 64), True),
+    ],
+    ids=["kernel", "kernel with rewards above 0", "table"],
 )
-@pytest.mark.parametrize("shift", [-64.0, 64.0])
-def test_a_constant_in_every_reward_changes_nothing(make, horizon, shift):
-    plain = learn(make(), 5, horizon)
-    moved = learn(wrappers.TransformReward(make(), lambda r: r + shift), 5, horizon)
-    assert np.allclose(moved.returns - shift * horizon, plain.returns, atol=1e-6)
+def test_a_constant_in_every_reward_changes_nothing(make, horizon, shifts, probe):
+    """But where the best reward is rare and under 0, the probe hopes for an ending."""
+
+    def returns(shift):
+        env = wrappers.TransformReward(make(), lambda r: r + shift)
+        return learn(env, 5, horizon, probe=probe).returns - shift * horizon
+
+    first, *others = map(returns, shifts)
+    assert np.allclose(others, first, atol=1e-6)
 
 
 def test_units_do_not_matter():

@@ -95,7 +95,19 @@ def test_the_probe_ends_with_the_reward_found():
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1", "kgp_rl/GridWorld-v0"])
 def test_no_probe_where_the_best_reward_takes_skill(name):
-    assert not margins(gymnasium.make(name), 6).any()
+    env = gymnasium.make(name)
+    if name == "Pendulum-v1":  # as long as every step costs, there is an ending to hope for
+        env = gymnasium.wrappers.TransformReward(env, lambda reward: reward + 20)
+    assert not margins(env, 6).any()
+
+
+def test_where_every_step_costs_the_ceiling_is_that_of_an_ending():
+    env = gymnasium.make("Pendulum-v1")
+    hopeful, plain = agent_for(env, 30), agent_for(env, 30, probe=False)
+    for agent in (hopeful, plain):
+        train(agent, env, 2)
+    assert hopeful.learner.planner.bounds.ceiling(30) == 0
+    assert plain.learner.planner.bounds.ceiling(30) == 30 * plain.data.rewards.max() < 0
 
 
 def test_an_agent_saved_during_the_probe_goes_on_as_it_would(tmp_path):
