@@ -2,7 +2,7 @@
 
 pinned/data.npz holds random episodes, and pinned/q.npz what commit 2b252f4 computed from them.
 A change that is meant to move these numbers replaces only the entries that it moves. So the cases
-with no termination and no preset, and the policies with a known reward, are from format 4.
+with no termination and no preset, and the policies with a known reward, are from later commits.
 """
 
 import gymnasium

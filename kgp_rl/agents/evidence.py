@@ -5,8 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 from kgp_rl.agents import constants
-from kgp_rl.core.arrays import Mask
-from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.transitions import STEP, TERMINATED, Columns, Transitions
 from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.regression import IGNORED
@@ -46,17 +46,28 @@ _CAUSES = {
 
 
 def rewards_are_sparse(data: Transitions) -> bool:
-    """Whether different states keep giving the same reward for the same action."""
+    """Whether different states keep giving the same reward for the same action.
+
+    That is either one of a few rewards, or the least of many costs.
+    """
     rows, columns = data.rows[evenly(data.size, constants.SAMPLE)], data.columns
     rows = rows[rows[:, TERMINATED] == 0]
     parts = columns.action, slice(columns.action.start, columns.reward + 1), slice(STEP + 1, -2)
     actions, levels, distinct = (len(np.unique(rows[:, part], axis=0)) for part in parts)
     new_levels, repeats = levels - actions, distinct - actions
-    return (
-        repeats > actions
-        and levels <= constants.LEVELS * actions
-        and new_levels <= constants.LEVEL_SHARE * repeats
-    )
+    few = levels <= constants.LEVELS * actions and new_levels <= constants.LEVEL_SHARE * repeats
+    return repeats > actions and (few or _least_cost_is_usual(rows, columns))
+
+
+def _least_cost_is_usual(rows: Array, columns: Columns) -> bool:
+    """Then no plan can do better than to stand still, and only an ending would save anything."""
+    rows = rows[np.unique(rows[:, STEP + 1 : TERMINATED], axis=0, return_index=True)[1]]
+    rewards = rows[:, columns.reward]
+    actions, which = np.unique(rows[:, columns.action], axis=0, return_inverse=True)
+    best = np.full(len(actions), -np.inf)
+    np.maximum.at(best, which.ravel(), rewards)
+    ties = (rewards == best[which.ravel()]).sum() - len(actions)
+    return bool(best.max() < 0 and ties >= constants.USUAL_SHARE * len(rows))
 
 
 def survival_pays(data: Transitions, horizon: int) -> bool:

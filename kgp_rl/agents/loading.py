@@ -1,5 +1,6 @@
 """Reading saved agents and policies, of this format and of earlier ones."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
 from kgp_rl.value.learner import ValueLearner
-from kgp_rl.value.tuning import learns_more_than_format_1
+from kgp_rl.value.tuning import as_in_format_1, learns_more_than_format_1
 
 
 @in_default_modes
@@ -40,7 +41,8 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
         held = None if index is None else grid[index].tolist()
         saved |= {"updates": saved["plans"], "learner": None, "held": held}
         saved |= {"history": [0, 0, None], "logged": [0, True]}
-    agent.restore(saved)
+    with as_in_format_1() if saved["format_version"] == 1 else nullcontext():
+        agent.restore(saved)
     return agent
 
 

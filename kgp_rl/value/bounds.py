@@ -1,6 +1,6 @@
 """The range of the values: what the user declared, or else what the rewards seen suggest.
 
-Until an episode terminates, every estimate moves with a constant that is added to the rewards.
+Until an episode terminates, these estimates move with a constant that is added to the rewards.
 After that the reward 0 has a meaning, since it is what follows the end.
 """
 
@@ -23,8 +23,12 @@ class Seen:
     worst_exit: float
     ended: bool
     """Whether any episode has terminated."""
+    best: float
+    """Of all rewards, counting the 0 that follows a termination."""
+    rounding: float
+    """Rewards that differ by no more are the same."""
     flat: bool
-    """Whether all rewards are the same, with no termination, so that they have no scale yet."""
+    """Whether all of them are the same, so that they have no scale yet."""
     scale: float
     """The mean distance of the rewards from the best or the worst of them, whichever is nearer."""
 
@@ -35,21 +39,23 @@ class Seen:
         steps, exits = rewards[alive], rewards[~alive]
         worst, best = map(float, steps.aminmax() if len(steps) else (0, 0))
         worst_exit, best_exit = map(float, torch.cat([exits, exits.new_zeros(1)]).aminmax())
-        flat = not len(exits) and best - worst <= constants.SAME_REWARD * abs(best)
-        scale = abs(best)
+        levels = (worst, best, worst_exit, best_exit) if len(exits) else (worst, best)
+        rounding = constants.SAME_REWARD * max(map(abs, levels))
+        flat, scale = max(levels) - min(levels) <= rounding, abs(best)
         if not flat:
             # Terminations forfeit the steady reward, so as they get common the distance is from 0.
             forfeited = min(len(exits) * decisions / data.size, 1.0)
             scale = min((rewards - (1 - forfeited) * x).abs().mean().item() for x in (worst, best))
-        return cls(best, worst, best_exit, worst_exit, bool(len(exits)), flat, scale or 1.0)
+        ended, scale = bool(len(exits)), scale or 1.0
+        return cls(best, worst, best_exit, worst_exit, ended, max(levels), rounding, flat, scale)
 
 
 @dataclass(frozen=True)
 class ValueBounds:
     """The floor and the ceiling of V with some decisions left.
 
-    The estimated ceiling is the best step's reward, earned each time, plus whatever more the best
-    final decision paid. The floor mirrors it.
+    The estimated ceiling is the best step's reward and the margin, earned each time, plus whatever
+    more the best final decision paid. The floor mirrors it, without the margin.
     """
 
     declared: DeclaredBounds
@@ -60,7 +66,7 @@ class ValueBounds:
     around_zero: bool = False
     """Whether the range holds 0 from the start, as a prior mean of 0 needs."""
     margin: float = 0.0
-    """What the probe adds to the estimated ceiling, for each decision."""
+    """What a decision may earn beyond the best seen. For flat rewards their scale serves."""
 
     def step_penalty(self, share: float) -> float:
         """What makes the best step differ from 0 by `share` of the final reward, if it does not.
@@ -81,13 +87,11 @@ class ValueBounds:
             known.append(self._worth(left * self.repeat, 1) * max(self.declared.max_reward, 0.0))
         if known or not left:
             return min(known) if left else 0.0
-        step = seen.best_step + seen.scale * seen.flat  # if all are alike, hope for a better one
-        guess = self.worth(left) * step
-        if seen.ended or self.around_zero:
-            step = max(step, 0.0)
-            guess = max(self._at_last(left, step, max(step, seen.best_exit)), seen.best_exit)
-            guess = guess or self.worth(left) * (seen.worst_step == seen.worst_exit == 0)
-        return guess + self.margin * self.worth(left)
+        step = seen.best_step + (seen.scale if seen.flat else self.margin)
+        if not (seen.ended or self.around_zero):
+            return self.worth(left) * step
+        step = max(step, 0.0)
+        return max(self._at_last(left, step, max(step, seen.best_exit)), seen.best_exit)
 
     def floor(self, left: int) -> float:
         known, seen = [], self.seen

@@ -50,21 +50,25 @@ POLICY_REFINEMENT, POLICY_CANDIDATES, POLICY_MAX_DATA = 20, 2500, 50_000
 """An agent corrects its approximations by visiting where they err. A frozen policy cannot, but is
 planned only once, so it gets finer points from more candidates unless the data are vast."""
 
-# The range of the values, and the probe
+# The range of the values, and the hope
 
 SAME_REWARD = 1e-12
 """Rewards that differ by less than this share of their size are the same: the gap is rounding."""
-LEAST_FREE, FREE_SHARE, RECENT_STATES = 3, 1 / 3, 1000
-"""The best reward takes no skill if an action has earned it at all of 3 tries or more, or if a
-third of all steps have and the last 1,000 states repeat."""
-PROBE_MARGIN = 100
-"""Each decision's ceiling rises by so many mean step costs, so that those no longer deter."""
-PROBE_GROWTH, PROBE_EPISODES = 1.5, 3
-"""The probe costs regret, so after the last new state and action it goes on only for half as long
-again as that took, and three episodes more."""
-PROBE_CELLS, PROBE_MAX_PAIRS = 16, 1000
+HOPE_IN_COSTS = 100
+"""The hope for each decision is at most so many mean costs of one. Then those no longer deter,
+even where only the last decision of an episode is new."""
+FEW_CELLS = 8
+"""The best reward counts as ordinary until the cells without it outnumber those with it by more
+than this: a task of fewer states is cheap to explore in full. So it does if one action has earned
+it at every one of more tries than this."""
+HOPE_GROWTH, HOPE_EPISODES = 1.5, 3
+"""Hope costs regret, so after the last new state and action it lasts only half as long again as
+that took, and three episodes more."""
+HOPE_CELLS, HOPE_MAX_PAIRS = 16, 2000
 """A continuous state is new if its cell is, with 16 to the range seen. In many dimensions nearly
-all are, so the probe also ends after 1,000 pairs of a cell and an action."""
+all are, so the hope also ends after 2,000 pairs of a cell and an action."""
+LEAST_STRETCH = 0.25
+"""Hope shortens the length-scales down to this share of their default, which is about one cell."""
 
 # The frozen policy
 

@@ -170,7 +170,7 @@ class ValueLearner(Learner):
         if not (seen.flat and len(fresh) and self.setup.config.plan_every == 1):
             return False
         gap = np.abs(fresh[:, self._data.columns.reward] - seen.best_step).max()
-        return not self.planner.data.size or gap > constants.SAME_REWARD * abs(seen.best_step)
+        return not self.planner.data.size or gap > seen.rounding
 
     def _with_room(self, plan: Plan) -> Plan:
         """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.

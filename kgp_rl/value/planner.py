@@ -13,11 +13,11 @@ from kgp_rl.value import constants, deployment, tuning
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.bounds import Seen, ValueBounds
+from kgp_rl.value.hope import Hope, hope
 from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes
 from kgp_rl.value.paths import Paths
 from kgp_rl.value.plan import Plan
-from kgp_rl.value.probe import probe_margin
 from kgp_rl.value.regressions import Regressions
 from kgp_rl.value.rewards import KnownReward, Reward, RewardBand
 from kgp_rl.value.scales import Kernels, Scales, follows_data
@@ -60,7 +60,8 @@ class Planner:
         if any(self._learned) and tuning.is_due(self.scales, data.size):
             if self.latest is None or 4 * seen < data.size:
                 self.latest = self._rough_plan(episode)
-            tuning.tune(setup, self.scales, self.kernels, self.latest, setup.regressed(data))
+            rows = setup.regressed(data)
+            tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self.hope.stretch)
             self._rescale()
         self.latest = self._solve(self.regressions, data, episode)
         return self.latest
@@ -93,20 +94,21 @@ class Planner:
             stage.masks, stage.paths = masks, paths
 
     def estimate_bounds(self) -> None:
-        """Set `bounds` from the data, and from nothing else."""
+        """Set `bounds` and `hope` from the data, and from nothing else."""
         setup, config, task, data = self.setup, self.setup.config, self.setup.task, self.data
         if self.relabel and self.known_rewards:
             data = deployment.labelled(data, self.known_rewards)
         seen = Seen.of(data, self.depth if task.endless else self.decisions)
         estimated = task.bounds.max_value is None and task.bounds.max_reward is None
-        probes = config.probe and config.prior_mean == "ceiling" and self._optimism > 0
+        hopes = config.probe and config.prior_mean == "ceiling" and self._optimism > 0
+        self.hope = hope(data, seen, setup, self.depth) if hopes and estimated else Hope()
         self.bounds = ValueBounds(
             task.bounds,
             seen,
             self.repeat,
             task.discount,
             around_zero=config.prior_mean == "zero",
-            margin=probe_margin(data, seen, setup, self.depth) if probes and estimated else 0.0,
+            margin=self.hope.margin,
         )
 
     def _rescale(self) -> None:

@@ -2,6 +2,9 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +25,8 @@ from kgp_rl.value.plan import Plan
 from kgp_rl.value.scales import Kernels, Scales, follows_data, outgrown
 from kgp_rl.value.setup import Setup
 from kgp_rl.value.value_steps import clip
+
+_REPEATING_FORMAT_1 = ContextVar("repeating_format_1", default=False)
 
 
 class Learned(NamedTuple):
@@ -52,12 +57,29 @@ def learns_more_than_format_1(setup: Setup) -> bool:
     return any(learned) and not unchanged
 
 
+@contextmanager
+def as_in_format_1() -> Iterator[None]:
+    """Such an agent is loaded by repeating its fits, in which hope limited no length-scale."""
+    token = _REPEATING_FORMAT_1.set(True)
+    try:
+        yield
+    finally:
+        _REPEATING_FORMAT_1.reset(token)
+
+
 def is_due(scales: Scales, size: int) -> bool:
     return size > constants.FIRST_FIT and outgrown(scales.fitted_on, size)
 
 
-def tune(setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch) -> None:
-    """Update `scales` from an even sample of `data`."""
+def tune(
+    setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch, stretch: float
+) -> None:
+    """Update `scales` from an even sample of `data`.
+
+    While the agent only hopes for a reward, the targets mostly show where it has been. A long
+    length-scale then makes V flat along its dimension, which makes it look longer still, until
+    that dimension is no longer explored. So only dimensions of noise may pass `stretch`.
+    """
     learned, depth = what_to_learn(setup), len(plan.stages)
     sample = data.rows(thin(torch.arange(data.size), constants.FIT_SAMPLE))
     scales.fitted_on = data.size
@@ -71,15 +93,27 @@ def tune(setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch
         abs(float(plan.stages[0].prior)), sample.rewards.abs().max().item()
     )
     if informative.any() and (scales.varying(setup).any() if learned.lengths else learned.ridge):
-        _fit_kernel(
-            setup, scales, kernels, sample, targets[:, informative] / sizes[informative], learned
-        )
+        longest = torch.full_like(scales.stretch, math.inf)
+        if not _REPEATING_FORMAT_1.get():
+            longest[_persistent(sample)] = stretch
+        targets = targets[:, informative] / sizes[informative]
+        _fit_kernel(setup, scales, kernels, sample, targets, longest)
+
+
+def _persistent(sample: Batch) -> Tensor:
+    """The dimensions that a step changes less than a new, independent draw would."""
+    moves = (sample.next_states - sample.states).var(0)
+    return moves < sample.states.var(0)
 
 
 def _fit_kernel(
-    setup: Setup, scales: Scales, kernels: Kernels, sample: Batch, targets: Tensor, learned: Learned
+    setup: Setup, scales: Scales, kernels: Kernels, sample: Batch, targets: Tensor, longest: Tensor
 ) -> None:
-    """Maximise the marginal likelihood times the priors, profiling out each target's variance."""
+    """Maximise the marginal likelihood times the priors, profiling out each target's variance.
+
+    `longest` has the largest factor on each default length-scale.
+    """
+    learned = what_to_learn(setup)
     varying, size = scales.varying(setup) & learned.lengths, sample.size
     centre, lengths = scales.placement(setup, setup.kernel)
     if isinstance(setup.kernel, Kernel) and not setup.config.rescale_kernel:
@@ -116,7 +150,10 @@ def _fit_kernel(
 
     start = np.append((lengths / defaults)[varying].log().cpu(), math.log(scales.ridge / RIDGE))
     ridges = np.log(np.divide(constants.RIDGE_RANGE, RIDGE)) if learned.ridge else start[[-1, -1]]
-    limits = [(-5.0, 5.0)] * (len(start) - 1) + [tuple(ridges)]
+    limits = [
+        *((-5.0, most) for most in longest[varying].log().clamp_max(5).tolist()),
+        tuple(ridges),
+    ]
     with torch.enable_grad():
         effort = {"maxfun": constants.FIT_EVALUATIONS * (1 + (scales.stretch == 1).all().item())}
         best = minimize(
