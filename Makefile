@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint regress
 
 run: .venv/installed
 	$(BIN)/kgp-rl $(ARGS)
@@ -13,6 +13,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+regress: .venv/installed
+	$(BIN)/python benchmarks/regress.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
