@@ -1,11 +1,8 @@
 """Time and memory, each beside a baseline from the same run. Leave the machine idle."""
 
-from common import CLIFF, COMMAND, arguments, build, gym, row
+from common import CLIFF, arguments, build, gym, row
 
 # isort: split
-import json
-import os
-import subprocess
 import tempfile
 import time
 import timeit
@@ -19,27 +16,12 @@ import numpy as np
 import paper_recipe
 import psutil
 import torch
+from releases import process, side_by_side
 
 from kgp_rl import RKHSProjection, load_agent, train
 from kgp_rl.runs.loop import interact
 from kgp_rl.value import regressions
 from kgp_rl.value.surrogates.base import Lookup, Surrogate, pair_with_actions
-
-
-def process(*words):
-    """The seconds, the peak gigabytes and the summaries of one `kgp-rl` process."""
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        child = subprocess.Popen(
-            [*COMMAND, *words, "progress=false"],
-            cwd=folder,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0
-        summaries = [json.loads(path.read_text()) for path in Path(folder).rglob("summary.json")]
-        return time.perf_counter() - start, usage.ru_maxrss / 1e6, summaries
 
 
 def recipe(seeds):
@@ -50,8 +32,18 @@ def recipe(seeds):
         [process("experiment=paper_double_well")[2][0]["agent_seconds"] for _ in range(3)]
     )
     row("paper preset", f"{ours:.2f} s", f"{baseline:.1f} s", f"1/{baseline / ours:.0f}")
-    seconds, memory, _ = process()
-    row("plain kgp-rl", f"{seconds:.1f} s", f"{memory:.2f} GB", f"1/{baseline / seconds:.1f}")
+
+
+def releases(seeds):
+    """The medians of nine runs of the working tree, and of nine of a release."""
+    for words, release, keys in (
+        (["experiment=paper_double_well"], "2b252f4", ("agent_seconds", "regret")),
+        ([], "407764f", ("seconds", "gigabytes")),
+    ):
+        now, then = side_by_side(words, (None, release), 9)
+        for key in keys:
+            ratio = f"1/{then[key] / now[key]:.2f}"
+            row(*words, release, key, f"{now[key]:.3g}", f"{then[key]:.3g}", ratio)
 
 
 def projection(seeds):
@@ -196,6 +188,5 @@ def log(seeds):
 
 
 if __name__ == "__main__":
-    arguments(
-        __doc__, (recipe, projection, long_run, long_episode, checkpoint, fast_paths, sweep, log)
-    )
+    parts = recipe, releases, projection, long_run, long_episode, checkpoint, fast_paths, sweep, log
+    arguments(__doc__, parts)

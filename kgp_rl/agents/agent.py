@@ -1,7 +1,6 @@
 """The agent: act, observe and plan."""
 
 import logging
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,11 +85,11 @@ class Agent:
 
         A `mask` has a flag for each discrete action, which is set if that action is allowed.
         """
-        state = self.task.observations.encode(observation, "observation")
-        allowed = None if mask is None else flat_mask(self.task.actions, mask)
-        action = self._act(state, step, allowed)
+        task = self.task
+        state = task.observations.encode(observation, "observation")
+        action = self._act(state, step, None if mask is None else flat_mask(task.actions, mask))
         self._last.note(observation, step, state, mask)
-        return self.task.actions.decode(action)
+        return task.actions.decode(action)
 
     def observe(
         self,
@@ -228,14 +227,11 @@ class Agent:
         }
 
     def _keep(self, row: list[float] | Array) -> None:
-        step = int(row[STEP])
-        episodes = self.episodes + (step == 0)
-        rows: Any = [[episodes - 1, *row[1:]]]
-        if len(row) < self.columns.width:  # it was stored before the first mask came
-            rows = self.columns.widened(np.array(rows))
-        self._study.experience.add(rows, episodes)
-        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.task.horizon else step + 1
-        self._catch_up()
+        experience, step = self._study.experience, int(row[STEP])
+        experience.add_step([experience.data.episodes - (step > 0), *row[1:]])
+        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
+        if experience.outdated or experience.view.history:
+            self._catch_up()
 
     def _catch_up(self) -> None:
         self._study.catch_up()
@@ -253,26 +249,25 @@ class Agent:
             self.use_masks()
             if step and step == self._next_observed:
                 self._study.experience.note_mask(mask)
-
-        def decide() -> list[float]:
-            if step == 0 or (self.task.endless and self._study.update_is_due()):
-                self.plan()
-            if step == 0 and self.learned.episode != self.episodes:
-                self._start_episode()
-            self._study.experience.has_acted = True
-            state = self.view.state(observation, self._past if step else None)
-            return chosen(self.learner, self.task.actions, mask, state, step, self._rng)
-
-        action = self._hold.advance(
-            step,
-            self.task.horizon,
-            self.learner.repeat,
-            decide,
-            partial(allows, self.task.actions, mask),
-        )
-        if self.history:
-            self._past = self.view.following(observation, self._past if step else None, action)
+        view, hold = self._study.experience.view, self._hold
+        held = hold.lasts(step, view.raw.horizon, self._study.learner.repeat)
+        if held and allows(view.raw.actions, mask, hold.action):
+            action = hold.take(hold.action, step)
+        else:
+            action = hold.take(self._decide(observation, step, mask), step)
+        if (view := self._study.experience.view).history:  # a plan may have changed the view
+            self._past = view.following(observation, self._past if step else None, action)
         return action
+
+    def _decide(self, observation: Any, step: int, mask: Mask | None) -> list[float]:
+        study = self._study
+        if step == 0 or (self.horizon is None and study.update_is_due()):
+            self.plan()
+        if step == 0 and self.learned.episode != self.episodes:
+            self._start_episode()
+        study.experience.has_acted, view = True, study.experience.view
+        state = view.state(observation, self._past if step else None)
+        return chosen(study.learner, view.raw.actions, mask, state, step, self._rng)
 
     def _start_episode(self) -> None:
         self.learned.episode = self.episodes

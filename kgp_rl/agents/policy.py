@@ -1,6 +1,5 @@
 """The frozen policy."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,14 +38,11 @@ class Policy(Float64Module):
             self._past if step else None,
             None if mask is None else flat_mask(actions, mask),
         )
-
-        def decide() -> list[float]:
+        action, held = self._hold.action, self._hold.lasts(step, self.task.horizon, self.repeat)
+        if not (held and allows(actions, allowed, action)):
             state = self.view.state(seen, past)
-            return chosen(self.controller, actions, allowed, state, step, self._rng)
-
-        action = self._hold.advance(
-            step, self.task.horizon, self.repeat, decide, partial(allows, actions, allowed)
-        )
+            action = chosen(self.controller, actions, allowed, state, step, self._rng)
+        self._hold.take(action, step)
         if self.view.history:
             self._past = self.view.following(seen, past, action)
         return actions.decode(action)

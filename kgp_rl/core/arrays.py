@@ -23,4 +23,6 @@ def without_tensors(value: Any) -> Any:
 
 def snapshot(value: Any) -> Any:
     """A copy of `value`, without tensors, that later changes to `value` do not reach."""
+    if type(value) is np.ndarray and value.dtype != object:
+        return value.copy()
     return None if value is None else copy.deepcopy(without_tensors(value))

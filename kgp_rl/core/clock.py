@@ -1,8 +1,8 @@
 """The order of steps within an episode, and the holding of actions."""
 
 import numbers
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from kgp_rl.errors import InputError
 
@@ -24,19 +24,15 @@ def check_within(step: int, horizon: int) -> None:
 class Hold:
     """The flat action being held, and the step that `act` expects."""
 
-    action: list[float] | None = None
+    action: Any = None
     step: int = 0
 
-    def advance(
-        self,
-        step: int,
-        horizon: int,
-        repeat: int,
-        decide: Callable[[], list[float]],
-        allowed: Callable[[list[float]], bool],
-    ) -> list[float]:
-        check_step(step, self.step, horizon, "act")
-        if self.action is None or step % repeat == 0 or not allowed(self.action):
-            self.action = decide()
-        self.step = int(step) + 1
-        return self.action
+    def lasts(self, step: int, horizon: int, repeat: int) -> bool:
+        """Whether the action is still held at `step`, which is checked."""
+        if not (type(step) is int and step == self.step < horizon):
+            check_step(step, self.step, horizon, "act")
+        return step % repeat != 0 and self.action is not None
+
+    def take(self, action: list[float], step: int) -> list[float]:
+        self.action, self.step = action, int(step) + 1
+        return action

@@ -74,6 +74,20 @@ class Experience:
         if not self.has_acted:
             data.logged, self.learned.logged = data.size, self.learned.size
 
+    def add_step(self, row: list[float]) -> None:
+        """`add`, for one row. Usually the learner sees it as it is."""
+        data, learned, view = self.data, self.learned, self.view
+        episodes, columns = int(row[EPISODE]) + 1, data.columns
+        plain = len(row) == columns.width and not (view.history or view.raw.objective)
+        if plain and self.has_acted and self.screen.passes(row, data.size):
+            data.append(row)
+            learned.append(row)
+            data.episodes = learned.episodes = episodes
+        else:  # a row is narrow if it was stored before the first mask came
+            self.add(
+                [row] if len(row) == columns.width else columns.widened(np.array([row])), episodes
+            )
+
     def add_log(self, log: Log) -> None:
         rows, self.screen.notices = self.data.columns.widened(log.rows), log.notices
         rows[:, EPISODE] = self.data.episodes - 1 + (~continues(rows)).cumsum()

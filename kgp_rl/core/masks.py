@@ -67,11 +67,13 @@ def allows(actions: Actions, mask: Mask | None, action: list[float]) -> bool:
 
 def chosen(actor: Any, actions: Actions, mask: Mask | None, *arguments: Any) -> list[float]:
     """The checked result of `actor.act`, which gets the mask if it takes one."""
-    if mask is not None and "mask" not in inspect.signature(actor.act).parameters:
+    if mask is None:
+        return actions.checked(actor.act(*arguments))
+    if "mask" not in inspect.signature(actor.act).parameters:
         message = f"{type(actor).__name__}.act has no argument mask, so it ignores the masks."
         warnings.warn(message, DataWarning, 1)
-        mask = None
-    action = actions.checked(actor.act(*arguments, **({} if mask is None else {"mask": mask})))
+        return chosen(actor, actions, None, *arguments)
+    action = actions.checked(actor.act(*arguments, mask=mask))
     if not allows(actions, mask, action):
         raise InputError(f"The action {actions.decode(action)} was chosen, which the mask forbids.")
     return action

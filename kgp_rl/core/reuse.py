@@ -17,7 +17,7 @@ class LastObservation:
 
     def note(self, observation: Any, step: int, flat: list[float], mask: Any) -> None:
         self._given, self._step, self._flat = observation, step, flat
-        self._mask = snapshot(mask)
+        self._mask = None if mask is None else snapshot(mask)
 
     def mask(self, step: int) -> Any:
         return self._mask if step == self._step else None

@@ -1,6 +1,7 @@
 """Keeping wild values from a learner, and naming them and those outside their space."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from operator import gt, lt
 from typing import Any
@@ -35,13 +36,14 @@ class Screen:
 
     def needs_review(self, data: Transitions, start: int) -> bool:
         """After the rows from `start` on have come."""
-        if data.size >= self._due or (len(self.wild) and self.wild[-1] == start - 1):
-            return True
-        # Usually one row has come, and for that NumPy's calls cost more than the comparisons.
-        return any(
-            any(map(lt, row, self._low)) or any(map(gt, row, self._high))
-            for row in map(np.ndarray.tolist, data.rows[start:])
-        )
+        rows = map(np.ndarray.tolist, data.rows[start:])
+        return data.size >= self._due or not all(map(self.passes, rows, itertools.count(start)))
+
+    def passes(self, row: list[float], index: int) -> bool:
+        """Whether that row needs no review. For one row, NumPy would cost more than it saves."""
+        if index + 1 >= self._due or (len(self.wild) and self.wild[-1] == index - 1):
+            return False
+        return not (any(map(lt, row, self._low)) or any(map(gt, row, self._high)))
 
     def reviewed(self, data: Transitions, start: int, task: Task, place: Place) -> "Screen":
         new = copy.copy(self)

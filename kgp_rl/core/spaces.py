@@ -155,11 +155,12 @@ class Actions(Layout):
     def checked(self, action: Any) -> list[float]:
         """A learner's flat action as a list, if the environment can take it."""
         try:
-            flat = np.asarray(action, np.float64).ravel().tolist()
-            if all(
-                low <= x <= high and not (self.discrete and x % 1)
-                for x, (low, high) in zip(flat, self._bounds, strict=True)
-            ):
+            single = type(action) is list and len(action) == 1 and type(action[0]) is float
+            flat = action.copy() if single else np.asarray(action, np.float64).ravel().tolist()
+            for x, (low, high) in zip(flat, self._bounds, strict=True):
+                if not low <= x <= high or (self.discrete and x % 1):
+                    break
+            else:
                 return flat
         except (TypeError, ValueError):
             pass
@@ -167,7 +168,7 @@ class Actions(Layout):
 
     def decode(self, flat: list[float]) -> Any:
         """A flat action as the environment takes it."""
-        if isinstance(self.space, spaces.Discrete):
+        if self._plain_categories:
             return int(flat[0])
         return np.array(flat, self.space.dtype).reshape(self._leaves[0].shape)
 

@@ -1,7 +1,7 @@
 """Keeping NumPy's threads out of torch's way."""
 
 import functools
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -9,6 +9,8 @@ from threadpoolctl import ThreadpoolController
 
 def single_threaded_numpy() -> AbstractContextManager[Any]:
     """Idle threads spin, so code that alternates between the two would run at half speed."""
+    if all(library.num_threads == 1 for library in _openblas().lib_controllers):
+        return nullcontext()
     return _openblas().limit(limits=1)
 
 

@@ -69,8 +69,10 @@ class Columns:
             _scalar(reward, "reward"),
             *self.observations.encode(next_observation, "next_observation"),
             *(self._flags(masks) if self.masked else ()),
-            float(_scalar(terminated, "terminated") != 0),
-            float(_scalar(truncated, "truncated") != 0),
+            float(
+                terminated if type(terminated) is bool else _scalar(terminated, "terminated") != 0
+            ),
+            float(truncated if type(truncated) is bool else _scalar(truncated, "truncated") != 0),
         ]
 
     def widened(self, rows: Array) -> Array:
@@ -132,6 +134,12 @@ class Table:
             self._buffer = np.concatenate([self.rows, np.empty((end, self._buffer.shape[1]))])
         self._buffer[self.size : end] = rows
         self.size = end
+
+    def append(self, row: list[float]) -> None:
+        if self.size == len(self._buffer):
+            return self.extend([row])
+        self._buffer[self.size] = row
+        self.size += 1
 
 
 class Transitions(Table):

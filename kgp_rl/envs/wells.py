@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from scipy import sparse
 from scipy.special import ndtr
-from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.envs.model import Model
@@ -51,15 +50,14 @@ class _Well(Unrendered, ABC):
         hit = bool(self.goal[0] <= self._state[0] <= self.goal[1])
         return self._state.copy(), hit - STEP_COST, hit, False, {}
 
-    def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
+    def expected_reward(self, states: Any, actions: Any, step: int) -> Any:
         """The "known" reward of [P]: the chance of reaching the goal, less the step's cost."""
-        if states.shape[0] > 3 or states.requires_grad:
-            position = self.drift(states.T, actions[:, 0] - 1)[0]
-            return self._expected_reward(position, torch.special.ndtr)
-        # Acting asks for one state at a time, where plain floats are several times faster.
-        pairs = zip(states.tolist(), actions.tolist(), strict=True)
-        rewards = [self._expected_reward(self.drift(s, a - 1)[0], _normal_cdf) for s, (a,) in pairs]
-        return torch.from_numpy(np.array(rewards))
+        if type(states) is list:
+            return self._expected_reward(self.drift(states, actions[0] - 1)[0], _normal_cdf)
+        position = self.drift(states.T, actions[:, 0] - 1)[0]
+        return self._expected_reward(position, torch.special.ndtr)
+
+    expected_reward.takes_lists = True  # type: ignore[attr-defined]
 
     def _expected_reward(self, position: Any, cdf: Any = ndtr) -> Any:
         (low, high), z = self.goal, position / self.noise

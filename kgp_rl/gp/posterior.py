@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dpotrs
 from torch import Tensor
 from torch.linalg import solve_triangular
 
@@ -25,6 +26,8 @@ from kgp_rl.gp.kernels.covariance import Covariance
 
 CHUNK = 2048
 """Rows handled at once, which bounds the memory of long inputs."""
+
+Pair = Callable[[Array], tuple[Array, Array]]
 
 
 def chunks(size: int, step: int = CHUNK) -> Iterator[slice]:
@@ -160,15 +163,25 @@ class ExactPosterior(GrowingPosterior):
         white = self.whiten(columns)
         return white, white
 
-    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+    def host_pair(self) -> Pair:
         """`explained_pair` of the posterior as it is now, for NumPy arrays."""
-        upper = self.lower.numpy(force=True).T
+        return host_pair(self.lower.numpy(force=True))
 
-        def pair(columns: Array) -> tuple[Array, Array]:
-            white = dtrsm(1.0, upper, columns, trans_a=1) if len(columns) else columns
-            return white, white
 
-        return pair
+def host_pair(lower: Array) -> Pair:
+    """`ExactPosterior.explained_pair`, for a factor in NumPy."""
+    upper = lower.T
+
+    def pair(columns: Array) -> tuple[Array, Array]:
+        white = dtrsm(1.0, upper, columns, trans_a=1) if len(columns) else columns
+        return white, white
+
+    return pair
+
+
+def host_explain(lower: Array, columns: Any) -> Array:
+    """`ExactPosterior.explain`, likewise."""
+    return dpotrs(lower.T, columns)[0] if len(columns) else columns
 
 
 class InducingPosterior(GrowingPosterior):
@@ -211,7 +224,7 @@ class InducingPosterior(GrowingPosterior):
     def explain(self, columns: Tensor) -> Tensor:
         return self._explainer @ columns
 
-    def host_pair(self) -> Callable[[Array], tuple[Array, Array]]:
+    def host_pair(self) -> Pair:
         """`explained_pair` of the posterior as it is now, for NumPy arrays."""
         explainer = self._explainer.numpy(force=True)
         return lambda columns: (columns, (columns.T @ explainer).T)

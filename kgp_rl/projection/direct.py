@@ -36,8 +36,10 @@ class Box:
 
     def excess(self, w: Array) -> float:
         """By how much `w` breaks the bounds, relative to `scale`."""
-        values = self.factor @ w
-        return max(largest(self.lower - values), largest(values - self.upper)) / self.scale
+        values, lower, upper = self.factor.dot(w), self.lower, self.upper
+        if isinstance(lower, float) and isinstance(upper, float):
+            return max(lower - values.item(values.argmin()), largest(values) - upper) / self.scale
+        return max(largest(lower - values), largest(values - upper)) / self.scale
 
 
 @dataclass
@@ -101,13 +103,13 @@ def _ball_multiplier(curvature: Array, slope: Array, radius: float, least: float
     tails = np.sqrt(squares[::-1].cumsum())
     mu = max(least, largest(tails / radius - curvature[::-1]))
     for _ in range(100):
-        inverse = 1 / (curvature + mu)
+        inverse = np.reciprocal(curvature + mu)
         terms = squares * inverse
         square = float(terms.dot(inverse))
-        ratio = math.sqrt(square) / radius
-        if ratio <= 1 + TOLERANCE:
+        excess = math.sqrt(square) / radius - 1
+        if excess <= TOLERANCE:
             break
-        mu += (ratio - 1) * square / float((terms * inverse).dot(inverse))
+        mu += excess * square / float((terms * inverse).dot(inverse))
     return mu
 
 
@@ -127,8 +129,8 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
     chosen = need > TOLERANCE * box.scale
     if not chosen.any():
         return _Nearest(centre, np.zeros((len(centre), 0)), guess[:0])
-    start = np.isin(np.arange(2 * size), guess) if len(guess) else chosen.copy()
-    chosen[guess] = True
+    start = np.zeros_like(chosen) if len(guess) else chosen.copy()
+    start[guess] = chosen[guess] = True
     while True:
         index = chosen.nonzero()[0]
         rows = box.factor[index % size] * stretch

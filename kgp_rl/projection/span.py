@@ -81,8 +81,8 @@ class AnchorSpan:
         gram: Tensor | None = None,
     ) -> RKHSFunction:
         """Solve [P] (5) for `values` (m,). Gradients in the kernel flow into `gram`, if given."""
-        given = (values, radius, lower, upper, weights, gram) if torch.is_grad_enabled() else ()
-        if not any(isinstance(x, Tensor) and x.requires_grad for x in given):
+        given = values, radius, lower, upper, weights, gram
+        if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in given)):
             shortcut = self._interpolate(values, float(radius), lower, upper)
             return shortcut or self._function(self._solve(values, radius, lower, upper, weights)[0])
 
@@ -146,9 +146,9 @@ class AnchorSpan:
         """At full rank the clipped values are the answer, if their interpolant is in the ball."""
         if self._inverse is None:
             return None
-        clipped = values.clamp_min(lower).clamp_max(upper)
-        coefficients = self._inverse @ clipped
-        norm = math.sqrt((coefficients @ clipped).item())
+        clipped = clamp(values, lower, upper)
+        coefficients = self._inverse.mv(clipped)
+        norm = math.sqrt(coefficients.dot(clipped).item())
         if not norm <= radius:
             return None
         return RKHSFunction(self.covariance, self.anchors, coefficients, clipped, norm)
@@ -158,7 +158,8 @@ class AnchorSpan:
     ) -> tuple[Array, float]:
         """The optimal w, and the size of the values."""
         target, low, high = _array(values), _plain(lower), _plain(upper)
-        limit, forced = float(_plain(radius)), max(direct.largest(low), direct.largest(-high))
+        limit = float(_plain(radius))
+        forced = max(direct.largest(low), direct.largest(-high))
         scale = max(direct.largest(np.abs(target)), forced) or 1.0
         if not math.isfinite(scale):
             raise InputError("The values to project hold a NaN or an infinity.")
@@ -173,7 +174,7 @@ class AnchorSpan:
             return np.zeros(len(eigenvalues)), scale
         if self.solver == "auto":
             if weights is None:
-                w = direct.solve(eigenvalues, target @ factor, limit, box)
+                w = direct.solve(eigenvalues, target.dot(factor), limit, box)
             else:
                 mass, curvature, turned, turn = self._turned(_array(weights))
                 slope = (mass * target) @ turned
@@ -228,10 +229,19 @@ class AnchorSpan:
 
     def _function(self, w: Array) -> RKHSFunction:
         _, factor, dual = self._whitening
-        coefficients, values = torch.from_numpy(dual @ w), torch.from_numpy(factor @ w)
+        coefficients, values = torch.from_numpy(dual.dot(w)), torch.from_numpy(factor.dot(w))
         if not self.anchors.is_cpu:
             coefficients, values = coefficients.to(self.anchors), values.to(self.anchors)
-        return RKHSFunction(self.covariance, self.anchors, coefficients, values, math.sqrt(w @ w))
+        return RKHSFunction(
+            self.covariance, self.anchors, coefficients, values, math.sqrt(w.dot(w))
+        )
+
+
+def clamp(values: Tensor, lower: Number, upper: Number) -> Tensor:
+    """`Tensor.clamp`, which cannot take one number and one tensor."""
+    if type(lower) is float and type(upper) is float:
+        return values.clamp(lower, upper)
+    return values.clamp_min(lower).clamp_max(upper)
 
 
 def refuse_tracing(name: str) -> None:
@@ -247,7 +257,7 @@ def _array(x: Tensor) -> Array:
 
 
 def _plain(x: Number) -> Array | float:
-    return _array(x) if isinstance(x, Tensor) else x
+    return x if type(x) is float or not isinstance(x, Tensor) else _array(x)
 
 
 def _refuse_kernel_gradients(_: Tensor) -> NoReturn:

@@ -1,5 +1,6 @@
 """TensorBoard events."""
 
+import io
 import json
 import time
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
@@ -41,8 +42,7 @@ class Board:
     def __init__(self, folder: Path, keep_before: int = 0) -> None:
         kept = []
         for old in folder.glob("events.out.tfevents.*"):
-            events = LegacyEventFileLoader(str(old)).Load() if keep_before else ()
-            kept += [e for e in events if e.step < keep_before and _is_picture(e)]
+            kept += _pictures(old, keep_before) if keep_before else []
             old.unlink()
         self._file = (folder / f"events.out.tfevents.{time.time():.6f}.kgp-rl").open("wb")
         self._records = RecordWriter(self._file)
@@ -68,8 +68,10 @@ class Board:
     def text(self, step: int, tag: str, text: str) -> None:
         self._write(step, summary=summary.text(tag, text))
 
-    def image(self, step: int, tag: str, pixels: Any) -> None:
-        self._write(step, summary=summary.image(tag, pixels, dataformats="HWC"))
+    def image(self, step: int, tag: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=png)
+        self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def margins(self, charts: dict[str, list[str]]) -> None:
         """Charts with a band, each from the tags of its mean, its lower and its upper edge."""
@@ -114,5 +116,8 @@ class Board:
         self._records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
 
 
-def _is_picture(event: Event) -> bool:
-    return any(value.HasField("image") for value in event.summary.value)
+def _pictures(path: Path, before: int) -> list[Event]:
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    events = (event for event in LegacyEventFileLoader(str(path)).Load() if event.step < before)
+    return [event for event in events if any(v.HasField("image") for v in event.summary.value)]

@@ -4,7 +4,8 @@ import dataclasses
 import gc
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,10 +82,9 @@ def _run(
     accept: Callable[[], None],
     reject: Callable[[], None],
 ) -> dict[str, Any]:
-    from kgp_rl.runs.runner import Runner, fixed_threads
+    with _uncollected():
+        from kgp_rl.runs.runner import Runner, fixed_threads
 
-    # Each full collection would otherwise walk all of torch's objects again, for 0.1 s.
-    gc.freeze()
     with fixed_threads(config.threads), stopping_in_order():
         try:
             runner = Runner(config, folder, instantiate)
@@ -98,6 +98,19 @@ def _run(
                 f"Every transition so far is saved. Continue with: {resume_command(folder)}"
             )
             raise
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """For imports, whose objects last. Each full collection would walk them again, for 0.1 s."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def resume_command(folder: RunFolder) -> str:

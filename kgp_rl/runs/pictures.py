@@ -1,8 +1,10 @@
 """Pictures of the first stage's value, policy and uncertainty, for 1-D and 2-D states."""
 
+import io
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
@@ -12,8 +14,13 @@ POINTS = {1: 200, 2: 41}
 MAX_CATEGORIES = 2500
 
 
-def draw(agent: Agent, oracle: Oracle | None, visited: Array) -> dict[str, Any]:
-    """RGB images by name; none if the states cannot be drawn. `visited` bounds unbounded ones."""
+def draw(
+    agent: Agent, oracle: Oracle | None, visited: Array, kept: dict[str, Any]
+) -> dict[str, bytes]:
+    """PNG images by name; none if the states cannot be drawn. `visited` bounds unbounded ones.
+
+    Plots are left in `kept` for the next call, since making them costs as much as drawing them.
+    """
     axes = _axes(agent, visited)
     points = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(axes)) if axes else None
     if points is None or (maps := agent.learner.maps(points)) is None:
@@ -30,10 +37,25 @@ def draw(agent: Agent, oracle: Oracle | None, visited: Array) -> dict[str, Any]:
     actions = dict(zip(actions, index.reshape(len(actions), -1), strict=True))
     names = [f"obs_{name}" for name in agent.columns.observations.names]
     labels = [", ".join(f"{x:.4g}" for x in row) for row in shown]
+
+    def picture(fields: dict[str, Array], unit: str, labels: Any = None) -> bytes:
+        if len(axes) == 1:
+            plots = kept[unit] = kept[unit] if unit in kept else _panels(1, names)
+            _curves(plots[0], axes[0], fields)
+            scale = plots[0].yaxis
+        else:
+            plots = _panels(len(fields), names)
+            scale = _maps(plots, axes, fields, labels)
+        scale.set_label_text(unit)
+        if labels:
+            ticks = range(0, len(labels), len(labels) // 10 + 1)
+            scale.set_ticks(ticks, [labels[i] for i in ticks])
+        return png(plots[0].figure)
+
     return {
-        "value": _figure(axes, names, values, "value"),
-        "policy": _figure(axes, names, actions, "action", labels),
-        "uncertainty": _figure(axes, names, {"std of the greedy action": std}, "std"),
+        "value": picture(values, "value"),
+        "policy": picture(actions, "action", labels),
+        "uncertainty": picture({"std of the greedy action": std}, "std"),
     }
 
 
@@ -58,39 +80,48 @@ def _axes(agent: Agent, visited: Array) -> list[Array]:
     return axes
 
 
-def _figure(
-    axes: list[Array], names: list[str], fields: dict[str, Array], unit: str, labels: Any = None
-) -> Any:
+def _curves(plot: Any, states: Array, fields: dict[str, Array]) -> None:
+    for line in list(plot.lines):
+        line.remove()
+    plot.relim()
+    for (title, field), style in zip(fields.items(), ("C0-", "C1--"), strict=False):
+        plot.plot(states, field, style, label=title, drawstyle="steps-mid")
+    plot.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+
+
+def _maps(plots: Any, axes: list[Array], fields: dict[str, Array], labels: Any) -> Any:
+    """Returns the axis of the colour bar."""
     from matplotlib import colormaps
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    everything = np.concatenate(list(fields.values()))
+    low, high = (-0.5, len(labels) - 0.5) if labels else (everything.min(), everything.max())
+    colours = colormaps["viridis"].resampled(len(labels) if labels else 256)
+    for plot, (title, field) in zip(plots, fields.items(), strict=True):
+        grid = field.reshape(len(axes[1]), -1)
+        mesh = plot.pcolormesh(*axes, grid, vmin=low, vmax=high, cmap=colours)
+        plot.set_title(title)
+    return plots[0].figure.colorbar(mesh, ax=plots).ax.yaxis
+
+
+def _panels(count: int, names: list[str]) -> Any:
     from matplotlib.figure import Figure
 
-    panels = 1 if len(axes) == 1 else len(fields)
-    figure = Figure(figsize=(1.4 + 3.6 * panels, 3.6), dpi=100)
+    figure = Figure(figsize=(1.4 + 3.6 * count, 3.6), dpi=100)
     figure.subplots_adjust(0.75 / figure.get_figwidth(), 0.14, 0.95, 0.9, wspace=0.08)
-    plots = figure.subplots(1, panels, squeeze=False, sharey=True)[0]
-    ticks = range(0, len(labels), len(labels) // 10 + 1) if labels else None
-    if len(axes) == 1:
-        for (title, field), style in zip(fields.items(), ("-", "--"), strict=False):
-            plots[0].plot(axes[0], field, style, label=title, drawstyle="steps-mid")
-        plots[0].set_ylabel(unit)
-        plots[0].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-        if ticks:
-            plots[0].set_yticks(ticks, [labels[i] for i in ticks])
-    else:
-        everything = np.concatenate(list(fields.values()))
-        low, high = (-0.5, len(labels) - 0.5) if labels else (everything.min(), everything.max())
-        colours = colormaps["viridis"].resampled(len(labels) if labels else 256)
-        for plot, (title, field) in zip(plots, fields.items(), strict=True):
-            grid = field.reshape(len(axes[1]), -1)
-            mesh = plot.pcolormesh(*axes, grid, vmin=low, vmax=high, cmap=colours)
-            plot.set_title(title)
-        plots[0].set_ylabel(names[1], parse_math=False)
-        bar = figure.colorbar(mesh, ax=plots, label=unit)
-        if ticks:
-            bar.set_ticks(list(ticks), labels=[labels[i] for i in ticks])
+    plots = figure.subplots(1, count, squeeze=False, sharey=True)[0]
     for plot in plots:
         plot.set_xlabel(names[0], parse_math=False)
-    canvas = FigureCanvasAgg(figure)
+    plots[0].set_ylabel(names[-1], parse_math=False)
+    return plots
+
+
+def png(figure: Any) -> bytes:
+    """`savefig` would draw a figure with a layout engine twice."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    drawn_before, file = isinstance(figure.canvas, FigureCanvasAgg), io.BytesIO()
+    canvas = figure.canvas if drawn_before else FigureCanvasAgg(figure)
     canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3]
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba()))
+    pixels.convert("RGB").save(file, "png", compress_level=3)
+    return file.getvalue()

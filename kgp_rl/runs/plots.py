@@ -9,13 +9,14 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.learner import Insight
 from kgp_rl.core.task import LogConfig
 from kgp_rl.core.transitions import continues
+from kgp_rl.runs.pictures import png
 
 MOST_STEPS, MOST_PANELS = 1000, 8
 """The last steps of a long episode are shown, and the first sensors and actuators of many."""
 
 
-def draw(agent: Agent, names: LogConfig) -> dict[str, Any]:
-    """RGB images of the latest episode, by name."""
+def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
+    """PNG images of the latest episode, by name."""
     task, columns = agent.task, agent.columns
     latest = agent.data.rows[-MOST_STEPS:]
     rows = latest[(~continues(latest)).nonzero()[0][-1] :]
@@ -43,7 +44,7 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, Any]:
                 lw=1.5,
                 label="the baseline would have",
             )
-    images = {"episode": _pixels(figure)}
+    images = {"episode": _with_legend(figure)}
 
     if insight.forecasts and insight.influence is not None:
         figure, plots = _panels(sensors[:MOST_PANELS])
@@ -59,7 +60,7 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, Any]:
             plot.set_ylim(
                 np.clip(plot.get_ylim(), *(shown + np.ptp(shown) * np.array([-0.5, 0.5])))
             )
-        images["prediction"] = _pixels(figure)
+        images["prediction"] = _with_legend(figure)
         inputs = [*agent.view.names(sensors, actuators), *actuators]
         images["influence"] = _influence(insight.influence[: len(sensors)], inputs, sensors)
     return images
@@ -91,7 +92,7 @@ def _influence(shares: Array, inputs: list[str], outputs: list[str]) -> Any:
     plot.set_yticks(range(len(outputs)), outputs, parse_math=False)
     plot.set_title("What drives the change of each observation")
     figure.colorbar(cells, label="share")
-    return _pixels(figure)
+    return _with_legend(figure)
 
 
 def _panels(names: list[str]) -> tuple[Any, Any]:
@@ -105,9 +106,7 @@ def _panels(names: list[str]) -> tuple[Any, Any]:
     return figure, plots
 
 
-def _pixels(figure: Any) -> Any:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
+def _with_legend(figure: Any) -> bytes:
     marks = {
         label: mark
         for plot in figure.axes
@@ -115,6 +114,4 @@ def _pixels(figure: Any) -> Any:
     }
     if len(marks) > 1:
         figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3]
+    return png(figure)

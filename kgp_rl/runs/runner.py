@@ -95,6 +95,7 @@ class Runner:
         if self._scores:
             self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
+        self._kept_plots: dict[str, Any] = {}
         self._extremes = np.zeros((0, self._agent.columns.observations.size))
 
     def run(self, accept: Callable[[], None]) -> dict[str, Any]:
@@ -236,19 +237,18 @@ class Runner:
         self._extremes = np.stack([states.min(0), states.max(0)])
         due = episode >= self._restored and episode + 1 in (5, 25, 125, 625, self._config.episodes)
         if self._config.pictures and due:
-            for name, pixels in pictures.draw(agent, self._scorer.oracle, self._extremes).items():
-                self._board.image(episode, f"pictures/{name}", pixels)
+            drawn = pictures.draw(agent, self._scorer.oracle, self._extremes, self._kept_plots)
+            for name, png in drawn.items():
+                self._board.image(episode, f"pictures/{name}", png)
             self._plot(episode)
         return self._scores[episode]
 
     def _plot(self, episode: int) -> None:
-        from matplotlib.image import imsave
-
         self._folder.plots.mkdir(exist_ok=True)
-        for name, pixels in plots.draw(self._agent, self._config.log).items():
-            self._board.image(episode, f"plots/{name}", pixels)
+        for name, png in plots.draw(self._agent, self._config.log).items():
+            self._board.image(episode, f"plots/{name}", png)
             with replacing(self._folder.plots / f"{name}.png") as file:
-                imsave(file, pixels.copy(), format="png")
+                file.write(png)
 
     def _write_summary(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
         scores, earlier = self._scores, self._history.summary

@@ -30,7 +30,9 @@ class Actor:
         if self._pooled:
             mean, std = self._shared.predict(state, h)
         else:
-            mean, std = self._own(h).predict(state, 0)
+            if h not in self._lookups:
+                self._lookups[h] = stage.surrogate.lookup(stage.weights.unsqueeze(0))
+            mean, std = self._lookups[h].predict(state, 0)
         if stage.paths:
             std = self._largest_path(state, stage)
         q = optimistic_q(mean, std, beta=stage.beta, prior=stage.prior - stage.step_penalty)
@@ -81,11 +83,6 @@ class Actor:
         if allowed.any():
             q = q[:, allowed > 0]
         return self.plan.value_step(q.amax(1), StageInfo(floors, ceilings, bases)).numpy(force=True)
-
-    def _own(self, h: int) -> Lookup:
-        if h not in self._lookups:
-            self._lookups[h] = self._stages[h].surrogate.lookup(self._stages[h].weights[None])
-        return self._lookups[h]
 
     @cached_property
     def _shared(self) -> Lookup:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch import Tensor
+
 
 def bellman_target(rewards: Any, next_values: Any, *, alive: Any, prior: Any = 0.0) -> Any:
     """r + alive x V(s'), less the prior mean. `alive` is the discount, or 0 at a termination."""
@@ -10,6 +12,8 @@ def bellman_target(rewards: Any, next_values: Any, *, alive: Any, prior: Any = 0
 
 def optimistic_q(mean: Any, std: Any, *, beta: Any, prior: Any = 0.0) -> Any:
     """[P] (3): the prior mean + the regression's mean + beta x its standard deviation."""
+    if isinstance(std, Tensor) and type(beta) is float:
+        return shifted(mean.add(std, alpha=beta), prior)  # one call in the place of two
     return shifted(beta * std + mean, prior)
 
 

@@ -3,7 +3,6 @@
 import logging
 import math
 import warnings
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -61,18 +60,20 @@ class ValueLearner(Learner):
     def act(
         self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
     ) -> list[float]:
-        config, episode = self.setup.config, self._data.episode
+        setup, config, episode = self.setup, self.setup.config, self._data.episode
         allowed: Any = range(len(self._actions)) if mask is None else np.flatnonzero(mask).tolist()
         at_random = episode < config.warm_start
-        if not self.setup.parts.bonus:
+        if not setup.parts.bonus:
             rate = config.epsilon.start * config.epsilon.decay**episode
             at_random |= rng.random() < max(rate, config.epsilon.end)
         if at_random:
             return self._actions[allowed[rng.integers(len(allowed))]]
-        large = config.pooled and self._decisions.size > 100 and self.setup.surrogate != "table"
-        with single_threaded_numpy() if large else nullcontext():
+        if config.pooled and self._decisions.size > 100 and setup.surrogate != "table":
+            with single_threaded_numpy():
+                scores, size = self.scores(state, step)
+        else:
             scores, size = self.scores(state, step)
-        best = max(scores[a] for a in allowed)
+        best = max(map(scores.__getitem__, allowed))
         if not math.isfinite(sum(scores)):
             raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
         least = best - constants.TIE * max(size, abs(best))
@@ -81,7 +82,7 @@ class ValueLearner(Learner):
 
     def scores(self, state: Array, step: int) -> tuple[list[float], float]:
         """The optimistic Q of each action, and the size of the stage's values."""
-        plan, columns = self.planner.latest, self._data.columns
+        plan = self.planner.latest
         if plan is None or plan.refresh or self.repeat > 1:
             plan = self.plan
         if self.task.endless:  # the window has moved on by its own length, as an episode would have
@@ -90,7 +91,7 @@ class ValueLearner(Learner):
                 plan = self._replan()
         if plan.refresh:
             plan = self._replan() if self._first_news() else self._with_room(plan)
-            learned = self.setup.config.reward == "learned"
+            learned, columns = self.setup.config.reward == "learned", self._data.columns
             for row in self._decisions.rows[self._absorbed :]:
                 after = None if row[TERMINATED] else row[columns.next_state]
                 reward = row[columns.reward] * learned
@@ -100,7 +101,7 @@ class ValueLearner(Learner):
                 self._absorbed += 1
         h = plan.index(step // self.repeat)
         q, stage = self._actor.scores(state, h), plan.stages[h]
-        if self.setup.config.textbook and not plan.on_anchors:
+        if self.setup.config.textbook and not self.setup.on_anchors:
             q = q.clip(stage.info.floor, stage.info.ceiling)
         return q.tolist(), abs(float(stage.prior))
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,16 +20,16 @@ class Value(NamedTuple):
     """V = offset + the nodes' basis x coefficients. Without coefficients it is constant."""
 
     offset: Number
-    coefficients: Tensor | None = None
+    coefficients: Any = None
 
 
 ZERO = Value(0.0)
 Reader = Callable[[Value], Number]
 
 
-def reader_from(basis: Tensor) -> Reader:
+def reader_from(basis: Any) -> Reader:
     return lambda v: (
-        v.offset if v.coefficients is None else shifted(basis.mv(v.coefficients), v.offset)
+        v.offset if v.coefficients is None else shifted(basis @ v.coefficients, v.offset)
     )
 
 

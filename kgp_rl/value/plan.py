@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kgp_rl.value.backward import Stage
@@ -73,6 +74,6 @@ class Plan:
         }
         if projected := [(stage, stage.function) for stage in self.stages if stage.function]:
             numbers["value_norm"] = max(float(function.rkhs_norm) for _, function in projected)
-            residuals = (stage.residual().abs().max().item() for stage, _ in projected)
-            numbers["projection_residual"] = max(residuals)
+            residuals = torch.cat([stage.residual() for stage, _ in projected])
+            numbers["projection_residual"] = residuals.abs().max().item()
         return numbers

@@ -62,7 +62,8 @@ class Planner:
                 self.latest = self._rough_plan(episode)
             rows = setup.regressed(data)
             tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self.hope.stretch)
-            self._rescale()
+            if self._learned.lengths or self._learned.ridge or not setup.deployed:
+                self._rescale()
         self.latest = self._solve(self.regressions, data, episode)
         return self.latest
 
@@ -148,22 +149,17 @@ class Planner:
     def _levels(self, h: int, nodes: Nodes, step_penalty: float) -> tuple[float, StageInfo]:
         """The prior mean of the regression, and the box and the ball of V."""
         config, bounds = self.setup.config, self.bounds
-        left = self.depth - h
-
-        def level(left: int) -> float:
-            if config.prior_mean == "ceiling":
-                return bounds.ceiling(left)
-            return bounds.floor(left) if config.prior_mean == "floor" else 0.0
-
-        floor, radius = bounds.floor(left) - bounds.worth(left) * step_penalty, 0.0
-        ceiling = bounds.ceiling(left)
+        left, radius = self.depth - h, 0.0
+        floor, ceiling = bounds.floor(left), bounds.ceiling(left)
+        prior = base = {"ceiling": ceiling, "floor": floor}.get(config.prior_mean, 0.0)
+        if config.reward == "known" and config.prior_mean in ("ceiling", "floor"):
+            prior = bounds.discount * getattr(bounds, config.prior_mean)(left - 1)
+        floor -= bounds.worth(left) * step_penalty
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
             )
-        info = StageInfo(floor, ceiling, level(left), radius, nodes.span, nodes.weights)
-        known = config.reward == "known"
-        return bounds.discount * level(left - 1) if known else level(left), info
+        return prior, StageInfo(floor, ceiling, base, radius, nodes.span, nodes.weights)
 
     def _fixed_radius(self) -> float | None:
         options, total = self.setup.config.projection, self.setup.task.planned_episodes

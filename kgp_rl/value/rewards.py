@@ -14,11 +14,16 @@ from kgp_rl.value.surrogates.base import Surrogate
 
 
 class KnownReward:
-    """The user's `reward_fn(states, actions, step)`, for every action of the grid."""
+    """The user's `reward_fn(states, actions, step)`, for every action of the grid.
+
+    A function that is marked `takes_lists` can also be asked for one state and one action, in
+    plain floats. Acting asks for one state, where tensors cost more than the arithmetic.
+    """
 
     def __init__(self, function: RewardFunction, grid: Tensor, step: int) -> None:
         self._function, self._grid, self._step = function, grid, step
         self._count, self._on_host = len(grid), grid.is_cpu
+        self._actions = grid.tolist() if hasattr(function, "takes_lists") else None
         self._remembered: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
@@ -33,6 +38,9 @@ class KnownReward:
 
     def at(self, state: Array) -> Array:
         """The rewards (A,) in one state, with as few calls as possible."""
+        if self._actions:
+            plain = state.tolist()
+            return np.array([self._function(plain, action, self._step) for action in self._actions])
         states = torch.from_numpy(state[None].repeat(self._count, 0))
         if self._on_host:
             result = self._function(states, self._grid, self._step)

@@ -43,7 +43,7 @@ class Setup:
     deployed: bool = False
     """Whether this is the one plan behind a frozen policy."""
 
-    @property
+    @cached_property
     def parts(self) -> Parts:
         return AGENTS[self.config.name]
 
@@ -64,7 +64,7 @@ class Setup:
             return RidgeFit(self.config.value_ridge)
         return clip if isinstance(choice, str) else choice
 
-    @property
+    @cached_property
     def on_anchors(self) -> bool:
         return works_on_anchors(self.value_step)
 

@@ -40,12 +40,13 @@ def contradiction(data: Batch, kernel: StateActionCovariance) -> float:
     """
     gram = kernel.matrix(data.inputs, data.inputs)
     roots = gram.diagonal().sqrt().clamp_min(1e-150)
-    near = (gram / roots / roots[:, None]).fill_diagonal_(-math.inf)
+    near = gram.div_(roots).div_(roots[:, None]).fill_diagonal_(-math.inf)
     # Ties are broken at random, so that a few early rows are not everybody's match.
     noise = torch.rand(near.shape, generator=torch.Generator().manual_seed(0)).to(near)
+    near.add_(noise.mul_(1e-12))
     same = data.stages == data.stages[:, None]
     (same_near, same_row), (other_near, other_row) = (
-        (near + 1e-12 * noise).masked_fill(mask, -math.inf).max(1) for mask in (~same, same)
+        near.masked_fill(mask, -math.inf).max(1) for mask in (~same, same)
     )
     usable = (other_near >= same_near - 1e-11) & (same_near > 0.9)
 

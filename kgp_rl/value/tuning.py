@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from kgp_rl.gp.kernels.config import STATIONARY
-from kgp_rl.gp.kernels.covariance import covariance
+from kgp_rl.gp.kernels.covariance import covariance, first_derivatives_only
 from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.gp.posterior import cholesky
@@ -154,7 +154,7 @@ def _fit_kernel(
         *((-5.0, most) for most in longest[varying].log().clamp_max(5).tolist()),
         tuple(ridges),
     ]
-    with torch.enable_grad():
+    with torch.enable_grad(), first_derivatives_only():
         effort = {"maxfun": constants.FIT_EVALUATIONS * (1 + (scales.stretch == 1).all().item())}
         best = minimize(
             loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=limits, options=effort

@@ -15,7 +15,7 @@ from typing import Any
 from torch import Tensor
 
 from kgp_rl.errors import InfeasibleError, OptimismWarning
-from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction
+from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, clamp
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ def works_on_anchors(step: ValueStep) -> bool:
 
 def clip(values: Tensor, stage: StageInfo) -> Tensor:
     """[Y] (3.5)."""
-    return values.clamp_min(stage.floor).clamp_max(stage.ceiling)
+    return clamp(values, stage.floor, stage.ceiling)
 
 
 class Project:

@@ -10,7 +10,7 @@ from kgp_rl import DeltaKernel, FeatureKernel, NeuralTangentKernel
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.config import ACTIVATIONS, KERNELS, KernelConfig
 from kgp_rl.gp.kernels.copies import as_float64
-from kgp_rl.gp.kernels.covariance import covariance
+from kgp_rl.gp.kernels.covariance import covariance, first_derivatives_only
 from kgp_rl.gp.kernels.factory import action_kernel, state_kernel
 from kgp_rl.gp.kernels.pivots import pick_pivots, thin
 from kgp_rl.value.network import TwoLayerNetwork
@@ -99,3 +99,14 @@ def test_a_batch_is_refused_at_any_depth(make):
         assert batched.batch_shape == (2,)
         with pytest.raises(InputError, match="unbatched"):
             as_float64(batched)
+
+
+def test_keeping_only_first_derivatives_leaves_the_value_and_the_gradient():
+    k, x = kernel("matern32", [0.5, 1, 2], ard_num_dims=3), torch.randn(9, 3).double()
+    x[1], weights = x[0], torch.randn(9, 9).double()
+    with first_derivatives_only():
+        fast = covariance(k).matrix(x, x)
+    plain = k(x).to_dense()
+    gradients = (torch.autograd.grad(one, k.raw_lengthscale, weights)[0] for one in (fast, plain))
+    assert torch.allclose(fast, plain)
+    assert torch.allclose(*gradients)

@@ -8,7 +8,9 @@ kernels directly. Any other kernel, subclasses included, is called through GPyTo
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,8 @@ from kgp_rl.core.modes import is_transformed
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
 from kgp_rl.gp.kernels.copies import device_of
+
+_ONCE = ContextVar("first_derivatives_only", default=False)
 
 
 class Covariance(NamedTuple):
@@ -39,6 +43,13 @@ class Covariance(NamedTuple):
         a, b = (torch.as_tensor(x, device=self.device) for x in (point[None], columns.T))
         return self.matrix(a, b).numpy(force=True)[0]
 
+    def row_and_variance(self, columns: Array, point: Array) -> tuple[Array, float]:
+        """`row`, and k(point, point)."""
+        if self.diagonal is _ones:
+            return self.row(columns, point), 1.0
+        row = self.row(np.column_stack([columns, point]), point)
+        return row[:-1], row[-1]
+
 
 def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
     """The kernel at its present hyperparameters, differentiable in them.
@@ -52,6 +63,16 @@ def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
     elif dims is not None:
         result = _after(lambda x: x.index_select(-1, dims.to(x.device)), result)
     return result._replace(device=device_of(kernel))
+
+
+@contextmanager
+def first_derivatives_only() -> Iterator[None]:
+    """The default kernel then keeps only its linear term, which a third of the work gives."""
+    token = _ONCE.set(True)
+    try:
+        yield
+    finally:
+        _ONCE.reset(token)
 
 
 def _through_gpytorch(kernel: kernels.Kernel, a: Tensor, b: Tensor, diag: bool = False) -> Tensor:
@@ -168,7 +189,11 @@ def _differentiable(a: Tensor, b: Tensor, smoothness: float | None) -> Tensor:
     exact, middle = _distances(a.detach(), b.detach()), b.detach().sum(-2, keepdim=True)
     a, b = (x - middle / max(b.shape[-2], 1) for x in (a, b))
     expanded = a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2) - 2 * a @ b.mT
-    squares = exact * exact + (expanded - expanded.detach())
+    change = expanded - expanded.detach()
+    if smoothness == 1.5 and _ONCE.get():
+        decay = exact.neg().exp_()
+        return torch.addcmul(decay.addcmul(decay, exact), decay, change, value=-0.5)
+    squares = exact * exact + change
     if smoothness is None:
         return (-squares).exp()
     apart = exact > 1e-10

@@ -126,8 +126,7 @@ class AgentGP(StageGP):
     def hold(self, inputs: Tensor, rewards: Tensor) -> None:
         """Declare the data that `factor` has been brought to."""
         held = (inputs,) if inputs.shape[0] else None
-        self.__dict__.update(train_inputs=held, _solved=None)
-        self.train_targets = rewards
+        self.__dict__.update(train_inputs=held, _train_targets=rewards, _solved=None)
 
     def information_gain(self) -> Tensor:
         return self.factor.information_gain()

@@ -12,6 +12,7 @@ from kgp_rl.gp.posterior import (
     CHUNK,
     ExactPosterior,
     InducingPosterior,
+    Pair,
     Posterior,
     StoredPosterior,
     pieces,
@@ -55,7 +56,7 @@ class KernelSurrogate(Surrogate, kind="kernel"):
         return _query(self.kernel.state, self.points, self.factor, states)
 
     def predict(self, query: KernelQuery, weights: Tensor) -> tuple[Tensor, Tensor]:
-        return _mean(self.points, query.rows, weights), query.std
+        return grid_mean(self.points, query.rows, weights), query.std
 
     def information_gain(self) -> Tensor:
         return self.factor.information_gain()
@@ -66,6 +67,11 @@ class KernelSurrogate(Surrogate, kind="kernel"):
 
     def lookup(self, weights: Tensor) -> Lookup:
         return KernelLookup(self, weights)
+
+    def on_host(self) -> tuple[GridPoints, Pair]:
+        """The points and the factor as they are now, for NumPy."""
+        points = GridPoints(*(part.numpy(force=True) for part in self.points))
+        return points, self.factor.host_pair()
 
     def freeze(self) -> dict[str, Any]:
         explainer = self.factor.explain(torch.eye(len(self.factor.points)).to(self.grid))
@@ -79,9 +85,9 @@ class KernelSurrogate(Surrogate, kind="kernel"):
 
         def read(states: Tensor) -> tuple[Tensor, Any]:
             if not std:
-                return _mean(points, kernel.matrix(states, points.states), weights), 0.0
+                return grid_mean(points, kernel.matrix(states, points.states), weights), 0.0
             query = _query(kernel, points, StoredPosterior(frozen["explainer"]), states)
-            return _mean(points, query.rows, weights), query.std
+            return grid_mean(points, query.rows, weights), query.std
 
         return read
 
@@ -98,6 +104,7 @@ class ExactSurrogate(AgentGP, KernelSurrogate):
 
     def __init__(self, kernels: Kernels, grid: Tensor, ridge: float) -> None:
         AgentGP.__init__(self, kernels.model, ridge)
+        self.ridge = ridge
         like = grid.new_zeros(0, kernels.product.state_dim + grid.shape[1])
         factor = ExactPosterior(kernels.product.joint, ridge, like)
         KernelSurrogate.__init__(self, kernels.product, grid, factor)
@@ -189,5 +196,6 @@ def _query(
     return KernelQuery(rows, standard_deviation(factor.variance(columns, prior)))
 
 
-def _mean(points: GridPoints, rows: Tensor, weights: Tensor) -> Tensor:
-    return ((weights.unsqueeze(-2) * points.action_columns.T) @ rows.T).mT
+def grid_mean(points: GridPoints, rows: Any, weights: Any) -> Any:
+    """The mean (..., n, A) from the state kernel's `rows` (n, m) and `weights` (..., m)."""
+    return ((weights[..., None, :] * points.action_columns.T) @ rows.T).mT

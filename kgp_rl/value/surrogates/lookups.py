@@ -17,61 +17,60 @@ from kgp_rl.value.surrogates.base import Lookup
 
 
 class GridPoints(NamedTuple):
-    """A factor's m points, as a product kernel needs them to read a grid of A actions."""
+    """A factor's m points, as a product kernel needs them to read a grid of A actions.
 
-    states: Tensor
-    action_columns: Tensor
+    They are tensors, or else all NumPy arrays.
+    """
+
+    states: Any
+    action_columns: Any
     """The action kernel between the points and the grid, (m, A)."""
-    action_variances: Tensor
+    action_variances: Any
 
 
 class KernelLookup(Lookup):
     """Fresh decisions form a small exact GP whose prior is the planned posterior.
 
     For the exact surrogate that is the same as bordering its Cholesky factor. The arrays hold the
-    factor's points, then the fresh ones, then the state that is being looked at.
+    factor's points and then the fresh ones.
     """
 
     def __init__(self, gp: Any, weights: Tensor) -> None:
-        self._kernel, self._grid, self._factor = gp.kernel, gp.grid, gp.factor
-        self._weights, self._pair = weights.numpy(force=True), gp.factor.host_pair()
+        self._gp, self._kernel, self._weights = gp, gp.kernel, weights.numpy(force=True)
         self._old, self._fresh = self._weights.shape[1], 0
-        self._between = gp.between_actions
-        planned = gp.points.states.numpy(force=True).T
-        self._states = np.concatenate([planned, np.empty((len(planned), 1))], 1)
-        columns = gp.points.action_columns.numpy(force=True)
-        self._columns = np.concatenate([columns, self._between[:1]])
+        self._between, (points, self._pair) = gp.between_actions, gp.on_host()
+        self._states, self._columns = points.states.T, points.action_columns
+        self._variances = points.action_variances
         self._actions: list[Array] = []
         self._last: tuple[Array, tuple[Array, ...]] | None = None
 
     def predict(self, state: Array, row: int) -> tuple[Array, Array]:
         n = self._fresh
-        look = self._look(state, self._columns[: self._old + n], self._between.diagonal())
+        look = self._look(state, self._columns[: self._old + n], self._variances)
         self._last, (columns, _, links, variance) = (state, look), look
         mean = self._weights[row].dot(columns)
         if n:
             mean += self._residuals[:n, row] @ links
-        return mean, np.sqrt(np.maximum(variance, 0))
+        return mean, np.sqrt(np.maximum(variance, 0.0))
 
     def add(self, state: Array, action: Array, targets: Array) -> None:
         """Condition on a decision, with one centred target for each stage."""
         n, end, last = self._fresh, self._old + self._fresh, self._last
-        if end + 1 == len(self._columns):
+        if end == len(self._columns):
             self._grow(max(n, 32))
-        grid = self._grid.numpy(force=True)
-        matches = (grid == action).all(1).nonzero()[0]
-        if len(matches):
-            if last is None or not (last[0] == state).all():
-                last = state, self._look(state, self._columns[:end], self._between.diagonal())
-            look, a, self._columns[end] = last[1], matches[0], self._between[matches[0]]
+        grid, factor = self._gp.grid, self._gp.factor
+        if (a := self._numbers.get(tuple(action.tolist()))) is not None:
+            if last is None or last[0].tolist() != state.tolist():
+                last = state, self._look(state, self._columns[:end], self._variances)
+            look, self._columns[end] = last[1], self._between[a]
         else:
-            fresh = self._grid.new_tensor(np.array([*self._actions, action]))
-            others = torch.cat([self._factor.points[:, len(state) :], fresh, self._grid])
+            fresh = grid.new_tensor(np.array([*self._actions, action]))
+            others = torch.cat([factor.points[:, len(state) :], fresh, grid])
             kernel = self._kernel.action.matrix(others, fresh[-1:]).numpy(force=True)
             look, a = self._look(state, kernel[:end], kernel[end]), 0
             self._columns[end] = kernel[end + 1 :, 0]
         columns, explained, links, variance = (part[..., a] for part in look)
-        pivot = math.sqrt(max(float(variance), 0.0) + self._factor.ridge)
+        pivot = math.sqrt(max(float(variance), 0.0) + factor.ridge)
         surprise = targets - self._weights @ columns - links @ self._residuals[:n]
         self._residuals[n], self._explained[n] = surprise / pivot, explained
         self._whitener[n, :n] = links @ self._whitener[:n, :n] / -pivot
@@ -84,14 +83,13 @@ class KernelLookup(Lookup):
         self, state: Array, action_columns: Array, action_variances: Array
     ) -> tuple[Array, ...]:
         """The kernel columns, their explained part, the links to fresh points and the variances."""
-        n, end = self._fresh, self._old + self._fresh
-        self._states[:, end] = state
-        row = self._kernel.state.row(self._states[:, : end + 1], state)
-        columns = row[:end, None] * action_columns
-        planned = columns[: self._old]
+        n, old = self._fresh, self._old
+        row, own = self._kernel.state.row_and_variance(self._states[:, : old + n], state)
+        columns = row[:, None] * action_columns
+        planned, links = columns[:old], columns[old:]
         left, right = self._pair(planned)
-        variance = row[end] * action_variances - np.vecdot(left.T, right.T)
-        links = columns[self._old :]
+        prior = action_variances if own == 1 else own * action_variances
+        variance = prior - np.vecdot(left.T, right.T)
         if n:
             links = self._whitener[:n, :n] @ (links - self._explained[:n] @ left)
             variance -= np.vecdot(links.T, links.T)
@@ -99,15 +97,22 @@ class KernelLookup(Lookup):
 
     def _grow(self, rows: int) -> None:
         if not self._fresh:
+            self._numbers = {tuple(action): a for a, action in enumerate(self._gp.grid.tolist())}
             self._whitener: Array = np.zeros((0, 0))
             self._explained: Array = np.zeros((0, self._old))
             self._residuals: Array = np.zeros((0, len(self._weights)))
-        self._whitener = np.pad(self._whitener, (0, rows))
-        self._states = np.pad(self._states, ((0, 0), (0, rows)))
+        self._whitener = _padded(self._whitener, rows, rows)
+        self._states = _padded(self._states, 0, rows)
         self._columns, self._explained, self._residuals = (
-            np.pad(table, ((0, rows), (0, 0)))
-            for table in (self._columns, self._explained, self._residuals)
+            _padded(table, rows, 0) for table in (self._columns, self._explained, self._residuals)
         )
+
+
+def _padded(table: Array, rows: int, columns: int) -> Array:
+    """`np.pad` with zeros, at a tenth of its cost."""
+    padded = np.zeros((table.shape[0] + rows, table.shape[1] + columns))
+    padded[: table.shape[0], : table.shape[1]] = table
+    return padded
 
 
 class TableLookup(Lookup):
