@@ -9,6 +9,8 @@ from support import ROOT, summary, table
 from kgp_rl import load_agent, load_policy
 
 STORED = ROOT / "tests" / "stored"
+BETWEEN_THE_BOUNDS = [[0.88, 328, 310.714], [0.88, 332, 291.503], [0.7, 330, 304.691]]
+"""States and actions of the stored `auto` policies, each as the commit that wrote it acted."""
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,10 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
         assert np.allclose(policy(states, 1), q)
     else:
         expected = np.loadtxt(stored / "actions.txt")
-        assert np.allclose([policy.act(row[:2], 0) for row in expected], expected[:, 2:], atol=1)
+        if stored.name == "auto":
+            expected = np.vstack([expected, BETWEEN_THE_BOUNDS])
+        actions = [policy.act(row[:2], 0) for row in expected]
+        assert np.allclose(actions, expected[:, 2:], rtol=0, atol=0.05)
 
     folder = shutil.copytree(stored, tmp_path / "run")
     assert "mean return" in command("run", program="kgp-rl-eval")

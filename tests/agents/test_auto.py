@@ -78,11 +78,11 @@ def test_kovi_proj_learns_an_objective_too():
 
 def test_kovi_projs_value_rescues_plans_that_are_too_short(tmp_path):
     env = gymnasium.make("Pendulum-v1")
-    agent = auto(env, depth=3)
-    unguided = train(agent, env, 8).returns[1:4]
+    alone, agent = agent_for(env, agent="gp_mpc", depth=3), auto(env, depth=3)
+    train(agent, env, 8)
     agent.save(tmp_path / "agent.pt")
-    guided = train(agent, env, 3).returns
-    assert guided.mean() > unguided.mean() + 200
+    guided = train(agent, env, 6).returns
+    assert guided.mean() > train(alone, env, 14).returns[8:].mean() + 200
     assert train(load_agent(tmp_path / "agent.pt"), env, 1).returns[0] == guided[0]
     agent.policy().save(tmp_path / "policy.pt")
     policies = agent.policy(), load_policy(tmp_path / "policy.pt")

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from support import Bandit, Line, agent_for, table, tensor
+from support import AGENTS, Bandit, Line, agent_for, table, tensor
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
 from kgp_rl.core.masks import mask_of
@@ -39,7 +39,7 @@ gymnasium.register("Fenced-v0", Fenced, max_episode_steps=12)
 BEST = -(1.0 + 0.8 + 0.6 + 9 * 0.4)
 
 
-@pytest.mark.parametrize("name", ["kovi_proj", "lsvi_eps", "kovi", "novi", "random", "auto"])
+@pytest.mark.parametrize("name", [*AGENTS, "auto", "gp_mpc"])
 def test_every_agent_and_its_policy_keep_to_the_masks(name, tmp_path):
     env = gymnasium.make("Fenced-v0", in_info=name != "kovi")
     agent = agent_for(env, agent=name)
@@ -49,14 +49,16 @@ def test_every_agent_and_its_policy_keep_to_the_masks(name, tmp_path):
     assert train(loaded, env, 2).returns.tolist() == train(agent, env, 2).returns.tolist()
     agent.policy().save(tmp_path / "policy.pt")
     (earned,) = play_policy(load_policy(tmp_path / "policy.pt"), env, 1, 0)["return"]
-    assert name == "random" or earned == pytest.approx(BEST, abs=0.25)
+    assert name in ("random", "lsvi_ucb") or earned == pytest.approx(BEST, abs=0.25)
 
 
-@pytest.mark.parametrize("options", [{}, {"agent": "kovi"}, {"agent": "ucbvi"}, {"max_points": 40}])
+@pytest.mark.parametrize(
+    "options", [{}, {"agent": "kovi"}, {"agent": "ucbvi"}, {"max_points": 40}, {"pooled": False}]
+)
 def test_the_value_of_an_untried_masked_action_does_not_leak(options):
     env = Fenced()
     agent = agent_for(env, 12, **options)
-    train(agent, env, 25)
+    train(agent, env, 80 if "pooled" in options else 25)
     value = agent.learner.plan.value(tensor([[0.0]]), 6).item()
     assert value == pytest.approx(-0.4 * 6, abs=0.5)
     assert agent.policy().act([0.0], 0) != 2  # with no mask it keeps to those that it has seen
