@@ -89,7 +89,8 @@ class Layers:
                 own.append(cp.Parameter(int(at.sum())))
                 constraints.append(sign * (fitted[at] - own[-1]) >= 0)
         problem = cp.Problem(cp.Minimize(cp.sum_squares(weighted) - 2 * slope @ x), constraints)
-        return layer(problem, parameters=[slope, radius, shrink, *own], variables=[x])
+        # From cvxpylayers 1.3 on the default is Moreau, which silently ignores SOLVER_ARGS.
+        return layer(problem, [slope, radius, shrink, *own], [x], solver="DIFFCP")
 
 
 @functools.cache

@@ -154,3 +154,17 @@ def test_zero_weights_leave_anchors_out_of_the_fit():
 def test_errors(solver, options, error):
     with pytest.raises(error):
         RKHSProjection(kernel("rbf"), ANCHORS, 1.0, solver)(**{"values": VALUES, **options})
+
+
+def test_the_layer_uses_the_solver_whose_settings_it_passes(monkeypatch):
+    import diffcp
+
+    methods, solve = [], diffcp.solve_only_batch
+    monkeypatch.setattr(
+        diffcp,
+        "solve_only_batch",
+        lambda *a, **k: methods.append(k["solve_method"]) or solve(*a, **k),
+    )
+    with torch.no_grad():
+        RKHSProjection(kernel("rbf", 0.5), ANCHORS, 1.0, "cvxpylayers")(VALUES, lower=0.0)
+    assert methods == ["Clarabel"]
