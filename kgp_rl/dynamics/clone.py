@@ -83,9 +83,12 @@ class _Loop:
         def miss(log_steps: float) -> float:
             return self._fit(1 - np.exp(-log_steps), terms)[0]
 
+        # A reset time near the plant's own lag makes a narrow valley, so each dip is followed.
         grid = np.arange(0.5, 7, 0.5)
-        near = min(grid, key=miss)
-        return 1 - np.exp(-minimize_scalar(miss, bounds=(near - 0.5, near + 0.5)).x)
+        misses = np.r_[np.inf, [miss(x) for x in grid], np.inf]
+        dips = grid[misses[1:-1] <= np.minimum(misses[:-2], misses[2:])]
+        found = (minimize_scalar(miss, bounds=(near - 0.5, near + 0.5)) for near in dips)
+        return 1 - np.exp(-min(found, key=lambda result: result.fun).x)
 
     def _fit(self, decay: float, terms: int) -> tuple:
         """The typical miss, and the loop's part of a `Clone` with its fitted codes."""

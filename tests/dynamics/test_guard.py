@@ -48,7 +48,7 @@ def test_a_pi_or_an_lqr_is_recovered_from_its_log(name):
     for _, state, action, *_ in interact(env, env.unwrapped.controller(), agent.horizon, 99):
         code, memory = clone(state, memory, sent)
         sent = codes.encode(action)
-        assert np.allclose(code.clip(-1, 1), sent, atol=0.03)
+        assert np.allclose(code.clip(-1, 1), sent, atol=0.01)
 
 
 def test_random_actions_have_no_controller():
