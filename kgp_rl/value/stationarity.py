@@ -33,7 +33,7 @@ class StageCheck:
 
 
 def contradiction(data: Batch, kernel: StateActionCovariance) -> float:
-    """The z-score of a sign test, which is about 0 or less if the stage does not matter.
+    """The z-score of a paired test, which is about 0 or less if the stage does not matter.
 
     Each decision is matched with its nearest one at the same stage, and its nearest at another.
     Where the second is at least as near, its outcome should be no further off than the first's.
@@ -53,7 +53,6 @@ def contradiction(data: Batch, kernel: StateActionCovariance) -> float:
     def score(outcomes: torch.Tensor) -> float:
         scaled = outcomes / outcomes.std(0).clamp_min(1e-150)
         other, own = ((scaled - scaled[rows]).norm(dim=1)[usable] for rows in (other_row, same_row))
-        worse, better = (other > own + 1e-9).sum().item(), (other < own - 1e-9).sum().item()
-        return (worse - better) / math.sqrt(max(worse + better, 1))
+        return ((other - own).sum() / (other - own).norm().clamp_min(1e-6)).item()
 
     return max(score(data.next_states), score(data.rewards[:, None]))

@@ -176,7 +176,7 @@ def test_warns_when_pooling_is_wrong_and_only_then():
     learn("kgp_rl/KernelMDP-v0", 180)
     staged = gymnasium.make("kgp_rl/KernelMDP-v0", stage_dependent=True)
     with pytest.warns(StageDependenceWarning, match="pooled=false"):
-        learn(staged, 330)
+        learn(staged, 180)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         learn(staged, 30, pooled=False)
