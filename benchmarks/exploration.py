@@ -66,20 +66,36 @@ def arrivals(overrides, seed):
 
 
 def hidden(seeds):
-    row("task", "first arrival", "of the last 10", "seeds that arrive without the probe")
+    row("task", "first arrival", "of the last 10", "seeds that arrive without hope")
     for task in (
         f"{CORRIDOR} episodes=60",
         f"{gym('tasks:LongCorridor-v0')} episodes=60",
         SEA,
         f"{SEA} +env.kwargs.shuffled=true",
+        f"{gym('tasks:BoxSea-v0')} episodes=300",
     ):
         first, last = np.transpose(over(seeds[:10], arrivals, task))
         without = np.array(over(seeds[:10], arrivals, f"{task} agent.probe=false"))[:, 0]
         row(task, spread(first), spread(last), np.isfinite(without).sum())
 
 
+def ends_in_time(overrides, seed):
+    """Whether at least 8 of the last 10 episodes reach the goal before the horizon."""
+    agent, env, episodes = build(overrides, seed)
+    return (train(agent, env, episodes).steps[-10:] < agent.horizon).sum() >= 8
+
+
+def goals(seeds):
+    """The seeds that have learned the way to a goal, where every step costs until then."""
+    changes = "", "agent.probe=false", "agent=auto"
+    row("task", *changes)
+    for name in ("Plain", "Marsh", "Slope", "Maze", "FuelCar", "FuelAcrobot", "Ferry"):
+        task = f"{gym(f'tasks:{name}-v0')} episodes=25"
+        row(name, *(sum(over(seeds[:10], ends_in_time, f"{task} {x}")) for x in changes))
+
+
 def price(seeds):
-    """The mean return with the probe and without it, also where nothing is hidden."""
+    """The mean return with hope and without it, also where nothing is hidden."""
     for task in (
         f"{gym('tasks:RiverSwim-v0')} episodes=100",
         f"{gym('tasks:Band-v0')} episodes=20",
@@ -107,4 +123,4 @@ def shifts(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (ways, sampled_models, hidden, price, shifts), seeds=20)
+    arguments(__doc__, (ways, sampled_models, hidden, goals, price, shifts), seeds=20)

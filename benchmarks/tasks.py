@@ -155,6 +155,30 @@ class Fuel(gymnasium.Wrapper):
         return observation, reward - 0.5 * (action != 1), *rest
 
 
+class Ferry(gymnasium.Env):
+    """Sail a boat with momentum to a harbour on the far shore. Time costs, and rough water more.
+
+    It is held out: no setting was chosen on it.
+    """
+
+    observation_space = spaces.Box(np.array([0, 0, -2.0]), np.array([30, 10, 2.0]), dtype=float)
+    action_space = spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = np.array([1, self.np_random.uniform(2, 4), 0])
+        return self.x.copy(), {}
+
+    def step(self, action):
+        thrust, sideways = [(0.5, 0), (-0.5, 0), (0, 0.6), (0, -0.6)][action]
+        speed = 0.7 * self.x[2] + thrust
+        moved = np.r_[self.np_random.normal(self.x[:2] + np.array([speed, sideways]), 0.05), speed]
+        self.x = moved.clip(self.observation_space.low, self.observation_space.high)
+        rough = max(4 - abs(self.x[0] - 14), 0)
+        arrived = bool(self.x[0] > 27 and self.x[1] > 6)
+        return self.x.copy(), -20 - 15 * rough, arrived, False, {}
+
+
 def noisy_mountain_car():
     """MountainCar with four more dimensions of pure noise."""
     env = gymnasium.make("MountainCar-v0").unwrapped
@@ -175,6 +199,7 @@ gymnasium.register("Slope-v0", Field, max_episode_steps=100, kwargs={"ground": "
 gymnasium.register("Maze-v0", Maze, max_episode_steps=40)
 gymnasium.register("FuelCar-v0", lambda: Fuel("MountainCar-v0"), max_episode_steps=200)
 gymnasium.register("FuelAcrobot-v0", lambda: Fuel("Acrobot-v1"), max_episode_steps=500)
+gymnasium.register("Ferry-v0", Ferry, max_episode_steps=80)
 gymnasium.register("RiverSwim-v0", RiverSwim, max_episode_steps=20)
 gymnasium.register("Band-v0", Band, max_episode_steps=40)
 gymnasium.register("Steering-v0", Steering, max_episode_steps=40)
