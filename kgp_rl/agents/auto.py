@@ -194,8 +194,8 @@ class AutoLearner(Learner):
             return forced
         if self._data.size < constants.FIRST_FIT:
             return Reason.TOO_FEW_STEPS
-        hopeless = evidence.rewards_are_sparse(self._data) and not self._survival_pays()
-        return Reason.SPARSE if hopeless else None
+        sparse = evidence.rewards_are_sparse(self._data, self.reason == Reason.SPARSE)
+        return Reason.SPARSE if sparse and not self._survival_pays() else None
 
     def _reason_with(self, model: Model | None) -> Reason:
         assert self.mpc

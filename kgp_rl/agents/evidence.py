@@ -45,10 +45,11 @@ _CAUSES = {
 }
 
 
-def rewards_are_sparse(data: Transitions) -> bool:
+def rewards_are_sparse(data: Transitions, so_far: bool = False) -> bool:
     """Whether different states keep giving the same reward for the same action.
 
-    That is either one of a few rewards, or the least of many costs.
+    That is either one of a few rewards, or the least of many costs. If they were sparse `so_far`,
+    one walk through costly ground does not overturn that.
     """
     rows, columns = data.rows[evenly(data.size, constants.SAMPLE)], data.columns
     rows = rows[rows[:, TERMINATED] == 0]
@@ -56,10 +57,11 @@ def rewards_are_sparse(data: Transitions) -> bool:
     actions, levels, distinct = (len(np.unique(rows[:, part], axis=0)) for part in parts)
     new_levels, repeats = levels - actions, distinct - actions
     few = levels <= constants.LEVELS * actions and new_levels <= constants.LEVEL_SHARE * repeats
-    return repeats > actions and (few or _least_cost_is_usual(rows, columns))
+    usual = constants.STILL_USUAL_SHARE if so_far else constants.USUAL_SHARE
+    return repeats > actions and (few or _least_cost_is_usual(rows, columns, usual))
 
 
-def _least_cost_is_usual(rows: Array, columns: Columns) -> bool:
+def _least_cost_is_usual(rows: Array, columns: Columns, usual: float) -> bool:
     """Then no plan can do better than to stand still, and only an ending would save anything."""
     rows = rows[np.unique(rows[:, STEP + 1 : TERMINATED], axis=0, return_index=True)[1]]
     rewards = rows[:, columns.reward]
@@ -67,7 +69,7 @@ def _least_cost_is_usual(rows: Array, columns: Columns) -> bool:
     best = np.full(len(actions), -np.inf)
     np.maximum.at(best, which.ravel(), rewards)
     ties = (rewards == best[which.ravel()]).sum() - len(actions)
-    return bool(best.max() < 0 and ties >= constants.USUAL_SHARE * len(rows))
+    return bool(best.max() < 0 and ties >= usual * len(rows))
 
 
 def survival_pays(data: Transitions, horizon: int) -> bool:
