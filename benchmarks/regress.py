@@ -81,6 +81,7 @@ CASES = [
     Case("kovi_proj", "Pendulum-v1", 20, 10, -450, "late"),
     Case("kovi_proj", "Pendulum-v1", 20, 6, -450, "late", shift=1000),
     Case("kovi_proj", "kgp_rl/Reactor-v0", 10, 8, -150, "frozen"),
+    Case("kovi_proj", "kgp_rl/Heater-v0", 10, 20, -200, "frozen"),
     Case("auto", "Marsh-v0", 16, 6, -50, "late"),
     Case("auto", "kgp_rl/DoubleWell-v0", 15, 5, -8, "-regret"),
     Case("auto", "MountainCar-v0", 8, 5, -150, "late"),

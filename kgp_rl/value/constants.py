@@ -57,6 +57,9 @@ SAME_REWARD = 1e-12
 HOPE_IN_COSTS = 100
 """The hope for each decision is at most so many mean costs of one. Then those no longer deter,
 even where only the last decision of an episode is new."""
+LEAST_HOPE = 0.1
+"""A margin under this share of the mean cost moves nobody, as in a regulator whose best step is
+nearly free. It would only keep the length-scales short."""
 FEW_CELLS = 8
 """The best reward counts as ordinary until the cells without it outnumber those with it by more
 than this: a task of fewer states is cheap to explore in full. So it does if one action has earned

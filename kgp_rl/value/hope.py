@@ -43,11 +43,13 @@ def hope(data: Batch, seen: Seen, setup: Setup, depth: int) -> Hope:
     patience = constants.HOPE_GROWTH * firsts.max() + constants.HOPE_EPISODES * depth
     if data.size > patience or len(firsts) > constants.HOPE_MAX_PAIRS:
         return Hope()
-    margin = constants.HOPE_IN_COSTS * float(costs[firsts].mean())
+    margin = constants.HOPE_IN_COSTS * (cost := float(costs[firsts].mean()))
     if not _is_ordinary(free, cells, actions, (data.stages == 0).numpy(force=True)):
         margin = min(margin, saved_by_ending)
+    if margin <= constants.LEAST_HOPE * cost:
+        return Hope()
     # The more decisions repeat old ones, the more finely the agent must look to find new ones.
-    return Hope(margin, max(len(firsts) / data.size, constants.LEAST_STRETCH)) if margin else Hope()
+    return Hope(margin, max(len(firsts) / data.size, constants.LEAST_STRETCH))
 
 
 def _is_ordinary(free: Mask, cells: Indices, actions: Indices, starts: Mask) -> bool:
