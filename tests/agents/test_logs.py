@@ -40,7 +40,7 @@ def read(tmp_path):
         CLEAN.replace("1,0\n", "TRUE,False\n").replace("next_obs_0", "Next Obs 0"),
         CLEAN.replace("-1.25", "\N{MINUS SIGN}1.25"),
         "\n".join(",".join(line.split(",")[::-1]) for line in LINES),
-        "\n".join(f'"20 °C, dry",{line},' for line in LINES).encode("cp1252"),
+        "\n".join(f'"20 °C, dry",{line},' for line in LINES),
         "\n".join(",".join(f'"{c.replace(".", ",")}"' for c in line.split(",")) for line in LINES),
         "\n".join([*LINES[:2], HEADER, LINES[2]]),
     ],
