@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
     from kgp_rl.gp.kernels.ntk import NeuralTangentKernel
     from kgp_rl.gp.stage_gp import StageGP
+    from kgp_rl.model.dynamics_model import load_model
+    from kgp_rl.model.identification import identify
+    from kgp_rl.model.kernels import DriftKernel, FadingMemoryKernel, LagAverageKernel
     from kgp_rl.projection.module import RKHSProjection
     from kgp_rl.runs.loop import train
     from kgp_rl.value.differentiable import plan_values
@@ -24,14 +27,19 @@ __all__ = [
     "ConditionalMeanEmbedding",
     "Controller",
     "DeltaKernel",
+    "DriftKernel",
+    "FadingMemoryKernel",
     "FeatureKernel",
     "InfeasibleError",
     "InputError",
+    "LagAverageKernel",
     "Learner",
     "NeuralTangentKernel",
     "RKHSProjection",
     "StageGP",
+    "identify",
     "load_agent",
+    "load_model",
     "load_policy",
     "make_agent",
     "plan_values",
@@ -42,14 +50,19 @@ _HOMES = {
     "ConditionalMeanEmbedding": "gp.embedding",
     "Controller": "core.learner",
     "DeltaKernel": "gp.kernels.basic",
+    "DriftKernel": "model.kernels",
+    "FadingMemoryKernel": "model.kernels",
     "FeatureKernel": "gp.kernels.basic",
     "InfeasibleError": "errors",
     "InputError": "errors",
+    "LagAverageKernel": "model.kernels",
     "Learner": "core.learner",
     "NeuralTangentKernel": "gp.kernels.ntk",
     "RKHSProjection": "projection.module",
     "StageGP": "gp.stage_gp",
+    "identify": "model.identification",
     "load_agent": "agents.loading",
+    "load_model": "model.dynamics_model",
     "load_policy": "agents.loading",
     "make_agent": "agents.factory",
     "plan_values": "value.differentiable",

@@ -24,13 +24,13 @@ def seeded():
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs one of the commands in this process, from an empty folder."""
-    from kgp_rl.cli import evaluate, export, report, run
+    from kgp_rl.cli import evaluate, export, identify, report, run
 
     monkeypatch.chdir(tmp_path)
 
     def call(*words, program="kgp-rl", status=0):
         others = {"kgp-rl-report": report, "kgp-rl-eval": evaluate, "kgp-rl-export": export}
-        main = ({"kgp-rl": run} | others)[program].main
+        main = ({"kgp-rl": run, "kgp-rl-identify": identify} | others)[program].main
         monkeypatch.setattr(sys, "argv", [program, *map(str, words)])
         capsys.readouterr()
         code = 0

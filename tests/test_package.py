@@ -15,13 +15,14 @@ MAY_IMPORT = {
     "gp": set(),
     "projection": {"gp"},
     "value": {"gp", "projection"},
-    "dynamics": {"gp"},
-    "agents": {"gp", "value", "dynamics"},
+    "model": {"gp"},
+    "dynamics": {"gp", "model"},
+    "agents": {"gp", "value", "model", "dynamics"},
     "envs": set(),
     "evaluation": {"gp", "projection", "value", "agents", "envs"},
-    "runs": {"agents", "envs", "evaluation"},
+    "runs": {"model", "agents", "envs", "evaluation"},
     "reports": {"agents", "runs"},
-    "cli": {"gp", "value", "agents", "runs", "reports"},
+    "cli": {"gp", "value", "model", "agents", "runs", "reports"},
 }
 
 

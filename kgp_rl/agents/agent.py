@@ -136,10 +136,10 @@ class Agent:
         self.plan()
 
     def observe_log(self, source: Any, **names: Any) -> str:
-        """Record the transitions of a CSV file or a DataFrame, and say what was read.
+        """Record the transitions of a file, a file object or a DataFrame, and say what was read.
 
         It has the columns of `transitions.csv`, unless you name your own: `observations`,
-        `actions` and `time`, with `sampling` in seconds to resample it, and `time_format`.
+        `actions` and `time`, with `sampling` in seconds to resample it. docs/logs.md has the rest.
         """
         config = build(LogConfig, names, "log.")
         return self.take_log(load_log(source, config, self.task, self.columns))

@@ -120,7 +120,14 @@ class AutoLearner(Learner):
         return self.acting.maps(states)
 
     def insight(self, rows: Array) -> Insight | None:
-        return (self.mpc if self.mpc and self._data.only_logged else self.acting).insight(rows)
+        return self._shown.insight(rows)
+
+    def validation(self) -> Any:
+        return self._shown.validation()
+
+    @property
+    def _shown(self) -> Learner:
+        return self.mpc if self.mpc and self._data.only_logged else self.acting
 
     def stage_model(self, step: int) -> Any:
         if self.acting is self.mpc:
@@ -223,7 +230,7 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     states, value, mpc = task.observations, None, None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
     for_mpc_alone = task.constraints or task.baseline or (task.endless and modelled)
-    if modelled or for_mpc_alone:
+    if modelled or for_mpc_alone or task.physics:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
     gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS
     if (gridded or not modelled) and not for_mpc_alone:

@@ -7,9 +7,9 @@ import numpy as np
 from kgp_rl.agents import constants
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.transitions import STEP, TERMINATED, Columns, Transitions
-from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
-from kgp_rl.dynamics.regression import IGNORED
+from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.subsets import evenly
 
 
 class Reason(IntEnum):
@@ -84,6 +84,7 @@ def survival_pays(data: Transitions, horizon: int) -> bool:
 
 def predicts_badly(model: Model, read: Mask) -> bool:
     """Judged on the states that the reward reads, or on all if it reads none."""
-    misses = model.dynamics.noise_stds() / model.spread
-    judged = (model.spread < IGNORED) & (read if read.any() else True)
+    own = model.dynamics.window.predicted
+    misses, read = model.dynamics.regression.noise_stds / model.spread[own], read[own]
+    judged = (model.spread[own] < IGNORED) & (read if read.any() else True)
     return bool(judged.any() and misses[judged].mean() > constants.UNEXPLAINED)

@@ -41,7 +41,8 @@ def make_agent(
 ) -> Agent:
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
-    With `horizon=None` the task never ends. `constraints` and `baseline` need auto or gp_mpc.
+    With `horizon=None` the task never ends. `constraints`, `baseline` and `physics` need auto or
+    gp_mpc.
 
     Args:
         agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
@@ -50,6 +51,8 @@ def make_agent(
             learns from it in place of the environment's reward.
         constraints: from a tensor of states to margins (n, k), negative where a limit is broken.
         baseline: your controller, from (observation, step) to an action. The agent starts as it.
+        physics: a rough model, from tensors (states, actions) to the next states, which becomes the
+            prior mean of the plant's. If it is a torch module, the parameters of a copy are fitted.
         planned_episodes: T, for the schedules that depend on it.
         kernel: a name, a mapping such as {"name": "rbf", "lengthscale": 0.3}, or a GPyTorch
             kernel on the flattened observation, which is copied.
@@ -101,7 +104,8 @@ def unplanned_agent(
             options[key] = frozen(initialised(as_float64(options[key]), like))
     plans = isinstance(choice, str) and choice in MODEL_BASED
     chosen = plans and seen.history is None and not observations.categorical.any()
-    choose_history = resolve_name("kgp_rl.dynamics.lags:choose_history") if chosen else None
+    chosen &= not (task.physics and options.get("repeat") not in (None, 1))
+    choose_history = resolve_name("kgp_rl.dynamics.fitting:needed_history") if chosen else None
     agent = Agent(view, partial(_learner, choice, options), choose_history)
     agent.recipe |= {
         "observation_space": describe(observation_space),
@@ -125,8 +129,8 @@ def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner,
         check("agent.name", choice, str, choices=OPTIONS)
         if choice in MODEL_BASED:
             return resolve_name(MODEL_BASED[choice])(task, choice, **options)
-        if task.constraints or task.baseline:
-            raise InputError(f"{choice} takes no constraints or baseline. Use agent=auto.")
+        if task.constraints or task.baseline or task.physics:
+            raise InputError(f"{choice} takes no constraints, baseline or physics. Use agent=auto.")
         return make_value_learner(task, choice, **options)
     recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
     try:

@@ -27,8 +27,8 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     """Read an agent that `agent.save` wrote. It goes on exactly as the saved one would have.
 
     Code is never saved: pass your own `agent` class, `kernel`, `value_kernel`, `beta`,
-    `value_step`, `objective`, `constraints`, `baseline` or `reward_fn` again. A kernel gets its
-    saved hyperparameters back.
+    `value_step`, `objective`, `constraints`, `baseline`, `physics` or `reward_fn` again. A kernel
+    gets its saved hyperparameters back.
     """
     saved = files.read(path, "agent")
     arguments: dict[str, Any] = _with_own_parts(saved["recipe"], own) | {"device": device}
@@ -54,12 +54,13 @@ def load_policy(
     objective: Any = None,
     constraints: Any = None,
     baseline: Any = None,
+    physics: Any = None,
     controller: type[Controller] | None = None,
 ) -> Policy:
     """Read a `policy.pt`.
 
-    Code is never saved: pass a `kernel` like your own, the `objective`, `constraints` and
-    `baseline` of a policy that plans, or your own `controller` class again.
+    Code is never saved: pass a `kernel` like your own, the `objective`, `constraints`, `baseline`
+    and `physics` of a policy that plans, or your own `controller` class again.
     """
     saved = files.read(path, "policy")
     if saved["format_version"] == 1:
@@ -68,6 +69,7 @@ def load_policy(
     observations = Layout(restore(saved["observation_space"]), "observation")
     actions = Actions(restore(saved["action_space"]))
     given = {"objective": objective, "constraints": constraints, "baseline": baseline}
+    given["physics"] = physics
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
     return Policy(*restored_parts(saved, task, controller, kernel))
 

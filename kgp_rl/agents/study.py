@@ -24,7 +24,7 @@ GROWTH, MOST_STEPS = 1.5, 1000
 due then too, and at the latest after 1,000 steps."""
 
 Make = Callable[[Task], tuple[Learner, dict[str, Any]]]
-ChooseHistory = Callable[[Transitions], int] | None
+ChooseHistory = Callable[[Transitions, Task, bool], int] | None
 
 
 class Study:
@@ -69,7 +69,10 @@ class Study:
             self.catch_up()
         if history and self.choose_history and size > GROWTH * self._history_chosen_at:
             self._history_chosen_at, view = size, experience.view
-            steps = max(self.choose_history(experience.clean()), int(view.move_penalty > 0))
+            least = int(view.move_penalty > 0)
+            steps = max(
+                self.choose_history(experience.clean(), view.raw, view.history > least), least
+            )
             if steps != view.history:
                 message = "After %d steps, the plant's lags call for a history of %d steps."
                 log.info(message, size, steps)

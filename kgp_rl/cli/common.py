@@ -1,4 +1,4 @@
-"""What the three commands share: short errors, short warnings, and the user's own parts."""
+"""What the commands share: short errors, short warnings, and the user's own parts."""
 
 import logging
 import os

@@ -1,5 +1,6 @@
-"""The user's objective, constraints and baseline, as functions of flat NumPy arrays."""
+"""The user's objective, constraints, baseline and physics, checked before they are needed."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,38 @@ class Baseline:
         return np.clip(actions.encode(action, "the baseline's action"), actions.low, actions.high)
 
 
+def checked_physics(function: Any, states: Array, actions: Array, sensors: int) -> Any:
+    """A copy of the user's model of the plant, if it gives the next states of those rows."""
+    function = own_copy(_callable("physics", function))
+
+    def call(*arrays: Array) -> None:
+        with torch.no_grad():
+            result = function(*map(torch.tensor, arrays))
+        shape = tuple(result.shape) if isinstance(result, torch.Tensor) else type(result).__name__
+        if shape not in (states.shape, (len(states), sensors)):
+            raise InputError(f"physics must return a tensor of shape {states.shape}, not {shape}.")
+
+    _try_out(call, "physics(states, actions)", states, actions)
+    return function
+
+
+def own_copy(function: Any) -> Any:
+    """A module is copied, so that fitting leaves the user's as it is."""
+    if isinstance(function, torch.nn.Module):
+        return copy.deepcopy(function).to("cpu", torch.float64).eval()
+    return function
+
+
+def _physics(function: Any, observations: Layout, actions: Actions) -> Any:
+    states = _trial(observations, actions)
+    taken = np.tile(actions.low, (len(states), 1))
+    return checked_physics(function, states, taken, observations.size)
+
+
 def wrapped(given: dict[str, Any], observations: Layout, actions: Actions) -> dict[str, Any]:
-    """Those of the three functions that are `given`, as `Task` takes them."""
-    kinds = {"objective": Objective, "constraints": Constraints, "baseline": Baseline}
+    """Those of the functions that are `given`, as `Task` takes them."""
+    kinds: dict[str, Any] = {"objective": Objective, "constraints": Constraints}
+    kinds |= {"baseline": Baseline, "physics": _physics}
     return {k: kinds[k](f, observations, actions) for k, f in given.items() if f is not None}
 
 

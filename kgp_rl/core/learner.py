@@ -1,7 +1,6 @@
 """The two classes that an algorithm implements. Agents, runs and policy files know no others."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,8 @@ class Insight(NamedTuple):
 
     baseline: Array | None = None
     """The action that the baseline proposed at each step."""
-    forecasts: Sequence[tuple[Array, ...]] = ()
-    """Each has steps from the first row on, and the mean and the std of the states there."""
     influence: Array | None = None
-    """(states, states + actions): each input's share in what drives each state's change."""
+    """(sensors, states + actions): each input's share in what drives each sensor's change."""
 
 
 class Controller(nn.Module, ABC):
@@ -101,6 +98,10 @@ class Learner(ABC):
 
     def insight(self, rows: Array) -> Insight | None:
         """For plots of the latest `rows` of the data."""
+        return None
+
+    def validation(self) -> Any:
+        """For plots and the summary: the held-out errors of any model of the plant."""
         return None
 
     def explain(self, statistics: dict[str, Any]) -> str | None:

@@ -37,13 +37,17 @@ def reward_limits(low: float, high: float, rise: float = FAR_REWARD) -> tuple[fl
     return low - FAR_REWARD * size, high + rise * size
 
 
+def usual_readings(values: Array) -> tuple[float, float]:
+    return _usual(values, rewards=False)
+
+
 def wild_readings(data: Transitions, sensor: int) -> Mask:
     """(n, 2): whether the sensor's reading is wild in each row's state, and in its next state.
 
     It is if it lies far from the rest, and the sensor has come back or may yet.
     """
     values = np.stack([data.states[:, sensor], data.next_states[:, sensor]], 1)
-    low, high = _usual(values.ravel(), rewards=False)
+    low, high = usual_readings(values.ravel())
     while (far := (values < low) | (values > high)).any():
         beyond = np.abs(values - values.clip(low, high)) / max(high - low, abs(low), abs(high))
         if not (real := far & ~_spikes(data, sensor, values, beyond)).any():

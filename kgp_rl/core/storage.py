@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from kgp_rl.errors import InputError, NewerFormatError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 PathLike = str | os.PathLike[str]
 

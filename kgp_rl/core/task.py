@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 ENDLESS = 2**53
 """The horizon of a task that never ends: the last step that a float64 can count."""
 EXPLORATIONS = ("ucb", "sample")
-FUNCTIONS = ("objective", "constraints", "baseline")
+TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+FUNCTIONS = ("objective", "constraints", "baseline", "physics")
 """The fields of a `Task` that hold the user's code."""
 
 
@@ -41,9 +42,14 @@ class LogConfig:
 
     observations: Any = None
     actions: Any = None
-    time: str | None = None
+    time: Any = None
     time_format: str | None = None
+    time_unit: str | None = option(None, choices=TIME_UNITS)
     sampling: float | None = option(None, above=0)
+    quality: Any = None
+    value: Any = None
+    encoding: str | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Task:
     """Of one raw step."""
     masked: bool = False
     """Whether the transitions hold masks."""
+    physics: Callable[..., Any] | None = None
 
     @property
     def sensors(self) -> int:

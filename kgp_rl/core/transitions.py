@@ -118,6 +118,19 @@ def continues(rows: Array) -> Any:
     return result
 
 
+def as_series(rows: Array, columns: Columns, sensors: int) -> tuple[Array, Any]:
+    """Rows of the first so many observations and the action, and whether the next is a step later.
+
+    Each episode's last observation gets a row too, with NaN for its action.
+    """
+    ends, actions = np.r_[~continues(rows)[1:], True].nonzero()[0], rows[:, columns.action]
+    final = np.hstack([rows[ends, columns.next_state][:, :sensors], np.nan * actions[ends]])
+    values = np.insert(
+        np.hstack([rows[:, columns.state][:, :sensors], actions]), ends + 1, final, 0
+    )
+    return values, ~np.isnan(values[:, -1])
+
+
 class Table:
     """Rows that only grow, at a constant cost for each."""
 

@@ -8,8 +8,10 @@ from scipy.signal import lfilter
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.transitions import continues
-from kgp_rl.dynamics import constants, regression
-from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics import constants
+from kgp_rl.model import posterior
+from kgp_rl.model.prior import Inputs, spread_of
+from kgp_rl.model.regression import Regression
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Clone:
 
 def fit_clone(rows: Array, states: Array, codes: Array, points: int) -> Clone | None:
     """None if the actions are too random to have come from a controller."""
-    centre, scale, chained = states.mean(0), regression.spread_of(states), continues(rows)
+    centre, scale, chained = states.mean(0), spread_of(states), continues(rows)
     now = (states - centre) / scale
     changes = np.diff(now, axis=0, prepend=now[:1]) * chained[:, None]
     x, firsts = np.column_stack([np.ones(len(now)), now, changes]), (~chained).nonzero()[0]
@@ -55,8 +57,8 @@ def fit_clone(rows: Array, states: Array, codes: Array, points: int) -> Clone | 
     # A saturated action shows only that the controller asked for at least that much.
     misses, rest, spread = codes - fitted.clip(-1, 1), None, codes.std()
     if misses.std() > constants.CLONE_EXACT * spread:
-        hyper = regression.tune(now, misses, np.ones(len(scale)), None, robust=False)
-        rest = regression.condition(hyper, now, misses, points)
+        hyper = posterior.tune(now, misses, Inputs.plain(now.mean(0), np.ones(len(scale))))
+        rest = posterior.condition(hyper, now, misses, points)
         misses = misses - rest(now)
     if misses.std() > constants.CLONE_UNEXPLAINED * spread + 1e-9:
         return None

@@ -10,9 +10,9 @@ MAX_STATES = 64
 """Each number of the observation has a GP of its own, so the cost grows with their square."""
 FIRST_FIT = 10
 """Steps of random actions before the first model. Fewer do not show what an action does."""
-MEMORY, FIT_SAMPLE, CANDIDATES = 1200, 150, 450
-"""Rows behind the posterior, behind the hyperparameters, and among which inducing points are
-picked. They bound the cost of a fit."""
+MEMORY, LATEST, STARTS = 1200, 200, 150
+"""Rows behind the posterior, which bounds the cost of a fit. They are picked for their spread, so
+the latest are added for free runs. And the starts of episodes that a policy keeps."""
 REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 2.0
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
@@ -21,42 +21,13 @@ REFRESH_GROWTH = 1.1
 RESCALE_GROWTH = 2.0
 """Hyperparameters are also fitted when an input's spread has doubled, as when a set-point moves."""
 
-# The GP
-
-PRIOR_SD = 2.0
-"""Of the Gaussian prior on each log hyperparameter: wide, so that unused inputs can be dropped."""
-FIT_EVALUATIONS = 20
-"""Of the likelihood in one fit. Each fit starts from the last, so a rough one will do. The first
-gets twice as many."""
-NOISE_FLOOR = 1e-6
-"""The least noise variance, which keeps the factors well conditioned in a deterministic plant."""
-INDUCING_NOVELTY = 0.1
-"""Points are added while the unexplained variance exceeds this share of the noise."""
-OUTLIER_Z, OUTLIER_SIZE, OUTLIER_SHARE = 4.0, 0.3, 0.1
-"""A jump is a miss of over 4 predicted stds that is also large beside the output's own spread.
-At most a tenth of the rows are left out: more would be the plant's ordinary behaviour."""
-
-CALIBRATION_ROWS, MAX_WIDENING = 50, 10.0
-"""So many unseen steps weigh as much as all before them in the factor on the std. Beyond a factor
-of 10 the misses are jumps, which no width describes."""
-
-FILTER_STEPS, LEAST_GAIN = 300, 0.5
-"""The latest decisions show the sensors' noise. The filter takes at least half of each miss, so
-that an error of the model cannot pull the estimate far from the readings."""
-
-LOAD_STEPS, LOAD_RATE = 11, 0.1
-"""The estimate of a load moves by this share toward the median of the last 11 misses."""
-
 # History
 
 MAX_HISTORY, MAX_WIDTH = 12, 32
 """The most steps in a history that is chosen, and the most numbers in the state that it makes."""
-ROWS_PER_LAG = 2
-"""Rows for each coefficient of the regression that proposes a history."""
-HIDDEN_SHARE, LINEAR_GAIN, GP_GAIN, AS_GOOD = 0.1, 1.4, 2.0, 1.2
-"""Something is hidden if a change is missed by a tenth of its spread, and the past divides that by
-more than averaging out a sensor's noise could. A GP has more freedom, so it must gain more. The
-shortest history within a fifth of the best is taken."""
+HISTORY_GAIN, LAG_PRICE = 1.5, 0.03
+"""A plan pays for each number in its state. So a history must divide the error of held-out free
+runs by 1.5, and each of its steps must cut the one-step error by 3%."""
 
 # Staying near a controller
 

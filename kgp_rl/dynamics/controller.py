@@ -13,7 +13,7 @@ from kgp_rl.dynamics.distil import distil
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.pilot import Course, Pilot
 from kgp_rl.dynamics.simulator import Beyond
-from kgp_rl.dynamics.stored import unpack
+from kgp_rl.dynamics.stored import SCHEMA
 from kgp_rl.errors import InputError
 
 
@@ -24,11 +24,13 @@ class MpcController(Controller):
         self, task: Task, saved: dict[str, Any], beyond: Beyond | None = None, **_: Any
     ) -> None:
         super().__init__(task, saved)
-        self.model: Model | None = unpack(saved["model"])
+        self.model: Model | None = SCHEMA.unpack(saved["model"])
         needed = [name for name in saved["needs"] if getattr(task, name) is None]
         if needed:
             names = ", ".join(f"{name}=" for name in needed)
             raise InputError(f"It was saved with your own {' and '.join(needed)}. Pass {names}.")
+        if self.model:
+            self.model.attach(task.physics)
         self.repeat = self.model.repeat if self.model else None
         self.pilot, self.course = Pilot(task, self.model, saved["beta"], beyond), Course()
 
@@ -47,7 +49,7 @@ class MpcController(Controller):
             raise InputError("This policy has no model yet, so nothing to export. Play an episode.")
         with single_threaded_numpy():
             return distil(
-                self.pilot, self.task, unpack(self.saved["starts"]), self.saved["trusted"]
+                self.pilot, self.task, SCHEMA.unpack(self.saved["starts"]), self.saved["trusted"]
             )
 
     def uncertainty(self, state: Array, step: int) -> float:
@@ -55,5 +57,5 @@ class MpcController(Controller):
             return 1.0
         code = self.pilot.planned(state, step, np.random.default_rng([self.task.seed, step]))
         dynamics = self.model.cautious or self.model.dynamics
-        stds = dynamics.relative_std(np.r_[state, code][None], range(self.model.chart.size))
+        stds = dynamics.relative_std(np.r_[state, code][None])
         return min(stds.max().item(), 1.0)

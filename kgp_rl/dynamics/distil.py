@@ -60,8 +60,8 @@ class _World:
 
     def _anywhere(self, count: int) -> Array:
         """Blends of two visited states, mostly near one of them."""
-        hyper, chart = self._model.dynamics.hyper, self._model.chart
-        visited = chart.state((hyper.centre + hyper.scale * hyper.x)[:, : -self._sim.codes.size])
+        chart = self._model.chart
+        visited = chart.state(self._model.dynamics.sample)
         one, other = visited[self._rng.integers(len(visited), size=(2, count))]
         return one + self._rng.uniform(-0.15, 0.3, (count, 1)) * chart.difference(other, one)
 
@@ -86,7 +86,8 @@ class _World:
         """The observations, MPC's codes there, and how far the rewards fell short of the best."""
         sim, model, observations, wanted, cost = self._sim, self._model, [], [], 0.0
         shape, best = (len(starts), self._length, sim.size), model.repeat * model.best_reward
-        noises = np.random.default_rng(seed).normal(0, model.dynamics.noise_stds(), shape)
+        stds = model.dynamics.in_states(model.dynamics.regression.noise_stds)
+        noises = np.random.default_rng(seed).normal(0, stds, shape)
         for state, noise in zip(starts, noises, strict=True):
             course = Course()
             for t in range(self._length):
@@ -101,7 +102,7 @@ class _World:
                 settled = course.plans and course.plans.settled
                 if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
                     code = self._kicked(code)
-                self._pilot.overridden(course, seen, code)
+                course.sent = code
                 change = sim.change(state, code) - sim.load + noise[t]
                 after = np.clip(state + change, *model.bounds)
                 row, state = np.r_[state, code, after][None], after

@@ -11,8 +11,11 @@ from functools import cached_property
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.dynamics import constants, likelihood, regression
-from kgp_rl.dynamics.regression import IGNORED, Hyperparameters, Regression
+from kgp_rl.dynamics import constants
+from kgp_rl.model import posterior
+from kgp_rl.model.likelihood import Fit
+from kgp_rl.model.prior import IGNORED, Inputs, Prior, spread_of
+from kgp_rl.model.regression import Hyperparameters, Regression
 
 
 @dataclass
@@ -83,7 +86,7 @@ def fit_endings(
     `rate` is the endings per step, and `moves` how far each sensor typically moves in a decision.
     """
     low, centre, high = alive.min(0), np.median(alive, 0), alive.max(0)
-    reach = np.where(regression.spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
+    reach = np.where(spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
     beyond = np.hstack([final - high, low - final]) / np.tile(reach, 2)
     crossed, size = beyond > 1e-9, len(low)
     left, rivals = np.ones(len(final), bool), np.zeros(2 * size, int)
@@ -110,13 +113,15 @@ def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regressi
     """A few endings cannot fit hyperparameters, so these are fixed: local, with no linear part."""
     x, size = np.vstack([alive, final]), alive.shape[1]
     y = np.vstack([np.zeros((len(alive), 2)), np.column_stack([np.ones(len(final)), rewards])])
-    logs = np.log([*[size**0.5 / 2] * size, *[1e-4] * size, 1.0, 0.3])
-    fit = likelihood.Fit(logs, 0.0, 1.0, np.zeros(0, int))
-    own = slice(len(alive), None)
-    hyper = Hyperparameters(x.mean(0), regression.spread_of(x), [fit, fit], x[own], y[own], False)
-    fitted = regression.condition(hyper, x, y, points)
+    lengths, slopes = np.log(np.outer([size**0.5 / 2, 1e-4], np.ones(size)))
+    prior = replace(
+        Prior.default(size), lengths=lengths, slopes=slopes, smooth=0.0, noise=np.log(0.3)
+    )
+    fit, own = Fit(prior, 0.0, 1.0, np.zeros(0, int), robust=False), slice(len(alive), None)
+    hyper = Hyperparameters(Inputs.plain(x.mean(0), spread_of(x)), [fit, fit], x[own], y[own])
+    fitted = posterior.condition(hyper, x, y, points)
     # The mean ripples around 0 among the states survived, and plans would swerve around each crest.
     # Its deepest dip below 0 is the size of that ripple, which is taken off.
     dip = min(float(fitted(alive)[:, 0].min()), 0.0)
-    lowered = [replace(fit, centre=dip), replace(fit, centre=dip * float(rewards.mean()))]
-    return Regression(replace(hyper, fits=lowered), fitted.outputs)
+    drops = zip(fitted.outputs, (dip, dip * float(rewards.mean())), strict=True)
+    return Regression(hyper, [replace(own, level=own.level + drop) for own, drop in drops])

@@ -6,21 +6,27 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
+from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import TERMINATED, Transitions
-from kgp_rl.dynamics import constants, regression
-from kgp_rl.dynamics.chart import Chart, find_chart
+from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.clone import Clone
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.endings import fit_endings
-from kgp_rl.dynamics.guard import cautious_twin
-from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
-from kgp_rl.dynamics.record import Record, windows
-from kgp_rl.dynamics.regression import IGNORED, Regression
+from kgp_rl.dynamics.record import Record, held_steps
 from kgp_rl.dynamics.reward import fit_reward, reward_inputs, saturates
-from kgp_rl.dynamics.sensors import fit_filter
 from kgp_rl.dynamics.timing import choose_timing
+from kgp_rl.model.chart import find_chart
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.fitter import Fitter
+from kgp_rl.model.history import choose_history
+from kgp_rl.model.physics import fit_physics
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.prior import IGNORED, spread_of
+from kgp_rl.model.selection import cautious_twin, fit_plant, fit_without_choice, refit_plant
+from kgp_rl.model.series import Series
+from kgp_rl.model.subsets import evenly
+from kgp_rl.model.window import Window
 
 
 def fit_model(
@@ -43,15 +49,17 @@ def fit_model(
     seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
     taken, ended = codes.encode(data.actions[rows]), data.ended_early(rows, horizon)
     # A termination at the horizon may be the time's doing or the state's, so it counts as neither.
-    going_on, chart = data.rows[rows, TERMINATED] == 0, find_chart(np.vstack([seen, after]))
+    going_on = data.rows[rows, TERMINATED] == 0
     alive = going_on if going_on.any() else ~going_on
+    window = _window(task, codes, config, np.vstack([seen, after]))
+    chart = window.state_chart
     states = chart.state(seen)
     changes = chart.difference(chart.state(after), states)
-    spread = chart.spread(regression.spread_of(np.vstack([seen, after[alive]])))
+    spread = chart.spread(spread_of(np.vstack([seen, after[alive]])))
 
     repeat, depth = (before.repeat, before.depth) if before else (config.repeat or 1, 0)
-    before = before if before and chart.same(before.chart) else None
-    retune = not before or record.outgrown(data.size) or _has_spread(before.dynamics, seen)
+    before = before if before and window.same(before.dynamics.window) else None
+    retune = not before or record.outgrown(data.size) or _is_outdated(before.dynamics, seen)
     if retime or not depth:
         held = repeat
         lasted = data.size / data.episodes if retime else None
@@ -59,19 +67,22 @@ def fit_model(
         retune |= repeat != held
     if retune:
         record.tuned = data.size
-    inputs, targets = windows(data, rows, codes, chart, repeat)
-    if len(inputs) < constants.FIRST_FIT / 2:
+    latest = np.arange(max(data.size - constants.LATEST, 0), data.size)
+    steps = held_steps(data, np.union1d(rows, latest), codes, window, repeat)
+    if len(steps) < constants.FIRST_FIT / 2:
         return None
-    hyper = before.dynamics.hyper if before else None
-    if retune or not hyper:
-        # An action is scaled by its range and not by its use, so that an untried one stays unknown.
-        scale = np.r_[regression.spread_of(seen), np.full(codes.size, 3**-0.5)]
-        hyper = regression.tune(inputs, targets, scale, hyper, robust=True)
-    dynamics = regression.condition(hyper, inputs, targets, points)
-    if before and before.repeat == repeat:
-        unseen = before.seen + evenly(data.size - before.seen, constants.FIT_SAMPLE)
-        if len((fresh := windows(data, unseen, codes, chart, repeat))[0]):
-            regression.calibrate(dynamics, before.dynamics, *fresh)
+    if before and not retune:
+        fitter = Fitter(window, steps, points, before.dynamics.physics)
+        dynamics = refit_plant(fitter, before.dynamics)
+    else:
+        physics = fit_physics(task.physics, window, steps, repeat) if task.physics else None
+        fitter = Fitter(window, steps, points, physics)
+        earlier = before.dynamics if before else None
+        dynamics = (
+            fit_plant(fitter, depth)
+            if window.history
+            else fit_without_choice(fitter, depth, earlier)
+        )
 
     reward, endings = None, None
     if not task.objective:
@@ -95,15 +106,13 @@ def fit_model(
     merit = rewards / (reward_spread or 1) - np.sqrt(motion / (motion.mean() or 1))
     merit -= 100 * endings(after)[0] if endings else 0
     picks = np.r_[np.where(alive, merit, -np.inf).argmax(), evenly(len(rows), 31)]
-    unknown = dynamics.relative_std(np.hstack([seen[picks], taken[picks[::-1]]]), range(chart.size))
+    unknown = dynamics.relative_std(np.hstack([seen[picks], taken[picks[::-1]]]))
     visited = np.vstack([states, states + changes])
     margin = 2 * np.ptp(visited, axis=0)
     margin[chart.angles] = np.inf
     return Model(
         seen=data.size,
-        chart=chart,
         dynamics=dynamics,
-        sensor_filter=_sensor_filter(data, codes, chart, dynamics, repeat, spread),
         reward=reward,
         endings=endings,
         repeat=repeat,
@@ -117,21 +126,38 @@ def fit_model(
         samples=np.hstack([states, taken, states + changes])[picks],
         least_known=int(unknown.mean(0).argmax()),
         clone=clone,
-        cautious=cautious_twin(dynamics, inputs, targets, points) if guarded else None,
+        cautious=cautious_twin(fitter, dynamics) if guarded else None,
     )
 
 
-def _sensor_filter(
-    data: Transitions, codes: Codes, chart: Chart, dynamics: Regression, repeat: int, spread: Array
-) -> Array:
-    latest = np.arange(max(data.size - constants.FILTER_STEPS * repeat, 0), data.size)
-    x, y = windows(data, latest, codes, chart, repeat)
-    starts = chart.state(x[:, : -codes.size])
-    chained = (np.abs(chart.difference(starts[1:], (starts + y)[:-1])) <= 1e-9 * spread).all(1)
-    return fit_filter(y - dynamics(x), chained)
+def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
+    """The past steps that a model of the plant needs, within what a plan can afford."""
+    size, codes = task.observations.size, Codes(task.actions)
+    longest = min(constants.MAX_HISTORY, (constants.MAX_WIDTH - size) // (size + codes.actions))
+    if longest < 1 or data.size < constants.FIRST_FIT:
+        return 0
+    series = Series.of(data, size).thinned(size, constants.MEMORY)
+    window = Window.of(find_chart(series.values[:, :size]), codes, longest)
+    with single_threaded_numpy():
+        return choose_history(
+            window,
+            window.steps(series, codes),
+            length=constants.MAX_DEPTH,
+            gain=None if in_use else constants.HISTORY_GAIN,
+            price=constants.LAG_PRICE,
+        )
 
 
-def _has_spread(dynamics: Regression, seen: Array) -> bool:
+def _window(task: Task, codes: Codes, config: MpcConfig, observations: Array) -> Window:
+    """A hold moves the history on by several steps, so that is then predicted like the sensors."""
+    if (config.repeat or 1) > 1:
+        return Window.of(find_chart(observations), codes, 0)
+    return Window.of(find_chart(observations[:, : task.sensors]), codes, task.history)
+
+
+def _is_outdated(plant: Plant, seen: Array) -> bool:
     """Whether an observation has come to vary much more than when it was scaled."""
-    old, new = dynamics.hyper.scale[: seen.shape[1]], regression.spread_of(seen)
-    return ((new < IGNORED) & ((old == IGNORED) | (new > constants.RESCALE_GROWTH * old))).any()
+    old = plant.regression.hyper.inputs.scale[: plant.window.sensors]
+    new = spread_of(seen[:, : len(old)])
+    grown = (new < IGNORED) & ((old == IGNORED) | (new > constants.RESCALE_GROWTH * old))
+    return grown.any() or not plant.recipe  # as in a model of an earlier format

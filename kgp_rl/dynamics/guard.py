@@ -1,32 +1,15 @@
 """How far an action may leave that of the controller which the user already has."""
 
-import dataclasses
 import warnings
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.spaces import Actions
-from kgp_rl.dynamics import constants, likelihood, regression
-from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.reward import reward_inputs
 from kgp_rl.dynamics.simulator import Simulator
 from kgp_rl.errors import LogWarning
-
-
-def cautious_twin(dynamics: Regression, x: Array, y: Array, points: int) -> Regression:
-    """The same regression, with no input ruled out.
-
-    A controller's action follows from the state, so the likelihood can credit either with the
-    other's effect. It then drops one of them, and its std shows no doubt.
-    """
-    size, fits = x.shape[1], []
-    slopes = likelihood.default_logs(size)[size:-2]
-    for fit in dynamics.hyper.fits:
-        logs = fit.logs.copy()
-        logs[size:-2] = np.maximum(logs[size:-2], slopes)
-        fits.append(dataclasses.replace(fit, logs=logs))
-    return regression.condition(dataclasses.replace(dynamics.hyper, fits=fits), x, y, points)
 
 
 class Guard:
@@ -35,12 +18,10 @@ class Guard:
     def __init__(self, simulator: Simulator, probing: bool, sensors: int) -> None:
         assert simulator.model.cautious
         self._sim, self._cautious = simulator, simulator.model.cautious
-        self._model, self._outputs = simulator.model, range(simulator.size)
-        chart = simulator.model.chart
+        self._model, chart = simulator.model, self._cautious.window.chart
         self._measured = np.r_[chart.plain, chart.sines] < sensors
-        """The states that are not history."""
-        self._changes = np.array([fit.scale for fit in self._cautious.hyper.fits])
-        self._noise = np.sqrt([output.noise for output in self._cautious.outputs])
+        """The outputs that are not history."""
+        self._noise = self._cautious.regression.noise_stds / self._cautious.units
         self._probe = probing * max(constants.PROBE, self._noise[self._measured].max())
 
     def share(self, state: Array, reference: Array, wanted: Array) -> float:
@@ -49,7 +30,7 @@ class Guard:
         codes = reference + shares[:, None] * (wanted - reference)
         states = np.tile(state, (len(codes), 1))
         x = np.hstack([self._model.chart.observation(states), codes])
-        std = self._cautious.relative_std(x, self._outputs)
+        std = self._cautious.relative_std(x)
         doubt, effect = self._effects(x, x[:1].repeat(len(x), 0))
         allowed = doubt <= constants.DOUBT * effect + self._probe
         allowed &= (std <= constants.KNOWN + self._noise).all(1)
@@ -59,7 +40,8 @@ class Guard:
             allowed &= reward.has_seen(reward_inputs(self._model.chart, *parts)[0])
         allowed[0] = True
         if self._sim.limits:
-            band = constants.TIGHTENING * self._changes * np.hypot(std, self._noise)
+            spread = self._cautious.usual_changes * np.hypot(std, self._noise)
+            band = constants.TIGHTENING * self._cautious.in_states(spread)
             margins = self._sim.limits.tightened(after, band)
             # If the reference too would break a limit, the best that is known comes first.
             allowed &= margins >= min(0, margins[allowed].max())
@@ -92,10 +74,10 @@ class Guard:
 
     def _effects(self, x: Array, against: Array) -> tuple[Array, Array]:
         """The doubt about what a move changes, and its size, as shares of the usual changes."""
-        units = np.where(self._changes > 0, self._changes, np.inf)
         planned, cautious = (
-            (model(x) - model(against)) / units for model in (self._model.dynamics, self._cautious)
+            (plant.predict(x) - plant.predict(against)) / self._cautious.units
+            for plant in (self._model.dynamics, self._cautious)
         )
-        std = self._cautious.relative_std(x, self._outputs, against)
+        std = self._cautious.relative_std(x, against=against)
         doubt = np.hypot(std, planned - cautious)[:, self._measured]
         return np.linalg.norm(doubt, axis=1), np.linalg.norm(planned[:, self._measured], axis=1)

@@ -16,22 +16,28 @@ from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.dynamics import constants, fitting
 from kgp_rl.dynamics.clone import Clone, fit_clone
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.dynamics.controller import MpcController
-from kgp_rl.dynamics.insight import look_into
+from kgp_rl.dynamics.insight import influence
 from kgp_rl.dynamics.local import LocalModel
-from kgp_rl.dynamics.memory import evenly
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.pilot import Course, Pilot, Tally
 from kgp_rl.dynamics.record import Record, remember
-from kgp_rl.dynamics.sampled import sample
 from kgp_rl.dynamics.simulator import Beyond, Simulator
-from kgp_rl.dynamics.stored import pack, unpack
-from kgp_rl.dynamics.torch_model import DynamicsModel
+from kgp_rl.dynamics.stored import SCHEMA
 from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.constants import NOISE_FLOOR
+from kgp_rl.model.dynamics_model import DynamicsModel
+from kgp_rl.model.logs import Source, ranges_of
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.report import Names
+from kgp_rl.model.sampled import sample
+from kgp_rl.model.series import Series
+from kgp_rl.model.subsets import evenly
+from kgp_rl.model.validation import Experiment, Validation, on_blocks
 
 STATISTICS: tuple[str, ...] = (
     "beta",
@@ -61,6 +67,8 @@ class MpcLearner(Learner):
             )
         if task.baseline and (config.repeat or 1) > 1:
             raise InputError("A baseline acts at every step. Leave out agent.repeat.")
+        if task.physics and task.history and (config.repeat or 1) > 1:
+            raise InputError("With physics, a history needs single steps. Leave out agent.repeat.")
         self.config, self._schedule, self._codes = config, schedule, Codes(task.actions)
         self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
         self.model: Model | None = None
@@ -71,6 +79,7 @@ class MpcLearner(Learner):
         """For plots: what the baseline proposed at the latest steps."""
         self._pilot: Pilot | None = None
         self._beyond: Beyond | None = None
+        self._validated: tuple[int, Validation | None] = 0, None
         self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
         self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
 
@@ -95,7 +104,7 @@ class MpcLearner(Learner):
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
             self._record, model = fitted
             if self.model and not model.continues(self.model):
-                self._course.plans = None
+                self._course.plans = self._course.belief = None
             self.model, self.repeat = model, model.repeat
             self._beta, self._pilot = self._next_beta(model, self._data.episodes), None
             if self._course.plans:
@@ -120,7 +129,7 @@ class MpcLearner(Learner):
         self._pilot = self._pilot or self._new_pilot()
         data = self._data
         if step and data.size and np.array_equal(data.next_states[-1], state):
-            self._pilot.overridden(course, data.states[-1], self._codes.encode(data.actions[-1]))
+            course.sent = self._codes.encode(data.actions[-1])  # lest an override seem a load
         action = self._pilot.act(course, state, step, rng, trusted=self.trusted, mask=mask)
         self._references.extend([course.reference] * self.repeat)
         beyond = self.model and task.horizon - step > self.model.depth * self.repeat
@@ -137,10 +146,19 @@ class MpcLearner(Learner):
         return fitted[1] if fitted else self.model
 
     def dynamics_model(self) -> DynamicsModel:
-        fitted = self._fit(False, config=dataclasses.replace(self.config, repeat=1))
-        if not fitted:
+        if not (fitted := self._of_single_steps()):
             raise InputError(self._too_few)
-        return DynamicsModel(fitted[1].dynamics, fitted[1].chart, self._codes)
+        columns, (plant, experiment) = self._data.columns, fitted
+        sensors = [f"obs_{j}" for j in range(self.task.sensors)]
+        names = Names(sensors, [], columns.names[columns.action], None)
+        source = Source(names, {}, ranges_of(Series.of(self._data, len(sensors)).values))
+        return DynamicsModel(plant, self.task.actions, experiment, source)
+
+    def validation(self) -> Validation | None:
+        if self._validated[0] != self._data.size and (fitted := self._of_single_steps()):
+            with single_threaded_numpy():
+                self._validated = self._data.size, on_blocks(fitted[0], self._codes, fitted[1])
+        return self._validated[1]
 
     def freeze(self, pessimistic: bool) -> Controller:
         return self.controller(self.current_model(), pessimistic)
@@ -156,9 +174,9 @@ class MpcLearner(Learner):
             else 0.0
         )
         needs = [name for name in FUNCTIONS if getattr(self.task, name)]
-        saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
+        saved = {"model": SCHEMA.pack(model), "beta": beta, "needs": needs, "trusted": trusted}
         starts = self._data.states[self._data.steps == 0]
-        saved["starts"] = pack(starts[evenly(len(starts), constants.FIT_SAMPLE)])
+        saved["starts"] = SCHEMA.pack(starts[evenly(len(starts), constants.STARTS)])
         controller = MpcController(self.task, saved)
         if controller.pilot.guard and self._data.only_logged:
             proven = trusted and controller.pilot.is_proven()
@@ -168,7 +186,7 @@ class MpcLearner(Learner):
     def statistics(self) -> dict[str, float | None]:
         if self.model is None:
             return dict.fromkeys(STATISTICS) | self._tally.statistics()
-        dynamics = self.model.dynamics
+        dynamics = self.model.dynamics.regression
         return {
             "beta": self._beta,
             "information_gain": dynamics.information_gain(),
@@ -184,26 +202,34 @@ class MpcLearner(Learner):
         baseline = np.array(proposed) if len(proposed) == len(rows) else None
         if not (model := self.model or self.current_model()):
             return Insight(baseline)
-        with single_threaded_numpy():
-            return look_into(model, self._codes, rows, self._data.columns, baseline)
+        return Insight(baseline, influence(model.dynamics, self._codes))
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"record": self._record, "model": self.model, "course": self._course}
         numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._tally).copy()}
-        return {name: pack(part) for name, part in parts.items()} | numbers
+        return {name: SCHEMA.pack(part) for name, part in parts.items()} | numbers
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
-        self._record, self._course = unpack(state["record"]), unpack(state["course"])
-        self.model, self._tally, self._pilot = unpack(state["model"]), Tally(**state["tally"]), None
-        self.repeat = self.model.repeat if self.model else self.repeat
+        self._record, self._course = SCHEMA.unpack(state["record"]), SCHEMA.unpack(state["course"])
+        self.model, self._tally, self._pilot = (
+            SCHEMA.unpack(state["model"]),
+            Tally(**state["tally"]),
+            None,
+        )
+        if self.model:
+            self.model.attach(self.task.physics)
+            self.repeat = self.model.repeat
 
     def _new_pilot(self) -> Pilot:
         """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
         model, beta = self.model, self._beta
         if self.config.exploration == "sample" and model and not model.cautious:
             rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
-            model, beta = dataclasses.replace(model, dynamics=sample(model.dynamics, rng)), 0.0
+            drawn = dataclasses.replace(
+                model.dynamics, regression=sample(model.dynamics.regression, rng)
+            )
+            model, beta = dataclasses.replace(model, dynamics=drawn), 0.0
         return Pilot(self.task, model, beta, self._beyond, probing=True)
 
     def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
@@ -222,6 +248,15 @@ class MpcLearner(Learner):
                 retime=retime,
             )
         return (record, model) if model else None
+
+    def _of_single_steps(self) -> tuple[Plant, Experiment] | None:
+        """A plant from all the data so far, which is validated over the length of a plan."""
+        if not (fitted := self._fit(False, config=dataclasses.replace(self.config, repeat=1))):
+            return None
+        timing, sensors = self.model or fitted[1], self.task.sensors
+        series = Series.of(self._data, sensors).thinned(sensors, constants.MEMORY)
+        length = timing.depth * timing.repeat
+        return fitted[1].dynamics, Experiment(series, length, self.config.model_points)
 
     def _clone(self) -> Clone | None:
         data, config = self._data, self.config
@@ -242,7 +277,7 @@ class MpcLearner(Learner):
         )
 
     def _next_beta(self, model: Model | None, episode: int) -> float:
-        outputs = model.dynamics.outputs if model else []
+        outputs = model.dynamics.regression.outputs if model else []
         context = BetaContext(
             stage=0,
             horizon=constants.MAX_DEPTH
@@ -251,10 +286,10 @@ class MpcLearner(Learner):
             episode=episode,
             planned_episodes=self.task.planned_episodes,
             samples=self._record.seen,
-            information_gain=model.dynamics.information_gain() if model else 0.0,
-            ridge=max([constants.NOISE_FLOOR, *(output.noise for output in outputs)]),
+            information_gain=model.dynamics.regression.information_gain() if model else 0.0,
+            ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
             radius=None,
-            anchors=max([1, *(len(output.points) for output in outputs)]),
+            anchors=max([1, *(len(output.weights) for output in outputs)]),
             dimension=self.task.observations.size + self._codes.size,
             reward_scale=(model.repeat * model.reward_spread if model else 0.0) or 1.0,
         )

@@ -7,7 +7,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.model import Model
-from kgp_rl.dynamics.regression import IGNORED
+from kgp_rl.model.prior import IGNORED
 
 
 class Limits:
@@ -16,7 +16,7 @@ class Limits:
     def __init__(self, constraints: Callable[[Array], Array], model: Model) -> None:
         self._constraints, self._chart = constraints, model.chart
         states = model.samples[:, : len(model.spread)]
-        noise = model.dynamics.noise_stds(widened=True)
+        noise = model.dynamics.in_states(model.dynamics.regression.noise_stds)
         units, misses = (
             np.nan_to_num(self._moved(states, np.tile(x, (len(states), 1)))).mean(0)
             for x in (np.where(model.spread < IGNORED, model.spread, 0), noise)

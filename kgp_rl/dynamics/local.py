@@ -5,9 +5,10 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.expansion import Expansion
-from kgp_rl.dynamics.regression import IGNORED, Regression
 from kgp_rl.dynamics.reward import reward_inputs
 from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.regression import Regression
 
 
 class LocalModel:
@@ -41,7 +42,7 @@ class LocalModel:
         d, shape, model, own = self._sim.size, codes.shape[:2], self._model, self._own
         steps = np.concatenate([path[:-1], codes, path[1:]], -1).reshape(shape[0] * shape[1], -1)
         chart, (seen, taken, after) = model.chart, self._sim.observed(steps)
-        changes, slopes = model.dynamics.with_slopes(np.hstack([seen, taken]))
+        changes, slopes = model.dynamics.step_with_slopes(np.hstack([seen, taken]))
         changes += self._sim.load
         in_seen, in_code = np.split(slopes, [seen.shape[1]], -1)
         slopes = np.concatenate([chart.slopes(seen, in_seen), in_code], -1)

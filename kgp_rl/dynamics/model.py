@@ -1,13 +1,14 @@
 """The model of the plant, as plain arrays."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.dynamics.chart import Chart
 from kgp_rl.dynamics.clone import Clone
 from kgp_rl.dynamics.endings import Endings
-from kgp_rl.dynamics.regression import Regression
 from kgp_rl.dynamics.reward import LearnedReward
+from kgp_rl.model.chart import Chart
+from kgp_rl.model.plant import Plant
 
 
 @dataclass
@@ -16,10 +17,8 @@ class Model:
 
     seen: int
     """The raw steps that it was fitted to."""
-    chart: Chart
-    dynamics: Regression
+    dynamics: Plant
     """From an observation and an action's code to the change of state over `repeat` raw steps."""
-    sensor_filter: Array
     reward: LearnedReward | None
     """Of one raw step. It is None if the objective is given."""
     endings: Endings | None
@@ -40,12 +39,20 @@ class Model:
     """The output whose posterior std is the largest."""
     clone: Clone | None
     """The controller that wrote a log, if the policy is to stay near that."""
-    cautious: Regression | None
+    cautious: Plant | None
     """The `cautious_twin` of the dynamics, if there is a baseline or a clone."""
 
+    @property
+    def chart(self) -> Chart:
+        return self.dynamics.window.state_chart
+
+    def attach(self, physics: Any) -> None:
+        """After loading: the user's function, which is never saved."""
+        for plant in self.dynamics, self.cautious:
+            if plant and plant.physics:
+                plant.physics.attach(physics)
+
     def continues(self, other: "Model") -> bool:
-        """Whether plans made with `other` fit this model."""
-        return self.chart.same(other.chart) and (self.repeat, self.depth) == (
-            other.repeat,
-            other.depth,
-        )
+        """Whether plans and beliefs made with `other` fit this model."""
+        same_timing = (self.repeat, self.depth) == (other.repeat, other.depth)
+        return same_timing and self.dynamics.window.same(other.dynamics.window)

@@ -8,9 +8,9 @@ from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.plans import Plans
-from kgp_rl.dynamics.regression import IGNORED
 from kgp_rl.dynamics.riccati import repeated_cost, riccati
 from kgp_rl.dynamics.simulator import Simulator
+from kgp_rl.model.prior import IGNORED
 
 
 class Step(NamedTuple):

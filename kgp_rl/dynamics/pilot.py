@@ -9,12 +9,13 @@ from kgp_rl.core.masks import allows
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.guard import Guard
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.plans import Plans
 from kgp_rl.dynamics.search import Search
 from kgp_rl.dynamics.simulator import Beyond, Simulator
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.estimator import Belief, Estimator
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Course:
     """The last action of the baseline, or of the logged controller."""
     share: float = 1.0
     """How much of the way from it to the plan's action was taken. 0 is a hand-back."""
+    belief: Belief | None = None
 
 
 @dataclass
@@ -74,6 +76,7 @@ class Pilot:
             self.simulator = Simulator(
                 model, self._codes, task.objective, beyond, task.constraints, task.discount
             )
+            self._estimator = Estimator(model.dynamics)
             self.guard = Guard(self.simulator, probing, task.sensors) if model.cautious else None
             # A guarded plan is for use, not for exploring: the guard's probes do that.
             self._search = Search(self.simulator, 0.0 if self.guard else beta)
@@ -90,6 +93,8 @@ class Pilot:
     ) -> Array:
         """The flat action. Unless the model is `trusted`, any reference acts alone."""
         course.reference = self._reference(course, state, step)
+        if self._model:
+            state = self._estimate(course, state)
         action = self._choose(course, state, step, rng, trusted)
         if mask is not None and not allows(self._task.actions, mask, action.tolist()):
             action = self._next_best(course, state, mask, rng)
@@ -107,17 +112,24 @@ class Pilot:
         at = self._model.chart.state(state)
         with single_threaded_numpy():
             code = codes[self._search.first_values(plans, at, codes).argmax()]
-            self._search.redirect(plans, at, code)
+            plans.sent = code
         return self._codes.decode(code)
 
-    def overridden(self, course: Course, state: Array, code: Array) -> None:
-        """Note that `code` was applied at `state`, lest its effect be taken for a load."""
-        course.sent = code
-        if self._model and course.plans and not np.allclose(code, course.plans.sent, 0, 1e-6):
-            self._search.redirect(course.plans, self._model.chart.state(state), code)
+    def _estimate(self, course: Course, state: Array) -> Array:
+        """The state to plan from."""
+        plant = self.simulator.model.dynamics
+        if course.belief is None or course.sent is None:
+            course.belief = self._estimator.start(state)
+        else:
+            measured = state[: plant.window.observed]
+            with single_threaded_numpy():
+                course.belief = self._estimator.update(course.belief, course.sent, measured)
+        self.simulator.load = plant.in_states(course.belief.load)
+        return course.belief.observation
 
     def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array:
         """The code of a new plan's first action. It does not disturb a baseline's memory."""
+        self.simulator.load = np.zeros(self.simulator.size)
         with single_threaded_numpy():
             return self._search.decide(None, state, self._task.horizon - step, rng)[0]
 
@@ -137,7 +149,7 @@ class Pilot:
                 own, at = codes.encode(reference), model.chart.state(state)
                 unsure = plans.failed or step < task.history
                 course.share = 0.0 if unsure else self.guard.share(at, own, plans.sent)
-                self._search.redirect(plans, at, own + course.share * (plans.sent - own))
+                plans.sent = own + course.share * (plans.sent - own)
                 if not course.share:
                     return reference
         return codes.decode(plans.sent)

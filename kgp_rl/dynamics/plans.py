@@ -22,13 +22,6 @@ class Plans:
     barriers: Array
     """The weight of a log barrier on the actions' bounds."""
     ages: Array
-    expected: Array
-    """The state that the model predicts for the next decision."""
-    origin: Array
-    """The state at the last decision."""
-    latest: Array
-    """(decisions, 2, d): the misses of the model without the load, and the changes of state."""
-    load: Array
     sent: Array
     """The code of the last action."""
     failed: bool
@@ -51,10 +44,6 @@ class Plans:
             later=np.zeros((depth, count)),
             damping=np.full(count, constants.DAMPING),
             barriers=np.zeros(count),
-            expected=state,
-            origin=state,
-            latest=np.zeros((constants.LOAD_STEPS, 2, d)),
-            load=np.zeros(d),
             ages=np.zeros(count),
             sent=sent,
             failed=failed,
@@ -68,17 +57,6 @@ class Plans:
         self.path[: depth + 1, which] = path[:, own, trials]
         self.codes[:depth, which] = codes[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]
-
-    def track_load(self, miss: Array, change: Array, spread: Array) -> None:
-        """Take a lasting miss for a load, if the plant moves less than it is missed by.
-
-        A plant on the move is missed by the model's own errors, which do not last. The median
-        leaves out a jump.
-        """
-        self.latest = np.concatenate([self.latest[1:], [[miss + self.load, change]]])
-        left = np.sort(self.latest[:, 0], 0)[len(self.latest) // 2] - self.load
-        if np.square(self.latest[:, 1].mean(0) / spread).sum() < np.square(left / spread).sum():
-            self.load = self.load + constants.LOAD_RATE * left
 
     def powers(self, which: Indices) -> Array:
         return np.take(constants.POWERS, which)

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.core.transitions import Transitions
-from kgp_rl.dynamics import constants, regression
-from kgp_rl.dynamics.chart import Chart
-from kgp_rl.dynamics.codes import Codes
-from kgp_rl.dynamics.memory import diverse, evenly
+from kgp_rl.core.arrays import Indices
+from kgp_rl.core.transitions import EPISODE, Transitions
+from kgp_rl.dynamics import constants
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.prior import spread_of
+from kgp_rl.model.series import Steps
+from kgp_rl.model.subsets import diverse, evenly
+from kgp_rl.model.window import Window
 
 
 @dataclass
@@ -38,21 +40,21 @@ def remember(record: Record, data: Transitions, codes: Codes, horizon: int) -> R
     alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
-        alive = alive[diverse((x - x.mean(0)) / regression.spread_of(x), constants.MEMORY)]
+        alive = alive[diverse((x - x.mean(0)) / spread_of(x), constants.MEMORY)]
     return Record(
         np.sort(np.r_[alive, last]), data.size, record.tuned, record.endings + ended.sum()
     )
 
 
-def windows(
-    data: Transitions, rows: Indices, codes: Codes, chart: Chart, repeat: int
-) -> tuple[Array, Array]:
-    """(observation, code), and the change of state, over the `repeat` raw steps around each row.
+def held_steps(
+    data: Transitions, rows: Indices, codes: Codes, window: Window, repeat: int
+) -> Steps:
+    """The model's steps, each of the `repeat` raw steps around one of the `rows`.
 
-    Windows in which the action was held are exact. While they are few, the others serve too, with
+    Those in which the action was held are exact. While they are few, the others serve too, with
     their mean action.
     """
-    spans = rows[:, None]
+    spans, chart = rows[:, None], window.chart
     if repeat > 1:
         starts = np.unique(rows - data.steps[rows].astype(int) % repeat)
         spans = starts[(starts >= 0) & (starts + repeat <= data.size), None] + np.arange(repeat)
@@ -63,4 +65,6 @@ def windows(
         chart.state(data.next_states[spans]), chart.state(data.states[spans])
     )
     inputs = data.states[spans[:, 0]], codes.encode(data.actions[spans]).mean(1)
-    return np.hstack(inputs), changes.sum(1)
+    episodes, times = data.rows[spans[:, 0], EPISODE], data.steps[spans[:, 0]] // repeat
+    steps = Steps(np.hstack(inputs), changes.sum(1), episodes.astype(int), times.astype(int))
+    return window.trusted(steps)

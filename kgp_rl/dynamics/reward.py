@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.dynamics import constants, regression
-from kgp_rl.dynamics.chart import Chart
-from kgp_rl.dynamics.memory import evenly
-from kgp_rl.dynamics.regression import Regression
+from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.trend import Trend, fit_trend, single_term, without_terms
+from kgp_rl.model import posterior
+from kgp_rl.model.chart import Chart
+from kgp_rl.model.prior import IGNORED, Inputs, spread_of
+from kgp_rl.model.regression import Regression
+from kgp_rl.model.subsets import evenly
 
 
 @dataclass
@@ -118,16 +120,13 @@ def fit_reward(
     if not _negligible(targets - trend(x), targets):
         hyper = before.rest.hyper if before and before.rest else None
         if retune or not hyper:
-            scale = np.where(smooth, regression.spread_of(x), regression.IGNORED)
+            inputs = Inputs.plain(x.mean(0), np.where(smooth, spread_of(x), IGNORED))
             # Kinks that only approximate a smooth reward leave a rough rest, which no GP can fit.
             trends = trend, without_terms(trend)
-            tuned = [
-                regression.tune(x, (targets - t(x))[:, None], scale, None, robust=False)
-                for t in trends
-            ]
+            tuned = [posterior.tune(x, (targets - t(x))[:, None], inputs) for t in trends]
             scores = [t.cost + 2 * h.loss() for t, h in zip(trends, tuned, strict=True)]
             trend, hyper = trends[np.argmin(scores)], tuned[np.argmin(scores)]
-        rest = regression.condition(hyper, x, (targets - trend(x))[:, None], points)
+        rest = posterior.condition(hyper, x, (targets - trend(x))[:, None], points)
     top = targets.max() + constants.REWARD_HEADROOM * np.ptp(targets)
     return LearnedReward(trend, rest, logarithmic, float(top), trend)
 

@@ -10,7 +10,6 @@ from kgp_rl.dynamics import constants
 from kgp_rl.dynamics.local import LocalModel
 from kgp_rl.dynamics.newton import newton_step
 from kgp_rl.dynamics.plans import Plans
-from kgp_rl.dynamics.sensors import filtered
 from kgp_rl.dynamics.simulator import Simulator
 from kgp_rl.errors import PlanningWarning
 
@@ -43,11 +42,6 @@ class Search:
             np.zeros(self._sim.size), self._model.depth, sent=held, failed=True
         )
 
-    def redirect(self, plans: Plans, state: Array, code: Array) -> None:
-        """Note that `code` was sent in place of the one that was decided."""
-        planned, actual = self._sim.change(np.stack([state, state]), np.stack([plans.sent, code]))
-        plans.sent, plans.expected = code, plans.expected + actual - planned
-
     def first_values(self, plans: Plans, state: Array, firsts: Array) -> Array:
         """After `decide`: the value of taking each of `firsts`, then following the best plan."""
         own = [plans.best]
@@ -67,16 +61,9 @@ class Search:
         left, most, least = -(-steps // self._model.repeat), constants.MORE_ITERATIONS, 1
         state = self._model.chart.state(observation)
         if plans is None:
-            self._sim.load = np.zeros(len(state))
             plans, risky = self._start(state, left, rng), self._model.endings is not None
             most = constants.RISKY_FIRST_ITERATIONS if risky else constants.FIRST_ITERATIONS
             least = most // 2
-        else:
-            misses = self._model.chart.difference(state, plans.expected)
-            state = filtered(state, misses, self._model.sensor_filter)
-            change = self._model.chart.difference(state, plans.origin)
-            plans.track_load(misses, change, self._model.spread)
-            self._sim.load = plans.load
         offsets = self._model.chart.difference(plans.path[0], state)
         angles = self._model.chart.angles  # each path moves by whole turns to start near the state
         plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
@@ -95,9 +82,7 @@ class Search:
             plans.wait = plans.interval = interval
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
-        code = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
-        plans.sent, plans.expected = code, state + self._sim.change(state, code)
-        plans.origin = state
+        plans.sent = self._codes.nearest(wanted[None], plans.metrics[0, best])[0]
         plans.shift()
         return plans
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.dynamics.limits import Limits
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.reward import reward_inputs
+from kgp_rl.model.codes import Codes
 
 Objective = Callable[[Array, Array, Array], Array]
 Beyond = Callable[[Array, int], Array]
@@ -38,7 +38,7 @@ class Simulator:
         self.unit = model.repeat * (max(model.reward_spread, stake) or 1.0)
         """A difference in a decision's reward that matters."""
         self.load = np.zeros(self.size)
-        """What an unmodelled load adds to each change of state. The search keeps it up to date."""
+        """What an unmodelled load adds to each change of state. The pilot keeps it up to date."""
 
     def roll_out(
         self, state: Array, wanted: Array, gains: Array, metrics: Array
@@ -54,7 +54,7 @@ class Simulator:
 
     def change(self, states: Array, codes: Array) -> Array:
         inputs = np.concatenate([self.model.chart.observation(states), codes], -1)
-        changes = self.model.dynamics(inputs.reshape(-1, inputs.shape[-1]))
+        changes = self.model.dynamics.step(inputs.reshape(-1, inputs.shape[-1]))
         return changes.reshape(states.shape) + self.load
 
     def observed(self, steps: Array) -> tuple[Array, Array, Array]:

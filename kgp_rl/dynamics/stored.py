@@ -1,54 +1,54 @@
-"""Models and plans as tensors and plain data."""
+"""How a planner is stored. Released types and keys never change: add new types."""
 
-import dataclasses
 from typing import Any
 
-import numpy as np
-import torch
-
-from kgp_rl.dynamics.chart import Chart
+from kgp_rl.core.schema import Schema
 from kgp_rl.dynamics.clone import Clone
 from kgp_rl.dynamics.endings import Endings
-from kgp_rl.dynamics.likelihood import Fit
 from kgp_rl.dynamics.model import Model
 from kgp_rl.dynamics.pilot import Course
 from kgp_rl.dynamics.plans import Plans
 from kgp_rl.dynamics.record import Record
-from kgp_rl.dynamics.regression import Hyperparameters, Output, Regression
 from kgp_rl.dynamics.reward import LearnedReward
 from kgp_rl.dynamics.trend import Terms, Trend
-
-KINDS: dict[str, Any] = {
-    "chart": Chart,
-    "clone": Clone,
-    "course": Course,
-    "endings": Endings,
-    "fit": Fit,
-    "hyperparameters": Hyperparameters,
-    "model": Model,
-    "output": Output,
-    "plans": Plans,
-    "record": Record,
-    "regression": Regression,
-    "reward": LearnedReward,
-    "terms": Terms,
-    "trend": Trend,
-}
-"""The names, and the fields of these classes, are part of the file format."""
+from kgp_rl.model import stored
+from kgp_rl.model.estimator import Belief
 
 
-def pack(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        fields = {f.name: pack(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        return {"type": next(k for k, kind in KINDS.items() if kind is type(value)), **fields}
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy("K"))
-    return [pack(item) for item in value] if isinstance(value, list) else value
+def _model_of_format_4(
+    chart: Any, dynamics: Any, cautious: Any, sensor_filter: Any, **rest: Any
+) -> Model:
+    plant, twin = (
+        gp and stored.plant_of_format_4(gp, chart, sensor_filter) for gp in (dynamics, cautious)
+    )
+    return Model(dynamics=plant, cautious=twin, **rest)
 
 
-def unpack(saved: Any) -> Any:
-    if isinstance(saved, dict):
-        return KINDS[saved["type"]](**{k: unpack(v) for k, v in saved.items() if k != "type"})
-    if isinstance(saved, torch.Tensor):
-        return saved.numpy().copy("K")
-    return [unpack(item) for item in saved] if isinstance(saved, list) else saved
+def _plans_of_format_4(expected: Any, origin: Any, latest: Any, load: Any, **rest: Any) -> Plans:
+    """The estimator starts anew in the place of those four."""
+    return Plans(**rest)
+
+
+SCHEMA = stored.SCHEMA | Schema(
+    {
+        "belief": (Belief, "observation load variance bias miss guessed"),
+        "clone": (Clone, "centre scale gains decays starts rest"),
+        "controller_state": (Course, "plans clone_memory sent reference share belief"),
+        "endings": (Endings, "centre reach base_risk sensors onsets margins rivals rewards rest"),
+        "planning_model": (
+            Model,
+            "seen dynamics reward endings repeat depth spread bounds best_reward usual_reward "
+            "reward_spread saturating samples least_known clone cautious",
+        ),
+        "record": (Record, "rows seen tuned endings"),
+        "reward": (LearnedReward, "trend rest logarithmic top planned forgone fence"),
+        "terms": (Terms, "kinds first second offsets lags"),
+        "trend": (Trend, "terms weights level cost score"),
+        "warm_start": (
+            Plans,
+            "path codes gains metrics later damping barriers ages sent failed best settled wait "
+            "interval restarts",
+        ),
+    },
+    {"course": Course, "model": _model_of_format_4, "plans": _plans_of_format_4},
+)

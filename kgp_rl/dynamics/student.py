@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.dynamics import constants
-from kgp_rl.dynamics.codes import Codes
-from kgp_rl.dynamics.regression import spread_of
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.prior import spread_of
 
 
 class Student(nn.Module):

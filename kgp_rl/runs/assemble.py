@@ -39,7 +39,7 @@ def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
 
 
 def find_functions(config: EnvConfig) -> dict[str, Any]:
-    """The objective, the constraints and the baseline, each None unless it is named."""
+    """The user's functions, each None unless it is named."""
     found = {}
     for key in FUNCTIONS:
         name = getattr(config, key)

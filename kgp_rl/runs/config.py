@@ -20,6 +20,7 @@ class EnvConfig(DeclaredBounds):
     objective: str | None = None
     constraints: str | None = None
     baseline: str | None = None
+    physics: str | None = None
     endless: bool = False
 
 

@@ -1,13 +1,12 @@
 """Pictures of the first stage's value, policy and uncertainty, for 1-D and 2-D states."""
 
-import io
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.drawing import png
 from kgp_rl.evaluation.oracle import Oracle
 
 POINTS = {1: 200, 2: 41}
@@ -113,15 +112,3 @@ def _panels(count: int, names: list[str]) -> Any:
         plot.set_xlabel(names[0], parse_math=False)
     plots[0].set_ylabel(names[-1], parse_math=False)
     return plots
-
-
-def png(figure: Any) -> bytes:
-    """`savefig` would draw a figure with a layout engine twice."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-
-    drawn_before, file = isinstance(figure.canvas, FigureCanvasAgg), io.BytesIO()
-    canvas = figure.canvas if drawn_before else FigureCanvasAgg(figure)
-    canvas.draw()
-    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba()))
-    pixels.convert("RGB").save(file, "png", compress_level=3)
-    return file.getvalue()

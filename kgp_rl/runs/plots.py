@@ -1,4 +1,4 @@
-"""Plots of an episode: what happened, what the model foresaw, and what it relies on."""
+"""Plots of an episode: what happened, how well the model predicts, and what it relies on."""
 
 from typing import Any
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.drawing import panels, with_legend
 from kgp_rl.core.learner import Insight
 from kgp_rl.core.task import LogConfig
 from kgp_rl.core.transitions import continues
-from kgp_rl.runs.pictures import png
 
 MOST_STEPS, MOST_PANELS = 1000, 8
 """The last steps of a long episode are shown, and the first sensors and actuators of many."""
@@ -20,14 +20,16 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     task, columns = agent.task, agent.columns
     latest = agent.data.rows[-MOST_STEPS:]
     rows = latest[(~continues(latest)).nonzero()[0][-1] :]
-    sensors = np.ravel(names.observations or columns.names[columns.state]).astype(str).tolist()
-    actuators = np.ravel(names.actions or columns.names[columns.action]).astype(str).tolist()
+    sensors, actuators = (
+        np.ravel(columns.names[part] if given is None else given).astype(str).tolist()
+        for given, part in ((names.observations, columns.state), (names.actions, columns.action))
+    )
     states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
     insight = agent.learner.insight(agent.view.rows(agent.data, agent.data.size - len(rows)))
     insight = insight or Insight()
     steps = rows[0, 1] + np.arange(len(states))
 
-    figure, plots = _panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])
+    figure, plots = panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])
     for j, plot in enumerate(plots[: len(sensors[:MOST_PANELS])]):
         plot.plot(steps, states[:, j], label="happened")
         if task.constraints:
@@ -44,23 +46,13 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
                 lw=1.5,
                 label="the baseline would have",
             )
-    images = {"episode": _with_legend(figure)}
+    images = {"episode": with_legend(figure)}
 
-    if insight.forecasts and insight.influence is not None:
-        figure, plots = _panels(sensors[:MOST_PANELS])
-        for j, plot in enumerate(plots):
-            plot.plot(steps, states[:, j], "k.", ms=4, label="happened")
-            shown = plot.get_ylim()
-            for times, means, stds in insight.forecasts:
-                plot.plot(steps[0] + times, means[:, j], "C0", label="predicted from the actions")
-                edges = means[:, j] - 2 * stds[:, j], means[:, j] + 2 * stds[:, j]
-                plot.fill_between(
-                    steps[0] + times, *edges, color="C0", alpha=0.25, lw=0, label="± 2 std"
-                )
-            plot.set_ylim(
-                np.clip(plot.get_ylim(), *(shown + np.ptp(shown) * np.array([-0.5, 0.5])))
-            )
-        images["prediction"] = _with_legend(figure)
+    if validation := agent.learner.validation():
+        from kgp_rl.model.plots import free_run
+
+        images["prediction"] = free_run(validation, sensors)
+    if insight.influence is not None:
         inputs = [*agent.view.names(sensors, actuators), *actuators]
         images["influence"] = _influence(insight.influence[: len(sensors)], inputs, sensors)
     return images
@@ -92,26 +84,4 @@ def _influence(shares: Array, inputs: list[str], outputs: list[str]) -> Any:
     plot.set_yticks(range(len(outputs)), outputs, parse_math=False)
     plot.set_title("What drives the change of each observation")
     figure.colorbar(cells, label="share")
-    return _with_legend(figure)
-
-
-def _panels(names: list[str]) -> tuple[Any, Any]:
-    from matplotlib.figure import Figure
-
-    figure = Figure((7, 1 + 1.4 * len(names)), dpi=100, layout="constrained")
-    plots = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
-    for plot, name in zip(plots, names, strict=True):
-        plot.set_ylabel(name, parse_math=False)
-    plots[-1].set_xlabel("step")
-    return figure, plots
-
-
-def _with_legend(figure: Any) -> bytes:
-    marks = {
-        label: mark
-        for plot in figure.axes
-        for mark, label in zip(*plot.get_legend_handles_labels(), strict=True)
-    }
-    if len(marks) > 1:
-        figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
-    return png(figure)
+    return with_legend(figure)

@@ -25,7 +25,7 @@ from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.runs import pictures, plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
 from kgp_rl.runs.board import Board
-from kgp_rl.runs.checkpoint import Checkpoints, log
+from kgp_rl.runs.checkpoint import Checkpoints, log, log_as_first_read
 from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
 from kgp_rl.runs.history import is_complete, read_history
@@ -70,7 +70,10 @@ class Runner:
             if config.data:
                 agent, source = self._agent, folder.log_source(config.data)
                 as_given = not folder.log_digest()
-                agent.take_log(load_log(source, config.log, agent.task, agent.columns, as_given))
+                earlier = folder.format_version() < 5 and log_as_first_read(folder, agent.columns)
+                agent.take_log(
+                    earlier or load_log(source, config.log, agent.task, agent.columns, as_given)
+                )
         self._history = read_history(folder, self._agent.columns, horizon)
         if self._history.masked:
             self._agent.use_masks()
@@ -95,6 +98,7 @@ class Runner:
         if self._scores:
             self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
+        self._validation: Any = None
         self._kept_plots: dict[str, Any] = {}
         self._extremes = np.zeros((0, self._agent.columns.observations.size))
 
@@ -112,6 +116,7 @@ class Runner:
                     self._plot(0)
                 self._agent.save(self._folder.agent)
                 policy.save(self._folder.policy)
+                self._validation = self._agent.learner.validation()
         except BaseException as error:
             with suppress(OSError):
                 stopped = not isinstance(error, Exception)
@@ -262,6 +267,7 @@ class Runner:
             "regret_kind": self._scorer.kind,
             "agent_seconds": earlier.get("agent_seconds", 0.0) + self._clock.seconds,
             "total_seconds": earlier.get("total_seconds", 0.0) + elapsed,
+            "model": self._validation and self._validation.figures(),
             "broken_episodes": self._broken,
             "error": error and f"{type(error).__name__}: {error}",
         }

@@ -48,7 +48,7 @@ def test_contract(name, pooled, tmp_path):
     policy = agent.policy()
     policy.save(tmp_path / "policy.pt")
     for path in tmp_path.iterdir():
-        assert torch.load(path, weights_only=True)["format_version"] == 4
+        assert torch.load(path, weights_only=True)["format_version"] == 5
     copies = (policy, copy.deepcopy(policy).to("cpu"), load_policy(tmp_path / "policy.pt"))
     played = [steps(p, env, 0, horizon, env.reset(seed=0)[0], observe=False)[0] for p in copies]
     assert played[0] == played[1] == played[2]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import Lag, agent_for, feed
 
 from kgp_rl import Controller, InputError, Learner, load_agent, load_policy, train
-from kgp_rl.dynamics.lags import choose_history
+from kgp_rl.dynamics.fitting import needed_history
 from kgp_rl.runs.loop import interact, play_policy
 
 
@@ -90,7 +90,7 @@ def test_only_what_is_hidden_gets_a_history(make, expected):
     env = make()
     agent = agent_for(env, 50, agent="random")
     feed(agent, env, 6)
-    assert bool(choose_history(agent.data)) == expected
+    assert bool(needed_history(agent.data, agent.task, False)) == expected
 
 
 def angle_only(env):

@@ -30,7 +30,7 @@ def test_the_run_folder(command, tmp_path):
     assert facts["cumulative_regret"] == pytest.approx(
         sum(float(row["regret"]) for row in episodes)
     )
-    assert (facts["format_version"], facts["episodes"], facts["regret_kind"]) == (4, 6, "oracle")
+    assert (facts["format_version"], facts["episodes"], facts["regret_kind"]) == (5, 6, "oracle")
     assert 0 < facts["agent_seconds"] < facts["total_seconds"]
     assert f"cumulative regret: {facts['cumulative_regret']:.2f}" in output
     assert f"--logdir runs/{folder.name}" in output

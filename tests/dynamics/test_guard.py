@@ -10,8 +10,8 @@ from support import Lag, agent_for, feed
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
 from kgp_rl.dynamics.clone import fit_clone
-from kgp_rl.dynamics.codes import Codes
 from kgp_rl.errors import LogWarning
+from kgp_rl.model.codes import Codes
 from kgp_rl.runs.loop import interact
 
 
@@ -65,10 +65,10 @@ def test_the_std_of_a_difference_is_that_of_the_joint_posterior():
     dynamics, x = agent.learner.model.dynamics, np.array([[0.9, 320, 290], [0.8, 335, 310]])
     joint = agent.dynamics_model()(x)
     coded = np.column_stack([x[:, :2], Codes(agent.task.actions).encode(x[:, 2:])])
-    stds = dynamics.relative_std(coded[:1], [0, 1], coded[1:])[0]
-    for j, (fit, output) in enumerate(zip(dynamics.hyper.fits, dynamics.outputs, strict=True)):
+    stds = dynamics.std(coded[:1], [0, 1], coded[1:])[0]
+    for j in range(2):
         (a, b), (_, c) = joint[:, j].covariance_matrix.tolist()
-        assert stds[j] * fit.scale * output.widening == pytest.approx((a - 2 * b + c) ** 0.5, 1e-3)
+        assert stds[j] == pytest.approx((a - 2 * b + c) ** 0.5, 1e-3)
 
 
 @pytest.mark.parametrize("given", [True, False])

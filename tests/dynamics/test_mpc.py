@@ -169,7 +169,7 @@ def test_the_cost_of_a_fit_stops_growing():
     feed(agent, env, 20)
     agent.plan()
     assert len(agent.learner.state_dict()["record"]["rows"]) == constants.MEMORY < agent.data.size
-    assert max(len(output.points) for output in agent.learner.model.dynamics.outputs) == 50
+    assert max(len(own.weights) for own in agent.learner.model.dynamics.regression.outputs) == 50
 
 
 def test_beta_scales_the_pull_of_the_unknown():
@@ -208,7 +208,7 @@ def test_the_torch_model_is_the_planners_in_the_plants_units(name):
     assert model(x.expand(2, 12, -1), noise=True).sample().shape == (2, *mean.shape)
 
     inputs = np.hstack([data.states, agent.learner._codes.encode(data.actions)])[:12]
-    planned = own.chart.observation(own.chart.state(data.states[:12]) + own.dynamics(inputs))
+    planned = own.chart.observation(own.chart.state(data.states[:12]) + own.dynamics.step(inputs))
     assert np.allclose(mean.detach(), planned, atol=1e-6)
     (slope,), move = torch.autograd.grad(mean.sum(), x), 1e-3 * torch.eye(x.shape[1])[2]
     change = (model.mean_std(x + move)[0] - model.mean_std(x - move)[0]).sum(1) / 2e-3

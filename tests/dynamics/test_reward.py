@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support import agent_for
 
 from kgp_rl import train
-from kgp_rl.dynamics.chart import find_chart
 from kgp_rl.dynamics.endings import fit_endings
 from kgp_rl.dynamics.expansion import Expansion
 from kgp_rl.dynamics.reward import fit_reward
+from kgp_rl.model.chart import find_chart
 
 REWARDS = {
     "tips": lambda x: -np.abs(x[:, 4] - 0.37) - 3 * np.abs(x[:, 6] + 0.2),

@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from support import Lag, agent_for, events, feed, table
+from support import Lag, agent_for, events, feed, summary, table
 
 from kgp_rl import train
 from kgp_rl.runs.loop import play_policy
@@ -38,6 +38,7 @@ def test_a_run_logs_evaluations_margins_handbacks_and_plots(run, command, tmp_pa
     assert {"episode/eval_return", "episode/margin", "planning/handbacks"} <= set(tags["scalars"])
     assert {f"plots/{name}" for name in names} <= set(tags["images"])
     assert {path.stem for path in (tmp_path / "run/plots").iterdir()} == names
+    assert len(summary(tmp_path / "run")["model"]["free_run"]) == 2
 
 
 def test_an_endless_run_from_the_command_line(run, command):
@@ -46,20 +47,20 @@ def test_an_endless_run_from_the_command_line(run, command):
     assert "mean return" in command("run", "--episodes", 2, program="kgp-rl-eval")
 
 
-def test_the_forecast_covers_what_happened_and_the_influence_shows_the_dead_time():
+def test_the_held_out_runs_cover_what_happened_and_the_influence_shows_the_dead_time():
     env = gymnasium.make("kgp_rl/SlowHeater-v0")
     agent = agent_for(env, agent="gp_mpc", history=5)
-    feed(agent, env, 4)
+    feed(agent, env, 5)
     agent.plan()
-    feed(agent, env, 1, seed=1)
-    insight, happened = (
-        agent.learner.insight(agent.learned.rows[-60:]),
-        agent.data.next_states[-60:],
-    )
+    validation = agent.learner.validation()
     scores = [
-        (happened[steps[1:].astype(int) - 1, 0] - means[1:, 0]) / stds[1:, 0]
-        for steps, means, stds in insight.forecasts[1:]
+        (validation.measured[at : at + len(means)] - means) / stds
+        for at, means, stds in validation.runs
     ]
-    assert 0.15 < np.concatenate(scores).std() < 1.5
+    assert 0.7 < np.concatenate(scores).std() < 1.3
+    assert validation.free_run.tolist() == list(agent.dynamics_model().validate().free_run.values())
     names = [*agent.view.names(["level"], ["power"]), "power"]
-    assert names[insight.influence[0].argmax()] == "power (t-4)"
+    shares = dict(
+        zip(names, agent.learner.insight(agent.learned.rows[-60:]).influence[0], strict=True)
+    )
+    assert max((name for name in names if "power" in name), key=shares.get) == "power (t-4)"

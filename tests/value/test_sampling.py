@@ -8,11 +8,11 @@ from gpytorch import kernels
 from support import Lag, agent_for, feed, tensor
 
 from kgp_rl import InputError, load_agent, train
-from kgp_rl.dynamics.sampled import sample
 from kgp_rl.gp.kernels.config import ACTIVATIONS, KERNELS, KernelConfig
 from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import action_kernel, state_action_kernel, state_kernel
 from kgp_rl.gp.kernels.features import random_features
+from kgp_rl.model.sampled import sample
 from kgp_rl.value.paths import Paths
 from kgp_rl.value.surrogates.base import pair_with_actions
 
@@ -98,7 +98,7 @@ def test_a_sampled_model_has_the_moments_of_the_plants_model():
     agent = agent_for(env, 15, agent="gp_mpc")
     feed(agent, env, 1)
     agent.plan()
-    dynamics, rng = agent.learner.model.dynamics, np.random.default_rng(0)
+    dynamics, rng = agent.learner.model.dynamics.regression, np.random.default_rng(0)
     x = np.array([[0.9, 320, 290], [0.8, 335, 310]])
     coded = np.column_stack([x[:, :2], (x[:, 2] - 300) / 15])
     draws = np.array([sample(dynamics, rng)(coded) for _ in range(1500)]) + x[:, :2]

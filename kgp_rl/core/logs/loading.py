@@ -1,6 +1,5 @@
 """From either kind of log to transitions."""
 
-import io
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from kgp_rl.core.logs.log import Log
 from kgp_rl.core.logs.order import in_order
 from kgp_rl.core.logs.record import check_record, parse_record
+from kgp_rl.core.logs.text import Text, text_of
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import Columns, continues
 from kgp_rl.errors import InputError
@@ -20,25 +20,26 @@ LEAST_COVERED, ROWS_TO_TELL = 0.02, 10
 def load_log(
     source: Any, config: LogConfig, task: Task, columns: Columns, as_given: bool = False
 ) -> Log:
-    """Read a file or a DataFrame. Runs before format 3 took their rows and actions `as_given`."""
-    if config != LogConfig():
+    """Read a path, a file object or a DataFrame.
+
+    Runs before format 3 took their rows and actions `as_given`.
+    """
+    if config != LogConfig(encoding=config.encoding, sheet=config.sheet):
         from kgp_rl.core.logs.historian import read_historian  # importing pandas takes a while
 
         log = read_historian(source, config, task, columns)
     elif hasattr(source, "to_csv"):
-        text = io.StringIO(source.to_csv(index=False))
-        log = _read_record(text, "The DataFrame", columns, task.horizon)
+        text = Text("The DataFrame", source.to_csv(index=False).encode())
+        log = read_record(text, columns, task.horizon)
     else:
-        with open(source, encoding="utf-8-sig", errors="replace", newline="") as file:
-            log = _read_record(file, str(source), columns, task.horizon, as_given)
+        log = read_record(text_of(source, config), columns, task.horizon, as_given)
     log.notices += _narrow_actions(log, columns)
     return log
 
 
-def _read_record(
-    text: Iterable[str], name: str, columns: Columns, horizon: int, as_given: bool = False
-) -> Log:
-    rows, lines, columns = parse_record(text, name, columns)
+def read_record(text: Text, columns: Columns, horizon: int, as_given: bool = False) -> Log:
+    name = text.name
+    rows, lines, columns = parse_record(text.lines(), name, columns)
     if not len(rows):
         raise InputError(f"{name} has a header but no transitions.")
     notices: list[str] = []

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
 
+STARTS_A_NUMBER = "[-+\N{MINUS SIGN}]?[.,]?\\d"
 GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 """A number whose mark might separate thousands."""
 
@@ -31,6 +33,8 @@ class Numbers:
         values, plain = np.empty(len(texts)), texts
         if "," in joined or not joined.isascii():
             plain = [text.replace(",", ".").replace("\N{MINUS SIGN}", "-") for text in texts]
+        with suppress(ValueError):
+            return np.array(plain, float)
         for i, text in enumerate(plain):
             try:
                 values[i] = float(text)

@@ -2,37 +2,51 @@
 
 import csv
 import itertools
+import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kgp_rl.core.logs.numbers import STARTS_A_NUMBER
 from kgp_rl.errors import InputError
 
 HEADER_WITHIN = 50
 
 
 def normal(title: str) -> str:
-    return re.sub(r"[\s-]+", "_", title.strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", title).strip().lower())
 
 
 class Sheet:
-    """The header is the first line with `least` of the `names`. `fix` is said if there is none."""
+    """The header is the first line with `least` of the `names`. `fix` is said if there is none.
+
+    If the names are all numbers of columns, the file needs no header.
+    """
 
     def __init__(
-        self, lines: Iterable[str], name: str, names: list[str], *, least: int, fix: str
+        self, lines: Iterable[str], name: str, names: list[Any], *, least: int, fix: str
     ) -> None:
-        self.name, self._lines, wanted = name, iter(lines), set(map(normal, names))
-        for number, line in enumerate(itertools.islice(self._lines, HEADER_WITHIN), 1):
-            for delimiter in ",;\t|":
-                titles: list[str] = next(
-                    self._reader([line[: csv.field_size_limit()]], delimiter), []
-                )
-                if len(wanted.intersection(map(normal, titles))) >= least:
-                    self.line, self.delimiter, self.titles = number, delimiter, titles
-                    return
+        lines, wanted = iter(lines), {normal(str(one)) for one in names}
+        self.name, head = name, list(itertools.islice(lines, HEADER_WITHIN))
+        numbered = all(isinstance(one, numbers.Integral) for one in names)
+        for by_number in (True, False)[not numbered :]:
+            for (number, line), delimiter in itertools.product(
+                enumerate(head, 1), ";\t|," if by_number else ",;\t|"
+            ):
+                titles = self._cells(line, delimiter)
+                if by_number and _is_data(titles, names):
+                    above = self._cells(head[number - 2], delimiter) if number > 1 else []
+                    number -= titles != (counted := list(map(str, range(len(titles)))))
+                    titles = above if len(above) == len(titles) else counted
+                elif by_number or len(wanted.intersection(map(normal, titles))) < least:
+                    continue
+                self.line, self.delimiter, self.titles = number, delimiter, titles
+                self._lines = itertools.chain(head[number:], lines)
+                return
         raise InputError(
-            f"{name} has no header with {', '.join(names)} in its first {HEADER_WITHIN} lines. "
-            f"Save it as CSV in UTF-8, and {fix}."
+            f"{name} has no header with {', '.join(map(str, names))} in its first "
+            f"{HEADER_WITHIN} lines. Save it as CSV in UTF-8, and {fix}."
         )
 
     def rows(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
@@ -64,6 +78,14 @@ class Sheet:
     def _open_quote(self, line: int) -> InputError:
         return InputError(f'{self.name}, line {line}: a quote (") is not closed. Remove it.')
 
+    def _cells(self, line: str, delimiter: str) -> list[str]:
+        return next(self._reader([line[: csv.field_size_limit()]], delimiter), [])
+
     @staticmethod
     def _reader(lines: Iterable[str], delimiter: str) -> Any:
         return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _is_data(cells: list[str], places: list[int]) -> bool:
+    within = len(cells) > max(places) and min(places) >= 0
+    return within and all(re.match(STARTS_A_NUMBER, cells[place].strip()) for place in places)

@@ -28,6 +28,13 @@ class Chart:
     def angles(self) -> slice:
         return slice(len(self.plain), None)
 
+    @property
+    def owners(self) -> Indices:
+        """The state that each observation belongs to."""
+        angles = np.arange(len(self.plain), self.size)
+        places = np.r_[self.plain, self.sines, self.cosines].argsort()
+        return np.r_[: len(self.plain), angles, angles][places]
+
     def state(self, observations: Array) -> Array:
         angles = np.arctan2(observations[..., self.sines], observations[..., self.cosines])
         return np.concatenate([observations[..., self.plain], angles], -1)

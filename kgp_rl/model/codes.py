@@ -25,6 +25,14 @@ class Codes:
             self._values = np.concatenate(list(map(np.arange, self._low, self._high + 1)))
             self.table, self.size = self.encode(self._grid), len(self._values)
 
+    @property
+    def decoding(self) -> Array:
+        """(size + 1, actions): [code, 1] times this is the action, also between the categories."""
+        if not self.discrete:
+            return np.vstack([np.diag(self._half), self._middle])
+        own = np.eye(self.actions)[self.owners] * self._values[:, None]
+        return np.vstack([own, np.zeros(self.actions)])
+
     def encode(self, actions: Any) -> Any:
         """For an array or a tensor."""
         like = actions.new_tensor if isinstance(actions, Tensor) else np.asarray

@@ -1,0 +1,73 @@
+"""`kgp-rl-identify`: fit a model of the plant to a log, and report how far it can be trusted."""
+
+import argparse
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from kgp_rl.cli.common import short_errors
+from kgp_rl.core.storage import replacing
+from kgp_rl.core.task import TIME_UNITS
+from kgp_rl.errors import InputError
+
+COLUMNS = {
+    "observations": "the sensors' columns or tags; without names, LOG is a transitions.csv",
+    "actions": "the actuators'",
+    "disturbances": "those of measured inputs that nobody sets",
+    "time": "the times' column, or a date's and a time's",
+    "quality": "columns that mark readings as good or bad",
+}
+TEXTS = {
+    "time-format": "such as '%%d.%%m.%%Y %%H:%%M:%%S'",
+    "value": "the values' column in a tall export",
+    "encoding": "default: UTF-8",
+    "sheet": "of an .xlsx file (default: the first)",
+    "physics": "your rough model, as module:name",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="kgp-rl-identify",
+        description="Fit a model of the plant to a log, and validate it. Columns are given by "
+        "their titles, or by their numbers from 0.",
+    )
+    parser.add_argument("log", nargs="+", metavar="LOG", help="a CSV or .xlsx file, or several")
+    for key, meaning in COLUMNS.items():
+        parser.add_argument(f"--{key}", nargs="+", type=_column, metavar="COLUMN", help=meaning)
+    for key, meaning in TEXTS.items():
+        parser.add_argument(f"--{key}", help=meaning)
+    parser.add_argument("--time-unit", choices=TIME_UNITS, help="of times that are plain numbers")
+    parser.add_argument("--sampling", type=float, metavar="SECONDS", help="resample to this step")
+    parser.add_argument("--history", type=int, metavar="STEPS", help="default: chosen from the log")
+    parser.add_argument("--test", metavar="LOG", help="validate on this log, not on held-out rows")
+    parser.add_argument("--out", metavar="FOLDER", help="default: the log's name, plus -model")
+    options = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    logs, test = options.pop("log"), options.pop("test", None)
+    folder = Path(options.pop("out", f"{Path(logs[0]).stem}-model"))
+    with short_errors():
+        from kgp_rl.model.identification import identify
+
+        if "physics" in options:
+            options["physics"] = _physics(options["physics"])
+        model = identify(logs, **options)
+        report = model.validate(test)
+        print(f"\n{report}\n")
+        written = [folder / "model.pt", folder / "report.txt", *report.plot(folder)]
+        model.save(written[0])
+        with replacing(written[1]) as file:
+            file.write(f"{report}\n".encode())
+        print("Saved", *written, sep="\n  ")
+
+
+def _column(text: str) -> str | int:
+    return int(text) if text.isascii() and text.isdecimal() and text == str(int(text)) else text
+
+
+def _physics(name: str) -> Any:
+    sys.path.insert(0, "")
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Could not find {name}: {error}. Give it as module:name.") from None

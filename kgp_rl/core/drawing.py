@@ -1,0 +1,42 @@
+"""What all plots share. Matplotlib is imported only when something is drawn."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+
+def panels(names: list[str], width: float = 7, height: float = 1.4) -> tuple[Any, Any]:
+    """A figure with one plot over the steps for each name."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, 1 + height * len(names)), dpi=100, layout="constrained")
+    plots = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for plot, name in zip(plots, names, strict=True):
+        plot.set_ylabel(name, parse_math=False)
+    plots[-1].set_xlabel("step")
+    return figure, plots
+
+
+def with_legend(figure: Any) -> bytes:
+    marks = {
+        label: mark
+        for plot in figure.axes
+        for mark, label in zip(*plot.get_legend_handles_labels(), strict=True)
+    }
+    if len(marks) > 1:
+        figure.legend(marks.values(), marks, loc="outside upper center", ncols=3, frameon=False)
+    return png(figure)
+
+
+def png(figure: Any) -> bytes:
+    """`savefig` would draw a figure with a layout engine twice."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    drawn_before, file = isinstance(figure.canvas, FigureCanvasAgg), io.BytesIO()
+    canvas = figure.canvas if drawn_before else FigureCanvasAgg(figure)
+    canvas.draw()
+    pixels = Image.fromarray(np.asarray(canvas.buffer_rgba()))
+    pixels.convert("RGB").save(file, "png", compress_level=3)
+    return file.getvalue()

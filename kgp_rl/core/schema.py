@@ -1,0 +1,46 @@
+"""Objects as tensors and plain data, under names that do not change when their classes do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A record is a dictionary with its `type` and its keys."""
+
+    records: dict[str, tuple[type, str]]
+    """For each type that is written: its class, and its keys. A key that differs from the field
+    which holds it is given as key=field."""
+    upgrades: dict[str, Callable[..., Any]]
+    """For each type that only earlier releases wrote: from its keys to today's object."""
+
+    def __or__(self, other: "Schema") -> "Schema":
+        return Schema(self.records | other.records, self.upgrades | other.upgrades)
+
+    def pack(self, value: Any) -> Any:
+        if is_dataclass(value):
+            kind = next(kind for kind, (cls, _) in self.records.items() if cls is type(value))
+            fields = self._fields(kind).items()
+            return {"type": kind} | {key: self.pack(getattr(value, field)) for key, field in fields}
+        if isinstance(value, np.ndarray):
+            return torch.from_numpy(value.copy("K"))
+        return [self.pack(item) for item in value] if isinstance(value, list) else value
+
+    def unpack(self, saved: Any) -> Any:
+        if isinstance(saved, dict) and "type" in saved:
+            kind = saved["type"]
+            parts = {key: self.unpack(part) for key, part in saved.items() if key != "type"}
+            if kind in self.upgrades:
+                return self.upgrades[kind](**parts)
+            fields = self._fields(kind).items()
+            return self.records[kind][0](**{field: parts[key] for key, field in fields})
+        if isinstance(saved, torch.Tensor):
+            return saved.numpy().copy("K")
+        return [self.unpack(item) for item in saved] if isinstance(saved, list) else saved
+
+    def _fields(self, kind: str) -> dict[str, str]:
+        return {key.split("=")[0]: key.split("=")[-1] for key in self.records[kind][1].split()}

@@ -1,0 +1,119 @@
+"""The model of a plant as its user gets it, from `identify`, `load_model` or an agent."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core import files
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.modes import in_default_modes
+from kgp_rl.core.options import check
+from kgp_rl.core.spaces import Actions, describe, restore
+from kgp_rl.core.storage import PathLike
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.errors import DataWarning, InputError
+from kgp_rl.model import constants, validation
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.logs import Source
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.report import Report
+from kgp_rl.model.responses import Responses, step_responses
+from kgp_rl.model.selection import cautious_twin
+from kgp_rl.model.simulation import simulate
+from kgp_rl.model.stored import SCHEMA
+from kgp_rl.model.torch_plant import TorchPlant
+from kgp_rl.model.validation import Experiment
+
+
+class DynamicsModel(TorchPlant):
+    """A GPyTorch model of a plant that can also be run through a log, validated and saved.
+
+    `simulate` and `validate` read a log as `identify` read its own. Keywords change that.
+    """
+
+    def __init__(
+        self, plant: Plant, actions: Actions, experiment: Experiment, source: Source
+    ) -> None:
+        super().__init__(plant, Codes(actions))
+        self._plant, self._actions = plant, actions
+        self._experiment, self._source = experiment, source
+
+    @property
+    def history(self) -> int:
+        """The past steps that it reads."""
+        return self._plant.window.history
+
+    @in_default_modes
+    def simulate(self, log: Any, known: int | None = None, **options: Any) -> tuple[Array, Array]:
+        """The mean and the std (rows, sensors) of a free run after the first `known` rows.
+
+        Those are 20 unless the history needs more, and come back as they were read. Later readings
+        are not looked at, and may be empty. It starts again after a gap in time or in an input.
+        """
+        series, known = self._source.read(log, options, screened=False), self._known(known)
+        with single_threaded_numpy():
+            result = simulate(self._plant, self._codes, series, known)
+        if not result.predicted.any():
+            raise InputError(f"The log has no row that follows {known} whole ones. Lower known.")
+        if missing := np.isnan(result.mean).any(1).sum():
+            message = (
+                f"{missing:,} rows are NaN: they have no reading, and no free run reaches them."
+            )
+            warnings.warn(message, DataWarning, 3)
+        return result.mean, result.std
+
+    @in_default_modes
+    def validate(self, log: Any = None, known: int | None = None, **options: Any) -> Report:
+        """A report on another `log` or, without one, on held-out blocks of the model's own data."""
+        parts, source = (self._plant, self._codes, self._experiment), self._source
+        with single_threaded_numpy():
+            if log is None:
+                scores = validation.on_blocks(*parts)
+            else:
+                scores = validation.on_series(*parts, source.read(log, options), self._known(known))
+            series = self._experiment.series
+            return Report(
+                source.names, self.history, scores, self._responses, series, source.ranges
+            )
+
+    def save(self, path: PathLike) -> None:
+        """Write it, with the rows that it was fitted to. `load_model` reads it."""
+        parts = {"plant": self._plant, "experiment": self._experiment, "source": self._source}
+        content = {name: SCHEMA.pack(part) for name, part in parts.items()}
+        files.write(path, "model", content | {"action_space": describe(self._actions.space)})
+
+    @cached_property
+    def _responses(self) -> Responses | None:
+        if self._codes.discrete:
+            return None
+        twin = cautious_twin(self._experiment.fitter(self._plant, self._codes), self._plant)
+        return step_responses(self._plant, twin, self._codes, self._experiment.series)
+
+    def _known(self, known: int | None) -> int:
+        if known is None:
+            return max(constants.KNOWN, self.history + 1)
+        if check("known", known, int, least=1) <= self.history:
+            message = (
+                f"The model reads {self.history + 1} rows, and only {known} are known. The plant "
+                "is taken to have been at rest before them."
+            )
+            warnings.warn(message, DataWarning, 4)
+        return known
+
+
+@in_default_modes
+def load_model(path: PathLike, *, physics: Any = None) -> DynamicsModel:
+    """Read a model that `save` wrote. Code is never saved: pass your `physics` again."""
+    saved = files.read(path, "model")
+    plant, experiment, source = (
+        SCHEMA.unpack(saved[key]) for key in ("plant", "experiment", "source")
+    )
+    if plant.physics and physics is None:
+        raise InputError("It was saved with your own physics. Pass it as physics=.")
+    if physics is not None and not plant.physics:
+        raise InputError("It was not saved with your own physics. Leave that out.")
+    if plant.physics:
+        plant.physics.attach(physics)
+    return DynamicsModel(plant, Actions(restore(saved["action_space"])), experiment, source)

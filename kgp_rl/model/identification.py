@@ -1,0 +1,95 @@
+"""From a log to a model of the plant."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from kgp_rl.core.functions import checked_physics
+from kgp_rl.core.modes import in_default_modes
+from kgp_rl.core.options import check
+from kgp_rl.core.spaces import Actions
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.errors import InputError
+from kgp_rl.model import constants
+from kgp_rl.model.chart import find_chart
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.dynamics_model import DynamicsModel
+from kgp_rl.model.fitter import Fitter
+from kgp_rl.model.history import choose_history, long_dead_time
+from kgp_rl.model.logs import read_logs
+from kgp_rl.model.physics import fit_physics
+from kgp_rl.model.selection import fit_plant
+from kgp_rl.model.series import Series
+from kgp_rl.model.validation import Experiment
+from kgp_rl.model.window import Window
+
+FEWEST_STEPS, MOST_STEPS, POINTS = 10, 4000, 200
+"""A longer log is thinned to its most varied stretches, which bounds the cost of the fit."""
+MOST_SIGNALS, MOST_INPUTS = 32, 400
+"""Each sensor has a GP of its own, and each GP reads every signal at every lag."""
+RUN_LENGTH, HISTORY_GAIN = 100, 1.1
+"""Lags must cut the error of held-out free runs of 100 steps by a tenth."""
+
+
+@in_default_modes
+def identify(
+    log: Any, *, history: int | None = None, physics: Any = None, **options: Any
+) -> DynamicsModel:
+    """Fit a model of the plant to a log: a file, a file object, a DataFrame, or a list of them.
+
+    Args:
+        observations, actions: the columns of the sensors and of the actuators. Without them the
+            log has the columns of `transitions.csv`.
+        disturbances: the columns of measured inputs that nobody sets, such as the weather.
+        time: the column of the times. The other options of `observe_log` work too.
+        history: the past steps that the model reads. Unset, they are chosen.
+        physics: a rough model, from tensors (states, actions) to the next states, which becomes
+            the GP's prior mean. The states are the sensors and then the disturbances. If it is a
+            torch module, the parameters of a copy are fitted.
+    """
+    history = check("history", history, int | None, least=0)
+    series, source = read_logs(log, options)
+    sensors, disturbances = len(source.names.sensors), len(source.names.disturbances)
+    _check_size(series.values.shape[1], history)
+    series = series.thinned(sensors, MOST_STEPS)
+    values = series.values[series.step_rows(sensors)]
+    if len(values) < FEWEST_STEPS:
+        raise InputError(
+            f"A model needs {FEWEST_STEPS} steps between whole rows, and the log has {len(values)}."
+        )
+    seen, taken = np.split(values, [sensors + disturbances], 1)
+    if physics is not None:
+        rows = np.arange(values.shape[1] + 1) % len(values)
+        physics = checked_physics(physics, seen[rows], taken[rows], sensors)
+    actions = Actions(Box(*source.ranges[:, seen.shape[1] :], dtype=np.float64))
+    codes = Codes(actions)
+    window = Window.of(find_chart(seen[:, :sensors]), codes, 0, disturbances)
+    with single_threaded_numpy():
+        history = _history(window, series, codes) if history is None else history
+        window = replace(window, history=history)
+        steps = window.trusted(window.steps(series, codes))
+        mean = None if physics is None else fit_physics(physics, window, steps, 1)
+        plant = fit_plant(Fitter(window, steps, POINTS, mean), RUN_LENGTH)
+    return DynamicsModel(plant, actions, Experiment(series, RUN_LENGTH, POINTS), source)
+
+
+def _history(like: Window, series: Series, codes: Codes) -> int:
+    longest = replace(like, history=constants.MOST_LAGGED // series.values.shape[1])
+    steps, usual = longest.steps(series, codes), min(constants.KNOWN - 1, longest.history)
+    return long_dead_time(longest, steps, usual) or choose_history(
+        *longest.shortened(steps, usual), price=0.0, length=RUN_LENGTH, gain=HISTORY_GAIN
+    )
+
+
+def _check_size(signals: int, history: int | None) -> None:
+    if signals > MOST_SIGNALS:
+        raise InputError(
+            f"A model takes at most {MOST_SIGNALS} columns, not {signals}. Leave some out."
+        )
+    if history and signals * (history + 1) > MOST_INPUTS:
+        raise InputError(
+            f"With history={history} the model has over {MOST_INPUTS} inputs. Lower it, and use a "
+            "longer sampling."
+        )

@@ -1,0 +1,44 @@
+"""The baseline of every validation: a linear ARX model, by least squares."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kgp_rl.core.arrays import Mask
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.held_out import Folds, scores
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.prior import Inputs, spread_of
+from kgp_rl.model.regression import Basis, Hyperparameters, Output, Regression
+from kgp_rl.model.series import Series, Steps
+from kgp_rl.model.window import Window
+
+HISTORIES = (0, 1, 2, 3, 5, 7, 11, 15, 19)
+
+
+def best_linear(like: Window, series: Series, codes: Codes, length: int) -> tuple[Window, Steps]:
+    """The history whose held-out free runs of that `length` are best, and its steps."""
+    longest = replace(like, history=HISTORIES[-1])
+    steps = longest.steps(series, codes)
+    most = longest.affordable(steps)
+    curves, whole = [], steps[steps.times >= most]
+    for history in (tried := [history for history in HISTORIES if history <= most]):
+        window, own = longest.shortened(whole, history)
+        folds = Folds(own, history, length)
+        curves.append(folds.curve([fit_linear(window, own, rows) for rows in folds.others]))
+    window, steps = longest.shortened(steps, tried[scores(curves).argmin()])
+    return window, window.trusted(steps)
+
+
+def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -> Plant:
+    inputs = Inputs.plain(steps.x.mean(0), spread_of(steps.x))
+    z, y = inputs(steps.x[rows]), steps.y[rows]
+    fitted = np.linalg.lstsq(np.column_stack([z, np.ones(len(z))]), y, 1e-8)[0]
+    size = z.shape[1]
+    basis = Basis(np.zeros((size, size)), 0.0, z[:0], np.eye(0), np.zeros((size, 0)))
+    outputs = [
+        Output(basis, np.zeros(0), own[:-1], own[-1], 0.0, np.eye(1), 0.0, 0.0, 0)
+        for own in fitted.T
+    ]
+    regression = Regression(Hyperparameters(inputs, [], steps.x[:0], y[:0]), outputs)
+    return Plant(window, regression, None, steps.y.std(0), window.far_limits(steps))

@@ -1,0 +1,53 @@
+"""Plots of a validation, as PNG images."""
+
+import numpy as np
+
+from kgp_rl.core.drawing import panels, with_legend
+from kgp_rl.model.held_out import Z
+from kgp_rl.model.responses import Responses
+from kgp_rl.model.validation import Validation
+
+MOST_ROWS, MOST_PANELS = 2000, 8
+"""The last rows of a long log are shown, and the first sensors and inputs of many."""
+
+
+def free_run(validation: Validation, sensors: list[str]) -> bytes:
+    figure, plots = panels(sensors[:MOST_PANELS], width=9, height=2)
+    rows = np.arange(len(validation.measured))[-MOST_ROWS:]
+    for j, plot in enumerate(plots):
+        plot.plot(rows, validation.measured[rows, j], "k.", ms=2.5, label="measured")
+        shown = plot.get_ylim()
+        for start, means, stds in validation.runs:
+            times = start + np.arange(len(means))
+            times, mean, half = (x[times >= rows[0]] for x in (times, means[:, j], Z * stds[:, j]))
+            if len(times):
+                plot.plot(times, mean, "C0", label="free run, not fitted to these rows")
+                plot.fill_between(
+                    times, mean - half, mean + half, color="C0", alpha=0.25, lw=0, label="95% band"
+                )
+        plot.set_ylim(np.clip(plot.get_ylim(), *(shown + np.ptp(shown) * np.array([-0.3, 0.3]))))
+    return with_legend(figure)
+
+
+def steps(
+    responses: Responses, inputs: list[str], sensors: list[str], seconds: float | None
+) -> bytes:
+    from matplotlib.figure import Figure
+
+    inputs, sensors = inputs[:MOST_PANELS], sensors[:MOST_PANELS]
+    figure = Figure((2 + 3.2 * len(inputs), 1 + 2 * len(sensors)), dpi=100, layout="constrained")
+    grid = figure.subplots(len(sensors), len(inputs), sharex=True, sharey="row", squeeze=False)
+    times = np.arange(len(responses.curves)) * (seconds or 1)
+    for (j, i), plot in np.ndenumerate(grid):
+        size = responses.sizes[i]
+        curve, half = size * responses.curves[:, i, j], abs(size) * responses.bands[:, i, j]
+        plot.axhline(0, color="0.7", lw=0.8)
+        plot.plot(times, curve, label="response")
+        plot.fill_between(times, curve - half, curve + half, alpha=0.25, lw=0, label="95% band")
+        grid[0, i].set_title(f"{inputs[i]} {size:+.3g}", parse_math=False)
+        grid[j, 0].set_ylabel(f"change of {sensors[j]}", parse_math=False)
+        grid[-1, i].set_xlabel("seconds" if seconds else "steps")
+    for j, plot in enumerate(grid[:, 0]):
+        reach = 3 * np.abs(responses.sizes * responses.curves[..., j]).max() or 1.0
+        plot.set_ylim(np.clip(plot.get_ylim(), -reach, reach))
+    return with_legend(figure)

@@ -1,0 +1,74 @@
+"""What a model is fitted to: rows of readings, and the steps between them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.transitions import Transitions, as_series
+from kgp_rl.model.load import Clock
+from kgp_rl.model.prior import spread_of
+from kgp_rl.model.subsets import diverse, evenly
+
+STRETCH = 250
+"""A long series is thinned in stretches of so many rows, which leaves room for free runs."""
+
+
+@dataclass
+class Series:
+    """Rows of sensors, disturbances and actions. A row's actions apply until the next row."""
+
+    values: Array
+    """NaN where there is no reading."""
+    linked: Mask
+    """For each row, whether the next comes one step later."""
+
+    @classmethod
+    def of(cls, data: Transitions, sensors: int) -> "Series":
+        return cls(*as_series(data.rows, data.columns, sensors))
+
+    def step_rows(self, sensors: int) -> Indices:
+        """The whole rows whose next readings are known."""
+        known = ~np.isnan(self.values)
+        return (self.linked[:-1] & known[:-1].all(1) & known[1:, :sensors].all(1)).nonzero()[0]
+
+    def thinned(self, sensors: int, most: int) -> "Series":
+        """At most about `most` steps, in the stretches that differ most in level and in motion."""
+        rows = self.step_rows(sensors)
+        if len(rows) <= most:
+            return self
+        count = len(rows) // STRETCH
+        stretches = rows[len(rows) - count * STRETCH :].reshape(count, -1)[evenly(count, 1000)]
+        blocks = self.values[stretches]
+        traits = np.hstack([blocks.mean(1), blocks.std(1)]) / np.tile(spread_of(blocks[:, 0]), 2)
+        rows = stretches[diverse(traits - traits.mean(0), most // STRETCH)].ravel()
+        kept = np.union1d(rows, rows + 1)
+        return Series(self.values[kept], np.isin(kept, rows))
+
+
+@dataclass
+class Steps:
+    """The model's inputs x, and the changes of state y that followed, in the order of time."""
+
+    x: Array
+    y: Array
+    episodes: Indices
+    times: Indices
+    """The steps since the episode began."""
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Any) -> "Steps":
+        return Steps(self.x[rows], self.y[rows], self.episodes[rows], self.times[rows])
+
+    @property
+    def clock(self) -> Clock:
+        return Clock(self.episodes, self.times)
+
+    def around(self, starts: Indices, offsets: Indices) -> tuple[Indices, Mask]:
+        """The rows at those offsets in time from each start, and which of them exist."""
+        rows = (starts[:, None] + offsets).clip(0, len(self) - 1)
+        exist = self.episodes[rows] == self.episodes[starts, None]
+        return rows, exist & (self.times[rows] == self.times[starts, None] + offsets)

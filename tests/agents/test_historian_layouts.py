@@ -1,0 +1,227 @@
+"""The layouts, times and faults of real historians' exports."""
+
+import io
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+
+from kgp_rl import InputError, make_agent
+from kgp_rl.errors import DataWarning
+
+NAMES = {"observations": "T", "actions": "U", "time": "Time"}
+
+
+def history(rows=60, start="2025-03-31 23:57", step="6s"):
+    rng, temperature = np.random.default_rng(0), [40.0]
+    power = np.repeat(rng.uniform(10, 70, rows).round(1), 5)[:rows]
+    for u in power[:-1]:
+        temperature.append(20 + 0.9 * (temperature[-1] - 20) + 0.08 * u)
+    noisy = (temperature + rng.normal(0, 0.05, rows)).round(3)
+    return pd.DataFrame(
+        {"Time": pd.date_range(start, periods=rows, freq=step), "T": noisy, "U": power}
+    )
+
+
+def read(source, **options):
+    """Rows of (reading, action, next reading)."""
+    box = spaces.Box(-np.inf, np.inf, (1,), np.float64), spaces.Box(0, 100, (1,), np.float64)
+    agent = make_agent(*box, 10_000, agent="random", objective=lambda s, a, n: -n[:, 0])
+    read.said = agent.observe_log(source, **NAMES | options)
+    return agent.data.rows[:, [2, 3, 5]]
+
+
+def saved(table, **options):
+    return io.StringIO(table.to_csv(**{"index": False} | options))
+
+
+LOG = history()
+ROWS, TIME = np.c_[LOG["T"][:-1], LOG["U"][:-1], LOG["T"][1:]], LOG["Time"]
+ELAPSED = TIME - TIME[0]
+EPOCH = (TIME - pd.Timestamp(0)).dt.total_seconds().astype(int)
+TALL = LOG.melt("Time", var_name="Tag", value_name="Value")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ELAPSED,
+        ELAPSED.astype(str).str[-8:],
+        EPOCH,
+        EPOCH * 1000,
+        EPOCH * 10**9,
+        (EPOCH / 86400 + 25569).round(8),
+        TIME.dt.tz_localize("Europe/Berlin"),
+        *map(
+            TIME.dt.strftime, ["%Y%m%d%H%M%S", "%Y%m%dT%H%M%S", "%Y-%m-%d %H:%M:%S UTC", "%H:%M:%S"]
+        ),
+        *map(
+            TIME.dt.strftime,
+            ["%m/%d/%Y %I:%M:%S %p", "%Y-%m-%d %I:%M:%S %p", "%d.%m.%Y %H:%M:%S,000"],
+        ),
+    ],
+)
+def test_every_kind_of_time_gives_the_same_rows(times):
+    for source in LOG.assign(Time=times), saved(LOG.assign(Time=times)):
+        assert np.array_equal(read(source), ROWS) and "every 6 s" in read.said
+
+
+def test_the_unit_of_plain_numbers_comes_from_the_title_or_is_asked_for():
+    log = LOG.assign(Time=6000 * np.arange(60))
+    with pytest.raises(InputError, match="time_unit"):
+        read(log, sampling=6)
+    assert np.allclose(read(log, sampling=6, time_unit="ms"), ROWS)
+    assert np.allclose(
+        read(log.rename(columns={"Time": "t [ms]"}), time="t [ms]", sampling=6), ROWS
+    )
+    with pytest.raises(InputError, match=r"spreadsheet's days.*time_unit"):
+        read(LOG.assign(Time=45000 + 1.7341e-5 * np.arange(60)))
+
+
+@pytest.mark.parametrize("time", ["Time", ["Date", "Time"]])
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y"])
+def test_a_date_and_a_time_of_day_keep_two_days_apart(time, form):
+    log = pd.concat([history(30, "2025-03-14 08:00"), history(30, "2025-03-15 08:00:03")])
+    log = log.assign(Date=log["Time"].dt.strftime(form), Time=log["Time"].dt.time)
+    with warnings.catch_warnings(action="error"):
+        assert np.array_equal(read(saved(log), time=time), np.tile(read(history(30)), (2, 1)))
+
+
+@pytest.mark.parametrize(("jitter", "sampling"), [(0, None), (3e5, 6)])
+def test_the_two_hours_of_a_change_of_the_clocks_are_kept_apart(jitter, sampling):
+    log = history(1500, "2025-10-25 23:40")
+    local = log["Time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin").dt.tz_localize(None)
+    local += pd.to_timedelta(np.random.default_rng(1).uniform(0, jitter, 1500), "us")
+    with pytest.warns(DataWarning, match="row 800: the time goes back"):
+        seen, power, after = read(log.assign(Time=local), sampling=sampling).T
+    assert len(seen) > 1495 and np.abs(20 + 0.9 * (seen - 20) + 0.08 * power - after).max() < 0.5
+
+
+def test_of_two_rows_at_one_time_the_later_action_counts():
+    log = pd.concat([LOG.assign(U=LOG["U"].shift())[5::5], LOG]).sort_values("Time", kind="stable")
+    assert np.array_equal(read(log), ROWS) and np.array_equal(read(log[::-1]), ROWS)
+
+
+def workbook(table):
+    with pd.ExcelWriter(file := io.BytesIO()) as book:
+        pd.DataFrame([["Oven 2"]]).to_excel(book, sheet_name="Notes")
+        table.to_excel(book, sheet_name="Data", index=False, startrow=2)
+    return io.BytesIO(file.getvalue())
+
+
+OWN_TIMES = pd.concat([LOG[["Time", "T"]], LOG[["Time", "U"]]], axis=1)
+SPLIT = LOG.assign(Date=TIME.dt.normalize(), Time=TIME.dt.time)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: TALL, {}),
+        (lambda: TALL.assign(Tag=TALL["Tag"].mask(TALL.index == 3, "t")), {}),
+        (lambda: saved(LOG.assign(Quality=LOG["T"] + 150)), {}),
+        (lambda: saved(SPLIT.assign(Date=EPOCH // 86400 + 25569)), {}),
+        (lambda: saved(TALL.sort_values("Time"), sep=";", decimal=","), {}),
+        (lambda: saved(pd.concat([TALL, TALL.assign(Tag="Mode", Value="3 of 4")])[::-1]), {}),
+        (lambda: TALL.rename(columns={"Value": "PV"}).assign(Unit="K"), {"value": "PV"}),
+        (lambda: saved(OWN_TIMES), {}),
+        (
+            lambda: OWN_TIMES.set_axis(["t1", "T", "t2", "U"], axis=1),
+            {"time": {"T": "t1", "U": "t2"}},
+        ),
+        (lambda: LOG.rename(columns={"Time": "t"}), {"time": "t"}),
+        (lambda: saved(LOG, header=False), {"observations": 1, "actions": 2, "time": 0}),
+        (
+            lambda: saved(LOG, sep=";", decimal=","),
+            {"observations": [1], "actions": [2], "time": 0},
+        ),
+        (lambda: saved(LOG), {"observations": 1}),
+        (lambda: LOG[["T", "U"]].to_numpy(), {"observations": 0, "actions": 1, "time": None}),
+        (lambda: io.BytesIO(saved(LOG).getvalue().encode("utf-16")), {"encoding": "utf-16"}),
+        (lambda: workbook(LOG), {"sheet": "Data"}),
+        (lambda: workbook(SPLIT), {"sheet": "Data"}),
+    ],
+)
+def test_every_layout_gives_the_same_rows(make, options):
+    assert np.array_equal(read(make(), **options), ROWS)
+
+
+def test_each_tag_is_resampled_from_its_own_times():
+    slow = read(LOG.assign(T=LOG["T"].where(LOG.index % 4 == 0)), sampling=24)
+    assert np.allclose(slow[:, 1], LOG["U"].to_numpy().reshape(-1, 4).mean(1)[:14])
+    on_change = LOG.assign(U=LOG["U"].where(LOG["U"].diff() != 0))
+    assert np.allclose(read(on_change), ROWS) and "resampled to 6 s" in read.said
+    late = TALL.assign(Time=TALL["Time"] + (TALL["Tag"] == "U").astype(int) * pd.Timedelta("600ms"))
+    assert np.allclose(read(saved(late))[:, 1], 0.9 * ROWS[1:, 1] + 0.1 * ROWS[:-1, 1])
+
+
+@pytest.mark.parametrize(
+    ("title", "good", "bad", "options"),
+    [
+        ("Quality", "Good", "Bad", {}),
+        ("T quality", 192, 0, {}),
+        ("Flag", 0, 7, {"quality": "Flag"}),
+    ],
+)
+def test_a_reading_of_bad_quality_is_missing(title, good, bad, options):
+    log = LOG.assign(**{title: np.where(LOG.index == 10, bad, good)})
+    assert np.array_equal(read(saved(log), **options), np.delete(ROWS, [9, 10], 0))
+    assert np.array_equal(read(saved(log), quality=False), ROWS)
+    tall = TALL.assign(Status=np.where(TALL.index == 10, bad, good))
+    assert np.array_equal(read(tall), np.delete(ROWS, [9, 10], 0))
+
+
+@pytest.mark.parametrize("sampling", [None, 30])
+@pytest.mark.parametrize("tags", [["T"], ["T", "U"]])
+def test_a_frozen_sensor_is_left_out(tags, sampling):
+    log, lost = history(400), range(101, 250)
+    frozen = log.assign(**{tag: log[tag].mask(log.index.isin(lost)).ffill() for tag in tags})
+    with pytest.warns(DataWarning, match="row 101: T is frozen.*149 in all"):
+        assert np.allclose(read(frozen, sampling=sampling), read(log.drop(lost), sampling=sampling))
+
+
+def test_saturation_rest_coarse_steps_and_set_points_are_not_frozen():
+    log, steps = history(600), np.arange(600)
+    ramps = np.interp(steps, [0, 100, 200, 300, 450, 600], [0, 5, 5, 9, 9, 12])
+    for column in log["T"].clip(None, 50), (log["T"] / 10).round(), steps // 100, ramps:
+        with warnings.catch_warnings(action="error"):
+            assert len(read(log.assign(T=column))) == 599
+
+
+@pytest.mark.parametrize("wild", [-999, 1e6, 0, 32767])
+def test_a_sentinel_is_found_before_resampling_hides_it(wild):
+    log = history(400)
+    with pytest.warns(DataWarning, match="row 100: T is far"):
+        rows = read(log.assign(T=log["T"].mask(log.index == 100, wild)), sampling=30)
+    assert np.allclose(rows, read(log, sampling=30), atol=1)
+
+
+def test_an_outage_is_not_bridged_by_a_long_step():
+    log = history(400)
+    for source in (
+        log.drop(range(101, 140)),
+        log.assign(U=log["U"].mask(log.index.isin(range(101, 140)))),
+    ):
+        assert len(read(source, sampling=60)) == 35 and "2 episodes" in read.said
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (lambda: io.BytesIO("T [°C]".encode("cp1252")), {}, "not in UTF-8.*encoding="),
+        (lambda: io.BytesIO(b"T"), {"encoding": "klingon"}, "no encoding klingon"),
+        (lambda: workbook(LOG), {"sheet": "Sheet9"}, "xlsx.*Sheet9"),
+        (lambda: TALL, {"actions": "V"}, "tall.*no tag 'V'"),
+        (lambda: saved(TALL), {"time": None}, "tall.*as time"),
+        (lambda: TALL.rename(columns={"Value": "PV"}).assign(SP=1), {}, "as value"),
+        (lambda: LOG, {"quality": "Q"}, "no column named 'Q'"),
+        (lambda: LOG, {"time": {"T": "Time"}}, "no column for U"),
+        (lambda: LOG, {"actions": 7}, "no column named 7"),
+        (lambda: LOG, {"time_unit": "weeks"}, "must be one of"),
+        (lambda: {"T": [1]}, {}, "not a dict"),
+    ],
+)
+def test_what_is_wrong_is_named(make, options, message):
+    with pytest.raises(InputError, match=message):
+        read(make(), **options)
