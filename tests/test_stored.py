@@ -2,15 +2,17 @@
 
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 from support import ROOT, summary, table
 
-from kgp_rl import load_agent, load_policy
+from kgp_rl import load_agent, load_model, load_policy
+from kgp_rl.runs.loop import play_policy
 
 STORED = ROOT / "tests" / "stored"
 BETWEEN_THE_BOUNDS = [[0.88, 328, 310.714], [0.88, 332, 291.503], [0.7, 330, 304.691]]
-"""States and actions of the stored `auto` policies, each as the commit that wrote it acted."""
+"""States and actions of the `auto` policies before format 5, as their own commits acted."""
 
 
 @pytest.mark.parametrize(
@@ -28,7 +30,7 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
         assert np.allclose(policy(states, 1), q)
     else:
         expected = np.loadtxt(stored / "actions.txt")
-        if stored.name == "auto":
+        if stored.name == "auto" and stored.parent.name < "5":
             expected = np.vstack([expected, BETWEEN_THE_BOUNDS])
         actions = [policy.act(row[:2], 0) for row in expected]
         assert np.allclose(actions, expected[:, 2:], rtol=0, atol=0.05)
@@ -41,3 +43,32 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
     assert table(folder / "transitions.csv")[: len(rows)] == rows
     assert table(folder / "episodes.csv")[:2] == table(stored / "episodes.csv")
     assert summary(folder)["episodes"] == 3
+
+
+def test_a_stored_model_simulates_and_validates_as_it_did():
+    stored = STORED / "5" / "auto"
+    model, expected = load_model(stored / "model.pt"), np.loadtxt(stored / "simulated.txt")
+    assert np.allclose(np.hstack(model.simulate(stored / "transitions.csv", known=2)), expected)
+    assert model.validate().free_run["obs_1"] < 0.1
+
+
+def test_a_planner_of_format_4_with_a_history_predicts_and_controls_as_it_did():
+    stored, env = ROOT / "tests/pinned/format_4", gymnasium.make("kgp_rl/SlowHeater-v0")
+    policy, table = load_policy(stored / "slow_heater.pt"), np.loadtxt(stored / "slow_heater.txt")
+    plant, (x, expected) = policy.controller.model.dynamics, np.hsplit(table, [-2])
+    assert np.allclose(np.c_[plant.predict(x)[:, 0], plant.std(x)[:, 0]], expected, 1e-4)
+    assert play_policy(policy, env, 6, 0)["return"].mean() > -109.3  # what 407764f got from it
+
+
+def test_an_earlier_run_keeps_its_log_as_it_was_read_then(command, run, tmp_path):
+    rows = [f"{t},{40 + t % 7},45,{t},\N{DEGREE SIGN}" for t in range(30)]
+    (tmp_path / "log.csv").write_text("\n".join(["t,T,set,u,unit", *rows]), "cp1252")
+    names = "log.time=t", "log.observations=[T,set]", "log.actions=u", "log.encoding=cp1252"
+    aim = "env.objective=kgp_rl.envs.process:Heater.objective"
+    folder = run("env=heater", "env.horizon=5", "episodes=1", "data=log.csv", aim, *names)
+    config = (folder / "config.json").read_text().replace('"cp1252"', "null")
+    (folder / "config.json").write_text(
+        config.replace('"format_version": 5', '"format_version": 4')
+    )
+    assert "learns again" not in command("resume=run", "episodes=2")
+    assert load_agent(folder / "agent.pt", objective=lambda s, a, n: n[:, 0]).data.logged == 29

@@ -32,7 +32,8 @@ class Fitter:
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
             self._x, self._y = np.hstack([steps.x, guess]), steps.y - guess
-        self._limits, self._designs = _limits(window, steps), {}  # type: ignore[var-annotated]
+        self._limits = _limits(window, steps)
+        self._designs: dict[int, Design] = {}
 
     def tune(self, starts: Sequence[Prior] | None = None, **options: Any) -> Hyperparameters:
         inputs, robust = self.window.inputs(self._x), ~_is_quantised(self.steps.y)
@@ -46,10 +47,8 @@ class Fitter:
 
     def tune_smooth(self, linear: Hyperparameters, shortest: float = SHORTEST) -> Hyperparameters:
         """Each average of the RBF starts at the lag that matters most to the `linear` model."""
-        inputs, starts = linear.inputs, []
-        for fit, output in zip(
-            linear.fits, self.plant(Recipe([linear])).regression.outputs, strict=True
-        ):
+        inputs, outputs, starts = linear.inputs, self.plant(Recipe([linear])).regression.outputs, []
+        for fit, output in zip(linear.fits, outputs, strict=True):
             lags = inputs.lags[(np.abs(output.slopes)[:, None] * inputs.members).argmax(0)]
             usual = Prior.default(len(lags))
             starts.append(replace(fit.prior, smooth=usual.smooth, centres=lags / LAGS_PER_UNIT))
@@ -61,21 +60,14 @@ class Fitter:
         return replace(averaged(parts), recipe=recipe)
 
     def refinements(self, hyper: Hyperparameters, rows: Mask | None, most: int) -> list[Plant]:
+        """The GP of those rows, and its first so many refinements."""
         if id(hyper) not in self._designs:
             design = Design(hyper, self._x, self._y, self._points, self.steps.clock)
             self._designs[id(hyper)] = design
-        design, rows = (
-            self._designs[id(hyper)],
-            np.ones(len(self._x), bool) if rows is None else rows,
-        )
-        usual = np.array([fit.scale for fit in hyper.fits])
+        design, usual = self._designs[id(hyper)], np.array([fit.scale for fit in hyper.fits])
+        rows = np.ones(len(self._x), bool) if rows is None else rows
         if self._physics:
-            usual = np.array(
-                [
-                    own[~jumps].std()
-                    for own, jumps in zip(self.steps.y.T, design.jumps.T, strict=True)
-                ]
-            )
+            usual = np.std(self.steps.y, 0, where=~design.jumps)
 
         def plant_of(solutions: Sequence[Solution]) -> Plant:
             regression = design.regression(solutions)

@@ -15,6 +15,8 @@ from kgp_rl.model.series import Steps
 Z = 1.96
 NEGLIGIBLE = 0.002
 """Of the spread. A sensor that is predicted better than this must not decide the choice."""
+SHOWN_DRIFT = 0.03
+"""Of the noise's std. A smaller drift is the prior's guess, and not what the data show."""
 DOUBLINGS, FEWEST = 12, 10
 """The band is tabulated up to 2^12 steps. Lengths with under 10 errors are not calibrated."""
 
@@ -85,7 +87,7 @@ class Misses(NamedTuple):
 
 
 def calibrated_band(plant: Plant, single: Misses, free: Misses) -> Array:
-    """`Plant.band`. Past the longest runs it grows as noise does in the linearised plant."""
+    """`Plant.band`. Past the longest runs it grows as the noise and the load do in the plant."""
     band, growth = [single.needed()], _growth(plant)
     for k in range(1, DOUBLINGS + 1):
         rows = np.abs(np.log2(free.ahead) - k) <= 0.5
@@ -97,12 +99,17 @@ def calibrated_band(plant: Plant, single: Misses, free: Misses) -> Array:
 
 
 def _growth(plant: Plant) -> Array:
-    """(DOUBLINGS, sensors): by what factor noise adds up each time that a run's length doubles."""
-    window, x = plant.window, plant.sample
+    """(DOUBLINGS, sensors): the factor on the std each time that a run's length doubles.
+
+    The linearised state is followed by the load. A run of 2 n steps is two of n steps in a row.
+    """
+    window, x, noise = plant.window, plant.sample, plant.regression.noise_stds**2
     slopes = plant.step_with_slopes(x)[1][..., : window.width]
-    carry = np.nan_to_num(window.state_chart.slopes(x[:, : window.width], slopes)).mean(0)
-    carry, variances = carry + np.eye(len(carry)), []
-    covariance = np.diag(plant.in_states(plant.regression.noise_stds**2))
+    changes = np.nan_to_num(window.state_chart.slopes(x[:, : window.width], slopes)).mean(0)
+    carry, variances = np.eye(len(changes) + len(noise)), []
+    carry[: len(changes)] += np.hstack([changes, plant.in_states(np.eye(len(noise))).T])
+    drift = np.maximum(plant.regression.drift_stds**2 - SHOWN_DRIFT**2 * noise, 0)
+    covariance = np.diag(np.r_[plant.in_states(noise), drift])
     with np.errstate(all="ignore"):
         for _ in range(DOUBLINGS + 1):
             variances.append(covariance.diagonal()[window.predicted][window.chart.owners])

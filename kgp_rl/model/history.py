@@ -42,9 +42,7 @@ def choose_history(
     hypers = [linear := full.tune_linear(), full.tune_smooth(linear)]
     losses = [_loss(full, hypers[1], history, bare) for history in range(most + 1)]
     history = int(np.argmin(losses + price * np.arange(most + 1)))
-    hidden = _unexplained(bare) > np.maximum(
-        constants.EVIDENT * _unexplained(linear), constants.EXACT
-    )
+    hidden = _unexplained(bare) > (constants.EVIDENT * _unexplained(linear)).clip(constants.EXACT)
     if not (gain and history) or hidden.any():
         return history
     lagged, curves = fitter(history, history), []

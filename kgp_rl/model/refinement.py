@@ -29,56 +29,75 @@ def refined(
 ) -> Iterator[Plant]:
     """The plant of the `solutions`, and then each further refinement on those rows of `steps`."""
     yield (plant := plant_of(solutions))
-    first = weights = np.concatenate([own.weights for own in solutions])
-    steps, length, sensors = steps[rows], constants.REFINEMENT_STEPS, plant.window.sensors
-    count = int(constants.REFINEMENT_SIZE / (length * sensors * len(first)))
-    if len(plant.window.chart.sines) or count * length < len(first) or not len(steps):
+    size, length = sum(len(own.weights) for own in solutions), constants.REFINEMENT_STEPS
+    count = int(constants.REFINEMENT_SIZE / (length * plant.window.sensors * size))
+    if len(plant.window.chart.sines) or count * length < size or not rows.any():
         yield from [plant] * len(constants.REFINEMENTS)  # angles, or too large a model
         return
-    cuts = np.cumsum([len(own.weights) for own in solutions])[:-1]
-    precision = block_diag(*(own.root @ own.root.T for own in solutions))
-    loads = np.transpose(
-        [s.load[rows] * o.scale for s, o in zip(solutions, plant.regression.outputs, strict=True)]
-    )
-    unbroken = steps.around(np.arange(len(steps)), np.array([-1]))[1][:, 0]
-    begun = np.maximum.accumulate(np.arange(len(steps)) * ~unbroken)
-    starts = ((np.arange(len(steps)) - begun) % (length // 2) == 0).nonzero()[0]
-    starts = starts[evenly(len(starts), count)]
-
-    def tried(weights: Array) -> tuple[Plant, Runs]:
-        parts = zip(solutions, np.split(weights, cuts), strict=True)
-        plant = plant_of([own._replace(weights=part) for own, part in parts])
-        return plant, runs_from(plant, steps, starts, length, loads)
-
-    runs, spread = runs_from(plant, steps, starts, length, loads), spread_of(steps.x[:, :sensors])
-    # A run that has lost its way, as in an unstable plant, says nothing more.
-    counted = runs.valid & np.logical_and.accumulate((np.abs(runs.errors) < spread).all(-1))
+    descent = _Descent(plant_of, solutions, steps, rows, count)
     for alike in constants.REFINEMENTS:
-        for _ in range(ITERATIONS * bool(counted.any())):
-            # Each row is in two runs.
-            units = np.sqrt(2 * alike * np.square(runs.errors[counted]).mean(0)) + 1e-4 * spread
-            errors, pull = (runs.errors[counted] / units).ravel(), precision @ (weights - first)
-            slopes = (_sensitivities(plant, runs)[counted] / units[:, None]).reshape(
-                len(errors), -1
-            )
-            if not np.abs(slopes).max() < 1e8:
+        for _ in range(ITERATIONS):
+            if not descent.improve(alike):
                 break
-            curvature = slopes.T @ slopes + precision
-            curvature.flat[:: len(first) + 1] *= 1 + 1e-12  # or rounding could make it singular
-            move = np.linalg.solve(curvature, -slopes.T @ errors - pull)
-            for size in STEP_SIZES:
-                moved = weights + size * move
-                new = tried(moved)
-                cost = np.square(new[1].errors[counted] / units).sum()
-                if (
-                    cost + (moved - first) @ precision @ (moved - first)
-                    < errors @ errors + (weights - first) @ pull
-                ):
-                    weights, (plant, runs) = moved, new
-                    break
-            else:
-                break
-        yield plant
+        yield descent.plant
+
+
+class _Descent:
+    """On all outputs' weights at once, with at most `count` runs that overlap by half."""
+
+    def __init__(
+        self,
+        plant_of: Callable[[Sequence[Solution]], Plant],
+        solutions: Sequence[Solution],
+        steps: Steps,
+        rows: Mask,
+        count: int,
+    ) -> None:
+        self._plant_of, self._solutions, self._steps = plant_of, solutions, steps[rows]
+        self._first = self._weights = np.concatenate([own.weights for own in solutions])
+        self._precision = block_diag(*(own.root @ own.root.T for own in solutions))
+        scales = [output.scale for output in plant_of(solutions).regression.outputs]
+        self._loads = np.transpose([own.load[rows] for own in solutions]) * scales
+        own = np.arange(len(self._steps))
+        begun = np.maximum.accumulate(own * ~self._steps.around(own, np.array([-1]))[1][:, 0])
+        starts = own[(own - begun) % (constants.REFINEMENT_STEPS // 2) == 0]
+        self._starts = starts[evenly(len(starts), count)]
+        self.plant, self._runs = self._tried(self._weights)
+        self._spread = spread_of(self._steps.x[:, : self.plant.window.sensors])
+        # A run that has lost its way, as in an unstable plant, says nothing more.
+        near = np.logical_and.accumulate((np.abs(self._runs.errors) < self._spread).all(-1))
+        self._counted = self._runs.valid & near
+
+    def improve(self, alike: float) -> bool:
+        """One step, in which so many errors count as one. Return whether it was taken."""
+        if not len(errors := self._runs.errors[self._counted]):
+            return False
+        units = np.sqrt(2 * alike * np.square(errors).mean(0)) + 1e-4 * self._spread
+        slopes = _sensitivities(self.plant, self._runs)[self._counted] / units[:, None]
+        slopes = slopes.reshape(errors.size, -1)
+        if not np.abs(slopes).max() < 1e8:
+            return False
+        pull = self._precision @ (self._weights - self._first)
+        curvature = slopes.T @ slopes + self._precision
+        curvature.flat[:: len(pull) + 1] *= 1 + 1e-12  # or rounding could make it singular
+        move = np.linalg.solve(curvature, -slopes.T @ (errors / units).ravel() - pull)
+        for size in STEP_SIZES:
+            plant, runs = self._tried(weights := self._weights + size * move)
+            if self._cost(weights, runs, units) < self._cost(self._weights, self._runs, units):
+                self._weights, self.plant, self._runs = weights, plant, runs
+                return True
+        return False
+
+    def _tried(self, weights: Array) -> tuple[Plant, Runs]:
+        cuts = np.cumsum([len(own.weights) for own in self._solutions])[:-1]
+        parts = zip(self._solutions, np.split(weights, cuts), strict=True)
+        plant = self._plant_of([own._replace(weights=part) for own, part in parts])
+        length = constants.REFINEMENT_STEPS
+        return plant, runs_from(plant, self._steps, self._starts, length, self._loads)
+
+    def _cost(self, weights: Array, runs: Runs, units: Array) -> float:
+        moved, errors = weights - self._first, runs.errors[self._counted] / units
+        return float(np.square(errors).sum() + moved @ self._precision @ moved)
 
 
 def _sensitivities(plant: Plant, runs: Runs) -> Array:

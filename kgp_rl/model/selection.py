@@ -23,9 +23,8 @@ def fit_without_choice(fitter: Fitter, length: int, before: Plant | None) -> Pla
     """Only the whole GP, tuned from `before`. It suits a measured state, and costs far less."""
     starts = [fit.prior for fit in before.regression.hyper.fits] if before else None
     recipe = Recipe([fitter.tune(starts, fresh=not before)])
-    return _finished(
-        fitter, length, recipe, [fitter.plant(recipe, rows) for rows in fitter.folds(length).others]
-    )
+    held_out = [fitter.plant(recipe, rows) for rows in fitter.folds(length).others]
+    return _finished(fitter, length, recipe, held_out)
 
 
 def _finished(fitter: Fitter, length: int, recipe: Recipe, held_out: list[Plant]) -> Plant:
@@ -72,15 +71,13 @@ def _choose(fitter: Fitter, folds: Folds) -> tuple[Recipe, list[Plant]]:
     if min(fit.prior.lengths.min() for fit in hypers[1].fits) < constants.LONG:
         hypers.append(fitter.tune_smooth(linear, constants.LONG))
     most = len(constants.REFINEMENTS)
-    plants = [[fitter.refinements(own, rows, most) for rows in folds.others] for own in hypers]
-    mixes = {(0,): 0} | {
-        mix: 6 - 2 * len(mix) for i in range(1, len(hypers)) for mix in [(0, i), (i,)]
-    }
+    plants = [[fitter.refinements(own, rows, most) for own in hypers] for rows in folds.others]
+    mixes: dict[tuple[int, ...], int] = {(0,): 0}
+    for i in range(1, len(hypers)):
+        mixes |= {(0, i): 2, (i,): 4}
     options, handicaps = [], []
     for (mix, handicap), k in itertools.product(mixes.items(), range(most + 1)):
-        held_out = [
-            averaged([plants[i][fold][k] for i in mix]) for fold in range(len(folds.others))
-        ]
+        held_out = [averaged([fold[i][k] for i in mix]) for fold in plants]
         options.append((Recipe([hypers[i] for i in mix], k), held_out))
         handicaps.append(constants.HANDICAP ** (handicap + k))
     return options[(scores([folds.curve(own) for _, own in options]) * handicaps).argmin()]

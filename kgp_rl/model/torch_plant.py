@@ -129,10 +129,8 @@ class _Change(nn.Module):
         height, rbf = kernel.outputscale, kernel.base_kernel.forward
         smooth = height * rbf(z, self.points)
         spanned = smooth @ self.whitener
-        drawn = (
-            torch.cat([spanned, z @ self.roots, z.new_ones(*z.shape[:-1], 1)], -1)
-            @ self.uncertainty
-        )
+        features = torch.cat([spanned, z @ self.roots, z.new_ones(*z.shape[:-1], 1)], -1)
+        drawn = features @ self.uncertainty
         if joint:
             itself = torch.eye(z.shape[-2]).to(z)
             spread = height * rbf(z, z) - spanned @ spanned.mT + drawn @ drawn.mT

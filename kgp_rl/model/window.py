@@ -81,10 +81,8 @@ class Window:
     def shift(self) -> Array:
         """[x, 1] times this is the change of the state's history. Disturbances are held."""
         own, seen = np.eye(self.width + len(self.decoding)), self.observed
-        acted, first = (
-            own[:, self.width :] @ self.decoding,
-            len(self.chart.plain) + self.disturbances,
-        )
+        acted = own[:, self.width :] @ self.decoding
+        first = len(self.chart.plain) + self.disturbances
         later = np.hstack([own[:, :seen], acted, own[:, seen:]])[:, : self.width - seen]
         shift = np.zeros((len(own), self.state_chart.size))
         shift[:, first : first + later.shape[1]] = later - own[:, seen : self.width]
@@ -113,16 +111,10 @@ class Window:
         kept = steps.times >= self.history
         if kept.all() or kept.mean() < 0.2:
             return steps
-        x, lagged = (
-            steps.x,
-            self.starts[1] + np.arange(self.sensors, self.starts[1] + self.decoding.shape[1]),
-        )
-        given = np.hstack(
-            [
-                x[:, self.sensors : self.observed],
-                x[:, self.width :] @ self.decoding[:-1] + self.decoding[-1],
-            ]
-        )
+        x = steps.x
+        lagged = np.r_[self.observed + np.arange(self.sensors, self.observed), self.past_actions[0]]
+        actions = x[:, self.width :] @ self.decoding[:-1] + self.decoding[-1]
+        given = np.hstack([x[:, self.sensors : self.observed], actions])
         moved: Any = (np.abs(given - x[:, lagged]) > STILL * spread_of(given)).any(1)
         noise = np.abs(np.diff(steps.y, axis=0)).mean(0)
         for start in (steps.times == 0).nonzero()[0]:

@@ -30,19 +30,13 @@ class Cells:
                 source.lines(), source.name, names, least=least, fix="check the names"
             )
             sheet = self._open()
-            self.place, self.titles, self._delimiter = (
-                f"{source.name}, line",
-                sheet.titles,
-                sheet.delimiter,
-            )
+            self.place, self.titles = f"{source.name}, line", sheet.titles
+            self._delimiter = sheet.delimiter
             return
         unnamed = not any(source.index.names) and "index" not in names
         table = source.reset_index(drop=unnamed or source.index.name in source.columns)
-        self.place, self.titles, self._delimiter = (
-            "The DataFrame, row",
-            list(map(str, table.columns)),
-            ",",
-        )
+        self.place, self.titles = "The DataFrame, row", list(map(str, table.columns))
+        self._delimiter = ","
         self._columns = {place: table.iloc[:, place] for place in range(table.shape[1])}
         self.lines = table.index
 

@@ -57,9 +57,7 @@ def _restarts(times: Array) -> Indices:
         return np.zeros(0, int)
     runs, order = np.r_[0, (steps < 0).cumsum()], times.argsort(kind="stable")
     switches = np.diff(runs[order]) != 0
-    mixed = switches.sum() > 4 * (runs[-1] + 1)
-    crowded = (
-        mixed
-        and np.mean(np.diff(times[order])[switches] < 0.75 * np.median(steps[steps > 0])) > 0.4
-    )
-    return (steps < 0).nonzero()[0] + 1 if crowded else np.zeros(0, int)
+    if switches.sum() <= 4 * (runs[-1] + 1):
+        return np.zeros(0, int)
+    crowded = np.diff(times[order])[switches] < 0.75 * np.median(steps[steps > 0])
+    return (steps < 0).nonzero()[0] + 1 if crowded.mean() > 0.4 else np.zeros(0, int)

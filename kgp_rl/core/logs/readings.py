@@ -88,10 +88,8 @@ def readings_of(
         notices += _invented(tags, usual, seconds)
         lines, how = lines[np.searchsorted(times, grid + 1e-6 * seconds) - 1], "resampled to"
     else:
-        (step, linked), values = (
-            _steps(tags, table[TIME]),
-            np.where(np.isinf(values), np.nan, values),
-        )
+        step, linked = _steps(tags, table[TIME])
+        values[np.isinf(values)] = np.nan
         seconds, how = None if tags.time is None else step, "sampled every"
     read = f"Read {len(tags.cells.lines):,} rows" + (f", {how} {seconds:.4g} s" if seconds else "")
     counts = [f"{n:,} {why}" for why, n in left_out.items() if n]

@@ -74,10 +74,8 @@ def _seconds(times: pd.Series) -> pd.Series:
 def _plain(cells: Cells, place: int, lines: pd.Index, config: LogConfig) -> Times:
     """The unit is given, stands in the title, or shows in the numbers' size. Else it is seconds."""
     (numbers,), title = cells.numbers([place], lines), cells.titles[place].strip()
-    size, step = (
-        numbers.median(),
-        np.median(np.diff(np.unique(numbers))) if numbers.nunique() > 1 else 1,
-    )
+    size, distinct = numbers.median(), np.unique(numbers)
+    step = np.median(np.diff(distinct)) if len(distinct) > 1 else 1
     named = (
         u
         for u, words in SPELLINGS.items()
