@@ -10,7 +10,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 PATHS = ("data", "hydra.run.dir", "hydra.sweep.dir")
-TEXTS = (*PATHS, "log.time", "log.time_format", "log.observations", "log.actions")
+TEXTS = (
+    *PATHS,
+    *(f"log.{key}" for key in ("time", "time_format", "observations", "actions", "value", "sheet")),
+)
 NETWORK_PATH = re.compile(r"\\\\[^\\]")
 """As Windows writes one. Hydra would read its two backslashes as one."""
 
@@ -24,6 +27,8 @@ def readable(word: str, sweep: bool) -> str:
     key, _, value = word.partition("=")
     name, texts = key.lstrip("+"), value.split(",") if sweep else [value]
     if key[:1] == "-" or value[:1] in "'\"" or (value[:1] == "[" and name not in PATHS):
+        return word
+    if name == "log.time" and re.fullmatch(r"\{.+:.+\}", value):
         return word
     if any(map(NETWORK_PATH.match, texts)) or (name in TEXTS and not _is_read_as_text(word)):
         return f"{key}={','.join(map(quoted, texts))}"

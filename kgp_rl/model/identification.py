@@ -78,8 +78,10 @@ def identify(
 def _history(like: Window, series: Series, codes: Codes) -> int:
     longest = replace(like, history=constants.MOST_LAGGED // series.values.shape[1])
     steps, usual = longest.steps(series, codes), min(constants.KNOWN - 1, longest.history)
+    # In a log of many episodes, each further lag costs the fit the first row of each.
+    price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
     return long_dead_time(longest, steps, usual) or choose_history(
-        *longest.shortened(steps, usual), price=0.0, length=RUN_LENGTH, gain=HISTORY_GAIN
+        *longest.shortened(steps, usual), price=price, length=RUN_LENGTH, gain=HISTORY_GAIN
     )
 
 

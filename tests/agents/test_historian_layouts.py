@@ -137,6 +137,7 @@ SPLIT = LOG.assign(Date=TIME.dt.normalize(), Time=TIME.dt.time)
             {"observations": [1], "actions": [2], "time": 0},
         ),
         (lambda: saved(LOG), {"observations": 1}),
+        (lambda: LOG.set_index("Time"), {"observations": 0, "actions": 1}),
         (lambda: LOG[["T", "U"]].to_numpy(), {"observations": 0, "actions": 1, "time": None}),
         (lambda: io.BytesIO(saved(LOG).getvalue().encode("utf-16")), {"encoding": "utf-16"}),
         (lambda: workbook(LOG), {"sheet": "Data"}),
@@ -225,3 +226,13 @@ def test_an_outage_is_not_bridged_by_a_long_step():
 def test_what_is_wrong_is_named(make, options, message):
     with pytest.raises(InputError, match=message):
         read(make(), **options)
+
+
+def test_the_command_line_takes_a_workbook_whose_tags_have_their_own_times(run, command, tmp_path):
+    table = OWN_TIMES.set_axis(["t1", "T", "t2", "U"], axis=1)
+    (tmp_path / "log.xlsx").write_bytes(workbook(table).getvalue())
+    names = "log.observations=T", "log.actions=U", "log.time={T:t1,U:t2}", "log.sheet=Data"
+    plant = "env=gym", "env.id=kgp_rl/SlowHeater-v0", "agent=random", "env.horizon=5"
+    aim = "env.objective=kgp_rl.envs.process:SlowHeater.objective"
+    run(*plant, aim, "data=log.xlsx", *names, "episodes=1")
+    assert "59 transitions" in command("resume=run", "episodes=2")

@@ -33,8 +33,9 @@ class Cells:
             self.place, self.titles = f"{source.name}, line", sheet.titles
             self._delimiter = sheet.delimiter
             return
-        unnamed = not any(source.index.names) and "index" not in names
-        table = source.reset_index(drop=unnamed or source.index.name in source.columns)
+        table = source.reset_index(drop=source.index.name in source.columns)
+        # The index goes last, so that the columns keep their numbers.
+        table = table.iloc[:, np.roll(range(table.shape[1]), source.shape[1])]
         self.place, self.titles = "The DataFrame, row", list(map(str, table.columns))
         self._delimiter = ","
         self._columns = {place: table.iloc[:, place] for place in range(table.shape[1])}
