@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import signal
 
+IDLE = 100
+"""The steps before a log starts."""
+
 
 def stairs(rng, rows, low, high, hold, columns=1):
     levels = [
@@ -85,6 +88,21 @@ def furnace(rng, rows):
     return u, lag(lag(u[:, 0] ** 1.5 + weather, 40), 10) + rng.normal(0, 0.005, rows)
 
 
+def gauge(rng, rows):
+    """Two lags, read by a sensor whose range ends."""
+    u = stairs(rng, rows, -1, 1, (10, 40))
+    return u, np.minimum(lag(lag(u[:, 0], 10), 4) + rng.normal(0, 0.01, rows), 0.5)
+
+
+def kiln(rng, rows):
+    """Slow, and logged from a cold start, with few steps."""
+    u, y, heat = stairs(rng, rows, 0.4, 1, (50, 90)), [], 0.0
+    u[: IDLE + 4] = 0
+    for (power,) in u:
+        y.append(heat := heat + 0.02 * (power - 0.6 * heat - 0.4 * heat**2))
+    return u, lag(y, 6) + rng.normal(0, 0.003, rows)
+
+
 def amplifier(rng, rows):
     """A filter, a diode and another filter."""
     u = coloured(rng, rows, 0.3)
@@ -123,12 +141,12 @@ def mixer(rng, rows):
     return u, np.c_[level, lag(heat, 5, 2)] + rng.normal(0, 0.005, (rows, 2))
 
 
-DESIGNED_ON = oven, dryer, boiler, beam, spring, acid, column, furnace
+DESIGNED_ON = oven, dryer, boiler, beam, spring, acid, column, furnace, gauge, kiln
 HELD_OUT = amplifier, exchanger, valve, mixer
 """No setting was chosen on these."""
 
 
 def record(plant, seed, rows):
-    """It starts in motion, as logs do."""
-    u, y = plant(np.random.default_rng(seed), rows + 100)
-    return tuple(np.reshape(x, (rows + 100, -1))[100:] for x in (u, y))
+    """Most plants are in motion when it starts."""
+    u, y = plant(np.random.default_rng(seed), rows + IDLE)
+    return tuple(np.reshape(x, (rows + IDLE, -1))[IDLE:] for x in (u, y))

@@ -42,9 +42,6 @@ FOLDS, STARTS = 4, 8
 """The rows are held out in 4 blocks, and 8 runs start within the length of each run."""
 LOST = 0.5
 """Candidates are compared up to the step at which even the best misses by half the spread."""
-LONG = 1.0
-"""The least log length-scale of the smoother candidate. The one-step likelihood favours short ones,
-which can simulate badly."""
 REFINEMENTS, REFINEMENT_STEPS = (10.0, 1.0), 60
 """Refining adds the errors of 60-step free runs to the fit. Successive errors are alike, so at
 first 10 of them count as one."""

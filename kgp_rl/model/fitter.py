@@ -3,14 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model import posterior
 from kgp_rl.model.held_out import Folds
-from kgp_rl.model.likelihood import SHORTEST
 from kgp_rl.model.physics import Physics, require_finite
 from kgp_rl.model.plant import Plant, Recipe
 from kgp_rl.model.posterior import Design, Solution
@@ -35,24 +33,24 @@ class Fitter:
         self._limits = _limits(window, steps)
         self._designs: dict[int, Design] = {}
 
-    def tune(self, starts: Sequence[Prior] | None = None, **options: Any) -> Hyperparameters:
+    def tune(self, starts: Sequence[Prior] | None = None, fresh: bool = True) -> Hyperparameters:
         inputs, robust = self.window.inputs(self._x), ~_is_quantised(self.steps.y)
         return posterior.tune(
-            self._x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, **options
+            self._x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
         )
 
     def tune_linear(self) -> Hyperparameters:
         usual = Prior.default(self.window.inputs(self._x).members.shape[1])
         return self.tune([replace(usual, smooth=OFF)] * self._y.shape[1])
 
-    def tune_smooth(self, linear: Hyperparameters, shortest: float = SHORTEST) -> Hyperparameters:
+    def tune_smooth(self, linear: Hyperparameters) -> Hyperparameters:
         """Each average of the RBF starts at the lag that matters most to the `linear` model."""
         inputs, outputs, starts = linear.inputs, self.plant(Recipe([linear])).regression.outputs, []
         for fit, output in zip(linear.fits, outputs, strict=True):
             lags = inputs.lags[(np.abs(output.slopes)[:, None] * inputs.members).argmax(0)]
             usual = Prior.default(len(lags))
             starts.append(replace(fit.prior, smooth=usual.smooth, centres=lags / LAGS_PER_UNIT))
-        return self.tune(starts, shortest=shortest)
+        return self.tune(starts)
 
     def plant(self, recipe: Recipe, rows: Mask | None = None) -> Plant:
         """Fitted to those rows, or to all."""

@@ -15,9 +15,6 @@ from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model import constants
 from kgp_rl.model.prior import LAGS_PER_UNIT, OFF, Inputs, Matrices, Prior, unit_rbf
 
-SHORTEST = -2.5
-"""The least log length-scale."""
-
 
 class Sample(NamedTuple):
     """The kernel's inputs z, one output, and the covariance of a unit load if there is one."""
@@ -55,7 +52,6 @@ def fit_output(
     sample: Sample,
     start: Prior | None,
     robust: bool,
-    shortest: float = SHORTEST,
     fresh: bool = True,
 ) -> Fit:
     """Fit, leave out the rows that the others cannot predict, and fit again.
@@ -69,7 +65,7 @@ def fit_output(
         if scale <= 1e-12 * abs(centre) or scale == 0:
             return Fit(prior, centre, 0.0, trusted, robust)
         standard = sample.of(trusted, centre, scale)
-        prior = _maximise(prior, standard, shortest, 1 + (fresh and not turn))
+        prior = _maximise(prior, standard, 1 + (fresh and not turn))
         fit = Fit(prior, centre, scale, trusted, robust)
         jumps = _jumps(prior, standard, allowed - len(y) + len(trusted))
         if not jumps:
@@ -98,7 +94,7 @@ def loss_and_gradient(prior: Prior, sample: Sample) -> tuple[float, Array]:
     return solved.loss, np.append(each, [smooth, noise, drift])
 
 
-def _maximise(start: Prior, sample: Sample, shortest: float, effort: int) -> Prior:
+def _maximise(start: Prior, sample: Sample, effort: int) -> Prior:
     count, longest = len(start.lengths), sample.inputs.lags.max() / LAGS_PER_UNIT
     usual = replace(Prior.default(count), centres=start.centres)
     centre = (usual if start.height else replace(usual, smooth=OFF)).vector()
@@ -108,7 +104,7 @@ def _maximise(start: Prior, sample: Sample, shortest: float, effort: int) -> Pri
         pull = (vector - centre) / constants.PRIOR_SD**2
         return loss + float(pull @ (vector - centre)) / 2, gradient + pull
 
-    each = [(shortest, 9.0), (-12.0, 1.5), (-2.0, 5.0), (-2.0, 5.0), (-0.5, longest), (-1.0, 3.0)]
+    each = [(-2.5, 9.0), (-12.0, 1.5), (-2.0, 5.0), (-2.0, 5.0), (-0.5, longest), (-1.0, 3.0)]
     smooth = (-12.0, 1.5) if start.height else (OFF, OFF)
     limits = [*np.repeat(each, count, 0), smooth, (-8.0, 0.5), (-12.0, 2.0)]
     options = {"maxfun": constants.FIT_EVALUATIONS * effort, "ftol": 1e-4}

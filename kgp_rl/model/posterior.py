@@ -24,17 +24,17 @@ def tune(
     *,
     robust: Any = False,
     clock: Clock | None = None,
-    **options: Any,
+    fresh: bool = True,
 ) -> Hyperparameters:
     """Fit to a sample of x (n, d) and y (n, outputs). Without a `clock` there is no load.
 
-    `robust` is a flag, or one for each output. The `options` are those of `fit_output`.
+    `robust` is a flag, or one for each output. Starts that are not `fresh` are an earlier fit.
     """
     rows = sample_rows(inputs, z := inputs(x))
     walk = clock.of(rows).walk() if clock else None
     fits = [
         likelihood.fit_output(
-            Sample(inputs, z[rows], y[rows, j], walk), starts[j] if starts else None, own, **options
+            Sample(inputs, z[rows], y[rows, j], walk), starts[j] if starts else None, own, fresh
         )
         for j, own in enumerate(np.broadcast_to(robust, y.shape[1]).tolist())
     ]

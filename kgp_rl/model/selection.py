@@ -68,13 +68,8 @@ def calibrated(plant: Plant, band: Array | None) -> Plant:
 def _choose(fitter: Fitter, folds: Folds) -> tuple[Recipe, list[Plant]]:
     """Among the linear GP, the whole one, and their average. Also the winner's held-out plants."""
     hypers = [linear := fitter.tune_linear(), fitter.tune_smooth(linear)]
-    if min(fit.prior.lengths.min() for fit in hypers[1].fits) < constants.LONG:
-        hypers.append(fitter.tune_smooth(linear, constants.LONG))
-    most = len(constants.REFINEMENTS)
+    most, mixes = len(constants.REFINEMENTS), {(0,): 0, (0, 1): 2, (1,): 4}
     plants = [[fitter.refinements(own, rows, most) for own in hypers] for rows in folds.others]
-    mixes: dict[tuple[int, ...], int] = {(0,): 0}
-    for i in range(1, len(hypers)):
-        mixes |= {(0, i): 2, (i,): 4}
     options, handicaps = [], []
     for (mix, handicap), k in itertools.product(mixes.items(), range(most + 1)):
         held_out = [averaged([fold[i][k] for i in mix]) for fold in plants]
