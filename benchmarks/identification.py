@@ -35,9 +35,10 @@ KNOWN = 20
 
 
 def logs_of(name, seed, rows):
-    """A log to fit, and one to test."""
+    """A log to fit, and one to test. A measured one has as many last rows left out as the seed."""
     if name in MEASURED:
-        return [pd.read_csv(Path(DATA, f"{name}_{part}.csv")) for part in ("fit", "test")]
+        fit, test = (pd.read_csv(Path(DATA, f"{name}_{part}.csv")) for part in ("fit", "test"))
+        return fit[: len(fit) - seed], test
     logs = []
     for u, y in (
         records.record(getattr(records, name), 2 * seed + i, (rows, 600)[i]) for i in (0, 1)
@@ -78,9 +79,10 @@ def free_run(name, rows, seed):
 
 
 def measured(seeds):
-    row("set", "free run", "best ARX", "in the band", "std over error", "history")
+    row("set", "free run", "best ARX", "in the band", "std over error", "history", "1-9 rows fewer")
     for name in MEASURED:
-        row(name, *(f"{x:.3g}" for x in over(seeds[:1], free_run, name, 0)[0]))
+        whole, *shortened = over(range(10), free_run, name, 0)
+        row(name, *(f"{x:.3g}" for x in whole), spread([round(run[0], 2) for run in shortened]))
 
 
 def simulated(seeds):

@@ -33,8 +33,8 @@ ROWS_PER_LAG, MOST_LAGGED = 2, 128
 """A history that is chosen needs 2 rows for each number that it holds, and holds at most 128."""
 EXACT, EVIDENT = 0.02, 3.0
 """No history is sought if a GP without one explains the changes to 0.02 of their spread, and takes
-under 0.02 of them for jumps. It needs no further proof if a linear model with it leaves a third of
-what that GP leaves."""
+under 0.02 of them for jumps or beats a linear model with one. A history needs no further proof if
+that linear model leaves a third of what the GP leaves."""
 
 # Held-out free runs
 

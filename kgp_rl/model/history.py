@@ -36,10 +36,13 @@ def choose_history(
 
     bare = fitter(0, 0).tune()
     jumps = 1 - min(len(fit.trusted) for fit in bare.fits) / len(bare.y)
-    if gain and max(_unexplained(bare).max(), jumps) < constants.EXACT:
+    exact = _unexplained(bare).max() < constants.EXACT
+    if exact and jumps < constants.EXACT:
         return 0
-    full = fitter(most, most)
-    hypers = [linear := full.tune_linear(), full.tune_smooth(linear)]
+    linear = (full := fitter(most, most)).tune_linear()
+    if exact and _unexplained(linear).max() > constants.EXACT:
+        return 0  # the jumps are contacts, and not the few steps that show a lag
+    hypers = [linear, full.tune_smooth(linear)]
     losses = [_loss(full, hypers[1], history, bare) for history in range(most + 1)]
     history = int(np.argmin(losses + price * np.arange(most + 1)))
     hidden = _unexplained(bare) > (constants.EVIDENT * _unexplained(linear)).clip(constants.EXACT)
