@@ -101,13 +101,17 @@ def test_no_probe_where_the_best_reward_takes_skill(name):
     assert not margins(env, 6).any()
 
 
-def test_where_every_step_costs_the_ceiling_is_that_of_an_ending():
-    env = gymnasium.make("Pendulum-v1")
+def test_where_every_step_costs_much_the_ceiling_is_that_of_an_ending():
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda r: r - 5)
     hopeful, plain = agent_for(env, 30), agent_for(env, 30, probe=False)
     for agent in (hopeful, plain):
         train(agent, env, 2)
     assert hopeful.learner.planner.bounds.ceiling(30) == 0
     assert plain.learner.planner.bounds.ceiling(30) == 30 * plain.data.rewards.max() < 0
+
+
+def test_a_regulator_whose_best_step_is_nearly_free_gets_no_hope():
+    assert not margins(gymnasium.make("kgp_rl/Heater-v0"), 5)[2:].any()
 
 
 def test_an_agent_saved_during_the_probe_goes_on_as_it_would(tmp_path):
