@@ -8,8 +8,6 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core import files
-from kgp_rl.core.logs.log import Log
-from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import InputError, NewerFormatError
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.history import History, is_complete
@@ -64,23 +62,6 @@ class Checkpoints:
         if not same_rows or not _agrees(saved["recipe"], self._agent.recipe):
             return 0, "does not match this run's record"
         return episodes, ""
-
-
-def log_as_first_read(folder: RunFolder, columns: Columns) -> Log | None:
-    """Before format 5 a log was read by other rules. The checkpoint has the rows that they gave."""
-    try:
-        saved = files.read(folder.agent, "agent")
-    except (FileNotFoundError, InputError):
-        return None
-    if not (count := saved.get("logged", [0])[0]):
-        return None
-    rows, summary = (
-        saved["transitions"].numpy()[:count],
-        f"The run has {count:,} logged transitions.",
-    )
-    return Log(
-        rows, summary, "The log, row", np.arange(count).repeat(2).reshape(-1, 2), columns.names
-    )
 
 
 def _agrees(saved: Any, current: Any) -> bool:

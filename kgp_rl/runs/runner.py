@@ -17,7 +17,6 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.loading import options_of_format_1
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs.loading import load_log
 from kgp_rl.core.storage import replacing
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
@@ -25,10 +24,11 @@ from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.runs import pictures, plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
 from kgp_rl.runs.board import Board
-from kgp_rl.runs.checkpoint import Checkpoints, log, log_as_first_read
+from kgp_rl.runs.checkpoint import Checkpoints, log
 from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
 from kgp_rl.runs.history import is_complete, read_history
+from kgp_rl.runs.logged import log_of
 from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
 
 SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
@@ -68,12 +68,7 @@ class Runner:
                 config.agent |= changes
                 self._agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
-                agent, source = self._agent, folder.log_source(config.data)
-                as_given = not folder.log_digest()
-                earlier = folder.format_version() < 5 and log_as_first_read(folder, agent.columns)
-                agent.take_log(
-                    earlier or load_log(source, config.log, agent.task, agent.columns, as_given)
-                )
+                self._agent.take_log(log_of(self._agent, folder, config.data, config.log))
         self._history = read_history(folder, self._agent.columns, horizon)
         if self._history.masked:
             self._agent.use_masks()
