@@ -13,8 +13,7 @@ class Schema:
     """A record is a dictionary with its `type` and its keys."""
 
     records: dict[str, tuple[type, str]]
-    """For each type that is written: its class, and its keys. A key that differs from the field
-    which holds it is given as key=field."""
+    """For each type that is written: its class, and its keys, which name its fields."""
     upgrades: dict[str, Callable[..., Any]]
     """For each type that only earlier releases wrote: from its keys to today's object."""
 
@@ -24,8 +23,8 @@ class Schema:
     def pack(self, value: Any) -> Any:
         if is_dataclass(value):
             kind = next(kind for kind, (cls, _) in self.records.items() if cls is type(value))
-            fields = self._fields(kind).items()
-            return {"type": kind} | {key: self.pack(getattr(value, field)) for key, field in fields}
+            keys = self.records[kind][1].split()
+            return {"type": kind} | {key: self.pack(getattr(value, key)) for key in keys}
         if isinstance(value, np.ndarray):
             return torch.from_numpy(value.copy("K"))
         return [self.pack(item) for item in value] if isinstance(value, list) else value
@@ -36,11 +35,8 @@ class Schema:
             parts = {key: self.unpack(part) for key, part in saved.items() if key != "type"}
             if kind in self.upgrades:
                 return self.upgrades[kind](**parts)
-            fields = self._fields(kind).items()
-            return self.records[kind][0](**{field: parts[key] for key, field in fields})
+            cls, keys = self.records[kind]
+            return cls(**{key: parts[key] for key in keys.split()})
         if isinstance(saved, torch.Tensor):
             return saved.numpy().copy("K")
         return [self.unpack(item) for item in saved] if isinstance(saved, list) else saved
-
-    def _fields(self, kind: str) -> dict[str, str]:
-        return {key.split("=")[0]: key.split("=")[-1] for key in self.records[kind][1].split()}
