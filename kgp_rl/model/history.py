@@ -1,5 +1,6 @@
 """How many past steps a model keeps: those that its fading memory has not switched off."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -43,7 +44,7 @@ def choose_history(
     if exact and _unexplained(linear).max() > constants.EXACT:
         return 0  # the jumps are contacts, and not the few steps that show a lag
     hypers = [linear, full.tune_smooth(linear)]
-    losses = [_loss(full, hypers[1], history, bare) for history in range(most + 1)]
+    losses = _losses(full, hypers[1], range(most + 1), bare)
     history = int(np.argmin(losses + price * np.arange(most + 1)))
     hidden = _unexplained(bare) > (constants.EVIDENT * _unexplained(linear)).clip(constants.EXACT)
     if not (gain and history) or hidden.any():
@@ -63,7 +64,7 @@ def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
         return None
     full = Fitter(*longest.shortened(steps[steps.times >= most], most), POINTS)
     linear, tried = full.tune_linear(), np.linspace(usual, most, 12).round().astype(int).tolist()
-    losses = np.array([_loss(full, linear, history) for history in tried])
+    losses = _losses(full, linear, tried)
     if losses[0] - losses.min() < constants.LONG_GAIN:
         return None
     return tried[(losses < losses.min() + constants.LONG_GAIN / 4).argmax()]
@@ -76,19 +77,26 @@ def _unexplained(hyper: Hyperparameters) -> Array:
     return np.sqrt(variances) * [fit.scale > 0 for fit in hyper.fits]
 
 
-def _loss(
-    full: Fitter, hyper: Hyperparameters, history: int, bare: Hyperparameters | None = None
-) -> float:
-    """The negative log likelihood of a row, with the memory cut off. Without any it is `bare`'s."""
+def _losses(
+    full: Fitter,
+    hyper: Hyperparameters,
+    histories: Iterable[int],
+    bare: Hyperparameters | None = None,
+) -> Array:
+    """A row's negative log likelihood with the memory cut to each history. At 0 it is `bare`'s."""
     rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.steps.x))
-    window, steps = full.window.shortened(full.steps, history)
-    inputs, fits = window.inputs(steps.x), hyper.fits
-    if bare and not history:
-        pairs = zip(hyper.fits, bare.fits, strict=True)
-        inputs = bare.inputs
-        fits = [
-            replace(own, trusted=fit.trusted, scale=own.scale or fit.scale) for fit, own in pairs
-        ]
-    z, walk = inputs(steps.x[rows]), steps.clock.of(rows).walk()
     moving = [j for j, fit in enumerate(hyper.fits) if fit.scale]
-    return sum(fits[j].loss(Sample(inputs, z, hyper.y[:, j], walk)) for j in moving) / len(rows)
+    walk, totals = full.steps.clock.of(rows).walk(), []
+    for history in histories:
+        window, steps = full.window.shortened(full.steps, history)
+        inputs, fits = window.inputs(steps.x), hyper.fits
+        if bare and not history:
+            pairs = zip(hyper.fits, bare.fits, strict=True)
+            inputs = bare.inputs
+            fits = [
+                replace(own, trusted=fit.trusted, scale=own.scale or fit.scale)
+                for fit, own in pairs
+            ]
+        z = inputs(steps.x[rows])
+        totals.append(sum(fits[j].loss(Sample(inputs, z, hyper.y[:, j], walk)) for j in moving))
+    return np.array(totals) / len(rows)
