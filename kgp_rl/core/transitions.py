@@ -131,6 +131,12 @@ def as_series(rows: Array, columns: Columns, sensors: int) -> tuple[Array, Any]:
     return values, ~np.isnan(values[:, -1])
 
 
+def step_rows(values: Array, linked: Any, sensors: int) -> Any:
+    """The whole rows of a series whose next readings are known. The last needs no `linked`."""
+    known = ~np.isnan(values)
+    return (linked & known[:-1].all(1) & known[1:, :sensors].all(1)).nonzero()[0]
+
+
 class Table:
     """Rows that only grow, at a constant cost for each."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.codes import Codes
 from kgp_rl.model.free_runs import run
+from kgp_rl.model.held_out import Z
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
@@ -73,7 +74,7 @@ def step_responses(plant: Plant, twin: Plant, codes: Codes, series: Series) -> R
         for _ in range(DRAWS)
     ]
     # From the median, which the few draws that diverge leave as it is.
-    bands = 1.96 / 0.6745 * np.median(np.abs(np.array(draws) - curves_of(twin, length)), 0)
+    bands = Z / 0.6745 * np.median(np.abs(np.array(draws) - curves_of(twin, length)), 0)
     bands /= len(plant.recipe.parts) if plant.recipe else 1  # the twin stands for the last part
     gains = np.where(runaway, np.copysign(np.inf, curves[-1]), final)
     return Responses(sizes[sensors:], curves, bands, gains, dead, settling)

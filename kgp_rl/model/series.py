@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.core.transitions import Transitions, as_series
+from kgp_rl.core.transitions import Transitions, as_series, step_rows
 from kgp_rl.model.load import Clock
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.subsets import diverse, evenly
@@ -29,9 +29,7 @@ class Series:
         return cls(*as_series(data.rows, data.columns, sensors))
 
     def step_rows(self, sensors: int) -> Indices:
-        """The whole rows whose next readings are known."""
-        known = ~np.isnan(self.values)
-        return (self.linked[:-1] & known[:-1].all(1) & known[1:, :sensors].all(1)).nonzero()[0]
+        return step_rows(self.values, self.linked[:-1], sensors)
 
     def thinned(self, sensors: int, most: int) -> "Series":
         """At most about `most` steps, in the stretches that differ most in level and in motion."""

@@ -12,7 +12,7 @@ from kgp_rl.core.logs.log import Log
 from kgp_rl.core.logs.readings import Readings, Roles, readings_of
 from kgp_rl.core.spaces import Layout
 from kgp_rl.core.task import LogConfig, Task
-from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns
+from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns, step_rows
 from kgp_rl.core.view import rewards_of
 from kgp_rl.errors import InputError
 
@@ -57,9 +57,8 @@ def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
 
 def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Array, Indices]:
     """An episode ends at a gap, at a missing reading, and after `horizon` steps."""
-    values, linked, lines = readings.values, readings.linked, readings.lines
-    size, known = task.observations.size, ~np.isnan(values)
-    starts = (linked & known[:-1].all(1) & known[1:, :size].all(1)).nonzero()[0]
+    values, lines, size = readings.values, readings.lines, task.observations.size
+    starts = step_rows(values, readings.linked, size)
     if not len(starts):
         raise InputError("The log has no two whole rows in succession, so no transition.")
     rows, own = np.zeros((len(starts), len(columns.names))), np.arange(len(starts))

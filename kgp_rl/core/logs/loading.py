@@ -29,8 +29,7 @@ def load_log(
 
         log = read_historian(source, config, task, columns)
     elif hasattr(source, "to_csv"):
-        text = Text("The DataFrame", source.to_csv(index=False).encode())
-        log = read_record(text, columns, task.horizon)
+        log = read_record(Text.of_frame(source), columns, task.horizon)
     else:
         log = read_record(text_of(source, config), columns, task.horizon, as_given)
     log.notices += _narrow_actions(log, columns)

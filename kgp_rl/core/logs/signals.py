@@ -43,12 +43,7 @@ def read_signals(source: Any, config: LogConfig, disturbances: Any, screened: bo
 
 def _of_transitions(source: Any, config: LogConfig) -> Signals:
     """The titles show how many observations and actions a `transitions.csv` has."""
-    frame = isinstance(source, pd.DataFrame)
-    text = (
-        Text("The DataFrame", source.to_csv(index=False).encode())
-        if frame
-        else text_of(source, config)
-    )
+    text = Text.of_frame(source) if isinstance(source, pd.DataFrame) else text_of(source, config)
     try:
         titles = list(map(normal, Cells(text, ["obs_0", "action_0", "next_obs_0"], 3).titles))
     except InputError:

@@ -18,6 +18,10 @@ class Text:
     name: str
     utf8: bytes
 
+    @classmethod
+    def of_frame(cls, frame: Any) -> "Text":
+        return cls("The DataFrame", frame.to_csv(index=False).encode())
+
     def lines(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.utf8), "utf-8-sig", newline="")
 
