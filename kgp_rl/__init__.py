@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kgp_rl.agents.factory import make_agent
     from kgp_rl.agents.loading import load_agent, load_policy
     from kgp_rl.core.learner import Controller, Learner
+    from kgp_rl.core.tracking import Tracking
     from kgp_rl.errors import InfeasibleError, InputError
     from kgp_rl.gp.embedding import ConditionalMeanEmbedding
     from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
@@ -37,6 +38,7 @@ __all__ = [
     "NeuralTangentKernel",
     "RKHSProjection",
     "StageGP",
+    "Tracking",
     "identify",
     "load_agent",
     "load_model",
@@ -60,6 +62,7 @@ _HOMES = {
     "NeuralTangentKernel": "gp.kernels.ntk",
     "RKHSProjection": "projection.module",
     "StageGP": "gp.stage_gp",
+    "Tracking": "core.tracking",
     "identify": "model.identification",
     "load_agent": "agents.loading",
     "load_model": "model.dynamics_model",

@@ -10,6 +10,7 @@ from kgp_rl.agents.study import ChooseHistory, Make, Study
 from kgp_rl.core import files
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.clock import Hold, check_step, check_within
+from kgp_rl.core.declarations import step_inputs
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.logs.loading import load_log
@@ -80,14 +81,25 @@ class Agent:
         """For how many raw steps each action is held."""
         return self.learner.repeat
 
-    def act(self, observation: Any, step: int, mask: Any = None) -> Any:
+    def act(
+        self,
+        observation: Any,
+        step: int,
+        mask: Any = None,
+        *,
+        forecast: Any = None,
+        applied: Any = None,
+    ) -> Any:
         """The action for `observation` at raw step `step`, which counts from 0.
 
         A `mask` has a flag for each discrete action, which is set if that action is allowed.
+        `forecast` has a row of the exogenous columns for each coming step. `applied` is what the
+        actuators really did in the last step or, at step 0, where they stand.
         """
         task = self.task
         state = task.observations.encode(observation, "observation")
-        action = self._act(state, step, None if mask is None else flat_mask(task.actions, mask))
+        allowed = None if mask is None else flat_mask(task.actions, mask)
+        action = self._act(state, step, allowed, **step_inputs(task, forecast, applied))
         self._last.note(observation, step, state, mask)
         return task.actions.decode(action)
 
@@ -131,7 +143,7 @@ class Agent:
     def set_objective(self, objective: Any) -> None:
         """Aim at a new objective, with all the data so far. None goes back to their rewards."""
         given = wrapped({"objective": objective}, self.task.observations, self.task.actions)
-        self._study.aim_at(given.get("objective"))
+        self._study.aim_at(given.get("objective"), given["tracking"])
         self.recipe["objective"] = files.stored_function(objective)
         self.plan()
 
@@ -244,30 +256,40 @@ class Agent:
             self._past = self.view.past(self.data)
 
     @in_default_modes
-    def _act(self, observation: Any, step: int, mask: Mask | None) -> list[float]:
+    def _act(self, observation: Any, step: int, mask: Mask | None, **given: Array) -> list[float]:
         if mask is not None:
             self.use_masks()
             if step and step == self._next_observed:
                 self._study.experience.note_mask(mask)
         view, hold = self._study.experience.view, self._hold
         held = hold.lasts(step, view.raw.horizon, self._study.learner.repeat)
+        if "applied" in given and step and step == self._next_observed:
+            self._study.experience.note_applied(given["applied"])
         if held and allows(view.raw.actions, mask, hold.action):
             action = hold.take(hold.action, step)
         else:
-            action = hold.take(self._decide(observation, step, mask), step)
+            action = hold.take(self._decide(observation, step, mask, given), step)
         if (view := self._study.experience.view).history:  # a plan may have changed the view
-            self._past = view.following(observation, self._past if step else None, action)
+            self._past = view.following(observation, self._past, action)
         return action
 
-    def _decide(self, observation: Any, step: int, mask: Mask | None) -> list[float]:
+    def _decide(
+        self, observation: Any, step: int, mask: Mask | None, given: dict[str, Array]
+    ) -> list[float]:
         study = self._study
         if step == 0 or (self.horizon is None and study.update_is_due()):
             self.plan()
+        elif study.history_is_urgent():
+            self._review()
+            study.update_if_new()
         if step == 0 and self.learned.episode != self.episodes:
             self._start_episode()
         study.experience.has_acted, view = True, study.experience.view
-        state = view.state(observation, self._past if step else None)
-        return chosen(study.learner, view.raw.actions, mask, state, step, self._rng)
+        self._past = self._past if step else None
+        if "applied" in given and view.history:
+            self._past = view.corrected(observation, self._past, given["applied"])
+        state = view.state(observation, self._past)
+        return chosen(study.learner, view.raw.actions, mask, state, step, self._rng, **given)
 
     def _start_episode(self) -> None:
         self.learned.episode = self.episodes

@@ -8,19 +8,18 @@ import numpy as np
 
 from kgp_rl.agents import evidence, guide
 from kgp_rl.agents.config import AutoConfig
-from kgp_rl.agents.constants import GUIDE_GROWTH
+from kgp_rl.agents.constants import GUIDE_GROWTH, UNEXPLAINED
 from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import GuidedController, Trial
+from kgp_rl.control import constants
+from kgp_rl.control.config import MpcConfig
+from kgp_rl.control.learner import STATISTICS, Evidence, MpcLearner, make_mpc_learner
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.options import build
 from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
-from kgp_rl.dynamics import constants, learner
-from kgp_rl.dynamics.config import MpcConfig
-from kgp_rl.dynamics.learner import MpcLearner, make_mpc_learner
-from kgp_rl.dynamics.model import Model
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value import plan
@@ -47,7 +46,7 @@ class AutoLearner(Learner):
 
     @property
     def acting(self) -> Learner:
-        if self.mpc and (self.reason.mpc or self._hands_back(self.reason, self.mpc.model)):
+        if self.mpc and (self.reason.mpc or self._hands_back(self.reason)):
             return self.mpc
         return self.value
 
@@ -77,22 +76,28 @@ class AutoLearner(Learner):
             self._follow(self.value.controller(False))
 
     def act(
-        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+        self,
+        state: Array,
+        step: int,
+        rng: np.random.Generator,
+        mask: Mask | None = None,
+        forecast: Array | None = None,
+        applied: Array | None = None,
     ) -> Any:
         due = self._data.size >= constants.REFIT_GROWTH * self._judged
         if due and not self.reason.mpc and self.mpc and self.mpc.config.refit_in_episodes:
             self._judge(between_episodes=False)
-        acting: Any = self.acting
-        return acting.act(state, step, rng, mask)
+        if self.mpc and self.acting is self.mpc:
+            return self.mpc.act(state, step, rng, mask, forecast, applied)
+        return self.value.act(state, step, rng, mask)
 
     def freeze(self, pessimistic: bool) -> Controller:
         """The evidence may have changed since the last episode, as it has after a log."""
-        reason, model = self._reason_without_model(), None
-        if self.mpc and (reason is None or reason.mpc):
-            model = self.mpc.current_model()
-            reason = reason or self._reason_with(model)
-        if self.mpc and reason is not None and self._hands_back(reason, model):
-            return self.mpc.controller(model, pessimistic, trusted=False)
+        reason = self._reason_without_model()
+        if self.mpc and reason is None:
+            reason = self._reason_with(self.mpc.evidence(current=True))
+        if self.mpc and reason is not None and self._hands_back(reason, current=True):
+            return self.mpc.freeze(pessimistic, trusted=False)
         if not (self.mpc and reason and reason.mpc):
             if self.mpc and self._data.only_logged:
                 warnings.warn(
@@ -101,7 +106,7 @@ class AutoLearner(Learner):
             controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
-        controller = self.mpc.controller(model, pessimistic)
+        controller = self.mpc.freeze(pessimistic)
         if self._guide is None:
             return controller
         saved = controller.saved | {"value": self._guide.saved}
@@ -110,7 +115,7 @@ class AutoLearner(Learner):
     def statistics(self) -> dict[str, float | None]:
         own = {"mpc": int(self.reason.mpc), "reason": int(self.reason)}
         own["guided"] = int(self.reason.mpc and self._guide is not None)
-        return own | dict.fromkeys(plan.STATISTICS + learner.STATISTICS) | self.acting.statistics()
+        return own | dict.fromkeys(plan.STATISTICS + STATISTICS) | self.acting.statistics()
 
     def explain(self, statistics: dict[str, Any]) -> str:
         guided = " KOVI-Proj gives the value beyond its plans." if statistics["guided"] else ""
@@ -162,7 +167,7 @@ class AutoLearner(Learner):
     def _follow(self, controller: GreedyController | None) -> None:
         if self.mpc and controller is not self._guide:
             self._guide = controller
-            self.mpc.look_beyond(None if controller is None else guide.value_of(controller))
+            self.mpc.end_plans_in(None if controller is None else guide.value_of(controller))
 
     def _judge(self, *, between_episodes: bool) -> None:
         self._judged, reason = self._data.size, self._reason_without_model()
@@ -170,7 +175,7 @@ class AutoLearner(Learner):
             assert self.mpc
             if self.mpc.is_outgrown():
                 self.mpc.refit(between_episodes=between_episodes)
-            reason = self._reason_with(self.mpc.model)
+            reason = self._reason_with(self.mpc.evidence(current=False))
         if reason != self.reason:
             log.info("After %d steps, %s", self._data.size, self._sentence(reason))
         self.reason = reason
@@ -178,22 +183,24 @@ class AutoLearner(Learner):
             self.mpc.trusted = reason.mpc
 
     def _sentence(self, reason: Reason) -> str:
-        if not (self.task.baseline or (self.mpc and self._hands_back(reason, self.mpc.model))):
+        if not (self.task.baseline or (self.mpc and self._hands_back(reason))):
             return reason.sentence
         who = "gp_mpc may leave the baseline" if reason.mpc else "the baseline is acting"
         return f"{who}:{reason.sentence.partition(':')[2]}"
 
-    def _hands_back(self, reason: Reason, model: Model | None) -> bool:
+    def _hands_back(self, reason: Reason, current: bool = False) -> bool:
         """Whether the user's controller, given or logged, acts in the place of KOVI-Proj."""
-        logged = reason == Reason.POOR_MODEL and model and model.clone
+        logged = (
+            reason == Reason.POOR_MODEL and self.mpc and self.mpc.has_logged_controller(current)
+        )
         return not reason.mpc and bool(self.task.baseline or logged)
 
     def _forced(self) -> Reason | None:
         if not self.mpc:
             return Reason.STATES
-        if self.value or self.task.baseline:
+        if self.value or (self.task.baseline and not self.task.tracking):
             return None
-        return Reason.TASK if self.task.constraints or self.task.endless else Reason.ACTIONS
+        return Reason.TASK if self.task.is_process or self.task.endless else Reason.ACTIONS
 
     def _reason_without_model(self) -> Reason | None:
         """None if it takes a model to tell, which costs a fit."""
@@ -201,19 +208,21 @@ class AutoLearner(Learner):
             return forced
         if self._data.size < constants.FIRST_FIT:
             return Reason.TOO_FEW_STEPS
-        sparse = evidence.rewards_are_sparse(self._data, self.reason == Reason.SPARSE)
+        sparse = self._is_sparse(self.reason == Reason.SPARSE)
         return Reason.SPARSE if sparse and not self._survival_pays() else None
 
-    def _reason_with(self, model: Model | None) -> Reason:
-        assert self.mpc
-        if model is None:
+    def _reason_with(self, found: Evidence | None) -> Reason:
+        if found is None:
             return Reason.TOO_FEW_STEPS
-        read = self.mpc.states_read(model)
-        if evidence.predicts_badly(model, read):
+        if found.misses > UNEXPLAINED:
             return Reason.POOR_MODEL
-        if read.any() and not evidence.rewards_are_sparse(self._data):
+        if found.reward_reads_state and not self._is_sparse(False):
             return Reason.SLOPE
         return Reason.SURVIVAL if self._survival_pays() else Reason.SPARSE
+
+    def _is_sparse(self, so_far: bool) -> bool:
+        objective, sparse = self.task.objective, evidence.rewards_are_sparse(self._data, so_far)
+        return sparse and not (objective and evidence.has_slope(objective, self._data))
 
     def _survival_pays(self) -> bool:
         return evidence.survival_pays(self._data, self.task.horizon)
@@ -229,7 +238,7 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     for_value |= {"repeat": config.repeat, "exploration": config.exploration, "value_step": step}
     states, value, mpc = task.observations, None, None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
-    for_mpc_alone = task.constraints or task.baseline or (task.endless and modelled)
+    for_mpc_alone = task.is_process or task.baseline or (task.endless and modelled)
     if modelled or for_mpc_alone or task.physics:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
     gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS

@@ -3,13 +3,18 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from kgp_rl.control.config import MpcConfig
 from kgp_rl.core.options import option
-from kgp_rl.dynamics.config import MpcConfig
 from kgp_rl.gp.betas import SCHEDULES
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value.config import AGENTS, ValueConfig
 
 DEFAULT_AGENT = ValueConfig.name
+MODEL_BASED = {
+    "auto": "kgp_rl.agents.auto:make_auto_learner",
+    "gp_mpc": "kgp_rl.control.learner:make_mpc_learner",
+}
+"""They are imported when asked for, which spares the value learners much of SciPy."""
 
 
 @dataclass

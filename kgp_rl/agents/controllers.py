@@ -4,15 +4,17 @@ import dataclasses
 from pkgutil import resolve_name
 from typing import Any
 
+from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import ENDLESS, Task
+from kgp_rl.core.tracking import Tracking
 from kgp_rl.core.view import View
 from kgp_rl.errors import InputError
 
 BUILT_IN = {
     "greedy": "kgp_rl.value.controller:GreedyController",
     "uniform": "kgp_rl.value.uniform:UniformController",
-    "mpc": "kgp_rl.dynamics.controller:MpcController",
+    "mpc": "kgp_rl.control.frozen:MpcController",
     "guided_mpc": "kgp_rl.agents.guide:GuidedController",
 }
 """By their `kind`. Each is imported when a file needs it."""
@@ -24,6 +26,10 @@ def restored_parts(
     """The arguments of `Policy`, with the spaces and the functions of the task `like`."""
     horizon, discount = saved["horizon"] or ENDLESS, saved.get("discount", 1.0)
     raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
+    raw = dataclasses.replace(raw, **saved.get("declarations", {}))
+    if saved.get("tracking"):
+        objective = {"objective": Tracking(**saved["tracking"])}
+        raw = dataclasses.replace(raw, **wrapped(objective, raw.observations, raw.actions))
     view, kind = View(raw, saved["history"], saved["move_penalty"]), saved["controller"]
     if kind in BUILT_IN:
         controller = resolve_name(BUILT_IN[kind])(view.task, saved["saved"], kernel=kernel)

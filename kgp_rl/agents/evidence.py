@@ -1,14 +1,13 @@
 """What the data say about which learner should act."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from kgp_rl.agents import constants
-from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import STEP, TERMINATED, Columns, Transitions
-from kgp_rl.dynamics.model import Model
-from kgp_rl.model.prior import IGNORED
 from kgp_rl.model.subsets import evenly
 
 
@@ -41,7 +40,7 @@ _CAUSES = {
     Reason.ACTIONS: "there are too many actions for a grid",
     Reason.SURVIVAL: "the model predicts well, and the task is to keep the episode from ending",
     Reason.SLOPE: "the model predicts well, and the rewards have a slope to follow",
-    Reason.TASK: "there are constraints to keep, or there is no horizon",
+    Reason.TASK: "there are set-points, limits or rates to keep, or there is no horizon",
 }
 
 
@@ -72,6 +71,17 @@ def _least_cost_is_usual(rows: Array, columns: Columns, usual: float) -> bool:
     return bool(best.max() < 0 and ties >= usual * len(rows))
 
 
+def has_slope(objective: Any, data: Transitions) -> bool:
+    """Whether the objective is concave in the states and not constant, so flat only at its top."""
+    rows = np.r_[data.rewards.argmax(), data.rewards.argmin(), evenly(data.size, 100)]
+    ends = data.states[rows], data.next_states[rows]
+    actions = data.actions[rows[:1]].repeat(len(rows), 0)
+    rewards = objective(ends[0], actions, ends[1])
+    before, after = ((x + x[rewards.argmax()]) / 2 for x in ends)
+    dips = (rewards + rewards.max()) / 2 - objective(before, actions, after)
+    return bool(np.ptp(rewards) > 0 and dips.max() <= 1e-6 * np.ptp(rewards))
+
+
 def survival_pays(data: Transitions, horizon: int) -> bool:
     """Whether steps earn something, and every ending seen has paid less than going on would."""
     ended = data.ended_early(slice(None), horizon)
@@ -80,11 +90,3 @@ def survival_pays(data: Transitions, horizon: int) -> bool:
     typical = np.median(data.rewards)
     forgone = typical * (horizon + 1 - data.steps[ended])
     return bool(typical > 0 and (data.rewards[ended] < forgone).all())
-
-
-def predicts_badly(model: Model, read: Mask) -> bool:
-    """Judged on the states that the reward reads, or on all if it reads none."""
-    own = model.dynamics.window.predicted
-    misses, read = model.dynamics.regression.noise_stds / model.spread[own], read[own]
-    judged = (model.spread[own] < IGNORED) & (read if read.any() else True)
-    return bool(judged.any() and misses[judged].mean() > constants.UNEXPLAINED)

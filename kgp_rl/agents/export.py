@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from kgp_rl.core.arrays import Indices
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.storage import PathLike, replacing
 from kgp_rl.core.transitions import Columns
@@ -31,7 +32,7 @@ def export(controller: Controller, view: View, repeat: int, path: PathLike) -> d
         names = view.names(columns.names[columns.state], columns.names[columns.action])
         facts = {"usage": _usage(view, names, repeat, facts), "hold": repeat, **facts}
         facts |= {"history": view.history, "inputs": names}
-        model = _translate(module, view.task.observations.size)
+        model = _translate(_Float32(module, view.columns), view.task.observations.size)
         model.doc_string = facts["usage"]
         for key, value in facts.items():
             model.metadata_props.add(key=key, value=json.dumps(value))
@@ -45,11 +46,15 @@ def export(controller: Controller, view: View, repeat: int, path: PathLike) -> d
 
 
 class _Float32(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
+    """It takes the `columns` that the module reads, in the user's order."""
+
+    def __init__(self, module: nn.Module, columns: Indices) -> None:
         super().__init__()
-        self.module = module
+        self.module, self._columns = module, columns.tolist()
 
     def forward(self, observation: Tensor) -> Tensor:
+        if self._columns != sorted(self._columns):
+            observation = observation[:, self._columns]
         return self.module(observation).float()
 
 
@@ -60,7 +65,7 @@ def _translate(module: nn.Module, size: int) -> Any:
     try:
         with _quiet():
             program: Any = torch.onnx.export(
-                _Float32(module).eval(),
+                module.eval(),
                 (torch.zeros(3, size, dtype=torch.float32),),
                 input_names=["observation"],
                 output_names=["action"],

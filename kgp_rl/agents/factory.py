@@ -8,24 +8,19 @@ import torch
 from gymnasium import Space
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.agents.config import DEFAULT_AGENT, OPTIONS
+from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
 from kgp_rl.core import files
+from kgp_rl.core.declarations import declared
 from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
-from kgp_rl.core.task import ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
+from kgp_rl.core.task import DECLARATIONS, ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
 from kgp_rl.core.view import View
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.copies import as_float64, frozen, initialised
 from kgp_rl.value.factory import make_value_learner
-
-MODEL_BASED = {
-    "auto": "kgp_rl.agents.auto:make_auto_learner",
-    "gp_mpc": "kgp_rl.dynamics.learner:make_mpc_learner",
-}
-"""They are imported when asked for, which spares the value learners much of SciPy."""
 
 
 def make_agent(
@@ -41,14 +36,18 @@ def make_agent(
 ) -> Agent:
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
-    With `horizon=None` the task never ends. `constraints`, `baseline` and `physics` need auto or
-    gp_mpc.
+    With `horizon=None` the task never ends. The arguments from `exogenous` to `physics` need auto
+    or gp_mpc.
 
     Args:
         agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
             subclass of `Learner`, which gets the other options.
-        objective: from tensors (states, actions, next_states) to one reward for each row. The agent
-            learns from it in place of the environment's reward.
+        objective: a `Tracking`, or a function from tensors (states, actions, next_states) to one
+            reward for each row. The agent learns from it in place of the environment's reward.
+        exogenous: the columns of the flattened observation that the plant does not determine, such
+            as set-points and the weather. `act` takes a `forecast` of them, in this order.
+        limits: {a sensor's column: (low, high)}, either of which may be None.
+        rates: the largest change of each action in a step.
         constraints: from a tensor of states to margins (n, k), negative where a limit is broken.
         baseline: your controller, from (observation, step) to an action. The agent starts as it.
         physics: a rough model, from tensors (states, actions) to the next states, which becomes the
@@ -73,7 +72,8 @@ def unplanned_agent(
     observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
     """`make_agent`, with every argument given, and before the learner's first update."""
-    declared = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
+    bounds = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
+    declarations = {key: options.pop(key, None) for key in DECLARATIONS}
     observations, actions = Layout(observation_space, "observation"), Actions(action_space)
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
     horizon = check("horizon", horizon, int | None, least=1)
@@ -90,11 +90,16 @@ def unplanned_agent(
         planned_episodes=check(
             "planned_episodes", options.pop("planned_episodes"), int | None, least=1
         ),
-        bounds=_bounds(declared),
+        bounds=_bounds(bounds),
         discount=seen.discount,
         **wrapped(functions, observations, actions),
     )
     choice = options.pop("agent")
+    plans = isinstance(choice, str) and choice in MODEL_BASED
+    if plans:
+        task = declared(task, **declarations)
+    elif given := [key for key, value in declarations.items() if value is not None]:
+        raise InputError(f"Only a model of the plant can use {given[0]}. Use agent=auto.")
     if seen.history == 0 and seen.move_penalty:
         raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
     view = View(task, seen.history or int(seen.move_penalty > 0), seen.move_penalty)
@@ -102,15 +107,15 @@ def unplanned_agent(
         if isinstance(options.get(key), torch.nn.Module):  # every later learner gets this copy
             like = torch.zeros(view.task.observations.size, dtype=torch.float64)
             options[key] = frozen(initialised(as_float64(options[key]), like))
-    plans = isinstance(choice, str) and choice in MODEL_BASED
     chosen = plans and seen.history is None and not observations.categorical.any()
     chosen &= not (task.physics and options.get("repeat") not in (None, 1))
-    choose_history = resolve_name("kgp_rl.dynamics.fitting:needed_history") if chosen else None
+    choose_history = resolve_name("kgp_rl.control.fitting:needed_history") if chosen else None
     agent = Agent(view, partial(_learner, choice, options), choose_history)
     agent.recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),
         **{key: files.stored_function(function) for key, function in functions.items()},
+        **{key: getattr(task, key) for key in DECLARATIONS if getattr(task, key)},
         "horizon": horizon,
         "seed": task.seed,
         "planned_episodes": task.planned_episodes,
@@ -139,8 +144,8 @@ def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner,
         raise InputError(f"Could not make {choice.__name__}: {error}") from error
 
 
-def _bounds(declared: dict[str, Any]) -> DeclaredBounds:
-    bounds = build(DeclaredBounds, declared, "env.")
+def _bounds(given: dict[str, Any]) -> DeclaredBounds:
+    bounds = build(DeclaredBounds, given, "env.")
     for kind in ("value", "reward"):
         low, high = getattr(bounds, f"min_{kind}"), getattr(bounds, f"max_{kind}")
         if None not in (low, high) and low > high:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from kgp_rl.agents import constants
+from kgp_rl.control.frozen import MpcController
+from kgp_rl.control.terminal import ValueFunction
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
-from kgp_rl.dynamics.controller import MpcController
-from kgp_rl.dynamics.simulator import Beyond
 from kgp_rl.value.controller import GreedyController
 
 
@@ -49,7 +49,7 @@ class GuidedController(MpcController):
         self.own = guide.own
 
 
-def value_of(controller: GreedyController) -> Beyond:
+def value_of(controller: GreedyController) -> ValueFunction:
     return partial(_value, controller)
 
 

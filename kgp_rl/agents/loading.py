@@ -16,6 +16,7 @@ from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import ENDLESS, Task
+from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
 from kgp_rl.value.learner import ValueLearner
@@ -68,6 +69,8 @@ def load_policy(
         saved |= {"history": 0, "move_penalty": 0.0}
     observations = Layout(restore(saved["observation_space"]), "observation")
     actions = Actions(restore(saved["action_space"]))
+    if saved.get("tracking") and objective not in (None, Tracking(**saved["tracking"])):
+        raise InputError("It was saved with a Tracking, which it keeps. Leave out objective=.")
     given = {"objective": objective, "constraints": constraints, "baseline": baseline}
     given["physics"] = physics
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
@@ -83,6 +86,8 @@ def options_of_format_1(agent: Agent) -> dict[str, Any]:
 
 def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     arguments = dict(recipe)
+    if (objective := recipe.get("objective")) and "own" not in objective:
+        arguments["objective"] = own.pop("objective", None) or Tracking(**objective)
     for key, stored in recipe.items():
         if isinstance(stored, dict) and "own" in stored:
             arguments[key] = given = own.pop(key, None)

@@ -1,5 +1,6 @@
 """The frozen policy."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.export import export
 from kgp_rl.core import files
 from kgp_rl.core.clock import Hold, check_within
+from kgp_rl.core.declarations import step_inputs
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.modes import Float64Module, in_default_modes, is_finite
 from kgp_rl.core.spaces import describe
 from kgp_rl.core.storage import PathLike
+from kgp_rl.core.task import DECLARATIONS
 from kgp_rl.core.view import View
 from kgp_rl.errors import InputError
 
@@ -31,21 +34,40 @@ class Policy(Float64Module):
         self.eval()
 
     @in_default_modes
-    def act(self, observation: Any, step: int, mask: Any = None) -> Any:
-        """The action at raw step `step`. Step 0 starts an episode, and the rest come in order."""
+    def act(
+        self,
+        observation: Any,
+        step: int,
+        mask: Any = None,
+        *,
+        forecast: Any = None,
+        applied: Any = None,
+    ) -> Any:
+        """The action at raw step `step`. Step 0 starts an episode, and the rest come in order.
+
+        The other arguments are those of `Agent.act`.
+        """
         seen, actions = self.task.observations.encode(observation, "observation"), self.task.actions
-        past, allowed = (
-            self._past if step else None,
-            None if mask is None else flat_mask(actions, mask),
-        )
+        allowed = None if mask is None else flat_mask(actions, mask)
+        past, given = self._past if step else None, step_inputs(self.task, forecast, applied)
+        if "applied" in given and self.view.history:
+            past = self.view.corrected(seen, past, given["applied"])
         action, held = self._hold.action, self._hold.lasts(step, self.task.horizon, self.repeat)
         if not (held and allows(actions, allowed, action)):
             state = self.view.state(seen, past)
-            action = chosen(self.controller, actions, allowed, state, step, self._rng)
+            action = chosen(self.controller, actions, allowed, state, step, self._rng, **given)
         self._hold.take(action, step)
         if self.view.history:
             self._past = self.view.following(seen, past, action)
         return actions.decode(action)
+
+    @property
+    def plan_share(self) -> float | None:
+        """How much of the way it goes from a baseline or a logged controller to its own plan.
+
+        It is from 0 to 1, on average over the data, or None if there is no such controller.
+        """
+        return self.controller.plan_share
 
     def uncertainty(self, observation: Any, step: int = 0) -> float:
         """The posterior std at the chosen action: near 0 on the data, and about 1 far from them."""
@@ -77,7 +99,7 @@ class Policy(Float64Module):
     @in_default_modes
     def export(self, path: PathLike) -> dict[str, Any]:
         """Write an ONNX file from "observation" to "action". The result's "usage" explains it."""
-        return export(self.controller, self.view, self.repeat, path)
+        return export(isolated(self).controller, self.view, self.repeat, path)
 
     def get_extra_state(self) -> Tensor:
         """The policy's file, since a `state_dict` has no place for its numbers and its shape."""
@@ -112,7 +134,18 @@ class Policy(Float64Module):
             "move_penalty": self.view.move_penalty,
             "seed": task.seed,
             "discount": task.discount,
+            "tracking": files.stored_function(task.tracking),
+            "declarations": {key: getattr(task, key) for key in DECLARATIONS},
             "repeat": self.repeat,
             "controller": vars(kind).get("kind") or f"{kind.__module__}:{kind.__qualname__}",
             "saved": self.controller.current(),
         }
+
+
+def isolated(policy: Policy) -> Policy:
+    """The same policy with a copy of its baseline, whose memory a live loop may be using."""
+    if not policy.task.baseline:
+        return policy
+    baseline: Any = policy.task.baseline
+    task, controller = dataclasses.replace(policy.task, baseline=baseline.copy()), policy.controller
+    return Policy(*restored_parts(policy._content(), task, type(controller), **controller.own))

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from kgp_rl.agents.config import MODEL_BASED
+from kgp_rl.core.declarations import declared
 from kgp_rl.core.experience import Experience
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.screen import Screen
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import DECLARATIONS, Task
+from kgp_rl.core.tracking import Tracking
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.core.view import View
 
@@ -55,6 +58,16 @@ class Study:
         due = self.experience.data.size > min(GROWTH * planned, planned + MOST_STEPS)
         return due and self.recipe.get("refit_in_episodes", True)
 
+    def history_is_urgent(self) -> bool:
+        """A dead time that is overlooked breaks limits, so it is sought within episodes too."""
+        raw = self.experience.view.raw
+        guarded = self.choose_history and (raw.is_process or raw.baseline)
+        return bool(guarded and self.recipe["refit_in_episodes"])
+
+    def update_if_new(self) -> None:
+        if not self._updates[-1][0]:
+            self.update()
+
     def catch_up(self) -> None:
         """After new rows. A learner that has taken in a wild one is replaced."""
         if self.experience.outdated:
@@ -70,16 +83,22 @@ class Study:
         if history and self.choose_history and size > GROWTH * self._history_chosen_at:
             self._history_chosen_at, view = size, experience.view
             least = int(view.move_penalty > 0)
-            steps = max(
-                self.choose_history(experience.clean(), view.raw, view.history > least), least
-            )
+            bare = View(dataclasses.replace(view.raw, objective=None), 0)
+            chosen = self.choose_history(experience.clean(bare), bare.task, view.history > least)
+            steps = max(chosen, least)
             if steps != view.history:
                 message = "After %d steps, the plant's lags call for a history of %d steps."
                 log.info(message, size, steps)
                 self._start(self._view(steps))
 
-    def aim_at(self, objective: Any) -> None:
-        self._start(self._view(objective=objective))
+    def aim_at(self, objective: Any, tracking: Tracking | None) -> None:
+        view = self._view(objective=objective, tracking=tracking)
+        if self.recipe["agent"] in tuple(MODEL_BASED):
+            task = declared(view.raw, *(getattr(view.raw, key) for key in DECLARATIONS))
+            view = View(task, view.history, view.move_penalty)
+        self._start(view)
+        if view.raw.exogenous:
+            self.recipe["exogenous"] = view.raw.exogenous
         if self.experience.data.size:  # the rewards are screened only while they are learned from
             self.experience.review()
             self.catch_up()

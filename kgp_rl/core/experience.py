@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Mask
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.logs.log import Log
 from kgp_rl.core.screen import Screen
 from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
@@ -61,6 +61,14 @@ class Experience:
             if table.size and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2]):
                 table.rows[-1, table.columns.next_mask] = mask
 
+    def note_applied(self, action: Array) -> None:
+        """Of the last row, if the actuators did not do what `observe` was told."""
+        data, learned = self.data, self.learned
+        if not np.array_equal(data.actions[-1], action):
+            data.actions[-1] = action
+            if learned.size and np.array_equal(learned.rows[-1, :2], data.rows[-1, :2]):
+                learned.rows[-1] = self.view.rows(data, data.size - 1)[0]
+
     def add(self, rows: Any, episodes: int) -> None:
         """If the objective fails on the rows, nothing changes."""
         data, start = self.data, self.data.size
@@ -108,10 +116,10 @@ class Experience:
         while self.screen.notices:
             warnings.warn(self.screen.notices.pop(0), DataWarning, 3)
 
-    def clean(self) -> Transitions:
-        """`data` without its wild rows."""
+    def clean(self, view: View) -> Transitions:
+        """`data` without its wild rows, through a `view` that has no history."""
         clean = Transitions(self.data.columns)
-        clean.extend(np.delete(self.data.rows, self.screen.wild, 0))
+        clean.extend(np.delete(view.rows(self.data, 0), self.screen.wild, 0))
         return clean
 
     def _pass_on(self, start: int, review: bool) -> None:

@@ -1,5 +1,6 @@
 """Saved agents and policies: tensors and plain data, never code."""
 
+import dataclasses
 import io
 import zipfile
 from enum import IntEnum
@@ -12,6 +13,7 @@ from torch.utils.serialization import config
 
 from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing
+from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
 
 torch_files: Any = config
@@ -89,4 +91,6 @@ def plain(value: Any, name: str) -> Any:
 
 def stored_function(function: Any) -> Any:
     """What a file holds in place of a user's function or class, since code is never saved."""
+    if isinstance(function, Tracking):
+        return dataclasses.asdict(function)
     return None if function is None else {"own": "callable"}

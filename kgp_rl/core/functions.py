@@ -1,24 +1,36 @@
 """The user's objective, constraints, baseline and physics, checked before they are needed."""
 
 import copy
+import types
+import warnings
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
 from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.spaces import Actions, Layout
-from kgp_rl.errors import InputError
+from kgp_rl.core.tracking import Tracking
+from kgp_rl.errors import InputError, PlanningWarning
 
 
 class Objective:
     """It replaces the environment's reward in all that an agent learns."""
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
-        self._function, states = _callable("objective", function), _trial(observations, actions)
-        taken = np.tile(actions.low, (len(states), 1))
-        _try_out(self, "objective(states, actions, next_states)", states, taken, states)
+        self._function, states = _callable("objective", function), _varied(observations, actions)
+        if isinstance(function, Tracking):
+            if (last := max(function.sensors + (function.setpoints or []))) >= observations.size:
+                size = observations.size
+                raise InputError(f"Tracking names column {last}, and an observation has {size}.")
+            return
+        taken = np.linspace(actions.low, actions.high, len(states))
+        taken = taken.round() if actions.discrete else taken
+        call = "objective(states, actions, next_states)"
+        _require_rows_apart(self, call, states, taken, states[::-1])
 
     def __call__(self, states: Array, actions: Array, next_states: Array) -> Array:
         rewards = _on_tensors(self._function, states, actions, next_states)
@@ -35,7 +47,23 @@ class Constraints:
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
         self._function, self._size = _callable("constraints", function), observations.size
-        _try_out(self, "constraints(states)", _trial(observations, actions))
+        _require_rows_apart(self, "constraints(states)", _varied(observations, actions))
+        # A margin such as a logarithm is defined only in places, so it is tried far and wide.
+        sizes = np.outer([1, -1], np.geomspace(1e-3, 1e6, 2000)).reshape(-1, 1)
+        mixed = np.random.default_rng(0).choice(sizes.ravel(), (4000, self._size))
+        tried = np.vstack([sizes.repeat(self._size, 1), mixed])
+        try:
+            margins = self(tried.clip(observations.low, observations.high))
+        except Exception:  # it need not take states that the plant never has
+            return
+        if np.isnan(margins).all(0).any():
+            raise InputError(
+                "constraints gave only NaN for a limit. Return its margin as a number."
+            )
+        if np.isin(margins, (0, 1)).all(0).any():
+            raise InputError(
+                "constraints must return margins, not true or false: 45 - s in place of s < 45."
+            )
 
     def __call__(self, states: Array) -> Array:
         margins = _on_tensors(self._function, states[:, : self._size])
@@ -62,6 +90,42 @@ class Baseline:
         if np.size(action) == actions.size:
             action = np.reshape(np.asarray(action), actions.space.shape or ())
         return np.clip(actions.encode(action, "the baseline's action"), actions.low, actions.high)
+
+    def copy(self) -> "Baseline":
+        """One with a memory of its own."""
+        twin = copy.copy(self)
+        try:
+            twin._function = _with_own_memory(self._function)
+        except (TypeError, ValueError, RuntimeError) as error:
+            message = f"The baseline cannot be copied ({error}), so this may change its memory."
+            warnings.warn(f"{message} Make it an object with a __deepcopy__.", PlanningWarning, 2)
+        return twin
+
+
+def _with_own_memory(function: Any) -> Any:
+    """`deepcopy`, also of a function's closure and globals. An environment that it reads stays."""
+
+    def copied(parts: list[Any], near: Iterable[Any]) -> list[Any]:
+        shared = {id(x): x for x in near if isinstance(x, types.ModuleType | Env)}
+        return copy.deepcopy(parts, shared)
+
+    if not isinstance(function, types.FunctionType):
+        owner = getattr(function, "__self__", function)
+        return copied([function], [owner, *getattr(owner, "__dict__", {}).values()])[0]
+    names = [name for name in function.__code__.co_names if name in function.__globals__]
+    cells = [cell.cell_contents for cell in function.__closure__ or ()]
+    parts = [
+        *cells,
+        *map(function.__globals__.get, names),
+        function.__defaults__,
+        function.__kwdefaults__,
+    ]
+    *values, defaults, keywords = copied(parts, parts)
+    space = function.__globals__ | dict(zip(names, values[len(cells) :], strict=True))
+    closure = tuple(map(types.CellType, values[: len(cells)]))
+    twin = types.FunctionType(function.__code__, space, None, defaults, closure)
+    twin.__kwdefaults__ = keywords
+    return twin
 
 
 def checked_physics(function: Any, states: Array, actions: Array, sensors: int) -> Any:
@@ -96,7 +160,9 @@ def wrapped(given: dict[str, Any], observations: Layout, actions: Actions) -> di
     """Those of the functions that are `given`, as `Task` takes them."""
     kinds: dict[str, Any] = {"objective": Objective, "constraints": Constraints}
     kinds |= {"baseline": Baseline, "physics": _physics}
-    return {k: kinds[k](f, observations, actions) for k, f in given.items() if f is not None}
+    parts = {k: kinds[k](f, observations, actions) for k, f in given.items() if f is not None}
+    objective = given.get("objective")
+    return parts | {"tracking": objective if isinstance(objective, Tracking) else None}
 
 
 def _callable(name: str, function: Any) -> Any:
@@ -111,9 +177,30 @@ def _trial(observations: Layout, actions: Actions) -> Array:
     return np.tile(np.clip(1.0, observations.low, observations.high), (rows, 1))
 
 
-def _try_out(function: Any, call: str, *arrays: Array) -> None:
+def _varied(observations: Layout, actions: Actions) -> Array:
+    """`_trial`, with rows that differ."""
+    states = _trial(observations, actions)
+    steps = np.linspace(-0.5, 0.5, len(states))[:, None] * ~observations.categorical
+    return (states + steps).clip(observations.low, observations.high)
+
+
+def _require_rows_apart(function: Any, call: str, *arrays: Array) -> None:
+    """A sum without its `dim` keeps the right shape, if it is added to a term that has it."""
+    whole = _try_out(function, call, *arrays)
+    # Rows in another order tell noise, which is allowed, from a dependence on the batch.
+    again = _try_out(function, call, *(array[::-1] for array in arrays))[::-1]
+    doubled = _try_out(function, call, *(np.vstack([a, a[[-1] * len(a)]]) for a in arrays))
+    close = partial(np.allclose, whole, rtol=1e-6, atol=1e-9, equal_nan=True)
+    if close(again) and not close(doubled[: len(whole)]):
+        raise InputError(
+            f"What {call} gives for one row depends on the other rows. Does a sum, a mean or a "
+            "norm lack dim=1?"
+        )
+
+
+def _try_out(function: Any, call: str, *arrays: Array) -> Any:
     try:
-        function(*arrays)
+        return function(*arrays)
     except InputError:
         raise
     except Exception as error:

@@ -28,6 +28,8 @@ class Controller(nn.Module, ABC):
     """The name of a built-in controller in a policy file."""
     repeat: int | None = None
     """For how many raw steps each action is held, if that differs from its learner."""
+    plan_share: float | None = None
+    """As `Policy.plan_share`."""
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """Action masks: where an environment keeps them, and their flat form."""
 
+import functools
 import inspect
 import warnings
 from typing import Any
@@ -65,18 +66,29 @@ def allows(actions: Actions, mask: Mask | None, action: list[float]) -> bool:
     return bool(mask.reshape(_counts(actions))[tuple((action - actions.low).astype(int))])
 
 
-def chosen(actor: Any, actions: Actions, mask: Mask | None, *arguments: Any) -> list[float]:
-    """The checked result of `actor.act`, which gets the mask if it takes one."""
-    if mask is None:
+def chosen(
+    actor: Any, actions: Actions, mask: Mask | None, *arguments: Any, **given: Any
+) -> list[float]:
+    """The checked result of `actor.act`, which gets the mask and the keywords that it takes."""
+    if mask is None and not given:
         return actions.checked(actor.act(*arguments))
-    if "mask" not in inspect.signature(actor.act).parameters:
+    taken = _parameters(type(actor).act)
+    given = {key: value for key, value in given.items() if key in taken}
+    if mask is not None and "mask" not in taken:
         message = f"{type(actor).__name__}.act has no argument mask, so it ignores the masks."
         warnings.warn(message, DataWarning, 1)
-        return chosen(actor, actions, None, *arguments)
-    action = actions.checked(actor.act(*arguments, mask=mask))
+        mask = None
+    action = actions.checked(
+        actor.act(*arguments, **given, **{} if mask is None else {"mask": mask})
+    )
     if not allows(actions, mask, action):
         raise InputError(f"The action {actions.decode(action)} was chosen, which the mask forbids.")
     return action
+
+
+@functools.cache
+def _parameters(function: Any) -> set[str]:
+    return set(inspect.signature(function).parameters)
 
 
 def _counts(actions: Actions) -> Indices:

@@ -47,6 +47,13 @@ def unknown_key(prefix: str, key: str, known: Iterable[str]) -> str:
     return f"Unknown option {prefix}{key}. {hint}"
 
 
+def numbers_of(key: str, values: Any, kind: type, **limits: Any) -> list[Any]:
+    """A checked list, from a number or from any sequence of them."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    return [check(key, value, kind, **limits) for value in (values if listed else [values])]
+
+
 def check(
     key: str,
     value: Any,

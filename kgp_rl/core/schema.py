@@ -10,7 +10,10 @@ import torch
 
 @dataclass(frozen=True)
 class Schema:
-    """A record is a dictionary with its `type` and its keys."""
+    """A record is a dictionary with its `type` and its keys.
+
+    A key may be dropped, or added if its field has a default.
+    """
 
     records: dict[str, tuple[type, str]]
     """For each type that is written: its class, and its keys, which name its fields."""
@@ -36,7 +39,7 @@ class Schema:
             if kind in self.upgrades:
                 return self.upgrades[kind](**parts)
             cls, keys = self.records[kind]
-            return cls(**{key: parts[key] for key in keys.split()})
+            return cls(**{key: parts[key] for key in keys.split() if key in parts})
         if isinstance(saved, torch.Tensor):
             return saved.numpy().copy("K")
         return [self.unpack(item) for item in saved] if isinstance(saved, list) else saved

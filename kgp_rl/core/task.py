@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from kgp_rl.core.options import option
 
 if TYPE_CHECKING:
     from kgp_rl.core.spaces import Actions, Layout
+    from kgp_rl.core.tracking import Tracking
 
 ENDLESS = 2**53
 """The horizon of a task that never ends: the last step that a float64 can count."""
@@ -15,6 +18,8 @@ EXPLORATIONS = ("ucb", "sample")
 TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 FUNCTIONS = ("objective", "constraints", "baseline", "physics")
 """The fields of a `Task` that hold the user's code."""
+DECLARATIONS = ("exogenous", "limits", "rates")
+"""Those that describe the plant as data."""
 
 
 @dataclass
@@ -73,11 +78,43 @@ class Task:
     masked: bool = False
     """Whether the transitions hold masks."""
     physics: Callable[..., Any] | None = None
+    tracking: "Tracking | None" = None
+    """The objective, if that is declared. `objective` is then its call, less the `move_penalty`."""
+    move_penalty: float = 0.0
+    exogenous: list[int] = field(default_factory=list)
+    limits: dict[int, list[float | None]] = field(default_factory=dict)
+    rates: list[float] | None = None
+    order: list[int] | None = None
+    """The user's column for each of an observation's, if the exogenous ones have been moved."""
+
+    @property
+    def observed(self) -> int:
+        """The numbers in an observation without its history."""
+        return (self.observations.size - self.history * self.actions.size) // (self.history + 1)
 
     @property
     def sensors(self) -> int:
-        """The numbers in an observation without its history."""
-        return (self.observations.size - self.history * self.actions.size) // (self.history + 1)
+        """Those of them that the plant determines."""
+        return self.observed - len(self.exogenous)
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.limits or self.constraints)
+
+    @property
+    def is_process(self) -> bool:
+        """Whether it is posed as a process is, by set-points, disturbances, limits or rates."""
+        return bool(self.tracking or self.exogenous or self.limited or self.rates)
+
+    def margins(self, states: Any) -> Any:
+        """(n, k) for the `limits` and then the `constraints`: negative where one is broken."""
+        parts = [
+            sign * (states[:, column, None] - bound)
+            for column, pair in self.limits.items()
+            for sign, bound in zip((1, -1), pair, strict=True)
+            if bound is not None
+        ]
+        return np.hstack([*parts, self.constraints(states)] if self.constraints else parts)
 
     @property
     def endless(self) -> bool:

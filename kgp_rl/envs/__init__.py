@@ -14,5 +14,8 @@ for _name, _entry, _horizon in (
     ("FourTanks", "process:FourTanks", 50),
     ("Reactor", "process:Reactor", 50),
     ("Linear", "process:Linear", 50),
+    ("Room", "scheduled:Room", 150),
+    ("Column", "scheduled:Column", 150),
+    ("Crane", "scheduled:Crane", 150),
 ):
     gymnasium.register(f"kgp_rl/{_name}-v0", f"kgp_rl.envs.{_entry}", max_episode_steps=_horizon)

@@ -32,6 +32,28 @@ class PI:
         return output
 
 
+@dataclass
+class Loops:
+    """A PI like that for each action, whose set-points follow the `sensors` in the observation."""
+
+    limits: Box
+    sensors: int
+    gains: Array
+    reset_steps: Array
+    rest: Array
+    rates: Any = None
+
+    def __call__(self, state: Array, step: int) -> Array:
+        if step == 0:
+            self._integral = self._output = self.rest
+        count, most = len(self.gains), np.array(self.rates or np.inf)
+        wanted = self._integral + self.gains * (state[self.sensors :][:count] - state[:count])
+        reachable = wanted.clip(self._output - most, self._output + most)
+        self._output = reachable.clip(self.limits.low, self.limits.high)
+        self._integral = self._integral + (self._output - self._integral) / self.reset_steps
+        return self._output
+
+
 def lqr(
     advance: Callable[[Array, Array], Array],
     limits: Box,

@@ -36,6 +36,8 @@ class Chart:
         return np.r_[: len(self.plain), angles, angles][places]
 
     def state(self, observations: Array) -> Array:
+        if not len(self.sines):
+            return observations[..., self.plain]
         angles = np.arctan2(observations[..., self.sines], observations[..., self.cosines])
         return np.concatenate([observations[..., self.plain], angles], -1)
 
@@ -50,7 +52,8 @@ class Chart:
     def difference(self, after: Array, before: Array) -> Array:
         """Of two states, the short way round."""
         change = after - before
-        change[..., self.angles] = (change[..., self.angles] + math.pi) % math.tau - math.pi
+        if len(self.sines):
+            change[..., self.angles] = (change[..., self.angles] + math.pi) % math.tau - math.pi
         return change
 
     def slopes(self, observations: Array, slopes: Array) -> Array:
@@ -60,12 +63,12 @@ class Chart:
         turning -= slopes[..., self.cosines] * at[..., self.sines]
         return np.concatenate([slopes[..., self.plain], turning], -1)
 
-    def bends(self, observations: Array, slopes: Array, bends: Array) -> Array:
+    def curvatures(self, observations: Array, slopes: Array, second: Array) -> Array:
         """Likewise for a diagonal Hessian (n, observations)."""
         sin, cos = observations[:, self.sines], observations[:, self.cosines]
-        turning = bends[:, self.sines] * cos**2 + bends[:, self.cosines] * sin**2
+        turning = second[:, self.sines] * cos**2 + second[:, self.cosines] * sin**2
         turning -= slopes[:, self.sines] * sin + slopes[:, self.cosines] * cos
-        return np.hstack([bends[:, self.plain], turning])
+        return np.hstack([second[:, self.plain], turning])
 
     def spread(self, spread: Array) -> Array:
         """Each state's, from each observation's."""

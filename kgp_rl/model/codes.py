@@ -13,6 +13,7 @@ class Codes:
     def __init__(self, actions: Actions) -> None:
         self._low, self._high = actions.low, actions.high
         self._middle, self._half = (self._high + self._low) / 2, (self._high - self._low) / 2
+        self._unit = np.where(self._half > 0, self._half, 1.0)
         self.whole = np.issubdtype(actions.space.dtype, np.integer)
         self.table: Array | None = None
         """The code of every discrete action."""
@@ -35,17 +36,29 @@ class Codes:
 
     def encode(self, actions: Any) -> Any:
         """For an array or a tensor."""
+        if type(actions) is np.ndarray and not self.discrete:
+            return (actions - self._middle) / self._unit
         like = actions.new_tensor if isinstance(actions, Tensor) else np.asarray
         if self.discrete:
             return (actions[..., self.owners] == like(self._values)) * like(1.0)
-        return (actions - like(self._middle)) / like(np.where(self._half > 0, self._half, 1.0))
+        return (actions - like(self._middle)) / like(self._unit)
 
     def decode(self, codes: Array) -> Array:
         """The nearest actions, which are always inside the space."""
         if self.table is not None:
             return self._grid[(codes @ self.table.T).argmax(-1)]
-        actions = np.clip(self._middle + self._half * codes, self._low, self._high)
+        actions = np.minimum(np.maximum(self._middle + self._half * codes, self._low), self._high)
         return np.rint(actions) if self.whole else actions
+
+    def changes(self, sizes: list[float]) -> Array:
+        """Changes of continuous actions, in codes."""
+        return np.array(sizes) / self._unit
+
+    @property
+    def idle(self) -> Array:
+        """The code of each action's 0 or, if that is out of its range, of its middle."""
+        zero = self.encode(np.zeros(self.actions))
+        return np.where(np.abs(zero) <= 1, zero, 0.0)
 
     def random(self, rng: np.random.Generator, *shape: int) -> Array:
         if self.table is not None:
@@ -53,9 +66,8 @@ class Codes:
         return rng.uniform(-1, 1, (*shape, self.size))
 
     def nearest(self, wanted: Array, metric: Array) -> Array:
-        """Allowed codes for `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
-        if self.table is None:
-            return np.minimum(np.maximum(wanted, -1.0), 1.0)
+        """The discrete codes nearest to `wanted` (..., n, m), by `metric` (..., m, m)."""
+        assert self.table is not None
         pulls = metric @ self.table.T
         return self.table[
             (wanted @ pulls - (self.table.T * pulls).sum(-2)[..., None, :] / 2).argmax(-1)

@@ -37,46 +37,59 @@ class Estimator:
     def __init__(self, plant: Plant) -> None:
         self._plant, self._drift = plant, plant.regression.drift_stds**2
 
-    def start(self, observation: Array) -> Belief:
+    def start(self, observation: Array, actions_known: bool = False) -> Belief:
         """From an observation with its history.
 
         A history in which nothing has moved is a guess. The plant is then taken to have been at
-        rest, under the actions that would hold it there.
+        rest, under the actions that would hold it there, unless those are known.
         """
         window, nothing = self._plant.window, np.zeros(len(self._drift))
         readings = observation[window.readings].reshape(-1, window.sensors)
         guessed = window.history * (readings == readings[0]).all().item()
-        if guessed and not window.discrete:
+        if guessed and not (window.discrete or actions_known):
             observation = self._held(observation)
         variance = constants.HEAD_START * self._drift
         return Belief(observation, nothing, variance, nothing, nothing, guessed)
 
-    def update(self, belief: Belief, applied: Array, measured: Array) -> Belief:
-        """After the action with the code `applied` has led to the observation `measured`."""
+    def update(
+        self, belief: Belief, applied: Array, measured: Array, std: Array | None = None
+    ) -> Belief:
+        """After the action with the code `applied` has led to the observation `measured`.
+
+        `std` is `step_std` at the belief, if the caller has it.
+        """
         plant, window, before = self._plant, self._plant.window, belief.observation
-        acted, seen = np.append(applied, 1) @ window.decoding, window.observed
-        history = np.concatenate([before[:seen], acted, before[seen:]])[: window.width - seen]
+        acted, seen = applied.dot(window.decoding[:-1]) + window.decoding[-1], window.observed
+        observation = np.concatenate([measured, before[:seen], acted, before[seen:]])[
+            : window.width
+        ]
         if belief.guessed:
             rest = belief.load, belief.variance, belief.bias, belief.miss
-            return Belief(np.append(measured, history), *rest, belief.guessed - 1)
+            return Belief(observation, *rest, belief.guessed - 1)
 
-        x, chart = np.append(before, applied)[None], window.chart
+        x, chart = np.concatenate([before, applied])[None], window.chart
         change = chart.difference(chart.state(measured), chart.state(before))
-        miss = np.nan_to_num(change - plant.predict(x)[0] - belief.load) * (plant.usual_changes > 0)
-        noise = np.nan_to_num(plant.std(x)[0]) ** 2 + plant.regression.noise_stds**2 + 1e-300
+        miss = change - plant.predict(x)[0] - belief.load
+        miss[~(np.isfinite(miss) & (plant.usual_changes > 0))] = 0.0
+        noise = (self.step_std(before, applied) if std is None else std) ** 2 + 1e-300
         std = np.sqrt(belief.variance + noise)
-        bias = 0.9 * belief.bias + 0.1 * miss.clip(-2 * std, 2 * std) / std
+        bias = 0.9 * belief.bias + 0.1 * np.minimum(np.maximum(miss / std, -2), 2)
         lasting = np.abs(bias) > constants.LASTING
         variance = np.maximum(belief.variance, lasting * constants.NEW_LOAD * noise)
         gain = variance / (variance + noise)
         # One large miss is a jump, and only a second one is believed.
         most = np.maximum(constants.OUTLIER_Z * std, np.abs(belief.miss))
-        load = belief.load + gain * miss.clip(-most, most)
+        load = belief.load + gain * np.minimum(np.maximum(miss, -most), most)
         if plant.sensor_filter is not None:
             believed, largest = plant.sensor_filter
             doubted = (1 - believed) * miss * (np.abs(miss) <= largest)
-            measured = chart.observation(chart.state(measured) - doubted)
-        return Belief(np.append(measured, history), load, gain * noise + self._drift, bias, miss, 0)
+            observation[:seen] = chart.observation(chart.state(measured) - doubted)
+        return Belief(observation, load, gain * noise + self._drift, bias, miss, 0)
+
+    def step_std(self, observation: Array, code: Array) -> Array:
+        """Of each output's next change, with the noise. It is huge where the model is undefined."""
+        std = self._plant.std(np.concatenate([observation, code])[None])[0]
+        return np.hypot(np.fmin(std, 1e30), self._plant.regression.noise_stds)
 
     def _held(self, observation: Array) -> Array:
         """With the past actions that would move the sensors least, by Gauss-Newton steps."""

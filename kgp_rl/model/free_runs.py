@@ -90,6 +90,14 @@ def doubts(plant: Plant, x: Array) -> Array:
     return np.maximum(np.sqrt(totals / counts)[..., plant.window.chart.owners], 1e-30)
 
 
+def growth(plant: Plant, ahead: Indices) -> Array:
+    """(len(ahead), outputs): the std of a free run of so many steps, over that of one step."""
+    chart, widenings = plant.window.chart, [o.widening for o in plant.regression.outputs]
+    if plant.band is None:  # a model of an earlier format
+        return np.outer(ahead**0.5, np.ones(chart.size))
+    return band_factors(plant.band, ahead)[:, np.r_[chart.plain, chart.sines]] / widenings
+
+
 def band_factors(band: Array, ahead: Indices) -> Array:
     """(len(ahead), sensors): `Plant.band` after so many steps."""
     return np.transpose([np.interp(np.log2(ahead), range(len(band)), own) for own in band.T])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kgp_rl.core.arrays import Mask
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.codes import Codes
 from kgp_rl.model.held_out import Folds, scores
 from kgp_rl.model.plant import Plant
@@ -14,6 +14,8 @@ from kgp_rl.model.series import Series, Steps
 from kgp_rl.model.window import Window
 
 HISTORIES = (0, 1, 2, 3, 5, 7, 11, 15, 19)
+SCREEN_LAGS = 10
+"""Of the model that shows which disturbances matter."""
 
 
 def best_linear(like: Window, series: Series, codes: Codes, length: int) -> tuple[Window, Steps]:
@@ -42,3 +44,26 @@ def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -
     ]
     regression = Regression(Hyperparameters(inputs, [], steps.x[:0], y[:0]), outputs)
     return Plant(window, regression, None, steps.y.std(0), window.far_limits(steps))
+
+
+def needless_disturbances(series: Series, sensors: int, disturbances: int) -> list[int]:
+    """The columns without which a linear model predicts every sensor about as well."""
+    rows = series.step_rows(sensors)
+    lags = np.arange(min(SCREEN_LAGS, len(rows) // (4 * series.values.shape[1])) + 1)
+    rows = rows[np.isin(rows[:, None] - lags, rows).all(1)]
+    x, y = series.values[rows[:, None] - lags], series.values[rows + 1, :sensors]
+    if len(rows) < 2 * series.values.shape[1]:
+        return []
+    x, y = (x - x.mean(0)) / spread_of(x[:, 0]), y - y.mean(0)
+
+    def misfit(without: list[int]) -> Array:
+        columns = np.delete(x, without, 2).reshape(len(x), -1)
+        misses = y - columns @ np.linalg.lstsq(columns, y, 1e-8)[0]
+        return np.log(misses.var(0) + 1e-8 * y.var(0) + 1e-300)
+
+    needless: list[int] = []
+    for column in range(sensors, sensors + disturbances):
+        loss = len(rows) * (misfit([*needless, column]) - misfit(needless)).max()
+        if loss < len(lags) * np.log(len(rows)):  # the BIC
+            needless.append(column)
+    return needless

@@ -66,20 +66,13 @@ class Plant:
         whole[:, self.window.predicted] = slopes
         return self._with_history(x, changes), whole
 
-    def std(
-        self, x: Array, outputs: Sequence[int] | None = None, against: Array | None = None
-    ) -> Array:
-        """The calibrated std of the changes without the noise, or of their difference."""
-        others = None if against is None else self.extended(against)
-        return self.regression.std(self.extended(x), outputs, others)
+    def std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
+        """The calibrated std of the changes, without the noise."""
+        return self.regression.std(self.extended(x), outputs)
 
-    def relative_std(
-        self, x: Array, outputs: Sequence[int] | None = None, against: Array | None = None
-    ) -> Array:
+    def relative_std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """`std`, as a share of each output's usual change."""
-        return (
-            self.std(x, outputs, against) / self.units[slice(None) if outputs is None else outputs]
-        )
+        return self.std(x, outputs) / self.units[slice(None) if outputs is None else outputs]
 
     @property
     def units(self) -> Array:

@@ -72,6 +72,12 @@ class Output:
     widening: float = 1.0
     """The factor on the std with which 95% of held-out steps lie in the 95% band."""
 
+    @cached_property
+    def deviations(self) -> tuple[Array, Array, Array]:
+        """features @ U, in parts: on the whitened RBF, on z and on 1."""
+        smooth, linear = np.split(self.uncertainty[:-1], [self.basis.whitener.shape[1]])
+        return smooth, self.basis.roots @ linear, self.uncertainty[-1]
+
 
 class _Flat(NamedTuple):
     """With v = (x - centre) / scale and f = [v, (v @ squared)^2, 1], the means are
@@ -111,36 +117,31 @@ class Regression:
         slopes = sums[..., :size] + 2 * curved + linear[:size].T
         return smooth @ weights + features @ linear, slopes / self.hyper.inputs.scale
 
-    def bends(self, x: Array) -> Array:
+    def curvatures(self, x: Array) -> Array:
         """The second derivative (n, d) in each input, for a single output without lags."""
         (_, exponents, weights, _), size = self._flat, x.shape[1]
         features, smooth = self._features(x)
         smooth *= weights[:, 0]
-        # An exponent is a v + b v^2 + c, so its term bends by (a + 2 b v)^2 + 2 b.
+        # An exponent is a v + b v^2 + c, so its term has the factor (a + 2 b v)^2 + 2 b.
         a, b = exponents[:size].T, -(self.outputs[0].basis.averages.diagonal() ** 2) / 2
         pull, total = 2 * b * features[:, :size], smooth.sum(1, keepdims=True)
-        bends = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
-        return bends / self.hyper.inputs.scale**2
+        second = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
+        return second / self.hyper.inputs.scale**2
 
-    def std(
-        self, x: Array, outputs: Sequence[int] | None = None, against: Array | None = None
-    ) -> Array:
-        """The calibrated posterior std (n, outputs), without the noise.
-
-        With `against`, it is that of the difference from the value there.
-        """
+    def std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
+        """The calibrated posterior std (n, outputs), without the noise."""
         z, columns = self.hyper.inputs(x), []
-        others = None if against is None else self.hyper.inputs(against)
         for output in self.outputs if outputs is None else [self.outputs[j] for j in outputs]:
-            basis = output.basis
-            features, prior = basis(z), np.full(len(z), basis.height)
-            if others is not None:
-                features -= basis(others)
-                prior *= -2 * np.expm1(-np.square((z - others) @ basis.averages).sum(1) / 2)
-            spanned, drawn = features[:, : basis.whitener.shape[1]], features @ output.uncertainty
-            variance = np.maximum(prior - np.vecdot(spanned, spanned), 0) + np.vecdot(drawn, drawn)
-            columns.append(output.scale * output.widening * np.sqrt(variance))
-        return np.transpose(columns)
+            basis, (in_smooth, in_z, constant) = output.basis, output.deviations
+            drawn, unspanned = z.dot(in_z) + constant, basis.height
+            if len(basis.points):
+                spanned = basis.smooth(z).dot(basis.whitener)
+                drawn += spanned.dot(in_smooth)
+                unspanned = np.maximum(unspanned - np.vecdot(spanned, spanned), 0)
+            columns.append(
+                output.scale * output.widening * np.sqrt(unspanned + np.vecdot(drawn, drawn))
+            )
+        return np.array(columns).T
 
     @cached_property
     def noise_stds(self) -> Array:

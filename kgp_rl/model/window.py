@@ -5,7 +5,7 @@ the action of each earlier step, the latest first. A *state* is the observation 
 in which each current sine and cosine have become one angle.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,8 @@ class Window:
     decoding: Array
     """(codes + 1, actions): the action is [code, 1] times this."""
     discrete: bool
+    unread: list[int] = field(default_factory=list)
+    """The columns of disturbances that are carried along, but are no inputs of the GP."""
 
     @classmethod
     def of(cls, chart: Chart, codes: Codes, history: int, disturbances: int = 0) -> "Window":
@@ -89,7 +91,8 @@ class Window:
         return shift
 
     def same(self, other: "Window") -> bool:
-        return self.chart.same(other.chart) and self.history == other.history
+        alike = (self.history, self.unread) == (other.history, other.unread)
+        return alike and self.chart.same(other.chart)
 
     def steps(self, series: Series, codes: Codes) -> Steps:
         """Before each unbroken stretch of rows, the plant is taken to have been at rest."""
@@ -128,7 +131,7 @@ class Window:
 
     def affordable(self, steps: Steps) -> int:
         """The longest history, up to its own, for which there are enough `steps`."""
-        block = self.observed + self.decoding.shape[1]
+        block = self.observed + self.decoding.shape[1] - len(self.unread)
         for history in range(min(self.history, constants.MOST_LAGGED // block - 1), 0, -1):
             if (steps.times >= history).sum() >= constants.ROWS_PER_LAG * (history + 1) * block:
                 return history
@@ -151,14 +154,14 @@ class Window:
         """
         code = np.arange(self.width, self.width + len(self.decoding) - 1)
         centre, scale, seen = x.mean(0), spread_of(x), self.observed
-        scale[code] = CODE_SPREAD
+        scale[code], scale[self.unread] = CODE_SPREAD, IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
         own, observations = np.eye(x.shape[1]), self.starts[:, None] + np.arange(seen)
         actions = self.past_actions
         centre[observations], scale[observations] = centre[:seen], scale[:seen]
         signals = [own[[i]] for i in (*range(self.sensors), *range(code[-1] + 1, len(own)))]
-        signals += [own[lags] for lags in observations.T[self.sensors :]]
+        signals += [own[lags] for lags in np.delete(observations.T, self.unread, 0)[self.sensors :]]
         for lags in observations.T[: self.sensors]:
             moves = spread_of(x[:, lags[:1]] - x[:, lags[1:2]]).item()
             gain = scale[lags[0]] / moves if moves < IGNORED and scale[lags[0]] < IGNORED else 0.0

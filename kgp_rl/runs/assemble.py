@@ -9,10 +9,11 @@ import gymnasium
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.config import defaults
 from kgp_rl.agents.factory import make_agent
-from kgp_rl.core.task import FUNCTIONS, DeclaredBounds
+from kgp_rl.core.task import DECLARATIONS, FUNCTIONS, DeclaredBounds
+from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.oracle import time_limit
-from kgp_rl.runs.config import EnvConfig, RunConfig
+from kgp_rl.runs.config import EnvConfig, RunConfig, TrackingConfig
 
 Instantiate = Callable[[dict[str, Any]], Any]
 """Makes the object that a mapping with a `_target_` describes."""
@@ -49,6 +50,10 @@ def find_functions(config: EnvConfig) -> dict[str, Any]:
             raise InputError(
                 f"Could not find env.{key}={name}: {error}. Give it as module:name."
             ) from None
+    if config.tracking != TrackingConfig():
+        if config.objective:
+            raise InputError("env.tracking is an objective. Leave out either it or env.objective.")
+        found["objective"] = Tracking(**vars(config.tracking))
     return found
 
 
@@ -69,7 +74,7 @@ def assemble_agent(
         planned_episodes=config.planned_episodes,
         device=config.device,
         **find_functions(config.env),
-        **{key: getattr(config.env, key) for key in vars(DeclaredBounds())},
+        **{key: getattr(config.env, key) for key in (*vars(DeclaredBounds()), *DECLARATIONS)},
         **(_own_learner(config, instantiate) if own else _built_in(config, env, instantiate)),
     )
 

@@ -12,12 +12,27 @@ GROUPS = ("agent", "kernel", "value_kernel", "beta")
 
 
 @dataclass
+class TrackingConfig:
+    """The arguments of `Tracking`, which checks them."""
+
+    sensors: Any = None
+    setpoints: Any = None
+    targets: Any = None
+    weights: Any = None
+    norm: str = "square"
+
+
+@dataclass
 class EnvConfig(DeclaredBounds):
     id: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
     horizon: int | None = option(None, least=1)
     reference_return: float | None = None
     objective: str | None = None
+    tracking: TrackingConfig = field(default_factory=TrackingConfig)
+    exogenous: Any = None
+    limits: Any = None
+    rates: Any = None
     constraints: str | None = None
     baseline: str | None = None
     physics: str | None = None

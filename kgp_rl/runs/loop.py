@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +12,13 @@ import gymnasium
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.agents.policy import Policy
+from kgp_rl.agents.policy import Policy, isolated
 from kgp_rl.core.arrays import Array, snapshot
 from kgp_rl.core.masks import mask_of
 from kgp_rl.core.options import check
 from kgp_rl.core.task import ENDLESS
 from kgp_rl.core.transitions import Columns
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.evaluation.regret import Scorer
 
 TRAINING, EVALUATION = 0, 2
@@ -107,7 +108,9 @@ def train(
 
 def evaluate(agent: Agent, env: gymnasium.Env, episodes: int) -> float:
     """The mean return of the agent's frozen policy, always from the same starts."""
-    return float(play_policy(agent.policy(), env, episodes, agent.task.seed)["return"].mean())
+    with warnings.catch_warnings(action="ignore", category=LogWarning):  # it is still learning
+        policy = isolated(agent.policy())
+    return float(play_policy(policy, env, episodes, agent.task.seed)["return"].mean())
 
 
 def play_policy(
@@ -116,9 +119,8 @@ def play_policy(
     """Each episode's return and, if the `scorer` has one, regret."""
     columns, scores = Columns(policy.task.observations, policy.task.actions), []
     for episode in range(episodes):
-        steps = interact(
-            env, policy.act, policy.horizon, episode_seed(seed, episode, EVALUATION), masks=True
-        )
+        start, told = episode_seed(seed, episode, EVALUATION), bool(policy.task.exogenous)
+        steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=told)
         rows = np.array([columns.row(episode, *step) for step in steps])
         scores.append(score(scorer, columns, rows))
     returns, regrets = map(np.array, zip(*scores, strict=True))
@@ -135,14 +137,13 @@ def play(
     """One episode's rows. Each goes to `store` before the agent observes it."""
     count = 0
 
-    def act(observation: Any, step: int, mask: Any) -> Any:
+    def act(observation: Any, step: int, mask: Any, **forecast: Any) -> Any:
         with clock:
-            return agent.act(observation, step, mask)
+            return agent.act(observation, step, mask, **forecast)
 
+    start, told = episode_seed(agent.task.seed, episode), bool(agent.task.exogenous)
     try:
-        for step in interact(
-            env, act, agent.horizon, episode_seed(agent.task.seed, episode), masks=True
-        ):
+        for step in interact(env, act, agent.horizon, start, masks=True, forecasts=told):
             with clock:
                 if step[-1] is not None:
                     agent.use_masks()
@@ -161,18 +162,24 @@ def play(
 
 
 def interact(
-    env: gymnasium.Env, act: Callable[..., Any], horizon: int | None, seed: int, masks: bool = False
+    env: gymnasium.Env,
+    act: Callable[..., Any],
+    horizon: int | None,
+    seed: int,
+    masks: bool = False,
+    forecasts: bool = False,
 ) -> Iterator[tuple[Any, ...]]:
     """(step, observation, action, reward, next observation, terminated, truncated) to the end.
 
     With `masks`, `act` gets the environment's mask or None, and each step ends with the masks of
-    its two observations.
+    its two observations. With `forecasts`, it also gets `info["forecast"]` or None.
     """
     observation, info = env.reset(seed=seed)
     now = [mask_of(env, info)] if masks else []
     for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
-        before, action = snapshot(observation), act(observation, step, *now)
+        told = {"forecast": info.get("forecast")} if forecasts else {}
+        before, action = snapshot(observation), act(observation, step, *now, **told)
         observation, reward, terminated, truncated, info = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
         earlier, now = now, [mask_of(env, info) for _ in now]

@@ -32,8 +32,12 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     figure, plots = panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])
     for j, plot in enumerate(plots[: len(sensors[:MOST_PANELS])]):
         plot.plot(steps, states[:, j], label="happened")
-        if task.constraints:
-            _shade_limits(plot, task.constraints, steps, states, j)
+        if task.tracking and j in (tracked := task.tracking.sensors):
+            own, given = tracked.index(j), task.tracking.setpoints
+            wanted = states[:-1, given[own]] if given else [task.tracking.targets[own]] * len(rows)
+            plot.stairs(wanted, steps, baseline=None, color="k", ls=":", label="set-point")
+        if task.limited:
+            _shade_limits(plot, task.margins, steps, states, j)
     for j, plot in enumerate(plots[len(sensors[:MOST_PANELS]) :]):
         plot.stairs(rows[:, columns.action][:, j], steps, baseline=None, lw=1.5)
         if insight.baseline is not None:
@@ -48,13 +52,14 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
             )
     images = {"episode": with_legend(figure)}
 
+    in_model = np.array(agent.view.names(sensors, actuators))[agent.view.columns].tolist()
     if validation := agent.learner.validation():
         from kgp_rl.model.plots import free_run
 
-        images["prediction"] = free_run(validation, sensors)
+        images["prediction"] = free_run(validation, in_model[: task.sensors])
     if insight.influence is not None:
-        inputs = [*agent.view.names(sensors, actuators), *actuators]
-        images["influence"] = _influence(insight.influence[: len(sensors)], inputs, sensors)
+        inputs, own = [*in_model, *actuators], in_model[: task.sensors]
+        images["influence"] = _influence(insight.influence[: len(own)], inputs, own)
     return images
 
 

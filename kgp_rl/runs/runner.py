@@ -89,7 +89,7 @@ class Runner:
         if taken := set(self._statistics) & {*SCORES, *OPTIONAL, *audit.COLUMNS}:
             raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
         self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
-        self._header += itertools.compress(OPTIONAL, (config.eval_every, config.env.constraints))
+        self._header += itertools.compress(OPTIONAL, (config.eval_every, self._agent.task.limited))
         if self._scores:
             self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
@@ -222,8 +222,10 @@ class Runner:
             values |= agent.learner.statistics()
             if self._audit:
                 values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
-            if constraints := agent.task.constraints:
-                values["margin"] = float(constraints(rows[:, agent.columns.next_state]).min())
+            if agent.task.limited:
+                values["margin"] = float(
+                    agent.task.margins(rows[:, agent.columns.next_state]).min()
+                )
             if (every := self._config.eval_every) and (episode + 1) % every == 0:
                 values["eval_return"] = evaluate(agent, self._env, self._config.eval_episodes)
             self._episodes.write([values.get(key) for key in self._header])

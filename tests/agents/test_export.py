@@ -12,7 +12,7 @@ import torch
 from support import ROOT, Lag, agent_for, feed
 
 from kgp_rl import InputError, train
-from kgp_rl.dynamics import constants
+from kgp_rl.control import constants
 from kgp_rl.runs.loop import interact
 
 

@@ -96,7 +96,7 @@ def test_the_sensitivities_of_a_free_run_are_its_differences():
     )
 
 
-def test_the_guard_the_limits_and_the_torch_model_read_the_calibrated_std():
+def test_the_planner_and_the_torch_model_read_the_calibrated_std():
     class Spiky(Lag):
         def step(self, action):
             return super().step(
@@ -106,7 +106,6 @@ def test_the_guard_the_limits_and_the_torch_model_read_the_calibrated_std():
     agent, plant = plant_of(Spiky(0.2, process=0.004), 100, history=0, baseline=lambda s, t: [0.0])
     (output,), x = plant.regression.outputs, np.zeros((1, 2))
     assert output.widening > 1.2
-    assert agent.learner.model.cautious.regression.outputs[0].widening == output.widening
     assert plant.regression.noise_stds == pytest.approx(
         output.widening * output.scale * output.noise**0.5
     )

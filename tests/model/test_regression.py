@@ -171,7 +171,7 @@ def test_derivatives_match_differences_in_the_plants_units():
         )
     move = np.array([0.5, 0])
     bend = (single(at + move) + single(at - move) - 2 * single(at))[:, 0] / 0.25
-    assert np.allclose(single.bends(at)[:, 0], bend, atol=1e-7)
+    assert np.allclose(single.curvatures(at)[:, 0], bend, atol=1e-7)
 
 
 @pytest.mark.parametrize("count", [60, 600])

@@ -1,0 +1,1 @@
+"""Model-predictive control through a GP model of the plant."""

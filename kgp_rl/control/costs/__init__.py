@@ -1,0 +1,1 @@
+"""What a step earns: declared, given as a function, or learned."""

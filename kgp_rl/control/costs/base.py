@@ -1,0 +1,42 @@
+"""What a solver asks of a cost."""
+
+from abc import ABC, abstractmethod
+
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.model.chart import Chart
+
+
+class Cost(ABC):
+    """Its `steps` are rows (state, code, next state) of one raw step. It speaks in rewards."""
+
+    inputs: Indices
+    """The columns of a step that `quadratic` differentiates in."""
+    exact = False
+    """Whether the quadratic model is the reward itself."""
+
+    def __init__(self, chart: Chart) -> None:
+        self._chart = chart
+
+    @abstractmethod
+    def rewards(self, steps: Array) -> Array: ...
+
+    @abstractmethod
+    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
+        """The rewards (n,), and the gradient (n, k) and minus a Hessian (n, k, k) of `shaped`.
+
+        The last is positive semidefinite.
+        """
+
+    def shaped(self, rewards: Array, powers: Array | float) -> Array:
+        """An increasing function of the rewards that may be easier to climb."""
+        return rewards
+
+    def forgone(self, steps: Array) -> Array | float:
+        """What an ending adds to its own reward."""
+        return 0.0
+
+
+def observed(chart: Chart, steps: Array) -> tuple[Array, Array, Array]:
+    """The observation, the code and the next observation of rows (state, code, next state)."""
+    d = chart.size
+    return chart.observation(steps[:, :d]), steps[:, d:-d], chart.observation(steps[:, -d:])

@@ -1,0 +1,71 @@
+"""A `Tracking` and the penalty on moves, as weighted norms of residuals."""
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.costs.base import Cost, observed
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+from kgp_rl.model.plant import Plant
+
+
+class DeclaredCost(Cost):
+    """The residuals are [observation, code, next observation] @ matrix + offsets."""
+
+    def __init__(self, task: Task, plant: Plant) -> None:
+        super().__init__(chart := plant.window.state_chart)
+        assert task.tracking
+        tracking, window, count = task.tracking, plant.window, len(task.tracking.sensors)
+        codes = task.actions.size
+        before, code, after = np.split(
+            np.eye(2 * window.width + codes), [window.width, -window.width], 1
+        )
+        errors = after[:, tracking.sensors]
+        if tracking.setpoints:
+            errors = errors - before[:, tracking.setpoints]
+        self._matrix, self._offsets = errors, -np.array(tracking.targets or [0.0] * count)
+        self._weights = np.array(tracking.weights)
+        if task.move_penalty:
+            moves = code @ window.decoding[:-1] - before[:, window.past_actions[0]]
+            self._matrix = np.hstack([errors, moves])
+            self._offsets = np.r_[self._offsets, window.decoding[-1]]
+            self._weights = np.r_[self._weights, np.full(codes, task.move_penalty)]
+        self._absolute = (np.arange(len(self._weights)) < count) & (tracking.norm == "absolute")
+        self._tips = np.ones(len(self._weights))
+        """Within so much of 0, an absolute error is taken for a parabola."""
+        spreads = plant.sample.std(0)[tracking.sensors]
+        noise = plant.regression.noise_stds[window.chart.owners][tracking.sensors]
+        self._tips[:count] = np.maximum(constants.TIP * spreads, noise).clip(1e-12)
+        owners = np.r_[
+            chart.owners, chart.size + np.arange(codes), chart.size + codes + chart.owners
+        ]
+        self.inputs = np.unique(owners[self._matrix.any(1)])
+        self._slopes = (np.eye(owners.max() + 1)[owners].T @ self._matrix)[self.inputs]
+        self.exact = not self._absolute.any()
+
+    def rewards(self, steps: Array) -> Array:
+        sizes = np.abs(self._residuals(steps))
+        return -np.where(self._absolute, sizes, sizes**2) @ self._weights
+
+    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
+        """For an absolute error e, that of the parabola which touches it at e and at -e."""
+        residuals, slopes = self._residuals(steps), self._residual_slopes(steps)
+        sizes = np.abs(residuals)
+        factors = self._weights * np.where(self._absolute, 1 / np.maximum(sizes, self._tips), 2.0)
+        weighted = slopes * factors[:, None]
+        rewards = -np.where(self._absolute, sizes, sizes**2) @ self._weights
+        return rewards, -(weighted @ residuals[..., None])[..., 0], weighted @ slopes.mT
+
+    def _residuals(self, steps: Array) -> Array:
+        rows = np.hstack(observed(self._chart, steps)) if len(self._chart.sines) else steps
+        return rows @ self._matrix + self._offsets
+
+    def _residual_slopes(self, steps: Array) -> Array:
+        """(k, residuals), with a first axis for the steps if there are angles."""
+        if not len(self._chart.sines):
+            return self._slopes
+        before, _, after = observed(self._chart, steps)
+        whole = np.tile(self._matrix.T, (len(steps), 1, 1))
+        first, code, second = np.split(whole, [before.shape[1], -after.shape[1]], 2)
+        parts = self._chart.slopes(before, first), code, self._chart.slopes(after, second)
+        return np.concatenate(parts, 2)[..., self.inputs].mT

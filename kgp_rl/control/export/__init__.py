@@ -1,0 +1,1 @@
+"""A planner outside Python."""

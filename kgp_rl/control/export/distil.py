@@ -1,0 +1,114 @@
+"""Teaching a network to imitate MPC, on the model's own rollouts."""
+
+import numpy as np
+import torch
+
+from kgp_rl.control import constants
+from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.export.student import Student
+from kgp_rl.control.solvers.rollouts import ending, last_raw_step
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+
+
+def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student, dict[str, float]]:
+    """The network, and how closely it follows on fresh rollouts. Episodes began at `firsts`.
+
+    MPC drives the first rollouts. After that the network drives and MPC says what it would have
+    done, which shows the network how to recover from its own errors (DAgger).
+    """
+    world = _World(mpc, task, firsts, trusted)
+    first, *later = constants.STUDENT_ROLLOUTS
+    observations, codes, _ = world.roll_out(world.starts(first), None, 0, kicks=True)
+    with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
+        torch.default_generator.manual_seed(task.seed)
+        student = Student(observations, mpc.problem.codes)
+        student.fit(observations, codes)
+        for turn, count in enumerate(later, 1):
+            seen, wanted, _ = world.roll_out(world.starts(count), student, turn, kicks=True)
+            observations, codes = np.vstack([observations, seen]), np.vstack([codes, wanted])
+            student.fit(observations, codes)
+    starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(later) + 1
+    seen, wanted, own = world.roll_out(starts, None, turn)
+    imitated = world.roll_out(starts, student, turn, labelled=False)[2]
+    gaps = np.abs(world.codes_of(student, seen) - wanted)
+    gap = gaps.any(1).mean() if mpc.problem.codes.discrete else gaps.mean() / 2
+    ratio = (imitated + 1e-12) / (own + 1e-12)
+    return student.eval(), {"action_gap": float(gap), "cost_ratio": float(ratio)}
+
+
+class _World:
+    """The model as a plant, with its noise."""
+
+    def __init__(self, mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> None:
+        self._mpc, self._problem, self._trusted = mpc, mpc.problem, trusted
+        self._firsts, self._rng = firsts, np.random.default_rng(task.seed)
+        self._length = min(constants.STUDENT_STEPS, max(task.horizon // mpc.problem.repeat // 2, 1))
+
+    def starts(self, count: int, usual: float = 0.6) -> Array:
+        """The share `usual` is spread as episodes start, if several have. The rest is anywhere."""
+        chart, firsts = self._problem.chart, self._problem.chart.state(self._firsts)
+        if len(firsts) < 3:
+            return self._anywhere(count)
+        offsets = chart.difference(firsts, firsts[0])
+        middle, shape = offsets.mean(0), (int(usual * count), len(firsts))
+        mixes = self._rng.normal(0, 1.2 / (len(firsts) - 1) ** 0.5, shape)
+        spread = firsts[0] + middle + mixes @ (offsets - middle)
+        return np.vstack([spread, self._anywhere(count - len(spread))])
+
+    def _anywhere(self, count: int) -> Array:
+        """Blends of two visited states, mostly near one of them."""
+        chart = self._problem.chart
+        visited = chart.state(self._problem.plant.sample)
+        one, other = visited[self._rng.integers(len(visited), size=(2, count))]
+        return one + self._rng.uniform(-0.15, 0.3, (count, 1)) * chart.difference(other, one)
+
+    def _kicked(self, code: Array) -> Array:
+        size = np.exp(self._rng.uniform(-2.5, 0.3))
+        kicked = code + size * self._rng.normal(size=len(code))
+        return self._problem.allowed(kicked[None], None, np.eye(len(code)))[0]
+
+    def codes_of(self, student: Student, observations: Array) -> Array:
+        actions = student(torch.tensor(observations, dtype=torch.float32))
+        return self._problem.codes.encode(actions.numpy(force=True).astype(float))
+
+    def roll_out(
+        self,
+        starts: Array,
+        student: Student | None,
+        seed: int,
+        labelled: bool = True,
+        kicks: bool = False,
+    ) -> tuple[Array, Array, float]:
+        """The observations, MPC's codes there, and how far the rewards fell short of the best."""
+        problem, observations, wanted, cost = self._problem, [], [], 0.0
+        shape, best = (
+            (len(starts), self._length, problem.chart.size),
+            problem.repeat * problem.scales.best_reward,
+        )
+        stds = problem.plant.in_states(problem.plant.regression.noise_stds)
+        noises = np.random.default_rng(seed).normal(0, stds, shape)
+        for state, noise in zip(starts, noises, strict=True):
+            memory = ControllerState()
+            for t in range(self._length):
+                seen, code = problem.chart.observation(state), np.zeros(problem.codes.size)
+                if labelled:
+                    step = t * problem.repeat
+                    action = self._mpc.act(memory, seen, step, self._rng, trusted=self._trusted)
+                    observations.append(seen)
+                    wanted.append(code := problem.codes.encode(action))
+                if student:
+                    code = self.codes_of(student, seen[None])[0]
+                settled = memory.plans and getattr(memory.plans, "settled", True)
+                if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
+                    code = self._kicked(code)
+                memory.sent = code
+                change = problem.change(state, code) + noise[t]
+                after = np.clip(state + change, *problem.scales.bounds)
+                row, state = np.r_[state, code, after][None], after
+                earned = problem.cost.rewards(last_raw_step(problem, row)).item()
+                cost += max(best - problem.repeat * earned, 0)
+                if problem.endings and (end := ending(problem, row))[0].item() > 0.9:
+                    cost += max((self._length - t) * best - end[1].item(), 0)
+                    break
+        return np.array(observations), np.array(wanted), cost

@@ -1,0 +1,68 @@
+"""The frozen form of `gp_mpc`: it still plans, but its model is fixed."""
+
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.export.distil import distil
+from kgp_rl.control.model import Model
+from kgp_rl.control.stored import SCHEMA
+from kgp_rl.control.terminal import ValueFunction
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.learner import Controller
+from kgp_rl.core.task import Task
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.errors import InputError
+
+
+class MpcController(Controller):
+    kind = "mpc"
+
+    def __init__(
+        self, task: Task, saved: dict[str, Any], value: ValueFunction | None = None, **_: Any
+    ) -> None:
+        super().__init__(task, saved)
+        self.model: Model | None = SCHEMA.unpack(saved["model"])
+        needed = [name for name in saved["needs"] if getattr(task, name) is None]
+        if needed:
+            names = ", ".join(f"{name}=" for name in needed)
+            raise InputError(f"It was saved with your own {' and '.join(needed)}. Pass {names}.")
+        if self.model:
+            self.model.attach(task.physics)
+        self.repeat = self.model.repeat if self.model else None
+        self._mpc, self._memory = Mpc(task, self.model, saved["beta"], value), ControllerState()
+        if task.baseline or (self.model and self.model.clone):
+            trust = saved["trusted"] and self.model and self.model.trust
+            self.plan_share = trust.share if trust else 0.0
+
+    def act(
+        self,
+        state: Array,
+        step: int,
+        rng: np.random.Generator,
+        mask: Mask | None = None,
+        forecast: Array | None = None,
+        applied: Array | None = None,
+    ) -> Array:
+        self._memory = self._memory if step else ControllerState()
+        if not (self.model and self._mpc.problem.local):
+            # The draws depend only on the step, so the same episode gets the same actions.
+            rng = np.random.default_rng([self.task.seed, step])
+        given: Any = {"mask": mask, "forecast": forecast, "applied": applied}
+        return self._mpc.act(self._memory, state, step, rng, trusted=self.saved["trusted"], **given)
+
+    def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
+        if self.model is None:
+            raise InputError("This policy has no model yet, so nothing to export. Play an episode.")
+        with single_threaded_numpy():
+            starts = SCHEMA.unpack(self.saved["starts"])
+            return distil(self._mpc, self.task, starts, self.saved["trusted"])
+
+    def uncertainty(self, state: Array, step: int) -> float:
+        if self.model is None:
+            return 1.0
+        code = self._mpc.planned(state, step, np.random.default_rng([self.task.seed, step]))
+        stds = self.model.dynamics.relative_std(np.r_[state, code][None])
+        return min(stds.max().item(), 1.0)

@@ -1,0 +1,46 @@
+"""How far an action may leave that of the controller which the user already has."""
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.costs.reward import reward_inputs
+from kgp_rl.control.model import Model
+from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.core.arrays import Array
+
+
+class Guard:
+    """While `probing`, a small move is allowed although its effect is unknown, to learn that."""
+
+    def __init__(self, problem: Problem, model: Model, probing: bool) -> None:
+        assert model.trust
+        self._problem, self._reward, self._trust = problem, model.reward, model.trust
+        self._probing = probing and model.trust.enough
+        plant = problem.plant
+        self._known = constants.KNOWN * plant.units + 2 * plant.regression.noise_stds
+
+    def is_wary(self, now: Situation) -> bool:
+        """Whether a limit is too near for a model that is not yet trusted."""
+        limits = self._problem.limits
+        return bool(limits and self._trust.share < 1 and limits.are_near(now.state, now.std))
+
+    def share(self, now: Situation, reference: Array, planned: Array) -> float:
+        """How much of the way from the code `reference` to `planned` the model can vouch for."""
+        if (
+            not (now.std <= self._known).all()
+            or self.is_wary(now)
+            or self._is_unseen(now, reference)
+        ):
+            return 0.0
+        if self._problem.codes.discrete:
+            return float(self._trust.share == 1)
+        probe = self._probing * constants.PROBE / max(np.abs(planned - reference).max(), 1e-12)
+        return float(min(max(self._trust.share, probe), 1))
+
+    def _is_unseen(self, now: Situation, code: Array) -> bool:
+        """Whether a learned reward has no data here."""
+        if not self._reward:
+            return False
+        chart, after = self._problem.chart, now.state + self._problem.change(now.state, code)
+        before, after = chart.observation(np.stack([now.state, after]))[:, None]
+        return not self._reward.has_seen(reward_inputs(chart, before, code[None], after)[0])

@@ -1,0 +1,344 @@
+"""`gp_mpc`: fit a GP model of the plant, and plan through it."""
+
+import dataclasses
+import warnings
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgp_rl.control import constants, fitting
+from kgp_rl.control.advice import advise
+from kgp_rl.control.clone import Clone, fit_clone
+from kgp_rl.control.config import MpcConfig
+from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.costs.probed import ProbedCost
+from kgp_rl.control.frozen import MpcController
+from kgp_rl.control.model import Model
+from kgp_rl.control.record import Record, remember
+from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.statistics import Counts, influence
+from kgp_rl.control.stored import SCHEMA
+from kgp_rl.control.terminal import ValueFunction
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.files import stored_function
+from kgp_rl.core.learner import Controller, Insight, Learner
+from kgp_rl.core.options import build
+from kgp_rl.core.task import FUNCTIONS, Task
+from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.errors import InputError, PlanningWarning
+from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
+from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.constants import NOISE_FLOOR
+from kgp_rl.model.dynamics_model import DynamicsModel
+from kgp_rl.model.logs import Source, ranges_of
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.report import Names
+from kgp_rl.model.sampled import sample
+from kgp_rl.model.series import Series
+from kgp_rl.model.subsets import evenly
+from kgp_rl.model.validation import Experiment, Validation, on_blocks
+
+STATISTICS: tuple[str, ...] = (
+    "beta",
+    "information_gain",
+    "model_error",
+    "model_jumps",
+    "repeat",
+    "depth",
+)
+STATISTICS += tuple(Counts().statistics())
+
+
+class Evidence(NamedTuple):
+    """What a model says about the task."""
+
+    misses: float
+    """In one step, over the spread, for the sensors that the reward reads or else for all."""
+    reward_reads_state: bool
+
+
+class MpcLearner(Learner):
+    """Acts at random until it has a model, and refits that as the data grow."""
+
+    def __init__(self, task: Task, config: MpcConfig, schedule: Schedule) -> None:
+        super().__init__(task)
+        if task.observations.categorical.any():
+            raise InputError(
+                "A model of the plant needs observations that are numbers. Use agent=auto, "
+                "without a baseline or constraints."
+            )
+        if task.observations.size > constants.MAX_STATES and not task.is_process:
+            raise InputError(
+                f"gp_mpc takes at most {constants.MAX_STATES} numbers in an observation, not "
+                f"{task.observations.size}. Leave some out, or use agent=kovi_proj."
+            )
+        if (task.baseline or task.exogenous) and (config.repeat or 1) > 1:
+            given = "A baseline acts" if task.baseline else "Exogenous columns are read"
+            raise InputError(f"{given} at every step. Leave out agent.repeat.")
+        if task.physics and task.history and (config.repeat or 1) > 1:
+            raise InputError("With physics, a history needs single steps. Leave out agent.repeat.")
+        self.config, self._schedule, self._codes = config, schedule, Codes(task.actions)
+        self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
+        self.model: Model | None = None
+        self.trusted = True
+        """If not, a baseline acts alone."""
+        self._memory, self._counts = ControllerState(), Counts()
+        self._references: deque[Array | None] = deque(maxlen=1000)
+        """For plots: what the baseline proposed at the latest steps."""
+        self._mpc: Mpc | None = None
+        self._value: ValueFunction | None = None
+        self._current: tuple[Any, Model | None] = None, None
+        self._validated: tuple[int, Validation | None] = 0, None
+        self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
+        self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
+
+    @property
+    def unsettled_share(self) -> float | None:
+        """Of the episode's plans, those that fell short of the best reward."""
+        return self._counts.unsettled / self._counts.plans if self._counts.plans else None
+
+    def update(self, data: Transitions) -> None:
+        self._data = data
+        grown = self._record.is_stale(data.size) or self.task.endless
+        ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
+        if grown or ended or self._record.seen < data.logged:
+            self.refit(between_episodes=True)
+
+    def is_outgrown(self) -> bool:
+        """Whether the data have grown enough for new hyperparameters."""
+        return self._record.outgrown(self._data.size)
+
+    def refit(self, *, between_episodes: bool) -> None:
+        """The time step changes only between episodes."""
+        if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
+            self._record, model = fitted
+            if self.model and not model.continues(self.model):
+                self._memory.plans = self._memory.belief = None
+            self.model, self.repeat = model, model.repeat
+            self._beta, self._mpc = self._next_beta(model, self._data.episodes), None
+            if isinstance(self._memory.plans, Plans):
+                self._memory.plans.wait = 0
+
+    def end_plans_in(self, value: ValueFunction | None) -> None:
+        self._value, self._mpc = value, None
+
+    def act(
+        self,
+        state: Array,
+        step: int,
+        rng: np.random.Generator,
+        mask: Mask | None = None,
+        forecast: Array | None = None,
+        applied: Array | None = None,
+    ) -> Array:
+        if not step:
+            self._memory, self._counts = ControllerState(), Counts()
+            self._references.clear()
+            if self.config.exploration == "sample":
+                self._mpc = None
+        task, memory, data = self.task, self._memory, self._data
+        if step and data.size and np.array_equal(data.next_states[-1], state):
+            memory.sent = self._codes.encode(data.actions[-1])  # lest an override seem a load
+        trust = self.model and self.model.trust
+        held_back = trust and trust.holds_back(memory.sent) and self._record.is_stale(data.size)
+        if self.config.refit_in_episodes and (held_back or self.is_outgrown()):
+            self.refit(between_episodes=False)
+        self._mpc = self._mpc or self._new_mpc()
+        given: Any = {"mask": mask, "forecast": forecast, "applied": applied}
+        action = self._mpc.act(memory, state, step, rng, trusted=self.trusted, **given)
+        self._references.extend([memory.reference] * self.repeat)
+        beyond = self.model and task.horizon - step > self.model.depth * self.repeat
+        self._counts.add(memory, bool(beyond))
+        return action
+
+    def evidence(self, *, current: bool) -> Evidence | None:
+        """About the model in use or, if `current`, one of all the data. None if there is none."""
+        if not (model := self.current_model() if current else self.model):
+            return None
+        read = ProbedCost(model, self._codes, self.task.objective).states_read()
+        own, spread = model.dynamics.window.predicted, model.scales.spread
+        judged = (spread[own] < IGNORED) & (read[own] if read[own].any() else True)
+        misses = (model.dynamics.regression.noise_stds / spread[own])[judged]
+        return Evidence(float(misses.mean()) if judged.any() else 0.0, bool(read.any()))
+
+    def has_logged_controller(self, current: bool) -> bool:
+        model = self.current_model() if current else self.model
+        return bool(model and model.clone)
+
+    def current_model(self) -> Model | None:
+        """A model of all the data so far. The learner stays as it is."""
+        if self._current[0] != (key := (self._data.size, self._record.seen)):
+            fitted = self._fit(True) if self._data.size > self._record.seen else None
+            self._current = key, fitted[1] if fitted else None
+        return self._current[1] or self.model
+
+    def dynamics_model(self) -> DynamicsModel:
+        if not (fitted := self._of_single_steps()):
+            raise InputError(self._too_few)
+        columns, (plant, experiment) = self._data.columns, fitted
+        seen, count = (
+            [f"obs_{j}" for j in self.task.order or range(self.task.observed)],
+            self.task.sensors,
+        )
+        names = Names(seen[:count], seen[count:], columns.names[columns.action], None)
+        source = Source(names, {}, ranges_of(Series.of(self._data, len(seen)).values))
+        return DynamicsModel(plant, self.task.actions, experiment, source)
+
+    def validation(self) -> Validation | None:
+        if self._validated[0] != self._data.size and (fitted := self._of_single_steps()):
+            with single_threaded_numpy():
+                self._validated = self._data.size, on_blocks(fitted[0], self._codes, fitted[1])
+        return self._validated[1]
+
+    def freeze(self, pessimistic: bool, trusted: bool = True) -> Controller:
+        """Unless it is `trusted`, any reference acts alone."""
+        model = self.current_model()
+        if model is None and not self.task.baseline:
+            warnings.warn(f"{self._too_few} The policy acts at random.", PlanningWarning, 2)
+        beta = (
+            -constants.CAUTION * model.scales.reward_spread * model.repeat
+            if model and pessimistic
+            else 0.0
+        )
+        needs = [name for name in FUNCTIONS if getattr(self.task, name)]
+        saved = {"model": SCHEMA.pack(model), "beta": beta, "needs": needs, "trusted": trusted}
+        starts = self._data.states[self._data.steps == 0]
+        saved["starts"] = SCHEMA.pack(starts[evenly(len(starts), constants.STARTS)])
+        if model and model.trust:
+            advise(self.task, model, trusted * model.trust.share, self._data.only_logged)
+        return MpcController(self.task, saved)
+
+    def statistics(self) -> dict[str, float | None]:
+        if self.model is None:
+            return dict.fromkeys(STATISTICS) | self._counts.statistics()
+        dynamics = self.model.dynamics.regression
+        return {
+            "beta": self._beta,
+            "information_gain": dynamics.information_gain(),
+            "model_error": float(np.mean([output.noise**0.5 for output in dynamics.outputs])),
+            "model_jumps": max(output.jumps for output in dynamics.outputs),
+            "repeat": self.model.repeat,
+            "depth": self.model.depth,
+            **self._counts.statistics(),
+        }
+
+    def insight(self, rows: Array) -> Insight | None:
+        proposed = [action for action in self._references if action is not None][-len(rows) :]
+        baseline = np.array(proposed) if len(proposed) == len(rows) else None
+        if not (model := self.model or self.current_model()):
+            return Insight(baseline)
+        return Insight(baseline, influence(model.dynamics, self._codes))
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"record": self._record, "model": self.model, "course": self._memory}
+        numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._counts).copy()}
+        return {name: SCHEMA.pack(part) for name, part in parts.items()} | numbers
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
+        self._record, self._memory = SCHEMA.unpack(state["record"]), SCHEMA.unpack(state["course"])
+        self.model, self._counts, self._mpc = (
+            SCHEMA.unpack(state["model"]),
+            Counts(**state["tally"]),
+            None,
+        )
+        if self.model:
+            self.model.attach(self.task.physics)
+            self.repeat = self.model.repeat
+
+    def _new_mpc(self) -> Mpc:
+        """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
+        model, beta = self.model, self._beta
+        if (
+            self.config.exploration == "sample"
+            and model
+            and not (self.task.baseline or model.clone)
+        ):
+            rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
+            drawn = dataclasses.replace(
+                model.dynamics, regression=sample(model.dynamics.regression, rng)
+            )
+            model, beta = dataclasses.replace(model, dynamics=drawn), 0.0
+        return Mpc(self.task, model, beta, self._value, learning=True)
+
+    def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
+        if self._data.size < self._needed:
+            return None
+        with single_threaded_numpy():
+            record = remember(self._record, self._data, self._codes, self.task.horizon)
+            model = fitting.fit_model(
+                record,
+                self._data,
+                self._codes,
+                config or self.config,
+                task=self.task,
+                before=None if config and self.repeat > 1 else self.model,
+                clone=None if config else self._clone(),
+                retime=retime,
+            )
+        return (record, model) if model else None
+
+    def _of_single_steps(self) -> tuple[Plant, Experiment] | None:
+        """A plant from all the data so far, which is validated over the length of a plan."""
+        if not (fitted := self._fit(False, config=dataclasses.replace(self.config, repeat=1))):
+            return None
+        timing, sensors = self.model or fitted[1], self.task.sensors
+        series = Series.of(self._data, self.task.observed).thinned(sensors, constants.MEMORY)
+        length = timing.depth * timing.repeat
+        return fitted[1].dynamics, Experiment(series, length, self.config.model_points)
+
+    def _clone(self) -> Clone | None:
+        data, config = self._data, self.config
+        if self.task.baseline or not config.follow_log or data.logged < constants.FIRST_FIT:
+            return None
+        if self.model and self.model.seen >= data.logged:
+            return self.model.clone
+        rows = data.rows[: data.logged][-constants.CLONE_ROWS :]
+        seen = rows[:, data.columns.state][:, : self.task.observed]
+        codes = self._codes.encode(rows[:, data.columns.action])
+        return fit_clone(rows, seen, codes, config.model_points)
+
+    @property
+    def _too_few(self) -> str:
+        return (
+            f"A model of the plant needs {self._needed} steps in whole decisions, and there are "
+            f"{self._data.size} in all. Play more episodes."
+        )
+
+    def _next_beta(self, model: Model | None, episode: int) -> float:
+        outputs = model.dynamics.regression.outputs if model else []
+        context = BetaContext(
+            stage=0,
+            horizon=constants.MAX_DEPTH
+            if self.task.endless
+            else -(-self.task.horizon // self.repeat),
+            episode=episode,
+            planned_episodes=self.task.planned_episodes,
+            samples=self._record.seen,
+            information_gain=model.dynamics.regression.information_gain() if model else 0.0,
+            ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
+            radius=None,
+            anchors=max([1, *(len(output.weights) for output in outputs)]),
+            dimension=self.task.observations.size + self._codes.size,
+            reward_scale=(model.repeat * model.scales.reward_spread if model else 0.0) or 1.0,
+        )
+        return evaluate(self._schedule, context)
+
+
+def make_mpc_learner(
+    task: Task, name: str, *, beta: Any = None, **options: Any
+) -> tuple[MpcLearner, dict[str, Any]]:
+    """The learner, and the options that make it again."""
+    for key in ("kernel", "value_kernel"):
+        if options.pop(key, None) not in (None, vars(KernelConfig())):
+            raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
+    config, schedule = build(MpcConfig, options, "agent."), make_schedule(beta)
+    if isinstance(schedule, Cme):
+        raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")
+    recipe = {key: value for key, value in vars(config).items() if key != "name"}
+    recipe |= {"agent": name, "beta": describe_schedule(schedule) or stored_function(schedule)}
+    return MpcLearner(task, config, schedule), recipe

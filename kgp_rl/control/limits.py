@@ -1,0 +1,70 @@
+"""The limits along a plan, tightened by the calibrated spread of its predictions."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.model.free_runs import growth
+from kgp_rl.model.plant import Plant
+from kgp_rl.model.prior import IGNORED
+
+STEP = 1e-4
+"""Of the differences, as a share of each state's spread."""
+
+
+class Limits:
+    """Each margin is measured in its own unit: what the states' spreads move it by."""
+
+    def __init__(
+        self,
+        margins: Callable[[Array], Array],
+        plant: Plant,
+        spread: Array,
+        dead_times: Indices,
+        depth: int,
+    ) -> None:
+        self._margins, self._chart, own = margins, plant.window.state_chart, plant.window.predicted
+        self._spread = np.where(spread < IGNORED, spread, 1.0)[own]
+        moves = STEP * plant.in_states(np.diag(self._spread))
+        self._moves, self._units = np.vstack([0 * moves[0], moves, -moves]), np.ones(1)
+        slopes = self.with_slopes(self._chart.state(plant.sample))[1] * self._spread
+        sizes = np.linalg.norm(slopes, axis=2).mean(0)
+        self._units = np.where(sizes > 0, sizes, 1.0)
+        self.dead_times = dead_times
+        """(outputs, actions). What the model says that an action does before then is noise."""
+        # Feedback undoes the errors that come after the actions have had time to work.
+        self._plant, self._reaction = plant, dead_times.min(1).max() + constants.REACTION
+        ahead = np.minimum(1 + np.arange(depth + 1), self._reaction)
+        self._growth = growth(plant, ahead) ** 2
+
+    def __call__(self, states: Array) -> Array:
+        """(n, k). A margin that is not defined counts as broken."""
+        margins = self._margins(self._chart.observation(states)) / self._units
+        if math.isfinite(margins.sum()):
+            return margins
+        return np.nan_to_num(margins, nan=-1.0, posinf=1e6, neginf=-1.0)
+
+    def with_slopes(self, states: Array) -> tuple[Array, Array]:
+        """The margins, and their Jacobians (n, k, outputs) in the predicted states."""
+        moved = states[:, None] + self._moves
+        margins = self(moved.reshape(-1, moved.shape[2])).reshape(*moved.shape[:2], -1)
+        up, down = margins[:, 1 : 1 + len(self._spread)], margins[:, 1 + len(self._spread) :]
+        return margins[:, 0], (up - down).mT / (2 * STEP * self._spread)
+
+    def std_along(self, inputs: Array) -> Array:
+        """The largest std of one step, among those of a plan that feedback cannot yet undo."""
+        std = np.fmin(self._plant.std(inputs[: self._reaction]).max(0), 1e30)
+        return np.hypot(std, self._plant.regression.noise_stds)
+
+    def backoffs(self, slopes: Array, std: Array) -> Array:
+        """(depth, k): the margins that a plan must keep, if one step is predicted to `std`."""
+        variances = np.vecdot(slopes * slopes, (std * std * self._growth[: len(slopes)])[:, None])
+        return constants.BUFFER + constants.TIGHTENING * np.sqrt(variances)
+
+    def are_near(self, state: Array, std: Array) -> bool:
+        """Whether a margin of `state` is less than the largest that a plan must keep."""
+        margins, slopes = self.with_slopes(state[None])
+        return bool((margins < self.backoffs(slopes.repeat(len(self._growth), 0), std)).any())

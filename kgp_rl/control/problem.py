@@ -1,0 +1,149 @@
+"""The control problem, as plain data. Solvers see nothing else.
+
+Over the codes u_0 .. u_(depth-1), from the estimated state x_0:
+
+    maximise    sum_t discount^t cost.rewards(x_t, u_t, x_(t+1)) + what follows the plan
+    subject to  x_(t+1) = x_t + plant.step(x_t, u_t) + load, with the exogenous part as forecast
+                code_range[0] <= u_t <= code_range[1],  |u_t - u_(t-1)| <= rates
+                limits(x_(t+1)) >= limits.backoffs, as far as that can be had
+
+A *code* is an action scaled to [-1, 1], or one-hot. A *state* is an observation with its history.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.costs.base import Cost
+from kgp_rl.control.costs.declared import DeclaredCost
+from kgp_rl.control.costs.endings import Endings
+from kgp_rl.control.costs.probed import ProbedCost
+from kgp_rl.control.limits import Limits
+from kgp_rl.control.model import Model, Scales
+from kgp_rl.control.terminal import Terminal, ValueFunction
+from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
+from kgp_rl.model.chart import Chart
+from kgp_rl.model.codes import Codes
+from kgp_rl.model.plant import Plant
+
+
+@dataclass(frozen=True)
+class Problem:
+    plant: Plant
+    codes: Codes
+    cost: Cost
+    endings: Endings | None
+    terminal: Terminal
+    limits: Limits | None
+    code_range: Array
+    rates: Array | None
+    """In codes."""
+    depth: int
+    repeat: int
+    """The raw steps of a decision."""
+    discount: float
+    """Of a decision."""
+    bonus: float
+    """The factor on the model's posterior std along a plan, which is added to its value."""
+    scales: Scales
+    local: bool
+    """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
+    the aim is declared. iLQR converges badly on limits, hard or soft."""
+
+    @property
+    def chart(self) -> Chart:
+        return self.plant.window.state_chart
+
+    @property
+    def unit(self) -> float:
+        """A difference in a decision's reward that matters."""
+        stake = abs(self.scales.usual_reward) if self.endings else 0.0
+        return self.repeat * (max(self.scales.reward_spread, stake) or 1.0)
+
+    def change(self, states: Array, codes: Array) -> Array:
+        """Of states (..., d), without the load and the forecast."""
+        inputs = np.concatenate([self.chart.observation(states), codes], -1)
+        return self.plant.step(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
+
+    def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
+        """The nearest codes to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
+        if self.codes.discrete:
+            return self.codes.nearest(wanted, metric)
+        codes = np.minimum(np.maximum(wanted, self.code_range[0]), self.code_range[1])
+        if self.rates is None or last is None:
+            return codes
+        return np.minimum(np.maximum(codes, last - self.rates), last + self.rates)
+
+
+class Situation(NamedTuple):
+    """What is known at one decision."""
+
+    state: Array
+    load: Array
+    std: Array
+    """Of one step's prediction from here. Like the load, it has an entry for each output."""
+    exogenous: Array
+    """(depth + 1, columns), from now on."""
+    last: Array | None
+    """The code of the last action, if that is known."""
+    left: int
+    """Decisions until the episode ends."""
+
+
+def pose(
+    task: Task, model: Model, bonus: float, value: ValueFunction | None, learning: bool
+) -> Problem:
+    """`value` gives what can still be earned after a plan."""
+    codes, plant, endings, trust = Codes(task.actions), model.dynamics, model.endings, model.trust
+    margins: list[Any] = [task.margins] * task.limited
+    discount = task.discount**model.repeat
+    cost: Cost
+    local = not (codes.discrete or model.repeat > 1)
+    if task.tracking and local:
+        cost = DeclaredCost(task, plant)
+        if endings and endings.sure_margins(plant.sample, task.sensors).size:
+            margins.append(lambda seen: endings.sure_margins(seen, task.sensors))
+    else:
+        cost = probed = ProbedCost(model, codes, task.objective)
+        local &= not (len(model.chart.sines) or endings or model.saturating or value)
+        local = local and (task.is_process or (probed.has_soft_limit and _is_linear(plant)))
+    limits = None
+    if margins:
+        limits = Limits(
+            lambda seen: np.hstack([one(seen) for one in margins]),
+            plant,
+            model.scales.spread,
+            trust.dead_times if trust else np.zeros((1, 1), int),
+            model.depth,
+        )
+    reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH
+    reach = constants.LEARNING_REACH if learning and limits else reach
+    whole = np.outer([-1.0, 1.0], np.ones(codes.size))
+    return Problem(
+        plant=plant,
+        codes=codes,
+        cost=cost,
+        endings=endings,
+        terminal=Terminal(model, discount, value),
+        limits=limits,
+        code_range=trust.code_range(reach) if trust and not codes.discrete else whole,
+        rates=codes.changes(task.rates) if task.rates else None,
+        depth=model.depth,
+        repeat=model.repeat,
+        discount=discount,
+        bonus=bonus,
+        scales=model.scales,
+        local=local,
+    )
+
+
+def _is_linear(plant: Plant) -> bool:
+    x = np.column_stack(
+        [plant.regression.hyper.inputs(plant.extended(plant.sample)), np.ones(len(plant.sample))]
+    )
+    changes = plant.predict(plant.sample)
+    misses = changes - x @ np.linalg.lstsq(x, changes)[0]
+    return bool((misses.std(0) <= constants.NONLINEAR * changes.std(0) + 1e-300).all())

@@ -1,0 +1,77 @@
+"""The model, linearised along a whole plan at once and solved for the plan's moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtrs
+
+from kgp_rl.control.problem import Situation
+from kgp_rl.core.arrays import Array
+from kgp_rl.model.plant import Plant
+
+
+class Linearised(NamedTuple):
+    """After the moves have changed by v, the tape is `tape` + `slopes` @ [v, 1].
+
+    The last column closes the gaps between the path and what the model predicts along it.
+    """
+
+    tape: Array
+    slopes: Array
+
+
+class Condenser:
+    """A *tape* has every signal at every time, from the history's start to the plan's end.
+
+    Each time holds the observation, its angles, the action and its code. The model's inputs, the
+    cost's steps and the path are then all picked from it by their places, and have no recursion.
+    """
+
+    def __init__(self, plant: Plant, basis: Array) -> None:
+        """The codes of a plan (depth, m) are `basis` (depth, moves) times its moves."""
+        self._plant, window, depth = plant, plant.window, len(basis)
+        codes, actions = len(window.decoding) - 1, window.decoding.shape[1]
+        edges = np.cumsum([window.observed, len(window.chart.sines), actions, codes])
+        places = np.arange((window.history + depth + 1) * edges[-1]).reshape(-1, edges[-1])
+        seen, angles, acted, coded = np.split(places[window.history :], edges[:-1], 1)
+        lags = [np.hstack([seen, acted]) - lag * edges[-1] for lag in range(1, window.history + 1)]
+        observations = np.hstack([seen, *lags])
+        states = np.hstack([observations[:, window.state_chart.plain], angles])
+        self.steps = np.hstack([states[:-1], coded[:-1], states[1:]])
+        """(depth, 2 d + m): the places of (state, code, next state)."""
+        self.path = states[:, window.predicted]
+        self.inputs, self._first = np.hstack([observations, coded])[:-1], observations[0]
+        self._sensors, self._exogenous = np.split(seen, [window.sensors], 1)
+        self._actions, self._codes = acted[:-1], coded[:-1]
+        self._given = np.zeros((places.size, basis.shape[1] * codes + 1))
+        """The slopes of all but the sensors."""
+        self._given[self._codes.ravel(), :-1] = np.kron(basis, np.eye(codes))
+        self._given[self._actions.ravel(), :-1] = np.kron(basis, window.decoding[:-1].T)
+        self._driving = np.r_[self._codes.ravel(), self._actions.ravel()]
+        rows = np.arange(depth * window.chart.size).reshape(depth, -1, 1)
+        self._scatter = rows * places.size + self.inputs[:, None]
+        self._differences = np.eye(rows.size) - np.eye(rows.size, k=-window.chart.size)
+
+    def __call__(self, now: Situation, path: Array, codes: Array) -> Linearised:
+        """`path` (depth + 1, outputs) starts at the state, and need not follow from `codes`."""
+        window, tape, (depth, size) = self._plant.window, np.zeros(len(self._given)), path[1:].shape
+        tape[self._first] = window.state_chart.observation(now.state)
+        tape[self._sensors], tape[self.path] = window.chart.observation(path), path
+        tape[self._exogenous], tape[self._codes] = now.exogenous, codes
+        tape[self._actions] = codes @ window.decoding[:-1] + window.decoding[-1]
+        changes, local = self._plant.predict_with_slopes(tape[self.inputs])
+        jacobian = np.zeros((depth * size, len(tape)))
+        jacobian.ravel()[self._scatter] = local
+        driven = jacobian[:, self._driving] @ self._given[self._driving]
+        driven[:, -1] = (changes + now.load - (path[1:] - path[:-1])).ravel()
+        fed_back, slopes = jacobian[:, self._sensors[1:]], self._given.copy()
+        if len(window.chart.sines):
+            own = np.tile(np.eye(window.sensors), (depth, 1, 1))
+            turning = window.chart.slopes(tape[self._sensors[1:]], own)
+            fed_back = np.einsum("rts,tso->rto", fed_back, turning)
+        system = self._differences - fed_back.reshape(len(driven), -1)
+        solved = dtrtrs(system, driven, lower=1, unitdiag=1)[0].reshape(depth, size, -1)
+        if len(window.chart.sines):
+            slopes[self._sensors[1:]] = turning @ solved
+        slopes[self.path[1:]] = solved
+        return Linearised(tape, slopes)

@@ -1,0 +1,185 @@
+"""A global search: iLQR on several plans at once, with random changes and restarts."""
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.solvers.newton import newton_step
+from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.solvers.rollouts import Rollouts
+from kgp_rl.core.arrays import Array, Indices
+
+
+class Ilqr:
+    """Its rates are hard, and its limits a steep penalty."""
+
+    warm_start = Plans
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def solve(
+        self, now: Situation, plans: Plans | None, rng: np.random.Generator
+    ) -> tuple[Array, Plans]:
+        """The first code, and the next warm start."""
+        problem, state, fresh = self._problem, now.state, plans is None
+        plans = plans or Plans.blank(state, problem.depth, problem.codes.size)
+        search = _Search(Rollouts(problem, now, plans.path[:, plans.best]), plans, rng)
+        most, least = constants.MORE_ITERATIONS, 1
+        if fresh:
+            search.from_random(np.arange(1, constants.PLANS))
+            search.from_rest(0)
+            most, least = constants.FIRST_ITERATIONS, constants.FIRST_ITERATIONS // 2
+        offsets = problem.chart.difference(plans.path[0], state)
+        angles = problem.chart.angles  # each path moves by whole turns to start near the state
+        plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
+        misses = np.abs(offsets[plans.best]) / problem.scales.spread
+        # The plan's feedback knows neither the limits nor a new forecast.
+        blind = problem.limits or np.ptp(now.exogenous, axis=0).any()
+        if plans.wait <= 0 or misses.max() > constants.SURPRISE or blind:
+            # Rounded feedback keeps an episode alive, but does not choose well among rewards.
+            rounded = problem.codes.discrete and problem.scales.reward_spread > 0
+            interval = 1 if rounded else min(2 * plans.interval, max(problem.depth // 3, 1))
+            for done in range(1, most + 1):
+                everything = done < least or not plans.settled
+                if search.improve(
+                    np.arange(constants.PLANS) if everything else np.array([plans.best])
+                ):
+                    interval = min(interval, 2)
+                elif done >= least:
+                    break
+            plans.wait = plans.interval = interval
+        best = plans.best
+        wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
+        if not (np.isfinite(wanted).all() and np.isfinite(plans.path[:, best]).all()):
+            raise np.linalg.LinAlgError
+        code = problem.allowed(wanted[None], now.last, plans.metrics[0, best])[0]
+        plans.shift()
+        return code, plans
+
+    def first_values(self, now: Situation, plans: Plans, firsts: Array) -> Array:
+        """After `solve`: the value of taking each of `firsts`, then following the best plan."""
+        rollouts = Rollouts(self._problem, now, plans.path[:, plans.best])
+        codes, gains, metrics, path = (
+            np.roll(x[: rollouts.depth, [plans.best]], 1, 0)
+            for x in (plans.codes, plans.gains, plans.metrics, plans.path)
+        )
+        gains[0], metrics[0] = 0.0, np.eye(firsts.shape[1])
+        wanted = (codes - (gains @ path[..., None])[..., 0])[:, :, None].repeat(len(firsts), 2)
+        wanted[0] = firsts
+        return rollouts.values(*rollouts.roll_out(wanted, gains, metrics), np.ones(1))[0][0, 0]
+
+
+class _Search:
+    """One decision's work on the `plans`, which it changes in place."""
+
+    def __init__(self, rollouts: Rollouts, plans: Plans, rng: np.random.Generator) -> None:
+        self._rollouts, self._problem, self._plans, self._rng = (
+            rollouts,
+            rollouts.problem,
+            plans,
+            rng,
+        )
+        self._depth, self._size = rollouts.depth, rollouts.problem.codes.size
+
+    def from_rest(self, which: int) -> None:
+        """Start from staying at the best state known. The first iteration then gives its LQR."""
+        problem, plans, weights, now = (
+            self._problem,
+            self._plans,
+            self._rollouts.weights,
+            self._rollouts.now,
+        )
+        best = problem.scales.samples[0, -len(now.state) :]
+        plans.path[:, which] = now.state + problem.chart.difference(best, now.state)
+        plans.codes[:, which] = plans.barriers[which] = 0.0
+        later = (
+            (weights[::-1].cumsum()[::-1] - weights) * problem.scales.best_reward * problem.repeat
+        )
+        plans.later[: len(weights), which] = later + problem.terminal.survival(now.left)
+
+    def from_random(self, which: Indices) -> None:
+        problem, plans, trials = self._problem, self._plans, constants.RESTART_TRIALS
+        sizes = np.geomspace(0.2, 2.0, trials)[:, None]
+        wanted = sizes * _smooth_noise(self._rng, self._depth, len(which), trials, self._size)
+        plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._size)
+        plans.barriers[which] = constants.BARRIER * problem.unit * (not problem.codes.discrete)
+        laws = plans.gains[: self._depth, which], plans.metrics[: self._depth, which]
+        path, codes = self._rollouts.roll_out(wanted, *laws)
+        values = self._rollouts.values(path, codes, plans.powers(which))[1]
+        plans.adopt(which, values[0].argmax(1), path, codes, values)
+
+    def improve(self, which: Indices) -> bool:
+        """One iteration on the plans `which`. Return whether it was worth its time."""
+        rollouts, problem, plans, rng = self._rollouts, self._problem, self._plans, self._rng
+        depth, now = self._depth, rollouts.now
+        path, codes = plans.path[: depth + 1, which], plans.codes[:depth, which]
+        laws, metrics, final, settled = newton_step(rollouts, plans, which)
+        gains, sizes = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
+        noise = _smooth_noise(rng, depth, len(which), constants.RANDOM_TRIALS, self._size)
+        noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
+        changes = np.concatenate([sizes * laws[:, :, None, :, -1], noise], 2)
+        wanted = (codes - (gains @ path[:-1, ..., None])[..., 0])[:, :, None] + changes
+        paths, tried = rollouts.roll_out(wanted, gains, metrics)
+
+        # A plan picks its trial by its own merit, and the plans then compete on their true value.
+        true, shaped = rollouts.values(paths, tried, plans.powers(which))
+        ends = np.concatenate([paths[-1] - path[-1, :, None], np.ones_like(paths[-1, ..., :1])], -1)
+        merits = shaped[0] - (ends @ final * ends).sum(-1) / 2
+        slack = (
+            np.log(constants.BARRIER_POLE**2 - tried**2) * rollouts.present(depth)[..., None, None]
+        )
+        merits += plans.barriers[which, None] * slack.sum((0, 3))
+        bonus = problem.bonus * rollouts.uncertainty(paths, tried) if problem.bonus else 0.0
+        # A plan far from the data may overflow. It must lose, and not take the others with it.
+        merits[~np.isfinite(merits + bonus)] = -np.inf
+        bonus = np.where(merits > -np.inf, bonus, 0.0)
+        chosen = (merits + bonus).argmax(1)
+        scores = np.where(merits > -np.inf, true[0] + bonus, merits)
+        before, scores = (
+            scores[which == plans.best, 0].item(),
+            scores[np.arange(len(which)), chosen],
+        )
+
+        plans.gains[:depth, which], plans.metrics[:depth, which] = gains, metrics
+        plans.adopt(which, chosen, paths, tried, shaped)
+        factors = np.array(constants.DAMPING_FACTORS)[merits[:, : len(sizes)].argmax(1)]
+        plans.damping[which] = np.clip(plans.damping[which] * factors, *constants.DAMPING_RANGE)
+        plans.best, plans.settled = int(which[scores.argmax()]), bool(settled[scores.argmax()])
+        plans.barriers[plans.best] *= constants.BARRIER_DECAY[plans.settled]
+        if len(which) > 1:
+            self._restart_worst(scores)
+
+        total = rollouts.weights.sum()
+        most = total * problem.repeat * problem.scales.best_reward
+        shortfall = max(
+            most + np.max(problem.terminal.value(paths[-1, :, 0], now.left)) - before, 0
+        )
+        enough = constants.WORTHWHILE * shortfall + constants.NEGLIGIBLE * total * problem.unit
+        return bool(scores.max() - before > enough)
+
+    def _restart_worst(self, scores: Array) -> None:
+        plans = self._plans
+        plans.ages += 1
+        worst = int(np.where(plans.ages >= constants.RESTART_AGE, scores, np.inf).argmin())
+        if plans.ages[worst] < constants.RESTART_AGE or worst == plans.best:
+            return
+        plans.ages = np.minimum(plans.ages, constants.RESTART_AGE / 2)
+        plans.ages[worst], plans.damping[worst] = 0, constants.DAMPING
+        plans.restarts += 1
+        if plans.restarts % 2:
+            self.from_random(np.array([worst]))
+        else:
+            self.from_rest(worst)
+
+
+def _smooth_noise(
+    rng: np.random.Generator, depth: int, plans: int, trials: int, size: int
+) -> Array:
+    """Unit noise (depth, plans, trials, size). The trials differ in its correlation time."""
+    memory = np.exp(-1 / rng.choice([1.0, 4.0, 12.0], (plans, trials, 1)))
+    noise = rng.standard_normal((depth, plans, trials, size))
+    noise[1:] *= np.sqrt(1 - memory**2)
+    for t in range(1, depth):
+        noise[t] += memory * noise[t - 1]
+    return noise

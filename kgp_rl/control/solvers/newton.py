@@ -1,0 +1,87 @@
+"""One step of iLQR: the changes and the feedback that a plan's local model calls for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.solvers.local import local_model
+from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.solvers.riccati import repeated_cost, riccati
+from kgp_rl.control.solvers.rollouts import Rollouts
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.model.prior import IGNORED
+
+
+class Step(NamedTuple):
+    laws: Array
+    metrics: Array
+    """These two are those of `riccati`."""
+    final: Array
+    """The cost of an LQR after each plan that has settled, and else 0."""
+    settled: Mask
+
+
+def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
+    problem, depth, left = rollouts.problem, rollouts.depth, rollouts.now.left
+    own = plans.path[: depth + 1, which], plans.codes[:depth, which], plans.later[:depth, which]
+    # One more step, which stays at the end of the path, stands for all that come after it.
+    path, codes, later = (np.concatenate([x, x[-1:]]) for x in own)
+    counted = problem.terminal.counted(left)
+    costs, transitions, rewards = local_model(
+        rollouts,
+        path,
+        codes,
+        weights=np.append(rollouts.weights, problem.discount**counted),
+        later=later,
+        powers=plans.powers(which),
+        damping=plans.damping[which],
+    )
+    enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
+    settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
+    final = np.zeros_like(transitions[-1, :, :, : transitions.shape[2]])
+    if problem.terminal.has_function(left):  # which already counts all that an LQR would
+        terminal = _terminal_cost(rollouts, path[-1])
+    else:
+        if settled.any() and (beyond := left - counted - 1) > 1:
+            doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
+            discount = min(constants.SETTLING_DISCOUNT, problem.discount)
+            final[settled] = repeated_cost(
+                costs[-1, settled], transitions[-1, settled], doublings, discount
+            )
+        terminal = final
+    bounds, codes = None, codes[:-1]
+    if not problem.codes.discrete:
+        bounds = problem.code_range[:, None, None] - codes
+        if problem.rates is not None:
+            first = codes[:1] if rollouts.now.last is None else rollouts.now.last + 0 * codes[:1]
+            changes = np.diff(codes, axis=0, prepend=first)
+            bounds = bounds.clip(-problem.rates - changes, problem.rates - changes)
+        _add_barrier(costs[:-1], codes, plans.barriers[which] * rollouts.present(depth))
+    return Step(*riccati(costs[:-1], transitions[:-1], bounds, terminal), final, settled)
+
+
+def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
+    """Add the quadratic model of -weights x log(pole^2 - codes^2)."""
+    known = costs.shape[-1] - codes.shape[-1]
+    above, below, own = (
+        1 / (constants.BARRIER_POLE - codes),
+        1 / (constants.BARRIER_POLE + codes),
+        np.arange(known, costs.shape[-1]),
+    )
+    costs[..., own, own] += weights[..., None] * (above**2 + below**2)
+    costs[..., known - 1, known:] += weights[..., None] * (above - below)
+    costs[..., known:, known - 1] += weights[..., None] * (above - below)
+
+
+def _terminal_cost(rollouts: Rollouts, ends: Array) -> Array:
+    """The value after each plan as a quadratic cost, by differences over a wide step."""
+    size, spread, left = ends.shape[1], rollouts.problem.scales.spread, rollouts.now.left
+    steps = constants.GUIDE_STEP * np.where(spread < IGNORED, spread, 1)
+    moves = np.vstack([np.zeros(size), np.diag(steps), -np.diag(steps)])
+    values = rollouts.problem.terminal.value(ends[:, None] + moves, left)
+    centre, up, down = np.split(values, [1, 1 + size], 1)
+    cost = np.zeros((len(ends), size + 1, size + 1))
+    cost[:, size, :size] = cost[:, :size, size] = (down - up) / (2 * steps)
+    cost[:, range(size), range(size)] = np.abs(2 * centre - up - down) / steps**2
+    return cost

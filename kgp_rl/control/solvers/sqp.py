@@ -1,0 +1,138 @@
+"""Sequential quadratic programming, with hard rates and nearly hard limits along the whole plan.
+
+A quadratic cost takes one Gauss-Newton step a decision, from the last plan shifted by a step: the
+real-time iteration, with multiple shooting. Other costs take a few, each with a line search.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgp_rl.control import constants
+from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.solvers.condensing import Condenser
+from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
+from kgp_rl.core.arrays import Array
+
+
+@dataclass
+class Trajectory:
+    """A plan from the next decision on, which is the warm start of that decision."""
+
+    path: Array
+    """(depth + 1, outputs)."""
+    codes: Array
+
+
+class Sqp:
+    """Its variables are the changes of the *moves*: the codes at the plan's knots."""
+
+    warm_start = Trajectory
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, depth, size = problem, problem.depth, problem.codes.size
+        count, window = min(depth, constants.MOST_MOVES), problem.plant.window
+        # A long plan has a move at each of its first steps, and then fewer, with ramps between.
+        own = np.arange(count)
+        self._knots = own + ((depth - count) * (own / max(count - 1, 1)) ** 3).astype(int)
+        basis = np.transpose([np.interp(range(depth), self._knots, x) for x in np.eye(count)])
+        self._basis, self._condense = np.kron(basis, np.eye(size)), Condenser(problem.plant, basis)
+        self._read = self._condense.steps[:, problem.cost.inputs]
+        self._discounts = problem.discount ** np.arange(depth)
+        self._bounds = problem.scales.bounds[:, window.predicted]
+        self._range = np.tile(problem.code_range, count)
+        gaps = np.diff(self._knots, prepend=-1).repeat(size)
+        self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
+        self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
+        same_action = np.tile(np.eye(size), (count, count)) / count
+        self._smoothing = constants.SMOOTHING * same_action / gaps[:, None]
+        """From the cost's curvature in each move to the weight on each change of action."""
+        if problem.limits:
+            waits = np.broadcast_to(problem.limits.dead_times, (window.chart.size, size))
+            begun = (basis > 0).argmax(0).repeat(size) + np.tile(waits, count)
+            self._felt = np.arange(depth)[:, None, None] >= np.pad(begun, ((0, 0), (0, 1)))
+            """Limits are not to be kept by moves within a dead time, which would be wild."""
+
+    def solve(
+        self, now: Situation, start: Trajectory | None, rng: np.random.Generator
+    ) -> tuple[Array, Trajectory]:
+        """The first code, and the next warm start."""
+        problem, window = self._problem, self._problem.plant.window
+        here, depth, size = now.state[window.predicted], problem.depth, problem.codes.size
+        count, enough = constants.SQP_ITERATIONS, constants.CONVERGED
+        if start and problem.cost.exact:  # limits are checked again where a large step leads
+            count, enough = 2 if problem.limits else 1, constants.SMALL_MOVE
+        if start is None:
+            held = problem.code_range.mean(0) if now.last is None else now.last
+            start = Trajectory(np.tile(here, (depth + 1, 1)), np.tile(held, (depth, 1)))
+        path, moves = start.path.copy(), start.codes[self._knots].ravel()
+        if len(window.chart.sines):  # the path moves by whole turns to start near the state
+            path += here - path[0] - window.chart.difference(here, path[0])
+        path[0] = here
+        for left in reversed(range(count)):
+            before, (path, moves) = moves, self._improve(now, path, moves)
+            if left and np.abs(moves - before)[:size].max() < enough:
+                break
+        codes = self._basis.dot(moves).reshape(depth, size)
+        shifted = (np.concatenate([x[1:], x[-1:]]) for x in (path, codes))
+        return codes[0], Trajectory(*shifted)
+
+    def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
+        problem, condense, size = self._problem, self._condense, self._problem.codes.size
+        low, high = self._range
+        if now.last is not None and self._rates is not None:  # lest no way lead into the range
+            last = np.resize(now.last, len(moves))
+            low, high = np.minimum(low, last), np.maximum(high, last)
+        if not problem.cost.exact:  # a line search must start from an allowed plan
+            moves = self._within_rates(moves.clip(low, high), now.last)
+        tape, slopes = condense(now, path, self._basis.dot(moves).reshape(-1, size))
+        steps, read, weights = tape[condense.steps], slopes[self._read], self._discounts
+        if (counted := now.left + problem.plant.window.history) < problem.depth:
+            # With a dead time, only steps after the episode's end make its last actions well posed.
+            weights = weights * (np.arange(problem.depth) < counted)
+        _, rise, curvature = problem.cost.quadratic(steps)
+        weighted = (weights[:, None, None] * read).reshape(-1, read.shape[2])[:, :-1]
+        form = weighted.T.dot((curvature @ read).reshape(len(weighted), -1))
+
+        # The change from each move to the next. The first is free if the last action is unknown.
+        differences, changes = self._differences, self._differences.dot(moves)
+        smoothing = self._smoothing.dot(form.diagonal() + 1e-6 * problem.unit)
+        if now.last is None:
+            smoothing[:size] *= 1e-6
+        changes[:size] -= moves[:size] if now.last is None else now.last
+        pulls = differences.T * smoothing
+        hessian = form[:, :-1] + pulls.dot(differences)
+        gradient = form[:, -1] - rise.ravel().dot(weighted) + pulls.dot(changes)
+        rows, low, high, soft = differences[:0], low - moves, high - moves, None
+        if self._rates is not None:
+            first = size if now.last is None else 0
+            rows, rates, moved = differences[first:], self._rates[first:], changes[first:]
+            low, high = np.concatenate([low, -rates - moved]), np.concatenate([high, rates - moved])
+        path_slopes = slopes[condense.path]
+        if problem.limits:
+            margins, normals = problem.limits.with_slopes(steps[:, -len(now.state) :])
+            effects = (normals @ (path_slopes[1:] * self._felt)).reshape(margins.size, -1)
+            std = problem.limits.std_along(tape[condense.inputs])
+            short = (problem.limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
+            soft = SoftBounds(effects[:, :-1], short, constants.LIMIT_PENALTY * problem.unit)
+        change = minimise(hessian, gradient, rows, low, high, soft)
+
+        if not problem.cost.exact:
+            trials = np.outer(constants.STEP_SIZES, change)
+            tried = (tape + slopes[:, -1] + trials @ slopes[:, :-1].T)[:, condense.steps]
+            rewards = problem.cost.rewards(tried.reshape(-1, steps.shape[1]))
+            merits = rewards.reshape(len(trials), -1) @ weights
+            merits -= np.square(trials @ differences.T + changes) @ smoothing / 2
+            change = trials[(merits - soft.prices(trials) if soft else merits).argmax()]
+        after = path + path_slopes[..., :-1].dot(change) + path_slopes[..., -1]
+        after = np.minimum(np.maximum(after, self._bounds[0]), self._bounds[1])
+        after[0] = path[0]
+        return after, moves + change
+
+    def _within_rates(self, moves: Array, last: Array | None) -> Array:
+        if self._rates is not None:
+            shape = -1, self._problem.codes.size
+            last = moves.reshape(shape)[0] if last is None else last
+            for move, most in zip(moves.reshape(shape), self._rates.reshape(shape), strict=True):
+                last = np.minimum(np.maximum(move, last - most), last + most, out=move)
+        return moves

@@ -1,1 +1,0 @@
-"""A GP model of the plant, and planning through it."""
