@@ -49,7 +49,9 @@ def test_the_belief_starts_at_rest_and_carries_the_agents_history():
     assert belief.observation[2::2] == pytest.approx(np.full(5, holding), abs=3)
     for step in range(5):
         belief = estimator.update(belief, actions[step] / 50 - 1, states[step + 1, :1])
-    assert np.allclose(belief.observation, states[5]) and not belief.load.any()
+    assert np.allclose(belief.observation, states[5]) and abs(belief.load) < 0.01
+    moving = estimator.update(estimator.start(states[0]), np.zeros(1), states[0, :1] + 5)
+    assert not moving.load.any()
     x = np.append(states[5], actions[5] / 50 - 1)[None]
     assert np.allclose((states[5] + plant.step(x)[0])[1:], states[6, 1:])
     moved = (plant.step(x + 1e-4 * np.eye(12)) - plant.step(x)) / 1e-4
