@@ -17,7 +17,7 @@ REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 2.0
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
 REFRESH_GROWTH = 1.1
-"""Between episodes, and while the guard holds plans back, the posterior takes in new data once
+"""Between episodes, and while the guard or limits hold plans back, the posterior takes in new data once
 they add a tenth, or hold an ending."""
 
 # History

@@ -32,7 +32,7 @@ class Guard:
             or self._is_unseen(now, reference)
         ):
             return 0.0
-        if self._problem.codes.discrete:
+        if self._problem.codes.discrete or self._trust.share == 1:
             return float(self._trust.share == 1)
         probe = self._probing * constants.PROBE / max(np.abs(planned - reference).max(), 1e-12)
         return float(min(max(self._trust.share, probe), 1))

@@ -144,7 +144,7 @@ class MpcLearner(Learner):
         if step and data.size and np.array_equal(data.next_states[-1], state):
             memory.sent = self._codes.encode(data.actions[-1])  # lest an override seem a load
         trust = self.model and self.model.trust
-        held_back = trust and trust.holds_back(memory.sent) and self._record.is_stale(data.size)
+        held_back = trust and (task.limited or trust.share < 1) and self._record.is_stale(data.size)
         if self.config.refit_in_episodes and (held_back or self.is_outgrown()):
             self.refit(between_episodes=False)
         self._mpc = self._mpc or self._new_mpc()

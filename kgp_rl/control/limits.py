@@ -23,9 +23,13 @@ class Limits:
         margins: Callable[[Array], Array],
         plant: Plant,
         spread: Array,
+        *,
         dead_times: Indices,
         depth: int,
+        linear: bool,
     ) -> None:
+        """If the `margins` are `linear` in the state, their slopes are found only once."""
+        self._slopes: Array | None = None
         self._margins, self._chart, own = margins, plant.window.state_chart, plant.window.predicted
         self._spread = np.where(spread < IGNORED, spread, 1.0)[own]
         moves = STEP * plant.in_states(np.diag(self._spread))
@@ -33,12 +37,14 @@ class Limits:
         slopes = self.with_slopes(self._chart.state(plant.sample))[1] * self._spread
         sizes = np.linalg.norm(slopes, axis=2).mean(0)
         self._units = np.where(sizes > 0, sizes, 1.0)
+        if linear:
+            self._slopes = slopes[:1] / self._spread / self._units[:, None]
         self.dead_times = dead_times
         """(outputs, actions). What the model says that an action does before then is noise."""
         # Feedback undoes the errors that come after the actions have had time to work.
         self._plant, self._reaction = plant, dead_times.min(1).max() + constants.REACTION
         ahead = np.minimum(1 + np.arange(depth + 1), self._reaction)
-        self._growth = growth(plant, ahead) ** 2
+        self._growth = growth(plant, ahead).clip(1) ** 2
 
     def __call__(self, states: Array) -> Array:
         """(n, k). A margin that is not defined counts as broken."""
@@ -49,6 +55,8 @@ class Limits:
 
     def with_slopes(self, states: Array) -> tuple[Array, Array]:
         """The margins, and their Jacobians (n, k, outputs) in the predicted states."""
+        if self._slopes is not None:
+            return self(states), self._slopes.repeat(len(states), 0)
         moved = states[:, None] + self._moves
         margins = self(moved.reshape(-1, moved.shape[2])).reshape(*moved.shape[:2], -1)
         up, down = margins[:, 1 : 1 + len(self._spread)], margins[:, 1 + len(self._spread) :]

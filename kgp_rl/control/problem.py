@@ -116,8 +116,9 @@ def pose(
             lambda seen: np.hstack([one(seen) for one in margins]),
             plant,
             model.scales.spread,
-            trust.dead_times if trust else np.zeros((1, 1), int),
-            model.depth,
+            dead_times=trust.dead_times if trust else np.zeros((1, 1), int),
+            depth=model.depth,
+            linear=not (task.constraints or len(model.chart.sines)),
         )
     reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH
     reach = constants.LEARNING_REACH if learning and limits else reach

@@ -40,10 +40,6 @@ class Trust:
         by_error = np.interp(self.error, constants.ERRORS, (1, 0))
         return float(min(by_error, np.interp(self.doubts.max(), constants.DOUBTS, (1, 0))))
 
-    def holds_back(self, code: Array | None) -> bool:
-        """Whether new data would free the plans, now that `code` has been tried too."""
-        return self.share < 1 or (code is not None and (code != code.clip(*self.tried)).any())
-
     def code_range(self, reach: float) -> Array:
         """(2, m): the codes tried and, with full trust, `reach` times their width on each side."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)

@@ -1,6 +1,6 @@
 """What is believed about a plant as it runs: its observation with the history, and its load."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class Belief:
     miss: Array
     """The last one."""
     guessed: int
-    """The steps of the history that lie before the episode. Till they pass, misses mean nothing."""
+    """The steps of the history that lie before the episode. Till they pass, a large miss shows
+    only that the plant was not at rest."""
 
 
 class Estimator:
@@ -63,16 +64,14 @@ class Estimator:
         observation = np.concatenate([measured, before[:seen], acted, before[seen:]])[
             : window.width
         ]
-        if belief.guessed:
-            rest = belief.load, belief.variance, belief.bias, belief.miss
-            return Belief(observation, *rest, belief.guessed - 1)
-
         x, chart = np.concatenate([before, applied])[None], window.chart
         change = chart.difference(chart.state(measured), chart.state(before))
         miss = change - plant.predict(x)[0] - belief.load
         miss[~(np.isfinite(miss) & (plant.usual_changes > 0))] = 0.0
         noise = (self.step_std(before, applied) if std is None else std) ** 2 + 1e-300
         std = np.sqrt(belief.variance + noise)
+        if belief.guessed and (np.abs(miss) > constants.OUTLIER_Z * std).any():
+            return replace(belief, observation=observation, guessed=belief.guessed - 1)
         bias = 0.9 * belief.bias + 0.1 * np.minimum(np.maximum(miss / std, -2), 2)
         lasting = np.abs(bias) > constants.LASTING
         variance = np.maximum(belief.variance, lasting * constants.NEW_LOAD * noise)
@@ -84,7 +83,9 @@ class Estimator:
             believed, largest = plant.sensor_filter
             doubted = (1 - believed) * miss * (np.abs(miss) <= largest)
             observation[:seen] = chart.observation(chart.state(measured) - doubted)
-        return Belief(observation, load, gain * noise + self._drift, bias, miss, 0)
+        return Belief(
+            observation, load, gain * noise + self._drift, bias, miss, max(belief.guessed - 1, 0)
+        )
 
     def step_std(self, observation: Array, code: Array) -> Array:
         """Of each output's next change, with the noise. It is huge where the model is undefined."""

@@ -98,11 +98,15 @@ class Regression:
 
     def __call__(self, x: Array) -> Array:
         """The means (n, outputs) at x (n, d)."""
+        if self._affine:
+            return (x - self.hyper.inputs.centre).dot(self._affine[0]) + self._affine[1]
         features, smooth = self._features(x)
         return smooth.dot(self._flat.weights) + features.dot(self._flat.linear)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The means, and their Jacobians (n, outputs, d)."""
+        if self._affine:
+            return Regression.__call__(self, x), self._affine[0].T[None].repeat(len(x), 0)
         (squared, exponents, weights, linear), size = self._flat, x.shape[1]
         features, smooth = self._features(x)
         sums, start = np.empty((len(x), len(self.outputs), len(exponents) - 1)), 0
@@ -165,6 +169,14 @@ class Regression:
         features[:, -1] = 1.0
         smooth = features.dot(exponents)
         return features, np.exp(np.maximum(smooth, -60.0, out=smooth), out=smooth)
+
+    @cached_property
+    def _affine(self) -> tuple[Array, Array] | None:
+        """The slopes and the levels, if no output has an RBF."""
+        linear, scale = self._flat.linear, self.hyper.inputs.scale
+        return (
+            None if len(self._flat.weights) else (linear[: len(scale)] / scale[:, None], linear[-1])
+        )
 
     @cached_property
     def _flat(self) -> _Flat:

@@ -24,7 +24,7 @@ class Cost(ABC):
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         """The rewards (n,), and the gradient (n, k) and minus a Hessian (n, k, k) of `shaped`.
 
-        The last is positive semidefinite.
+        The last is positive semidefinite, and has one row if that serves for all.
         """
 
     def shaped(self, rewards: Array, powers: Array | float) -> Array:

@@ -42,6 +42,7 @@ class DeclaredCost(Cost):
         self.inputs = np.unique(owners[self._matrix.any(1)])
         self._slopes = (np.eye(owners.max() + 1)[owners].T @ self._matrix)[self.inputs]
         self.exact = not self._absolute.any()
+        self._doubled = 2 * self._weights * self._slopes
 
     def rewards(self, steps: Array) -> Array:
         sizes = np.abs(self._residuals(steps))
@@ -50,6 +51,13 @@ class DeclaredCost(Cost):
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         """For an absolute error e, that of the parabola which touches it at e and at -e."""
         residuals, slopes = self._residuals(steps), self._residual_slopes(steps)
+        if self.exact and slopes is self._slopes:
+            curvature = self._doubled.dot(slopes.T)[None]
+            return (
+                -np.square(residuals).dot(self._weights),
+                -residuals.dot(self._doubled.T),
+                curvature,
+            )
         sizes = np.abs(residuals)
         factors = self._weights * np.where(self._absolute, 1 / np.maximum(sizes, self._tips), 2.0)
         weighted = slopes * factors[:, None]

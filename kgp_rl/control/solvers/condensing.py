@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtrs
+from scipy.linalg.blas import dtrsm
 
 from kgp_rl.control.problem import Situation
 from kgp_rl.core.arrays import Array
@@ -48,6 +48,7 @@ class Condenser:
         self._given[self._codes.ravel(), :-1] = np.kron(basis, np.eye(codes))
         self._given[self._actions.ravel(), :-1] = np.kron(basis, window.decoding[:-1].T)
         self._driving = np.r_[self._codes.ravel(), self._actions.ravel()]
+        self._drives = self._given[self._driving]
         rows = np.arange(depth * window.chart.size).reshape(depth, -1, 1)
         self._scatter = rows * places.size + self.inputs[:, None]
         self._differences = np.eye(rows.size) - np.eye(rows.size, k=-window.chart.size)
@@ -62,15 +63,16 @@ class Condenser:
         changes, local = self._plant.predict_with_slopes(tape[self.inputs])
         jacobian = np.zeros((depth * size, len(tape)))
         jacobian.ravel()[self._scatter] = local
-        driven = jacobian[:, self._driving] @ self._given[self._driving]
+        driven = jacobian.take(self._driving, 1).dot(self._drives)
         driven[:, -1] = (changes + now.load - (path[1:] - path[:-1])).ravel()
-        fed_back, slopes = jacobian[:, self._sensors[1:]], self._given.copy()
+        fed_back, slopes = jacobian.take(self._sensors[1:], 1), self._given.copy()
         if len(window.chart.sines):
             own = np.tile(np.eye(window.sensors), (depth, 1, 1))
             turning = window.chart.slopes(tape[self._sensors[1:]], own)
             fed_back = np.einsum("rts,tso->rto", fed_back, turning)
         system = self._differences - fed_back.reshape(len(driven), -1)
-        solved = dtrtrs(system, driven, lower=1, unitdiag=1)[0].reshape(depth, size, -1)
+        # The system is lower triangular. Transposed, BLAS takes it without a copy.
+        solved = dtrsm(1.0, system.T, driven.T, side=1, diag=1).T.reshape(depth, size, -1)
         if len(window.chart.sines):
             slopes[self._sensors[1:]] = turning @ solved
         slopes[self.path[1:]] = solved

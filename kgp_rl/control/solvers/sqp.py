@@ -40,7 +40,7 @@ class Sqp:
         self._read = self._condense.steps[:, problem.cost.inputs]
         self._discounts = problem.discount ** np.arange(depth)
         self._bounds = problem.scales.bounds[:, window.predicted]
-        self._range = np.tile(problem.code_range, count)
+        self._range, self._actions = np.tile(problem.code_range, count), np.tile(range(size), count)
         gaps = np.diff(self._knots, prepend=-1).repeat(size)
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
@@ -79,9 +79,9 @@ class Sqp:
 
     def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
         problem, condense, size = self._problem, self._condense, self._problem.codes.size
-        low, high = self._range
+        low, high = self._range[0], self._range[1]
         if now.last is not None and self._rates is not None:  # lest no way lead into the range
-            last = np.resize(now.last, len(moves))
+            last = now.last[self._actions]
             low, high = np.minimum(low, last), np.maximum(high, last)
         if not problem.cost.exact:  # a line search must start from an allowed plan
             moves = self._within_rates(moves.clip(low, high), now.last)
