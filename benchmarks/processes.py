@@ -51,7 +51,7 @@ class Exchanger(Process):
     """Steam heats a measured flow through a wall, which must stay under 82 and is also read."""
 
     SENSOR_NOISE, ACTIONS, START = (0.1, 0.2), ([0], [100], [45]), (50, 68, 50, 50)
-    MOVE_PENALTY, TUNING, DISTURBANCES = 0.005, ([4.54], [480]), 1
+    MOVE_PENALTY, TUNING, DISTURBANCES = 0.005, ([4.18], [161]), 1
     LIMITS: ClassVar = {1: (0.0, 82.0)}
 
     def schedule(self):

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 import kgp_rl.envs  # noqa: F401
 from kgp_rl import Controller, Learner, make_agent
+from kgp_rl.envs.classical import PI
 from kgp_rl.runs.loop import interact
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -233,3 +234,48 @@ class Bandit(Learner):
 
 
 gymnasium.register("Plant-v0", Plant, max_episode_steps=8)
+
+
+class Oven(gymnasium.Env):
+    """Observations are (set-point, temperature), so the exogenous column comes first.
+
+    The power acts after `dead` steps. `load` is added to it, and `true` has the temperatures.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = spaces.Box(0, 100, (1,), np.float64)
+
+    def __init__(self, dead=0, noise=0.0, setpoint=None, start=40.0, load=0.0):
+        self.dead, self.noise, self.setpoint, self.start, self.load = (
+            dead,
+            noise,
+            setpoint,
+            start,
+            load,
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        levels = (
+            self.np_random.uniform(35, 52, 20) if self.setpoint is None else [self.setpoint] * 20
+        )
+        self.schedule, self.true = np.repeat(levels, 20)[:, None], [self.start]
+        self.powers = [(self.start - 20) / 0.8] * self.dead
+        return self.observed()
+
+    def step(self, action):
+        self.powers.append(float(action[0]))
+        power = self.powers[-1 - self.dead] + self.load
+        self.true.append(20 + 0.905 * (self.true[-1] - 20) + 0.076 * power)
+        error, (observation, info) = (
+            self.true[-1] - self.schedule[len(self.true) - 2, 0],
+            self.observed(),
+        )
+        return observation, -(error**2), False, False, info
+
+    def observed(self):
+        now, reading = len(self.true) - 1, self.np_random.normal(self.true[-1], self.noise)
+        return np.r_[self.schedule[now], reading], {"forecast": self.schedule[now + 1 :][:30]}
+
+    def controller(self):
+        return PI(self.action_space, lambda x: x[:1] - x[1], lambda _: 25.0, 1.5, 10)

@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, summary, table
 
 from kgp_rl import load_agent, load_model, load_policy
+from kgp_rl.model.estimator import Estimator
 from kgp_rl.runs.loop import play_policy
 
 STORED = ROOT / "tests" / "stored"
@@ -72,3 +73,16 @@ def test_an_earlier_run_keeps_its_log_as_it_was_read_then(command, run, tmp_path
     )
     assert "learns again" not in command("resume=run", "episodes=2")
     assert load_agent(folder / "agent.pt", objective=lambda s, a, n: n[:, 0]).data.logged == 29
+
+
+def test_a_planner_of_format_4_filters_small_misses_and_believes_large_ones():
+    policy = load_policy(ROOT / "tests/pinned/format_4/slow_heater.pt")
+    plant = policy.controller.model.dynamics
+    plant.sensor_filter[:, 0] = believed, largest = 0.25, 0.6
+    estimator, x = Estimator(plant), plant.sample[0]
+    before = x[:-1]
+    expected = before + plant.predict(x[None])[0]
+    for miss, share in (largest / 2, believed), (2 * largest, 1):
+        measured = expected + miss * (np.arange(len(before)) == 0)
+        belief = estimator.update(estimator.start(before), x[-1:], measured)
+        assert belief.observation[0] - expected[0] == pytest.approx(share * miss)

@@ -58,14 +58,16 @@ def fit_clone(rows: Array, states: Array, codes: Array, points: int) -> Clone | 
     gains, decays, starts, fitted = (np.stack(part, -1) for part in loops)
     # A saturated action shows only that the controller asked for at least that much.
     misses, rest, spread = codes - fitted.clip(-1, 1), None, codes.std()
+    # Steps made by hand are explained as well as can be by "the same as before".
+    moves = np.diff(codes, axis=0)[chained[1:]]
+    held = len(moves) and (moves == 0).mean() > constants.CLONE_BY_HAND
+    if held and misses.std() > constants.CLONE_BY_HAND * moves.std() - 1e-9:
+        return None
     if misses.std() > constants.CLONE_EXACT * spread:
         hyper = posterior.tune(now, misses, Inputs.plain(now.mean(0), np.ones(len(scale))))
         rest = posterior.condition(hyper, now, misses, points)
         misses = misses - rest(now)
-    # Steps made by hand are explained as well as can be by "the same as before".
-    moves = np.diff(codes, axis=0)[chained[1:]]
-    by_hand = len(moves) and misses.std() > constants.CLONE_BY_HAND * moves.std() - 1e-9
-    if by_hand or misses.std() > constants.CLONE_UNEXPLAINED * spread + 1e-9:
+    if misses.std() > constants.CLONE_UNEXPLAINED * spread + 1e-9:
         return None
     return Clone(centre, scale, gains, decays, starts, rest)
 

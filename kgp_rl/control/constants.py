@@ -17,15 +17,18 @@ REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 2.0
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
 REFRESH_GROWTH = 1.1
-"""Between episodes, and while the guard or limits hold plans back, the posterior takes in new data once
-they add a tenth, or hold an ending."""
+"""The posterior takes in new data once they add a tenth, or hold an ending: between episodes, and
+within them while the guard or limits hold plans back."""
 
 # History
 
-SEARCH_HISTORY, SQP_HISTORY = (12, 32, 1.5, 0.03), (15, 128, 1.0, 0.003)
-"""For each solver: the most steps in a history that is chosen, the most numbers in the state that
-it makes, the factor by which it must cut the error of held-out free runs, and what each of its
-steps must add to a row's log likelihood. iLQR pays for each number in its state, and SQP hardly."""
+SEARCH_HISTORY, SQP_HISTORY = (12, 32), (15, 128)
+"""For each solver: the most steps in a history that is chosen, and the most numbers in the state
+that it makes. iLQR pays for each of them, and SQP hardly."""
+SPARING, GENEROUS = (1.5, 0.03), (1.0, 0.003)
+"""The factor by which a history must cut the error of held-out free runs, and what each of its
+steps must add to a row's log likelihood. The second is for SQP, and for data from a closed loop:
+there a model without lags predicts well, and is sure of a wrong effect."""
 
 # Staying near a controller
 
@@ -40,14 +43,14 @@ MINOR = 0.3
 SMALL_MOVE, PROBE = 0.2, 0.1
 """In codes: the move whose effect the data must show, which is a tenth of the range, and how far a
 learning agent may leave the reference while they do not."""
-LEAST_REACH, LEARNING_REACH, REACH, GUARDED_REACH = 0.25, 0.5, 2.0, 5.0
-"""Plans pass the range of the actions tried by so many times its width: without trust, while they
+LEAST_REACH, REACH, GUARDED_REACH = 1.0, 2.0, 5.0
+"""Plans pass the range of the actions tried by so many times its width: without trust or while they
 learn within limits, otherwise, and with a reference to hand back to."""
 KNOWN = 3.0
 """The reference acts where a step's std is over 3 usual changes of state, beyond the noise."""
-RETREAT = 12
-"""Without a reference or trust, the steps for which a near limit sends the action back to where the
-episode began. That outlasts a dead time. After it, the plan is the better guess."""
+LONG_DEAD_TIME = 12
+"""Without trust, a limit that so many steps would reach hands back. With no reference, the action
+goes back for as long to where the episode began. After that the plan is the better guess."""
 AIM_AHEAD = 0.05
 """A learned reward may turn just past the data. So plans aim within their range or, while learning,
 beyond it by this share."""
@@ -57,7 +60,7 @@ CLONE_AS_GOOD, CLONE_EXACT, CLONE_UNEXPLAINED = 1.5, 0.05, 0.5
 """The simplest PID within 1.5 of the best miss is taken. A GP joins it if it leaves 5% of the
 actions' spread. If both leave half, the log has no controller to stay near."""
 CLONE_BY_HAND = 0.8
-"""Nor has it one if they leave this share of the actions' changes."""
+"""Nor has it one if this share of its steps hold, and a PID leaves as much of the moves."""
 
 # Limits
 

@@ -119,6 +119,7 @@ class Mpc:
             belief = self._estimator.update(
                 memory.belief, last, state[: window.observed], memory.std
             )
+        before = (memory.belief or belief).observation
         memory.belief, seen = belief, belief.observation
         exogenous = seen[None, window.sensors : window.observed].repeat(problem.depth + 1, 0)
         if forecast is not None and len(forecast):
@@ -130,7 +131,7 @@ class Mpc:
         # A declared loop needs no clock, so it does not let go as the episode ends.
         horizon = ENDLESS if self._task.tracking and problem.local else self._task.horizon
         left = -(-(horizon - step) // problem.repeat)
-        return Situation(problem.chart.state(seen), belief.load, std, exogenous, last, left)
+        return Situation(problem.chart.state(seen), before, belief.load, std, exogenous, last, left)
 
     def _choose(
         self,
@@ -159,7 +160,7 @@ class Mpc:
         else:
             planned, wary = codes.random(rng), False
         if not wary:
-            memory.retreat = constants.RETREAT
+            memory.retreat = constants.LONG_DEAD_TIME
         elif memory.retreat and not codes.discrete:
             memory.retreat -= 1
             planned = np.clip(memory.rest, *self.problem.code_range) if now else memory.rest

@@ -127,7 +127,9 @@ def fit_model(
     if guarded or task.limited or (data.logged and config.follow_log):
         needed = min(constants.BASELINE_STEPS, horizon)
         enough = data.size >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
-        tried = np.stack([taken.min(0), taken.max(0)])
+        # The latest actions may not have shown their effect yet.
+        shown = taken[rows < max(data.size - constants.LONG_DEAD_TIME, data.logged, rows[0] + 1)]
+        tried = np.stack([shown.min(0), shown.max(0)])
         trust = assess(
             dynamics, cautious_twin(fitter, dynamics), spread, tried, enough, codes.table
         )
@@ -161,7 +163,8 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
     """
     size, codes = task.observations.size, Codes(task.actions)
     cheap = task.is_process and not codes.discrete
-    most, width, gain, price = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
+    most, width = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
+    gain, price = constants.GENEROUS if cheap or task.baseline or data.logged else constants.SPARING
     longest = min(most, (width - size) // (size + codes.actions))
     if longest < 1 or data.size < constants.FIRST_FIT:
         return 0

@@ -21,8 +21,13 @@ class Guard:
 
     def is_wary(self, now: Situation) -> bool:
         """Whether a limit is too near for a model that is not yet trusted."""
-        limits = self._problem.limits
-        return bool(limits and self._trust.share < 1 and limits.are_near(now.state, now.std))
+        limits, chart = self._problem.limits, self._problem.chart
+        if not limits or self._trust.share == 1:
+            return False
+        # It may not know the dead time, so the present motion is carried on for a long one.
+        motion = chart.difference(now.state, chart.state(now.before))
+        ahead = now.state + constants.LONG_DEAD_TIME * motion
+        return limits.are_near(now.state, now.std) or bool((limits(ahead[None]) < 0).any())
 
     def share(self, now: Situation, reference: Array, planned: Array) -> float:
         """How much of the way from the code `reference` to `planned` the model can vouch for."""

@@ -143,6 +143,9 @@ class MpcLearner(Learner):
         task, memory, data = self.task, self._memory, self._data
         if step and data.size and np.array_equal(data.next_states[-1], state):
             memory.sent = self._codes.encode(data.actions[-1])  # lest an override seem a load
+            if memory.rest is None:  # this learner has taken over within the episode
+                memory.rest = self._codes.encode(data.actions[max(data.size - step, 0)])
+                memory.retreat = constants.LONG_DEAD_TIME
         trust = self.model and self.model.trust
         held_back = trust and (task.limited or trust.share < 1) and self._record.is_stale(data.size)
         if self.config.refit_in_episodes and (held_back or self.is_outgrown()):

@@ -82,6 +82,8 @@ class Situation(NamedTuple):
     """What is known at one decision."""
 
     state: Array
+    before: Array
+    """The observation, with its history, at the last decision or else now."""
     load: Array
     std: Array
     """Of one step's prediction from here. Like the load, it has an entry for each output."""
@@ -121,7 +123,7 @@ def pose(
             linear=not (task.constraints or len(model.chart.sines)),
         )
     reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH
-    reach = constants.LEARNING_REACH if learning and limits else reach
+    reach = constants.LEAST_REACH if learning and limits else reach
     whole = np.outer([-1.0, 1.0], np.ones(codes.size))
     return Problem(
         plant=plant,

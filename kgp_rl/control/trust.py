@@ -15,8 +15,8 @@ from kgp_rl.model.subsets import evenly
 
 STARTS, DRAWS = 16, 8
 """The states from which responses are simulated, and the models drawn for their spread."""
-ONSET = 0.1
-"""A response has begun at the latest when it reaches this share of its peak."""
+ONSET = 0.15
+"""A response has begun when it moves at this share of its greatest speed."""
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Trust:
     tried: Array
     """(2, m): the least and the greatest codes in the data."""
     dead_times: Indices
-    """(outputs, actions): the steps before a response stands out from its doubt."""
+    """(outputs, actions): the steps before a response begins."""
 
     @cached_property
     def share(self) -> float:
@@ -86,10 +86,9 @@ def assess(
         sizes = np.sqrt(np.square(planned).sum((0, 3)))
         # An action that hardly matters beside the others need not be known well.
         sizes = np.maximum(sizes, constants.MINOR * sizes.max(0)) + 1e-300
-        variances = np.square(np.array(drawn) - planned).mean(0)
-        doubts = np.sqrt(variances.sum((0, 3))) / sizes
-        shown, blurred = np.median(np.abs(planned), 2), 3 * np.median(variances, 2) ** 0.5
-    dead_times = (shown >= np.minimum(blurred, ONSET * shown.max(0))).argmax(0).T
+        doubts = np.sqrt(np.square(np.array(drawn) - planned).mean(0).sum((0, 3))) / sizes
+        speeds = np.median(np.abs(np.diff(planned, axis=0, prepend=0)), 2)
+    dead_times = (speeds >= ONSET * speeds.max(0)).argmax(0).T
     ahead = dead_times.min(1).max(keepdims=True) + constants.REACTION
     errors = np.hypot(plant.std(x), plant.regression.noise_stds).mean(0) * growth(plant, ahead)[0]
     moving = units < IGNORED

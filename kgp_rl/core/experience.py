@@ -120,6 +120,7 @@ class Experience:
         """`data` without its wild rows, through a `view` that has no history."""
         clean = Transitions(self.data.columns)
         clean.extend(np.delete(view.rows(self.data, 0), self.screen.wild, 0))
+        clean.logged = self.learned.logged
         return clean
 
     def _pass_on(self, start: int, review: bool) -> None:

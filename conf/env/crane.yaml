@@ -1,0 +1,1 @@
+id: kgp_rl/Crane-v0

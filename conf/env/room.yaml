@@ -1,0 +1,1 @@
+id: kgp_rl/Room-v0

@@ -1,0 +1,174 @@
+"""The solvers against cvxpy on a linear plant, and every derivative against differences."""
+
+import dataclasses
+
+import cvxpy as cp
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import Oven, agent_for, feed
+
+from kgp_rl import Tracking
+from kgp_rl.control import constants
+from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.costs.declared import DeclaredCost
+from kgp_rl.control.solvers.condensing import Condenser
+from kgp_rl.control.solvers.ilqr import Ilqr
+from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
+from kgp_rl.control.solvers.sqp import Sqp
+
+
+def posed(env, horizon, episodes=2, forecast=None, **options):
+    """The problem and the situation of a planner that has seen random actions."""
+    agent = agent_for(env, horizon, agent="gp_mpc", follow_log=False, **options)
+    feed(agent, env, episodes)
+    agent.plan()
+    mpc, data = Mpc(agent.learner.task, agent.learner.model, 0.0), agent.learned
+    memory = ControllerState(sent=mpc.problem.codes.encode(data.actions[9]))
+    return mpc.problem, mpc._situation(memory, data.states[10], 0, forecast), agent
+
+
+def path_of(problem, now, codes):
+    """By plain steps of the model."""
+    window, states = problem.plant.window, [now.state]
+    first = len(window.chart.plain)
+    for code, exogenous in zip(codes, now.exogenous[1:], strict=True):
+        state = states[-1] + problem.change(states[-1], code) + problem.plant.in_states(now.load)
+        state[first : first + window.disturbances] = exogenous
+        states.append(state)
+    return np.array(states)
+
+
+@given(st.integers(0, 2**16))
+def test_the_quadratic_program_is_cvxpys(seed):
+    rng = np.random.default_rng(seed)
+    root, gradient, rows = rng.normal(size=(6, 4)), rng.normal(0, 3, 4), rng.normal(size=(2, 4))
+    soft = SoftBounds(rng.normal(size=(5, 4)), rng.normal(size=5), 30.0)
+    found = minimise(root.T @ root, gradient, rows, -np.ones(6), np.ones(6), soft)
+    v = cp.Variable(4)
+    short = cp.pos(soft.least - soft.rows @ v)
+    price = cp.sum_squares(cp.multiply(soft.least > 0, short))
+    price += cp.max(cp.multiply(soft.least <= 0, short)) ** 2
+    cost = cp.sum_squares(root @ v) / 2 + gradient @ v + 15 * price
+    cp.Problem(cp.Minimize(cost), [cp.abs(v) <= 1, cp.abs(rows @ v) <= 1]).solve("CLARABEL")
+    assert np.allclose(found, v.value, atol=1e-3)
+    assert soft.prices(v.value[None]) == pytest.approx(15 * price.value)
+
+
+@pytest.mark.parametrize(
+    ("solver", "norm", "function", "slack"),
+    [
+        (Sqp, "square", False, 1e-4),
+        (Sqp, "absolute", False, 0.01),
+        (Sqp, "square", True, 1e-3),
+        (Ilqr, "square", True, 0.05),
+    ],
+)
+def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatch):
+    for name, value in {
+        "SMOOTHING": 1e-9,
+        "TIGHTENING": 0,
+        "BUFFER": 0,
+        "TAIL": 0,
+        "SETTLED": -9,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    tracking, wanted = Tracking([1], [0], [2.0], norm), np.repeat([[42.0], [70.0]], [7, 13], 0)
+    objective = (lambda *x: tracking(*x)) if function else tracking
+    declared = {"exogenous": [0], "limits": {1: (None, 64)}, "rates": [25], "move_penalty": 0.01}
+    problem, now, _ = posed(
+        Oven(2), 60, forecast=wanted, objective=objective, history=3, depth=20, **declared
+    )
+    free = path_of(problem, now, np.zeros((20, 1)))[1:, 0]
+    effects = np.transpose([path_of(problem, now, x[:, None])[1:, 0] - free for x in np.eye(20)])
+    u = cp.Variable(20)
+    errors, moves = (
+        free + effects @ u - now.exogenous[:-1, 0],
+        50 * cp.diff(cp.hstack([now.last, u])),
+    )
+    cost = 2 * (cp.sum_squares if norm == "square" else cp.norm1)(errors) + 0.01 * cp.sum_squares(
+        moves
+    )
+    kept = [cp.abs(u) <= 1, cp.abs(moves) <= 25, free + effects @ u <= 64]
+    best = cp.Problem(cp.Minimize(cost), kept).solve("CLARABEL")
+    assert (free + effects @ u.value).max() > 63.99 and np.abs(moves.value).max() > 24.99
+
+    first, rest = solver(problem).solve(now, None, np.random.default_rng(0))
+    later = rest.codes[:-1] if solver is Sqp else rest.codes[:-1, rest.best]
+    u.value = np.r_[first, later.ravel()]
+    assert cost.value == pytest.approx(best, rel=10 * slack)
+    assert np.max(kept[1].violation()) < 1e-6 and np.max(kept[2].violation()) < 0.01 + 10 * slack
+
+
+@pytest.fixture(scope="module")
+def pendulum():
+    """It has an angle, a history and a curved model."""
+    objective = Tracking([0, 2], targets=[1, 0], weights=[3, 0.1])
+    options = {"objective": objective, "history": 2, "move_penalty": 0.1, "depth": 6}
+    return posed(gymnasium.make("Pendulum-v1"), 60, limits={1: (-0.5, 2)}, **options)
+
+
+def differences(function, x):
+    return np.stack(
+        [(function(x + h) - function(x - h)) / 2e-5 for h in 1e-5 * np.eye(x.shape[-1])], -1
+    )
+
+
+def test_the_condensed_slopes_are_those_of_a_rollout(pendulum):
+    problem, now, _ = pendulum
+    now, codes = now._replace(load=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
+    condense, own = Condenser(problem.plant, np.eye(6)), problem.plant.window.predicted
+
+    def steps(u):
+        path = path_of(problem, now, u[:, None])
+        return np.hstack([path[:-1], u[:, None], path[1:]])
+
+    path = path_of(problem, now, codes[:, None])[:, own]
+    tape, slopes = condense(now, path, codes[:, None])
+    assert np.allclose(tape[condense.steps], steps(codes))
+    assert np.allclose(slopes[condense.steps][..., :-1], differences(steps, codes), atol=1e-5)
+    gaps = 1e-4 * np.arange(7)[:, None]
+    tape, slopes = condense(now, path + gaps, codes[:, None])
+    assert np.allclose((tape + slopes[:, -1])[condense.path], path, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("norm", ["square", "absolute"])
+def test_a_declared_cost_is_the_objective_with_its_gradient(pendulum, norm):
+    problem, _, agent = pendulum
+    task, steps = agent.learner.task, problem.scales.samples[1:9]
+    task = dataclasses.replace(task, tracking=dataclasses.replace(task.tracking, norm=norm))
+    cost, d = DeclaredCost(task, problem.plant), problem.chart.size
+    rewards, gradient, curvature = cost.quadratic(steps)
+    if norm == "square":
+        before, after = (problem.chart.observation(x) for x in (steps[:, :d], steps[:, -d:]))
+        assert np.allclose(rewards, task.objective(before, 2 * steps[:, d:-d], after))
+    expected = differences(cost.rewards, steps)
+    assert np.allclose(gradient, expected[:, cost.inputs], atol=1e-5)
+    assert not np.delete(expected, cost.inputs, 1).any()
+    assert np.linalg.eigvalsh(curvature).min() > -1e-9
+
+
+def test_the_limits_slopes_are_differences_and_their_backoffs_grow_with_the_band(pendulum):
+    problem, now, _ = pendulum
+    limits, states = problem.limits, problem.scales.samples[:6, : len(now.state)]
+    slopes = limits.with_slopes(states)[1]
+    assert np.allclose(
+        slopes, differences(limits, states)[..., problem.plant.window.predicted], atol=1e-5
+    )
+    narrow, wide = (
+        limits.backoffs(slopes[[0] * 6], k * now.std) - constants.BUFFER for k in (1, 2)
+    )
+    assert np.allclose(wide, 2 * narrow) and (narrow[-1] > 1.5 * narrow[0]).all()
+
+
+@pytest.mark.parametrize("name", ["learned", "saturating"])
+def test_a_probed_cost_has_the_gradient_of_its_shaped_reward(name):
+    env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda r: np.sin(r / 4))
+    bell = {"objective": lambda s, a, n: (-(n[:, 2] ** 2) + n[:, 0] - a[:, 0] ** 2).exp()}
+    problem, *_ = posed(env, 60, **bell if name == "saturating" else {})
+    cost, steps = problem.cost, problem.scales.samples[1:9] * 0.9
+    expected = differences(lambda x: cost.shaped(cost.rewards(x), 0.3), steps)
+    assert np.allclose(cost.quadratic(steps, 0.3)[1], expected[:, cost.inputs], atol=2e-3)
+    assert np.abs(expected).max() > 0.1
