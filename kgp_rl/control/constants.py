@@ -43,9 +43,11 @@ MINOR = 0.3
 SMALL_MOVE, PROBE = 0.2, 0.1
 """In codes: the move whose effect the data must show, which is a tenth of the range, and how far a
 learning agent may leave the reference while they do not."""
-LEAST_REACH, REACH, GUARDED_REACH = 1.0, 2.0, 5.0
-"""Plans pass the range of the actions tried by so many times its width: without trust or while they
-learn within limits, otherwise, and with a reference to hand back to."""
+LEARNING_REACH, REACH, GUARDED_REACH = 1.0, 2.0, 5.0
+"""Plans pass the range of the actions tried by so many times its width: while they learn within
+limits, otherwise, and with a reference to hand back to."""
+UNTRUSTED_REACH = (1.0, 0.1)
+"""The same without trust, at the two ERRORS. A wrong model must not widen the range as it roams."""
 KNOWN = 3.0
 """The reference acts where a step's std is over 3 usual changes of state, beyond the noise."""
 LONG_DEAD_TIME = 12

@@ -22,7 +22,7 @@ class Guard:
     def is_wary(self, now: Situation) -> bool:
         """Whether a limit is too near for a model that is not yet trusted."""
         limits, chart = self._problem.limits, self._problem.chart
-        if not limits or self._trust.share == 1:
+        if not limits or self._trust.quality == 1:
             return False
         # It may not know the dead time, so the present motion is carried on for a long one.
         motion = chart.difference(now.state, chart.state(now.before))

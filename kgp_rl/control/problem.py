@@ -123,7 +123,7 @@ def pose(
             linear=not (task.constraints or len(model.chart.sines)),
         )
     reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH
-    reach = constants.LEAST_REACH if learning and limits else reach
+    reach = constants.LEARNING_REACH if learning and limits else reach
     whole = np.outer([-1.0, 1.0], np.ones(codes.size))
     return Problem(
         plant=plant,

@@ -35,15 +35,19 @@ class Trust:
     @cached_property
     def share(self) -> float:
         """How much of the way from a reference's action to the plan's may be taken."""
-        if not self.enough:
-            return 0.0
+        return self.enough * self.quality
+
+    @cached_property
+    def quality(self) -> float:
+        """From 1, for a model that feedback can work with, down to 0."""
         by_error = np.interp(self.error, constants.ERRORS, (1, 0))
         return float(min(by_error, np.interp(self.doubts.max(), constants.DOUBTS, (1, 0))))
 
     def code_range(self, reach: float) -> Array:
         """(2, m): the codes tried and, with full trust, `reach` times their width on each side."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)
-        beyond = np.interp(self.share, (0, 1), (constants.LEAST_REACH, reach)) * widths
+        least = np.interp(self.error, constants.ERRORS, constants.UNTRUSTED_REACH)
+        beyond = np.interp(self.share, (0, 1), (least, reach)) * widths
         return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
 
 
