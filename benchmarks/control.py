@@ -13,12 +13,14 @@ import held_out as aside
 import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.figure import Figure
+from rivals import Oracle, cost, tuned_controller
 
 from kgp_rl import train
 from kgp_rl.envs.swing_up import LENGTH
 from kgp_rl.runs.loop import EVALUATION, episode_seed, interact
 
 PLANTS = ("Heater", "Zones", "FourTanks", "Reactor", "Linear")
+STARTS = [episode_seed(0, episode, EVALUATION) for episode in range(10)]
 
 
 def spread(values):
@@ -34,26 +36,41 @@ def budgets(seeds):
         row(name, budget, threshold, spread(after[:, :5].mean(1)), spread(after.mean(1)))
 
 
-def cost_ratio(overrides, seed):
-    """The frozen policy's cost over that of the plant's controller, on the same 10 starts."""
+def frozen_cost(overrides, seed):
     agent, env, episodes = build(overrides, seed)
     train(agent, env, episodes)
-    starts = [episode_seed(seed, episode, EVALUATION) for episode in range(10)]
-    ours, theirs = (
-        sum(step[3] for start in starts for step in interact(env, act, agent.horizon, start))
-        for act in (agent.policy().act, env.unwrapped.controller())
-    )
-    return ours / theirs
+    return cost(env, agent.policy().act, STARTS)
 
 
 def compare(seeds, name, task, module):
+    """Costs over the oracle's, on the same starts."""
+    best, own, tuned = yardsticks(task)
     given = f"agent=auto episodes=5 env.objective={module}:{name}.objective"
     ways = "agent=auto episodes=10", given, "agent=kovi_proj episodes=10"
-    row(name, *(spread(np.round(over(seeds, cost_ratio, f"{task} {way}"), 2)) for way in ways))
+    ours = (np.divide(over(seeds, frozen_cost, f"{task} {way}"), best).round(2) for way in ways)
+    row(name, f"{own / best:.2f}", f"{tuned / best:.2f}", *map(spread, ours))
+
+
+def rival_cost(task, which):
+    env = build(task, 0)[1]
+    makers = Oracle, lambda plant: plant.controller(), lambda _: tuned_controller(env)
+    return cost(env, makers[which](env.unwrapped), STARTS)
+
+
+def yardsticks(task):
+    """The costs of the oracle, of the plant's own controller, and of that after tuning."""
+    return over(range(3), rival_cost, task)
 
 
 def plants(seeds):
-    row("plant", "reward learned, 10 episodes", "objective given, 5", "kovi_proj, 10")
+    row(
+        "plant",
+        "its controller",
+        "tuned",
+        "reward learned, 10 episodes",
+        "objective given, 5",
+        "kovi_proj, 10",
+    )
     for name in (*PLANTS, "SlowHeater"):
         compare(seeds, name, gym(f"kgp_rl/{name}-v0"), "kgp_rl.envs.process")
 
@@ -61,6 +78,19 @@ def plants(seeds):
 def held_out(seeds):
     for plant in aside.HORIZONS:
         compare(seeds, plant.__name__, gym(f"held_out:{plant.__name__}-v0"), "held_out")
+
+
+def odd_cost(seeds):
+    """Zones with a cost of sqrt|error|, which the learned reward's trend has no term for."""
+    task = f"{gym('held_out:RootZones-v0')} agent=auto episodes=10"
+    ways = {
+        "reward learned": task,
+        "objective given": f"{task} env.objective=held_out:RootZones.objective",
+    }
+    env = build(task, 0)[1]
+    row("tuned PI", f"{cost(env, tuned_controller(env), STARTS) / 10:.1f}")
+    for name, way in ways.items():
+        row(name, spread(np.divide(over(seeds[:3], frozen_cost, way), 10).round(1)))
 
 
 def sparse(seeds):
@@ -140,5 +170,5 @@ def animation(seeds):
 
 
 if __name__ == "__main__":
-    parts = (budgets, plants, held_out, sparse, decisions, frontier, animation)
+    parts = (budgets, plants, held_out, odd_cost, sparse, decisions, frontier, animation)
     arguments(__doc__, parts, seeds=5)

@@ -1,6 +1,7 @@
 """An engineer's figures: from a log, beside a baseline, on real plants, and out of Python.
 
-Costs are ratios to those of the plant's own controller on the same starts.
+Costs are ratios to those of the plant's own controller on the same starts. control.py has how far
+that is from its best tuning, and from MPC on the true model.
 """
 
 from common import FIGURES, THRESHOLDS, arguments, build, gym, over, row

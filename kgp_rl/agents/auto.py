@@ -214,7 +214,7 @@ class AutoLearner(Learner):
     def _reason_with(self, found: Evidence | None) -> Reason:
         if found is None:
             return Reason.TOO_FEW_STEPS
-        if found.misses > UNEXPLAINED:
+        if found.misses > UNEXPLAINED and not self.task.baseline:  # the guard judges that
             return Reason.POOR_MODEL
         if found.reward_reads_state and not self._is_sparse(False):
             return Reason.SLOPE

@@ -93,10 +93,8 @@ class Mpc:
             if mask is not None and not allows(self._task.actions, mask, action.tolist()):
                 action = self._next_best(memory, now, mask, rng)
         code = codes.encode(action)
-        if self._rates is not None and memory.sent is not None:
-            code = np.minimum(
-                np.maximum(code, memory.sent - self._rates), memory.sent + self._rates
-            )
+        if self._rates is not None and (last := memory.sent) is not None:
+            code = np.minimum(np.maximum(code, last - self._rates), last + self._rates)
             action = codes.decode(code)
         memory.sent = code
         return action
@@ -143,12 +141,9 @@ class Mpc:
     ) -> Array:
         codes, reference = self._codes, memory.reference
         if reference is not None:
-            if not (
-                trusted and now and self.model and self.model.trust and self.model.trust.enough
-            ):
+            if not (trusted and now and self._guard and self._guard.enough):
                 memory.plans = None
                 return reference
-            assert self._guard
             planned, own = self._solve(memory, now, rng), codes.encode(reference)
             memory.share = self._guard.share(now, own, planned) if memory.plans else 0.0
             return codes.decode(own + memory.share * (planned - own)) if memory.share else reference

@@ -8,15 +8,16 @@ from kgp_rl.control import constants
 from kgp_rl.control.clone import Clone
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.endings import fit_endings
-from kgp_rl.control.costs.reward import fit_reward, reward_inputs, saturates
-from kgp_rl.control.model import Model, Scales
+from kgp_rl.control.costs.reward import fit_reward, saturates
+from kgp_rl.control.model import Model
 from kgp_rl.control.record import Record, held_steps
+from kgp_rl.control.rows import Rows
 from kgp_rl.control.timing import choose_timing
 from kgp_rl.control.trust import assess
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
-from kgp_rl.core.transitions import TERMINATED, Transitions
+from kgp_rl.core.transitions import Transitions
 from kgp_rl.model.chart import find_chart
 from kgp_rl.model.codes import Codes
 from kgp_rl.model.fitter import Fitter
@@ -27,7 +28,6 @@ from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED, spread_of
 from kgp_rl.model.selection import cautious_twin, fit_plant, fit_without_choice, refit_plant
 from kgp_rl.model.series import Series
-from kgp_rl.model.subsets import evenly
 from kgp_rl.model.window import Window
 
 
@@ -43,114 +43,77 @@ def fit_model(
     retime: bool,
 ) -> Model | None:
     """None if too few holds are whole. `record` is told if the hyperparameters are fitted."""
-    rows, points, horizon = record.rows, config.model_points, task.horizon
-    guarded = bool(clone or task.baseline)
-    if guarded or task.history or task.is_process:  # these go step by step
+    if clone or task.baseline or task.history or task.is_process:  # these go step by step
         config = dataclasses.replace(config, repeat=config.repeat or 1)
         before = before if before and before.repeat == config.repeat else None
-    seen, after, rewards = data.states[rows], data.next_states[rows], data.rewards[rows]
-    taken, ended = codes.encode(data.actions[rows]), data.ended_early(rows, horizon)
-    # A termination at the horizon may be the time's doing or the state's, so it counts as neither.
-    going_on = data.rows[rows, TERMINATED] == 0
-    alive = going_on if going_on.any() else ~going_on
-    window = _window(task, codes, config, np.vstack([seen, after]))
-    kept = before and not record.outgrown(data.size)
-    window.unread = before.dynamics.window.unread if before and kept else _unread(data, task)
-    chart = window.state_chart
-    states = chart.state(seen)
-    changes = chart.difference(chart.state(after), states)
-    spread = chart.spread(spread_of(np.vstack([seen, after[alive]])))
+    observations = np.vstack([data.states[record.rows], data.next_states[record.rows]])
+    window, outgrown = _window(task, codes, config, observations), record.outgrown(data.size)
+    window.unread = (
+        before.dynamics.window.unread if before and not outgrown else _unread(data, task)
+    )
+    rows = Rows(data, record.rows, codes, window.state_chart, task.horizon)
 
     repeat, depth = (before.repeat, before.depth) if before else (config.repeat or 1, 0)
     before = before if before and window.same(before.dynamics.window) else None
-    retune = not before or record.outgrown(data.size) or _is_outdated(before.dynamics, seen)
+    retune = not before or outgrown or _is_outdated(before.dynamics, rows.seen)
     if retime or not depth:
-        held, own = repeat, window.predicted if task.is_process else slice(None)
-        lasted = data.size / data.episodes if retime else None
-        repeat, depth = choose_timing(spread[own], changes[:, own], task, config, held, lasted)
+        held, lasted = repeat, data.size / data.episodes if retime else None
+        repeat, depth = choose_timing(rows.spread, rows.changes, task, config, held, lasted)
         retune |= repeat != held
     if retune:
         record.tuned = data.size
     latest = np.arange(max(data.size - constants.LATEST, 0), data.size)
-    steps = held_steps(data, np.union1d(rows, latest), codes, window, repeat)
+    steps = held_steps(data, np.union1d(record.rows, latest), codes, window, repeat)
     if len(steps) < constants.FIRST_FIT / 2:
         return None
-    if before and not retune:
-        fitter = Fitter(window, steps, points, before.dynamics.physics)
-        dynamics = refit_plant(fitter, before.dynamics)
+    points, earlier = config.model_points, before.dynamics if before else None
+    if earlier and not retune:
+        dynamics = refit_plant(fitter := Fitter(window, steps, points, earlier.physics), earlier)
     else:
         physics = fit_physics(task.physics, window, steps, repeat) if task.physics else None
         fitter = Fitter(window, steps, points, physics)
-        earlier = before.dynamics if before else None
         dynamics = (
             fit_plant(fitter, depth)
             if window.history
             else fit_without_choice(fitter, depth, earlier)
         )
 
-    reward, endings = None, None
+    reward, endings, trust = None, None, None
     if not task.objective:
-        x = reward_inputs(chart, seen, taken, after)[alive]
-        # A reward may read the last step. Any older history would only fit the noise.
-        old = np.arange(seen.shape[1]) - task.observed
-        marks = (
-            np.where(old[None] < kept, 1.0, np.nan) for kept in (task.observed + codes.actions, 0)
-        )
-        unread = np.isnan(reward_inputs(chart, next(marks), taken[:1], next(marks))[0])
-        x[:, unread] = 0.0
+        x, earned = rows.reward_inputs(task.observed), rows.rewards[rows.alive]
         reward = fit_reward(
-            x, rewards[alive], chart, points, before.reward if before else None, retune
+            x, earned, rows.chart, points, before.reward if before else None, retune
         )
         reward = reward.for_plans(x, depth * repeat)
-        rewards[alive] += reward.planned(x) - reward.trend(x)
-        if guarded:
+        rows.rewards[rows.alive] += reward.planned(x) - reward.trend(x)
+        if clone or task.baseline:
             reward = reward.fenced(x, constants.AIM_AHEAD * (data.size > data.logged))
-    if ended.any():
-        survived, rate = np.vstack([seen, after[going_on]]), record.endings / data.size
-        moves = repeat * np.sqrt(np.square(after - seen).mean(0))
-        endings = fit_endings(
-            survived, after[ended], rewards[ended], rate=rate, moves=moves, points=points
+    if rows.ended.any():
+        survived, rate = (
+            np.vstack([rows.seen, rows.after[rows.going_on]]),
+            record.endings / data.size,
         )
-
-    # The best place to stay pays well, moves little and is far from any ending.
-    reward_spread, motion = float(rewards[alive].std()), np.square(changes / spread).mean(1)
-    merit = rewards / (reward_spread or 1) - np.sqrt(motion / (motion.mean() or 1))
-    merit -= 100 * endings(after)[0] if endings else 0
-    picks = np.r_[np.where(alive, merit, -np.inf).argmax(), evenly(len(rows), 31)]
-    unknown = dynamics.relative_std(np.hstack([seen[picks], taken[picks[::-1]]]))
-    visited = np.vstack([states, states + changes])
-    margin = 2 * np.ptp(visited, axis=0)
-    margin[chart.angles] = np.inf
-    if task.is_process:  # set-points may lie far beyond the data
-        margin *= 1e3
-    trust = None
-    if guarded or task.limited or (data.logged and config.follow_log):
-        needed = min(constants.BASELINE_STEPS, horizon)
+        moves = repeat * np.sqrt(np.square(rows.after - rows.seen).mean(0))
+        last = rows.after[rows.ended], rows.rewards[rows.ended]
+        endings = fit_endings(survived, *last, rate=rate, moves=moves, points=points)
+    if task.baseline or task.limited or (data.logged and config.follow_log):
+        needed = min(constants.BASELINE_STEPS, task.horizon)
         enough = data.size >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
         # The latest actions may not have shown their effect yet.
-        shown = taken[rows < max(data.size - constants.LONG_DEAD_TIME, data.logged, rows[0] + 1)]
+        old = max(data.size - constants.LONG_DEAD_TIME, data.logged, record.rows[0] + 1)
+        shown, twin = rows.taken[record.rows < old], cautious_twin(fitter, dynamics)
         tried = np.stack([shown.min(0), shown.max(0)])
-        trust = assess(
-            dynamics, cautious_twin(fitter, dynamics), spread, tried, enough, codes.table
-        )
-    scales = Scales(
-        spread=spread,
-        bounds=np.stack([visited.min(0) - margin, visited.max(0) + margin]),
-        best_reward=float(rewards[alive].max()),
-        usual_reward=float(np.clip(0, *np.quantile(rewards[alive], [0.5, 0.9]))),
-        reward_spread=reward_spread,
-        samples=np.hstack([states, taken, states + changes])[picks],
-        least_known=int(unknown.mean(0).argmax()),
-    )
+        trust = assess(dynamics, twin, rows.spread, tried, enough, codes.table)
     return Model(
         seen=data.size,
         dynamics=dynamics,
         reward=reward,
+        saturating=reward.logarithmic if reward else saturates(rows.rewards[rows.alive]),
         endings=endings,
         repeat=repeat,
         depth=depth,
-        scales=scales,
-        saturating=reward.logarithmic if reward else saturates(rewards[alive]),
+        # A set-point may lie far beyond the data.
+        scales=rows.scales(dynamics, endings, reach=2000 if task.is_process else 2),
         clone=clone,
         trust=trust,
     )

@@ -15,15 +15,17 @@ class Guard:
     def __init__(self, problem: Problem, model: Model, probing: bool) -> None:
         assert model.trust
         self._problem, self._reward, self._trust = problem, model.reward, model.trust
-        self._probing = probing and model.trust.enough
+        self._probing, self.enough = probing, model.trust.enough
         plant = problem.plant
         self._known = constants.KNOWN * plant.units + 2 * plant.regression.noise_stds
 
     def is_wary(self, now: Situation) -> bool:
         """Whether a limit is too near for a model that is not yet trusted."""
         limits, chart = self._problem.limits, self._problem.chart
-        if not limits or self._trust.quality == 1:
+        if not limits or self._trust.share == 1:
             return False
+        if self._trust.quality == 1:  # only the data are few
+            return bool((limits(now.state[None]) < 0).any())
         # It may not know the dead time, so the present motion is carried on for a long one.
         motion = chart.difference(now.state, chart.state(now.before))
         ahead = now.state + constants.LONG_DEAD_TIME * motion

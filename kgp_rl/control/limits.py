@@ -25,7 +25,6 @@ class Limits:
         spread: Array,
         *,
         dead_times: Indices,
-        depth: int,
         linear: bool,
     ) -> None:
         """If the `margins` are `linear` in the state, their slopes are found only once."""
@@ -43,8 +42,7 @@ class Limits:
         """(outputs, actions). What the model says that an action does before then is noise."""
         # Feedback undoes the errors that come after the actions have had time to work.
         self._plant, self._reaction = plant, dead_times.min(1).max() + constants.REACTION
-        ahead = np.minimum(1 + np.arange(depth + 1), self._reaction)
-        self._growth = growth(plant, ahead).clip(1) ** 2
+        self._growth = growth(plant, np.array([self._reaction]))[0].clip(1)
 
     def __call__(self, states: Array) -> Array:
         """(n, k). A margin that is not defined counts as broken."""
@@ -68,11 +66,11 @@ class Limits:
         return np.hypot(std, self._plant.regression.noise_stds)
 
     def backoffs(self, slopes: Array, std: Array) -> Array:
-        """(depth, k): the margins that a plan must keep, if one step is predicted to `std`."""
-        variances = np.vecdot(slopes * slopes, (std * std * self._growth[: len(slopes)])[:, None])
-        return constants.BUFFER + constants.TIGHTENING * np.sqrt(variances)
+        """(n, k): the margins that a plan must keep, if one step is predicted to `std`."""
+        spreads = np.sqrt(np.square(slopes * (std * self._growth)).sum(2))
+        return constants.BUFFER + constants.TIGHTENING * spreads
 
     def are_near(self, state: Array, std: Array) -> bool:
-        """Whether a margin of `state` is less than the largest that a plan must keep."""
+        """Whether a margin of `state` is less than what a plan must keep."""
         margins, slopes = self.with_slopes(state[None])
-        return bool((margins < self.backoffs(slopes.repeat(len(self._growth), 0), std)).any())
+        return bool((margins < self.backoffs(slopes, std)).any())

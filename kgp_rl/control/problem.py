@@ -119,7 +119,6 @@ def pose(
             plant,
             model.scales.spread,
             dead_times=trust.dead_times if trust else np.zeros((1, 1), int),
-            depth=model.depth,
             linear=not (task.constraints or len(model.chart.sines)),
         )
     reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH

@@ -22,7 +22,7 @@ ONSET = 0.15
 @dataclass
 class Trust:
     error: float
-    """Of held-out free runs, as a share of the sensors' spread."""
+    """Of held-out free runs, as a share of the spread of the sensors that actions move."""
     doubts: Array
     """For each action, how uncertain the response to a step in it is, as a share of its size."""
     enough: bool
@@ -95,6 +95,6 @@ def assess(
     dead_times = (speeds >= ONSET * speeds.max(0)).argmax(0).T
     ahead = dead_times.min(1).max(keepdims=True) + constants.REACTION
     errors = np.hypot(plant.std(x), plant.regression.noise_stds).mean(0) * growth(plant, ahead)[0]
-    moving = units < IGNORED
-    error = float((errors / units)[moving].mean()) if moving.any() else 1.0
+    effects = np.median(np.abs(planned), 2).mean((0, 1)) + 1e-300 * (units < IGNORED)
+    error = float(np.average(errors / units, weights=effects)) if effects.any() else 1.0
     return Trust(error, np.nan_to_num(np.median(doubts, 1), nan=1e30), enough, tried, dead_times)

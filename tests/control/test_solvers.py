@@ -160,7 +160,7 @@ def test_the_limits_slopes_are_differences_and_their_backoffs_grow_with_the_band
     narrow, wide = (
         limits.backoffs(slopes[[0] * 6], k * now.std) - constants.BUFFER for k in (1, 2)
     )
-    assert np.allclose(wide, 2 * narrow) and (narrow[-1] > 1.5 * narrow[0]).all()
+    assert np.allclose(wide, 2 * narrow) and (narrow > 3 * np.abs(slopes[0]) @ now.std).all()
 
 
 @pytest.mark.parametrize("name", ["learned", "saturating"])
