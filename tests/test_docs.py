@@ -17,7 +17,16 @@ DOCS = ROOT / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["your-environment", "deployment", "identification", "sweeps", "torch", "your-learner"]
+    "page",
+    [
+        "your-environment",
+        "deployment",
+        "tracking",
+        "identification",
+        "sweeps",
+        "torch",
+        "your-learner",
+    ],
 )
 def test_examples_run(page, tmp_path):
     """In a process of its own, because importing BoTorch changes GPyTorch's settings."""

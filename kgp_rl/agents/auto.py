@@ -59,8 +59,6 @@ class AutoLearner(Learner):
         if not data.size:
             for one in filter(None, (self.value, self.mpc)):
                 one.update(data)
-            if self._forced():
-                log.info("%s", self.reason.sentence)
             return
         if self.mpc and self.reason.mpc:
             if (share := self.mpc.unsettled_share) is not None and data.size > self._updated:
@@ -84,6 +82,8 @@ class AutoLearner(Learner):
         forecast: Array | None = None,
         applied: Array | None = None,
     ) -> Any:
+        if self._data.size == self._data.logged and not step and self._forced():
+            log.info("%s", self.reason.sentence)
         due = self._data.size >= constants.REFIT_GROWTH * self._judged
         if due and not self.reason.mpc and self.mpc and self.mpc.config.refit_in_episodes:
             self._judge(between_episodes=False)

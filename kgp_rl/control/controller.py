@@ -100,10 +100,11 @@ class Mpc:
         return action
 
     def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array:
-        """The code of a new plan's first action. It does not disturb a baseline's memory."""
+        """The model's input at a new plan's first action. It does not call a baseline."""
         memory = ControllerState(rest=self._codes.idle)
         with single_threaded_numpy(), np.errstate(all="ignore"):
-            return self._solve(memory, self._situation(memory, state, step, None), rng)
+            now = self._situation(memory, state, step, None)
+            return np.append(now.before, self._solve(memory, now, rng))
 
     def _situation(
         self, memory: ControllerState, state: Array, step: int, forecast: Array | None

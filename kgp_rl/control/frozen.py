@@ -63,6 +63,6 @@ class MpcController(Controller):
     def uncertainty(self, state: Array, step: int) -> float:
         if self.model is None:
             return 1.0
-        code = self._mpc.planned(state, step, np.random.default_rng([self.task.seed, step]))
-        stds = self.model.dynamics.relative_std(np.r_[state, code][None])
+        x = self._mpc.planned(state, step, np.random.default_rng([self.task.seed, step]))
+        stds = self.model.dynamics.relative_std(x[None])
         return min(stds.max().item(), 1.0)

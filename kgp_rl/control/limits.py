@@ -20,7 +20,7 @@ class Limits:
 
     def __init__(
         self,
-        margins: Callable[[Array], Array],
+        margins: list[Callable[[Array], Array]],
         plant: Plant,
         spread: Array,
         *,
@@ -46,7 +46,8 @@ class Limits:
 
     def __call__(self, states: Array) -> Array:
         """(n, k). A margin that is not defined counts as broken."""
-        margins = self._margins(self._chart.observation(states)) / self._units
+        seen = self._chart.observation(states)
+        margins = np.concatenate([one(seen) for one in self._margins], 1) / self._units
         if math.isfinite(margins.sum()):
             return margins
         return np.nan_to_num(margins, nan=-1.0, posinf=1e6, neginf=-1.0)

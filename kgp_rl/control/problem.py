@@ -11,6 +11,7 @@ A *code* is an action scaled to [-1, 1], or one-hot. A *state* is an observation
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +108,7 @@ def pose(
     if task.tracking and local:
         cost = DeclaredCost(task, plant)
         if endings and endings.sure_margins(plant.sample, task.sensors).size:
-            margins.append(lambda seen: endings.sure_margins(seen, task.sensors))
+            margins.append(partial(endings.sure_margins, sensors=task.sensors))
     else:
         cost = probed = ProbedCost(model, codes, task.objective)
         local &= not (len(model.chart.sines) or endings or model.saturating or value)
@@ -115,7 +116,7 @@ def pose(
     limits = None
     if margins:
         limits = Limits(
-            lambda seen: np.hstack([one(seen) for one in margins]),
+            margins,
             plant,
             model.scales.spread,
             dead_times=trust.dead_times if trust else np.zeros((1, 1), int),

@@ -34,6 +34,12 @@ class Source:
     def read(self, logs: Any, options: dict[str, Any], screened: bool = True) -> Series:
         series, source = read_logs(logs, self.options | options, screened)
         ours, theirs = self.names, source.names
+        seen = ours.sensors + ours.disturbances
+        if ours.disturbances and sorted(seen) == sorted(theirs.sensors):
+            # A transitions.csv does not say which of its observations are exogenous.
+            order = [*map(theirs.sensors.index, seen), *range(len(seen), series.values.shape[1])]
+            series.values = series.values[:, order]
+            theirs = Names(ours.sensors, ours.disturbances, theirs.actions, theirs.seconds)
         for key in "sensors", "disturbances", "actions":
             if len(getattr(ours, key)) != len(getattr(theirs, key)):
                 raise InputError(

@@ -9,9 +9,9 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from support import ROOT, Lag, agent_for, feed
+from support import ROOT, Lag, Oven, agent_for, feed
 
-from kgp_rl import InputError, train
+from kgp_rl import InputError, Tracking, train
 from kgp_rl.control import constants
 from kgp_rl.runs.loop import interact
 
@@ -114,3 +114,12 @@ def test_any_number_of_rows_is_answered(options, tmp_path):
     transposed = {node.output[0] for node in graph.node if node.op_type == "Transpose"}
     products = {name for node in graph.node if node.op_type == "MatMul" for name in node.input}
     assert not transposed & products  # ONNX Runtime before 1.26 could not load that
+
+
+def test_the_file_takes_exogenous_columns_where_the_user_has_them(tmp_path):
+    agent = agent_for(Oven(), 30, agent="auto", objective=Tracking([1], [0]))
+    train(agent, Oven(), 3)
+    facts = agent.policy().export(tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    colder, warmer = run(session, [[46, 43], [43, 46]])
+    assert facts["inputs"] == ["obs_0", "obs_1"] and colder > 50 > 15 > warmer

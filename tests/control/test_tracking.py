@@ -3,9 +3,11 @@
 import copy
 import functools
 import json
+import pickle
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium import spaces, wrappers
@@ -36,7 +38,9 @@ def after_log(env, **options):
 
 @functools.cache
 def limited():
-    return after_log(Oven(4, 0.1), limits={1: (None, 55)}, rates=[30])
+    agent = after_log(Oven(4, 0.1), limits={1: (None, 55)}, rates=[30])
+    agent.plan()
+    return agent
 
 
 def test_tracking_is_an_objective_for_arrays_and_tensors():
@@ -86,6 +90,13 @@ def test_a_steady_load_leaves_no_offset(norm):
     agent.set_objective(Tracking([1], [0], norm=norm))
     play(env := Oven(4, 0.1, setpoint=45, load=-12), agent.policy().act)
     assert np.mean(env.true[50:]) == pytest.approx(45, abs=0.06)
+
+
+def test_the_model_runs_through_the_agents_own_record():
+    data, model = limited().data, limited().dynamics_model()
+    mean = model.simulate(pd.DataFrame(data.rows[:80], columns=data.columns.names))[0]
+    assert np.abs(mean[:-1, 0] - data.states[:80, 1]).mean() < 0.2
+    assert limited().policy().uncertainty([45, 45]) < 0.3
 
 
 def test_a_set_point_is_no_input_of_the_model():
@@ -162,7 +173,8 @@ def test_the_order_of_the_columns_does_not_matter():
 def test_declarations_are_saved_as_data(tmp_path):
     agent, env = copy.deepcopy(limited()), Oven(4, 0.1, setpoint=70)
     agent.policy().save(tmp_path / "policy.pt")
-    policies = agent.policy(), load_policy(tmp_path / "policy.pt")
+    policies = [agent.policy(), load_policy(tmp_path / "policy.pt")]
+    policies.append(pickle.loads(pickle.dumps(policies[0])))
     assert len({play(env, policy.act, forecasts=True) for policy in policies}) == 1
     with pytest.raises(InputError, match="saved with a Tracking"):
         load_policy(tmp_path / "policy.pt", objective=Tracking([1], targets=[3]))

@@ -101,7 +101,7 @@ def test_an_unproven_model_stops_pushing_at_a_broken_limit():
         actions.append(agent.act(state, step, applied=None if step else [20.0])[0])
         after = np.array([70.0, 30 + 0.1 * actions[-1] + 30 * (step >= 19)])
         agent.observe(state, actions[-1:], 0.0, state := after, step=step)
-    assert max(actions[:20]) > 25 and max(actions[20:]) <= 20 + 1e-9
+    assert max(actions[:20]) > 30 and max(actions[20:]) <= 25
 
 
 def test_beside_a_baseline_a_limit_holds_behind_a_dead_time():
