@@ -67,8 +67,8 @@ CLONE_BY_HAND = 0.8
 # Limits
 
 TIGHTENING, BUFFER = 2.0, 0.03
-"""Plans keep from a limit by 2 stds of a free run to the end of the REACTION,
-plus this share of the states' spread."""
+"""Plans keep from a limit by 2 stds of a free run to the end of the REACTION, plus this share of
+the states' spread."""
 REACTION = 5
 """The steps after the dead time for which errors add up before feedback undoes them."""
 LIMIT_PENALTY, SEARCH_PENALTY = 1e4, 1e3

@@ -13,7 +13,7 @@ from kgp_rl.control.model import Model
 from kgp_rl.control.record import Record, held_steps
 from kgp_rl.control.rows import Rows
 from kgp_rl.control.timing import choose_timing
-from kgp_rl.control.trust import assess
+from kgp_rl.control.trust import are_enough, assess
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
@@ -97,13 +97,11 @@ def fit_model(
         last = rows.after[rows.ended], rows.rewards[rows.ended]
         endings = fit_endings(survived, *last, rate=rate, moves=moves, points=points)
     if task.baseline or task.limited or (data.logged and config.follow_log):
-        needed = min(constants.BASELINE_STEPS, task.horizon)
-        enough = data.size >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
         # The latest actions may not have shown their effect yet.
         old = max(data.size - constants.LONG_DEAD_TIME, data.logged, record.rows[0] + 1)
         shown, twin = rows.taken[record.rows < old], cautious_twin(fitter, dynamics)
         tried = np.stack([shown.min(0), shown.max(0)])
-        trust = assess(dynamics, twin, rows.spread, tried, enough, codes.table)
+        trust = assess(dynamics, twin, rows.spread, tried, are_enough(data.size, task), codes.table)
     return Model(
         seen=data.size,
         dynamics=dynamics,

@@ -30,7 +30,7 @@ class MpcController(Controller):
             names = ", ".join(f"{name}=" for name in needed)
             raise InputError(f"It was saved with your own {' and '.join(needed)}. Pass {names}.")
         if self.model:
-            self.model.attach(task.physics)
+            self.model.attach(task)
         self.repeat = self.model.repeat if self.model else None
         self._mpc, self._memory = Mpc(task, self.model, saved["beta"], value), ControllerState()
         if task.baseline or (self.model and self.model.clone):

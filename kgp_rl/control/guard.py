@@ -33,11 +33,8 @@ class Guard:
 
     def share(self, now: Situation, reference: Array, planned: Array) -> float:
         """How much of the way from the code `reference` to `planned` the model can vouch for."""
-        if (
-            not (now.std <= self._known).all()
-            or self.is_wary(now)
-            or self._is_unseen(now, reference)
-        ):
+        is_known = (now.std <= self._known).all()
+        if not is_known or self.is_wary(now) or self._is_unseen(now, reference):
             return 0.0
         if self._problem.codes.discrete or self._trust.share == 1:
             return float(self._trust.share == 1)

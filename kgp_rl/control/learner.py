@@ -250,7 +250,7 @@ class MpcLearner(Learner):
             None,
         )
         if self.model:
-            self.model.attach(self.task.physics)
+            self.model.attach(self.task)
             self.repeat = self.model.repeat
 
     def _new_mpc(self) -> Mpc:

@@ -1,14 +1,17 @@
 """All that is learned from the data for planning."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from kgp_rl.control.clone import Clone
 from kgp_rl.control.costs.endings import Endings
 from kgp_rl.control.costs.reward import LearnedReward
-from kgp_rl.control.trust import Trust
+from kgp_rl.control.trust import Trust, are_enough, assess
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.task import Task
 from kgp_rl.model.chart import Chart
+from kgp_rl.model.codes import Codes
 from kgp_rl.model.plant import Plant
 
 
@@ -48,15 +51,24 @@ class Model:
     """The controller that wrote a log, if the policy is to stay near that."""
     trust: Trust | None
     """If there are limits, a baseline or a log to stay near."""
+    twin: Plant | None = None
+    """What earlier formats stored in the place of `trust`."""
 
     @property
     def chart(self) -> Chart:
         return self.dynamics.window.state_chart
 
-    def attach(self, physics: Any) -> None:
-        """After loading: the user's function, which is never saved."""
-        if self.dynamics.physics:
-            self.dynamics.physics.attach(physics)
+    def attach(self, task: Task) -> None:
+        """After loading: give it the user's physics, which is never saved, and judge any twin."""
+        for plant in self.dynamics, self.twin:
+            if plant and plant.physics:
+                plant.physics.attach(task.physics)
+        if self.twin:
+            codes, enough = Codes(task.actions), are_enough(self.seen, task)
+            whole = np.outer([-1.0, 1.0], np.ones(codes.size))
+            trust = assess(self.dynamics, self.twin, self.scales.spread, whole, enough, codes.table)
+            # Its history was chosen sparingly, so it keeps the stricter doubt that it had then.
+            self.trust, self.twin = replace(trust, doubts=2.5 * trust.doubts), None
 
     def continues(self, other: "Model") -> bool:
         """Whether plans and beliefs made with `other` fit this model."""

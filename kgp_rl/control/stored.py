@@ -3,8 +3,6 @@
 from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
 from kgp_rl.control.clone import Clone
 from kgp_rl.control.controller import ControllerState
 from kgp_rl.control.costs.endings import Endings
@@ -14,7 +12,7 @@ from kgp_rl.control.model import Model, Scales
 from kgp_rl.control.record import Record
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.solvers.sqp import Trajectory
-from kgp_rl.control.trust import Trust, assess
+from kgp_rl.control.trust import Trust
 from kgp_rl.core.schema import Schema
 from kgp_rl.model import stored
 from kgp_rl.model.estimator import Belief
@@ -23,18 +21,8 @@ SCALES = "spread bounds best_reward usual_reward reward_spread samples least_kno
 
 
 def _model_with_a_twin(cautious: Any, **rest: Any) -> Model:
-    """Its guard asked the twin at each step, and let plans use the whole range of the actions."""
-    scales, plant = Scales(*map(rest.pop, SCALES.split())), rest["dynamics"]
-    if not cautious:
-        return Model(scales=scales, trust=None, **rest)
-    # Physics is code, and is attached later. Without it, the GPs cannot be run.
-    codes = plant.sample[:, plant.window.width :] if not plant.physics else None
-    whole = np.outer([-1.0, 1.0], np.ones(len(plant.window.decoding) - 1))
-    trust = Trust(0.0, np.zeros(1), True, whole, np.zeros((1, 1), int))
-    if codes is not None:
-        table = np.unique(codes, axis=0) if np.isin(codes, (0, 1)).all() else None
-        trust = assess(plant, cautious, scales.spread, whole, True, table)
-    return Model(scales=scales, trust=trust, **rest)
+    scales = Scales(*map(rest.pop, SCALES.split()))
+    return Model(scales=scales, trust=None, twin=cautious, **rest)
 
 
 def _model_of_format_4(

@@ -7,6 +7,7 @@ import numpy as np
 
 from kgp_rl.control import constants
 from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.core.task import Task
 from kgp_rl.model.free_runs import growth
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED
@@ -51,6 +52,11 @@ class Trust:
         return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
 
 
+def are_enough(steps: int, task: Task) -> bool:
+    needed = min(constants.BASELINE_STEPS, task.horizon)
+    return steps >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
+
+
 def assess(
     plant: Plant, twin: Plant, spread: Array, tried: Array, enough: bool, table: Array | None
 ) -> Trust:
@@ -65,17 +71,13 @@ def assess(
         inward = constants.SMALL_MOVE * np.where(held > tried.mean(0), -1, 1)
         moved = held + inward * np.eye(held.shape[1])[:, None]
     else:
-        moved = table[(held @ table.T).argmax(1) - rng.integers(1, max(len(table), 2), len(x))][
-            None
-        ]
+        others = (held @ table.T).argmax(1) - rng.integers(1, max(len(table), 2), len(x))
+        moved = table[None, others]
     length = window.history + constants.REACTION
 
     def responses(one: Plant) -> Array:
         """(length, actions, starts, outputs), in spreads."""
-        codes, chart = (
-            np.concatenate([held[None], moved]).reshape(-1, held.shape[1]),
-            window.state_chart,
-        )
+        codes, chart = np.vstack([held, *moved]), window.state_chart
         states, path = np.tile(chart.state(x), (len(moved) + 1, 1)), []
         for _ in range(length):
             states = states + one.step(np.hstack([chart.observation(states), codes]))

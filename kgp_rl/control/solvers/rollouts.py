@@ -70,9 +70,8 @@ class Rollouts:
         inputs = np.concatenate([problem.chart.observation(path[times]), codes[times]], -1)
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = problem.plant.relative_std(flat, [problem.scales.least_known])
-        return np.tensordot(
-            np.diff(times, prepend=-1), np.minimum(std, 1).reshape(inputs.shape[:-1]), 1
-        )
+        capped = np.minimum(std, 1).reshape(inputs.shape[:-1])
+        return capped.T.dot(np.diff(times, prepend=-1)).T
 
     def present(self, decisions: int) -> Array:
         """(decisions, 1): what a reward at each is worth now."""
