@@ -75,7 +75,7 @@ class Rollouts:
 
     def present(self, decisions: int) -> Array:
         """(decisions, 1): what a reward at each is worth now."""
-        return self.problem.discount ** np.arange(decisions)[:, None]
+        return np.power(self.problem.discount, np.arange(decisions)[:, None], dtype=float)
 
 
 def last_raw_step(problem: Problem, steps: Array) -> Array:
