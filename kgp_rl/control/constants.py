@@ -19,6 +19,8 @@ Large data change them little, so they wait longer."""
 REFRESH_GROWTH = 1.1
 """The posterior takes in new data once they add a tenth, or hold an ending: between episodes, and
 within them while the guard or limits hold plans back."""
+SURPRISED_GROWTH = 1.02
+"""After a large miss a guarded model takes them in sooner: it has come to where it is wrong."""
 
 # History
 

@@ -58,6 +58,7 @@ class Mpc:
         learning: bool = False,
     ) -> None:
         self._task, self.model, self._codes = task, model, Codes(task.actions)
+        self._learning = learning
         self._rates = self._codes.changes(task.rates) if task.rates else None
         if model:
             # A plan beside a reference is for use, not for exploring: the guard's probes do that.
@@ -127,10 +128,13 @@ class Mpc:
         if problem.limits or self._guard:
             held = problem.code_range.mean(0) if last is None else last
             memory.std = std = self._estimator.step_std(seen, held)
+        surprise = self._learning * (np.abs(belief.miss) - std)
         # A declared loop needs no clock, so it does not let go as the episode ends.
         horizon = ENDLESS if self._task.tracking and problem.local else self._task.horizon
         left = -(-(horizon - step) // problem.repeat)
-        return Situation(problem.chart.state(seen), before, belief.load, std, exogenous, last, left)
+        return Situation(
+            problem.chart.state(seen), before, belief.load, std, surprise, exogenous, last, left
+        )
 
     def _choose(
         self,

@@ -31,7 +31,7 @@ from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.model.codes import Codes
-from kgp_rl.model.constants import NOISE_FLOOR
+from kgp_rl.model.constants import NOISE_FLOOR, OUTLIER_Z
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.logs import Source, ranges_of
 from kgp_rl.model.plant import Plant
@@ -146,9 +146,7 @@ class MpcLearner(Learner):
             if memory.rest is None:  # this learner has taken over within the episode
                 memory.rest = self._codes.encode(data.actions[max(data.size - step, 0)])
                 memory.retreat = constants.LONG_DEAD_TIME
-        trust = self.model and self.model.trust
-        held_back = trust and (task.limited or trust.share < 1) and self._record.is_stale(data.size)
-        if self.config.refit_in_episodes and (held_back or self.is_outgrown()):
+        if self.config.refit_in_episodes and (self.is_outgrown() or self._needs_new_rows()):
             self.refit(between_episodes=False)
         self._mpc = self._mpc or self._new_mpc()
         given: Any = {"mask": mask, "forecast": forecast, "applied": applied}
@@ -252,6 +250,19 @@ class MpcLearner(Learner):
         if self.model:
             self.model.attach(self.task)
             self.repeat = self.model.repeat
+
+    def _needs_new_rows(self) -> bool:
+        """Whether a guarded model is held back without them, or has just been far off."""
+        model, belief, size = self.model, self._memory.belief, self._data.size
+        if not (model and model.trust):
+            return False
+        missed = (
+            belief
+            and (np.abs(belief.miss) > OUTLIER_Z * model.dynamics.regression.noise_stds).any()
+        )
+        if missed and size >= constants.SURPRISED_GROWTH * self._record.seen:
+            return True
+        return (self.task.limited or model.trust.share < 1) and self._record.is_stale(size)
 
     def _new_mpc(self) -> Mpc:
         """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""

@@ -88,6 +88,8 @@ class Situation(NamedTuple):
     load: Array
     std: Array
     """Of one step's prediction from here. Like the load, it has an entry for each output."""
+    surprise: Array
+    """While learning, how far the last miss went beyond its std. Limits are tightened by it."""
     exogenous: Array
     """(depth + 1, columns), from now on."""
     last: Array | None

@@ -153,3 +153,17 @@ def test_evaluation_and_export_leave_a_baselines_memory(make, monkeypatch, tmp_p
                 agent.policy().export(tmp_path / "policy.onnx")
         found.append(baseline([40.0, 40.0], 1))
     assert found[0] == found[1] != [25]
+
+
+def test_a_large_miss_brings_a_refit_within_the_episode():
+    env = Oven(1, 0.05)
+    agent = agent_for(
+        env, 300, agent="auto", objective=FOLLOW, baseline=env.controller(), history=3
+    )
+    play(env, env.controller(), 0, agent, 300)
+    seen = []
+    for step, *transition, _, cut in interact(env, agent.act, 14, 1):
+        agent.observe(*transition, step=step, truncated=cut)
+        seen.append(agent.learner.mpc.model.seen)
+        env.load = 20.0 * (step >= 9)
+    assert seen[:11] == [300] * 11 and seen[-1] > 310

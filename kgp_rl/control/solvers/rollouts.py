@@ -20,7 +20,9 @@ class Rollouts:
         first, forecast = len(problem.plant.window.chart.plain), np.diff(now.exogenous, axis=0)
         self.offsets[:-1, first : first + forecast.shape[1]] = forecast
         if limits := problem.limits:
-            self.backoffs = limits.backoffs(limits.with_slopes(expected)[1], now.std)
+            self.backoffs = limits.backoffs(
+                limits.with_slopes(expected)[1], np.maximum(now.std, now.surprise)
+            )
 
     def roll_out(self, wanted: Array, gains: Array, metrics: Array) -> tuple[Array, Array]:
         """The states and the codes under the laws `wanted` + `gains` x state."""

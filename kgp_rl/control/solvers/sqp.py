@@ -112,7 +112,7 @@ class Sqp:
         if problem.limits:
             margins, normals = problem.limits.with_slopes(steps[:, -len(now.state) :])
             effects = (normals @ (path_slopes[1:] * self._felt)).reshape(margins.size, -1)
-            std = problem.limits.std_along(tape[condense.inputs])
+            std = np.maximum(problem.limits.std_along(tape[condense.inputs]), now.surprise)
             short = (problem.limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
             soft = SoftBounds(effects[:, :-1], short, constants.LIMIT_PENALTY * problem.unit)
         change = minimise(hessian, gradient, rows, low, high, soft)
