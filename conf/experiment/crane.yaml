@@ -5,6 +5,7 @@ defaults: [override /env: crane, override /agent: auto, _self_]
 episodes: 4
 agent: {move_penalty: 0.5}
 env:
+  reference_return: 0  # perfect tracking, so the regret is the cost
   tracking: {sensors: [0], setpoints: [2]}
   exogenous: [2]
   limits: {1: [-0.06, 0.06]}

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from kgp_rl.control import constants
-from kgp_rl.control.clone import Clone
+from kgp_rl.control.clone import Clone, fit_clone
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.endings import fit_endings
 from kgp_rl.control.costs.reward import fit_reward, saturates
@@ -125,7 +125,8 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
     size, codes = task.observations.size, Codes(task.actions)
     cheap = task.is_process and not codes.discrete
     most, width = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
-    gain, price = constants.GENEROUS if cheap or task.baseline or data.logged else constants.SPARING
+    generous = cheap or task.baseline or logged_controller(data, task, 50)
+    gain, price = constants.GENEROUS if generous else constants.SPARING
     longest = min(most, (width - size) // (size + codes.actions))
     if longest < 1 or data.size < constants.FIRST_FIT:
         return 0
@@ -139,6 +140,14 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
         return choose_history(
             window, steps, length=constants.MAX_DEPTH, gain=None if in_use else gain, price=price
         )
+
+
+def logged_controller(data: Transitions, task: Task, points: int) -> Clone | None:
+    if data.logged < constants.FIRST_FIT:
+        return None
+    rows, columns = data.rows[: data.logged][-constants.CLONE_ROWS :], data.columns
+    codes = Codes(task.actions).encode(rows[:, columns.action])
+    return fit_clone(rows, rows[:, columns.state][:, : task.observed], codes, points)
 
 
 def _window(task: Task, codes: Codes, config: MpcConfig, observations: Array) -> Window:

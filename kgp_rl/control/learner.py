@@ -9,7 +9,7 @@ import numpy as np
 
 from kgp_rl.control import constants, fitting
 from kgp_rl.control.advice import advise
-from kgp_rl.control.clone import Clone, fit_clone
+from kgp_rl.control.clone import Clone
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import ControllerState, Mpc
 from kgp_rl.control.costs.probed import ProbedCost
@@ -311,10 +311,7 @@ class MpcLearner(Learner):
             return None
         if self.model and self.model.seen >= data.logged:
             return self.model.clone
-        rows = data.rows[: data.logged][-constants.CLONE_ROWS :]
-        seen = rows[:, data.columns.state][:, : self.task.observed]
-        codes = self._codes.encode(rows[:, data.columns.action])
-        return fit_clone(rows, seen, codes, config.model_points)
+        return fitting.logged_controller(data, self.task, config.model_points)
 
     @property
     def _too_few(self) -> str:

@@ -190,7 +190,8 @@ def _require_rows_apart(function: Any, call: str, *arrays: Array) -> None:
     # Rows in another order tell noise, which is allowed, from a dependence on the batch.
     again = _try_out(function, call, *(array[::-1] for array in arrays))[::-1]
     doubled = _try_out(function, call, *(np.vstack([a, a[[-1] * len(a)]]) for a in arrays))
-    close = partial(np.allclose, whole, rtol=1e-6, atol=1e-9, equal_nan=True)
+    rounding = 2e-6 * np.abs(whole[np.isfinite(whole)]).max(initial=0) + 1e-9  # in float32
+    close = partial(np.allclose, whole, rtol=0, atol=rounding, equal_nan=True)
     if close(again) and not close(doubled[: len(whole)]):
         raise InputError(
             f"What {call} gives for one row depends on the other rows. Does a sum, a mean or a "
