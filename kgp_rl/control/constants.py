@@ -107,6 +107,8 @@ it tries terms that join two of them, and a whole quadratic form."""
 PROGRESS_MISFIT, PROGRESS_GAIN = 0.01, 0.1
 """Terms for progress change what a plan aims at, so they need strong evidence: the others leave a
 hundredth of the variance, and they cut that tenfold."""
+UNSEEN = 0.002
+"""Data that pass a kink by less than this share of their range have not seen its other side."""
 PROMISING = 0.1
 """A sum that leaves more than this share of the variance is not worth pruning."""
 SATURATED = 0.01

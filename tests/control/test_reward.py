@@ -56,6 +56,14 @@ def test_the_gp_takes_what_the_trend_cannot():
     assert np.abs(model(queries) - wavy(queries)).mean() < 0.1
 
 
+def test_a_kink_is_not_placed_where_no_data_have_passed_it():
+    x = np.random.default_rng(0).normal(size=(60, 7))
+    x[:, 6] = 1 + np.abs(x[:, 6])
+    model, beyond = learned(REWARDS["tips"], x), x[:1].copy()
+    beyond[:, 6] = 0.5
+    assert model(beyond) == pytest.approx(REWARDS["tips"](beyond), abs=1e-3)
+
+
 def test_endings_are_the_fewest_limits_that_explain_them():
     rng = np.random.default_rng(0)
     alive, final = rng.uniform(-1, 1, (200, 3)), rng.uniform(-0.5, 0.5, (6, 3))

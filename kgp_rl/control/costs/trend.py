@@ -115,7 +115,7 @@ def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> T
         other = _search(dictionary, earlier, x, y, price)
         if other.score < found.score and _misfit(other, x, y) < constants.PROGRESS_GAIN * misfit:
             found = other
-    return found
+    return _least_squares(_without_unseen_kinks(found.terms, x), x, y, price)
 
 
 def single_term(x: Array, y: Array, usual: Trend) -> Trend:
@@ -144,6 +144,20 @@ def _search(dictionary: Terms, guesses: list[Terms], x: Array, y: Array, price: 
     if start is starts[0] or _misfit(found, x, y) <= EXACT:
         return found
     return min(found, _grow(starts[0], dictionary, x, y, price), key=lambda trend: trend.score)
+
+
+def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
+    """A kink with no data behind it is moved far off, which leaves a slope.
+
+    At the edge of the data it would fit as well, but the agent would stop there and never learn.
+    """
+    p, q = terms.sides(x)
+    gaps = p - q
+    width = np.ptp(gaps, axis=0)
+    ahead, behind = gaps.max(0) > constants.UNSEEN * width, gaps.min(0) < -constants.UNSEEN * width
+    shifts = (terms.kinds == GAP) * (1.0 * behind - ahead) * (10 * width - np.abs(gaps).min(0))
+    offsets = terms.offsets + np.outer(shifts, [1, 0])
+    return replace(terms, offsets=offsets)
 
 
 def without_terms(trend: Trend) -> Trend:
