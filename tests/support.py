@@ -279,3 +279,13 @@ class Oven(gymnasium.Env):
 
     def controller(self):
         return PI(self.action_space, lambda x: x[:1] - x[1], lambda _: 25.0, 1.5, 10)
+
+
+def play(env, act, seed=50, agent=None, forecasts=False, horizon=80):
+    """An episode's cost. An `agent` observes it."""
+    cost = 0.0
+    for step, *transition, _, cut in interact(env, act, horizon, seed, forecasts=forecasts):
+        cost -= transition[2]
+        if agent:
+            agent.observe(*transition, step=step, truncated=cut)
+    return cost

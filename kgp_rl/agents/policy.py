@@ -65,7 +65,7 @@ class Policy(Float64Module):
     def plan_share(self) -> float | None:
         """How much of the way it goes from a baseline or a logged controller to its own plan.
 
-        It is from 0 to 1, on average over the data, or None if there is no such controller.
+        It is from 0 to 1, or None if there is no such controller. Single steps may still hand back.
         """
         return self.controller.plan_share
 

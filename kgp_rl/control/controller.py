@@ -63,7 +63,7 @@ class Mpc:
         if model:
             # A plan beside a reference is for use, not for exploring: the guard's probes do that.
             self.problem = pose(
-                task, model, 0.0 if task.baseline or model.clone else beta, value, learning
+                task, model, 0.0 if model.has_reference(task) else beta, value, learning
             )
             self._solver: Any = (Sqp if self.problem.local else Ilqr)(self.problem)
             self._estimator = Estimator(model.dynamics)
@@ -75,11 +75,11 @@ class Mpc:
         state: Array,
         step: int,
         rng: np.random.Generator,
-        *,
-        trusted: bool,
         mask: Mask | None = None,
         forecast: Array | None = None,
         applied: Array | None = None,
+        *,
+        trusted: bool,
     ) -> Array:
         """The flat action. Unless the model is `trusted`, any reference acts alone."""
         codes = self._codes

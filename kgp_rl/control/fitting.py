@@ -125,11 +125,11 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
     size, codes = task.observations.size, Codes(task.actions)
     cheap = task.is_process and not codes.discrete
     most, width = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
-    generous = cheap or task.baseline or logged_controller(data, task, 50)
-    gain, price = constants.GENEROUS if generous else constants.SPARING
     longest = min(most, (width - size) // (size + codes.actions))
     if longest < 1 or data.size < constants.FIRST_FIT:
         return 0
+    generous = cheap or task.baseline or logged_controller(data, task, 50)
+    gain, price = constants.GENEROUS if generous else constants.SPARING
     series = Series.of(data, size).thinned(task.sensors, constants.MEMORY)
     window = Window.of(
         find_chart(series.values[:, : task.sensors]), codes, longest, len(task.exogenous)

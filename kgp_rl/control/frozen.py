@@ -50,8 +50,9 @@ class MpcController(Controller):
         if not (self.model and self._mpc.problem.local):
             # The draws depend only on the step, so the same episode gets the same actions.
             rng = np.random.default_rng([self.task.seed, step])
-        given: Any = {"mask": mask, "forecast": forecast, "applied": applied}
-        return self._mpc.act(self._memory, state, step, rng, trusted=self.saved["trusted"], **given)
+        return self._mpc.act(
+            self._memory, state, step, rng, mask, forecast, applied, trusted=self.saved["trusted"]
+        )
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         if self.model is None:

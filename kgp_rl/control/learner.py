@@ -149,8 +149,9 @@ class MpcLearner(Learner):
         if self.config.refit_in_episodes and (self.is_outgrown() or self._needs_new_rows()):
             self.refit(between_episodes=False)
         self._mpc = self._mpc or self._new_mpc()
-        given: Any = {"mask": mask, "forecast": forecast, "applied": applied}
-        action = self._mpc.act(memory, state, step, rng, trusted=self.trusted, **given)
+        action = self._mpc.act(
+            memory, state, step, rng, mask, forecast, applied, trusted=self.trusted
+        )
         self._references.extend([memory.reference] * self.repeat)
         beyond = self.model and task.horizon - step > self.model.depth * self.repeat
         self._counts.add(memory, bool(beyond))
@@ -267,11 +268,7 @@ class MpcLearner(Learner):
     def _new_mpc(self) -> Mpc:
         """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
         model, beta = self.model, self._beta
-        if (
-            self.config.exploration == "sample"
-            and model
-            and not (self.task.baseline or model.clone)
-        ):
+        if self.config.exploration == "sample" and model and not model.has_reference(self.task):
             rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
             drawn = dataclasses.replace(
                 model.dynamics, regression=sample(model.dynamics.regression, rng)
@@ -307,7 +304,7 @@ class MpcLearner(Learner):
 
     def _clone(self) -> Clone | None:
         data, config = self._data, self.config
-        if self.task.baseline or not config.follow_log or data.logged < constants.FIRST_FIT:
+        if self.task.baseline or not config.follow_log:
             return None
         if self.model and self.model.seen >= data.logged:
             return self.model.clone

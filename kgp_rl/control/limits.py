@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kgp_rl.control import constants
+from kgp_rl.control.trust import reaction_time
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.free_runs import growth
 from kgp_rl.model.plant import Plant
@@ -40,8 +41,7 @@ class Limits:
             self._slopes = slopes[:1] / self._spread / self._units[:, None]
         self.dead_times = dead_times
         """(outputs, actions). What the model says that an action does before then is noise."""
-        # Feedback undoes the errors that come after the actions have had time to work.
-        self._plant, self._reaction = plant, dead_times.min(1).max() + constants.REACTION
+        self._plant, self._reaction = plant, reaction_time(dead_times)
         self._growth = growth(plant, np.array([self._reaction]))[0].clip(1)
 
     def __call__(self, states: Array) -> Array:
@@ -63,8 +63,7 @@ class Limits:
 
     def std_along(self, inputs: Array) -> Array:
         """The largest std of one step, among those of a plan that feedback cannot yet undo."""
-        std = np.fmin(self._plant.std(inputs[: self._reaction]).max(0), 1e30)
-        return np.hypot(std, self._plant.regression.noise_stds)
+        return self._plant.noisy_std(inputs[: self._reaction]).max(0)
 
     def backoffs(self, slopes: Array, std: Array) -> Array:
         """(n, k): the margins that a plan must keep, if one step is predicted to `std`."""

@@ -58,6 +58,9 @@ class Model:
     def chart(self) -> Chart:
         return self.dynamics.window.state_chart
 
+    def has_reference(self, task: Task) -> bool:
+        return bool(task.baseline or self.clone)
+
     def attach(self, task: Task) -> None:
         """After loading: give it the user's physics, which is never saved, and judge any twin."""
         for plant in self.dynamics, self.twin:

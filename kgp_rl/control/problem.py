@@ -124,7 +124,7 @@ def pose(
             dead_times=trust.dead_times if trust else np.zeros((1, 1), int),
             linear=not (task.constraints or len(model.chart.sines)),
         )
-    reach = constants.GUARDED_REACH if task.baseline or model.clone else constants.REACH
+    reach = constants.GUARDED_REACH if model.has_reference(task) else constants.REACH
     reach = constants.LEARNING_REACH if learning and limits else reach
     whole = np.outer([-1.0, 1.0], np.ones(codes.size))
     return Problem(

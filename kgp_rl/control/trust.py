@@ -52,6 +52,11 @@ class Trust:
         return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
 
 
+def reaction_time(dead_times: Indices) -> int:
+    """The steps for which errors add up. Feedback undoes those that come later."""
+    return int(dead_times.min(1).max()) + constants.REACTION
+
+
 def are_enough(steps: int, task: Task) -> bool:
     needed = min(constants.BASELINE_STEPS, task.horizon)
     return steps >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
@@ -95,8 +100,8 @@ def assess(
         doubts = np.sqrt(np.square(np.array(drawn) - planned).mean(0).sum((0, 3))) / sizes
         speeds = np.median(np.abs(np.diff(planned, axis=0, prepend=0)), 2)
     dead_times = (speeds >= ONSET * speeds.max(0)).argmax(0).T
-    ahead = dead_times.min(1).max(keepdims=True) + constants.REACTION
-    errors = np.hypot(plant.std(x), plant.regression.noise_stds).mean(0) * growth(plant, ahead)[0]
+    ahead = np.array([reaction_time(dead_times)])
+    errors = plant.noisy_std(x).mean(0) * growth(plant, ahead)[0]
     effects = np.median(np.abs(planned), 2).mean((0, 1)) + 1e-300 * (units < IGNORED)
     error = float(np.average(errors / units, weights=effects)) if effects.any() else 1.0
     return Trust(error, np.nan_to_num(np.median(doubts, 1), nan=1e30), enough, tried, dead_times)

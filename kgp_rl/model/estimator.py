@@ -88,9 +88,8 @@ class Estimator:
         )
 
     def step_std(self, observation: Array, code: Array) -> Array:
-        """Of each output's next change, with the noise. It is huge where the model is undefined."""
-        std = self._plant.std(np.concatenate([observation, code])[None])[0]
-        return np.hypot(np.fmin(std, 1e30), self._plant.regression.noise_stds)
+        """Of each output's next change, with the noise."""
+        return self._plant.noisy_std(np.concatenate([observation, code])[None])[0]
 
     def _held(self, observation: Array) -> Array:
         """With the past actions that would move the sensors least, by Gauss-Newton steps."""

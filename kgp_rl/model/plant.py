@@ -70,6 +70,10 @@ class Plant:
         """The calibrated std of the changes, without the noise."""
         return self.regression.std(self.extended(x), outputs)
 
+    def noisy_std(self, x: Array) -> Array:
+        """`std` with the noise. It is huge where the model is undefined."""
+        return np.hypot(np.fmin(self.std(x), 1e30), self.regression.noise_stds)
+
     def relative_std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """`std`, as a share of each output's usual change."""
         return self.std(x, outputs) / self.units[slice(None) if outputs is None else outputs]

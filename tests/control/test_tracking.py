@@ -11,22 +11,12 @@ import pandas as pd
 import pytest
 import torch
 from gymnasium import spaces, wrappers
-from support import Oven, agent_for, from_command_line, table
+from support import Oven, agent_for, from_command_line, play, table
 
 from kgp_rl import InputError, Tracking, load_agent, load_policy, make_agent, train
 from kgp_rl.runs.loop import interact
 
 FOLLOW = Tracking([1], [0])
-
-
-def play(env, act, seed=50, agent=None, forecasts=False, horizon=80):
-    """The cost."""
-    cost = 0.0
-    for step, *transition, _, cut in interact(env, act, horizon, seed, forecasts=forecasts):
-        cost -= transition[2]
-        if agent:
-            agent.observe(*transition, step=step, truncated=cut)
-    return cost
 
 
 def after_log(env, **options):

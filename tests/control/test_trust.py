@@ -2,10 +2,12 @@
 
 import re
 import warnings
+from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
+import support
 from support import Oven, agent_for
 
 from kgp_rl import Tracking, train
@@ -16,17 +18,12 @@ from kgp_rl.runs.loop import interact
 FOLLOW, DRIFT = Tracking([1], [0]), {"integral": 25.0}
 
 
-def play(env, act, seed=50, agent=None, horizon=60):
-    """The cost."""
-    steps = list(interact(env, act, horizon, seed))
-    for step, *transition, _, cut in steps if agent else ():
-        agent.observe(*transition, step=step, truncated=cut)
-    return -sum(step[3] for step in steps)
+play = partial(support.play, horizon=60)
 
 
 def test_steps_made_by_hand_are_no_controller():
     agent, levels = agent_for(Oven(), 200, agent="auto", objective=FOLLOW), [10, 60, 35, 80, 20]
-    play(Oven(1, 0.05), lambda _, step: [levels[step // 40]], 0, agent, 200)
+    play(Oven(1, 0.05), lambda _, step: [levels[step // 40]], 0, agent, horizon=200)
     policy = agent.policy()
     play(env := Oven(1, 0.05, setpoint=47), policy.act)
     assert policy.plan_share is None and np.abs(np.array(env.true[20:]) - 47).max() < 0.3
@@ -160,7 +157,7 @@ def test_a_large_miss_brings_a_refit_within_the_episode():
     agent = agent_for(
         env, 300, agent="auto", objective=FOLLOW, baseline=env.controller(), history=3
     )
-    play(env, env.controller(), 0, agent, 300)
+    play(env, env.controller(), 0, agent, horizon=300)
     seen = []
     for step, *transition, _, cut in interact(env, agent.act, 14, 1):
         agent.observe(*transition, step=step, truncated=cut)
