@@ -53,17 +53,17 @@ measured = []
 warnings.simplefilter("ignore")
 
 
-def arguments(description, functions, seeds=10):
+def arguments(description, functions, seeds=10, first=0):
     """Run the parts named on the command line, and store what each measured in RESULTS."""
     parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(parts)} (default: all)")
-    parser.add_argument("--seeds", type=int, default=seeds, help="seeds 0 to SEEDS - 1")
+    parser.add_argument("--seeds", type=int, default=seeds, help=f"how many, from {first} on")
     given = parser.parse_args()
     for name in given.parts or parts:
         print(f"\n{name}", flush=True)
         measured.clear()
-        parts[name](range(given.seeds))
+        parts[name](range(first, first + given.seeds))
         if measured:
             lines = (json.dumps(plain(record), ensure_ascii=False) + "\n" for record in measured)
             path = RESULTS / f"{Path(sys.argv[0]).stem}.{name}.jsonl"

@@ -20,7 +20,7 @@ from processes import HELD_OUT, TUNED_ON
 from kgp_rl import make_agent
 
 PLANTS = {kind.__name__: kind for kind in TUNED_ON + HELD_OUT}
-TEST_SEEDS = range(900, 904)
+TEST_SEEDS = range(910, 914)
 """Of the schedules that policies are scored on. Nothing was learned from them or chosen on them."""
 
 
@@ -176,4 +176,4 @@ def picture(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, undeclared, decisions, tuning, picture), seeds=5)
+    arguments(__doc__, (logs, baseline, undeclared, decisions, tuning, picture), seeds=5, first=5)

@@ -37,7 +37,7 @@ hydra:
         kgp-rl resume=RUN episodes=200                   a run, or a whole sweep
         kgp-rl-report RUNS...
         kgp-rl-eval RUN --episodes 50
-        kgp-rl-export RUN policy.onnx
+        kgp-rl-export RUN loop.c                         or policy.onnx
 
       Groups:
       $APP_CONFIG_GROUPS

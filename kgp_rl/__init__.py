@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kgp_rl.agents.factory import make_agent
     from kgp_rl.agents.loading import load_agent, load_policy
     from kgp_rl.core.learner import Controller, Learner
+    from kgp_rl.core.status import Status
     from kgp_rl.core.tracking import Tracking
     from kgp_rl.errors import InfeasibleError, InputError
     from kgp_rl.gp.embedding import ConditionalMeanEmbedding
@@ -38,6 +39,7 @@ __all__ = [
     "NeuralTangentKernel",
     "RKHSProjection",
     "StageGP",
+    "Status",
     "Tracking",
     "identify",
     "load_agent",
@@ -62,6 +64,7 @@ _HOMES = {
     "NeuralTangentKernel": "gp.kernels.ntk",
     "RKHSProjection": "projection.module",
     "StageGP": "gp.stage_gp",
+    "Status": "core.status",
     "Tracking": "core.tracking",
     "identify": "model.identification",
     "load_agent": "agents.loading",

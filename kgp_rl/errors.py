@@ -5,6 +5,10 @@ class InputError(ValueError):
     """An option, a file or a value from the environment cannot be used."""
 
 
+class NotFiniteError(InputError):
+    """A step's input holds a NaN or an infinity."""
+
+
 class InfeasibleError(InputError):
     """No function in the RKHS ball satisfies the bounds."""
 

@@ -19,10 +19,12 @@ from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.options import build
 from kgp_rl.core.reuse import LastObservation
+from kgp_rl.core.status import Status, by_range
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import STEP, Columns, Transitions
 from kgp_rl.core.view import View
+from kgp_rl.errors import NotFiniteError
 
 log = logging.getLogger("kgp_rl")
 
@@ -40,6 +42,7 @@ class Agent:
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._hold, self._next_observed, self._last = Hold(), 0, LastObservation()
         self._past: list[float] | None = None
+        self._asked: list[float] | None = None
         self._start_episode()
 
     @property
@@ -79,7 +82,19 @@ class Agent:
     @property
     def repeat(self) -> int:
         """For how many raw steps each action is held."""
-        return self.learner.repeat
+        return self._study.learner.repeat
+
+    @property
+    def status(self) -> Status:
+        """Why it cannot vouch for its last action, or `Status.FINE`."""
+        if self._asked is None:
+            return Status.FINE
+        own = self._study.learner.status
+        return by_range(self._study.learned_ranges(), self._asked) if own is None else own
+
+    def report(self) -> Any:
+        """How its latest actions compare with those applied, and how well it has predicted."""
+        return self._study.learner.report(self._study.experience.names)
 
     def act(
         self,
@@ -94,12 +109,19 @@ class Agent:
 
         A `mask` has a flag for each discrete action, which is set if that action is allowed.
         `forecast` has a row of the exogenous columns for each coming step. `applied` is what the
-        actuators really did in the last step or, at step 0, where they stand.
+        actuators really did in the last step or, at step 0, where they stand. For auto and
+        gp_mpc, a NaN in `observation` is a missing reading.
         """
         task = self.task
-        state = task.observations.encode(observation, "observation")
+        if self._hold.skips_to(step):
+            self._next_observed = step
+        try:
+            state = task.observations.encode(observation, "observation")
+            given = step_inputs(task, forecast, applied)
+        except NotFiniteError as error:
+            raise self._hold.refusal(error, step) from None
         allowed = None if mask is None else flat_mask(task.actions, mask)
-        action = self._act(state, step, allowed, **step_inputs(task, forecast, applied))
+        action = self._act(state, step, allowed, **given)
         self._last.note(observation, step, state, mask)
         return task.actions.decode(action)
 
@@ -119,12 +141,17 @@ class Agent:
 
         The mask of `next_observation` comes from the next `act`, unless it is given here.
         """
+        if self._hold.skips_to(step):
+            self._next_observed = step
         check_step(step, self._next_observed, self.task.horizon, "observe")
         if next_mask is not None:
             flat_mask(self.task.actions, next_mask, may_be_empty=True)
             self.use_masks()
         outcome = reward, next_observation, terminated, truncated, self._last.mask(step), next_mask
-        row = self.columns.row(self.episodes, step, observation, action, *outcome)
+        try:
+            row = self.columns.row(self.episodes, step, observation, action, *outcome)
+        except NotFiniteError as error:
+            raise self._hold.refusal(error, step) from None
         if before := self._last.recall(observation, next_observation, step):
             row[self.columns.state] = before
         self._keep(row)
@@ -192,7 +219,7 @@ class Agent:
         self._review(history=self.data.only_logged)
         self._study.experience.warn()
         controller = self.learner.freeze(pessimistic)
-        return Policy(controller, controller.repeat or self.repeat, self.view)
+        return Policy(controller, controller.repeat or self.repeat, self.view, self._study.origin())
 
     def save(self, path: PathLike) -> None:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
@@ -209,7 +236,8 @@ class Agent:
         """A built-in learner holds closures, so a pickle or a copy is made from its state."""
         if not type(self.learner).__module__.startswith("kgp_rl."):
             return super().__reduce_ex__(protocol)
-        return _rebuilt, (self.view, self._study.make, self._study.choose_history, self._state())
+        study = self._study
+        return _rebuilt, (type(self), self.view, study.make, study.choose_history, self._state())
 
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
@@ -239,9 +267,12 @@ class Agent:
         }
 
     def _keep(self, row: list[float] | Array) -> None:
-        experience, step = self._study.experience, int(row[STEP])
-        experience.add_step([experience.data.episodes - (step > 0), *row[1:]])
+        step = int(row[STEP])
+        self._add([self._study.experience.data.episodes - (step > 0), *row[1:]])
         self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
+
+    def _add(self, row: list[float]) -> None:
+        (experience := self._study.experience).add_step(row)
         if experience.outdated or experience.view.history:
             self._catch_up()
 
@@ -261,28 +292,33 @@ class Agent:
             self.use_masks()
             if step and step == self._next_observed:
                 self._study.experience.note_mask(mask)
-        view, hold = self._study.experience.view, self._hold
+        view, hold, self._asked = self._study.experience.view, self._hold, observation
         held = hold.lasts(step, view.raw.horizon, self._study.learner.repeat)
-        if "applied" in given and step and step == self._next_observed:
-            self._study.experience.note_applied(given["applied"])
+        if (given or view.raw.observations.gaps) and self._follows_last_row(step):
+            if "applied" in given:
+                self._study.experience.note_applied(given["applied"])
+            else:
+                given["applied"] = self.data.actions[-1].copy()  # lest an override seem a load
         if held and allows(view.raw.actions, mask, hold.action):
             action = hold.take(hold.action, step)
         else:
             action = hold.take(self._decide(observation, step, mask, given), step)
         if (view := self._study.experience.view).history:  # a plan may have changed the view
             self._past = view.following(observation, self._past, action)
+        status = view.raw.observations.gaps and self._study.learner.status
+        if status and Status.SENSOR_STUCK in status and step == self._next_observed:
+            self._study.experience.screen.stuck.append(self.data.size)
         return action
+
+    def _follows_last_row(self, step: int) -> bool:
+        return 0 < step == self._next_observed and self.data.rows[-1, STEP] == step - 1
 
     def _decide(
         self, observation: Any, step: int, mask: Mask | None, given: dict[str, Array]
     ) -> list[float]:
         study = self._study
-        if step == 0 or (self.horizon is None and study.update_is_due()):
-            self.plan()
-        elif study.history_is_urgent():
-            self._review()
-            study.update_if_new()
-        if step == 0 and self.learned.episode != self.episodes:
+        self._learn_if_due(step)
+        if step == 0 and study.experience.learned.episode != self.episodes:
             self._start_episode()
         study.experience.has_acted, view = True, study.experience.view
         self._past = self._past if step else None
@@ -291,13 +327,22 @@ class Agent:
         state = view.state(observation, self._past)
         return chosen(study.learner, view.raw.actions, mask, state, step, self._rng, **given)
 
+    def _learn_if_due(self, step: int) -> None:
+        if step == 0 or (self.horizon is None and self._study.update_is_due()):
+            self.plan()
+        elif self._study.history_is_urgent():
+            self._review()
+            self._study.update_if_new()
+
     def _start_episode(self) -> None:
-        self.learned.episode = self.episodes
+        self._study.experience.learned.episode = self.episodes
         self._rng = np.random.default_rng([self.task.seed, 1, self.episodes])
 
 
-def _rebuilt(view: View, make: Make, choose_history: ChooseHistory, state: dict[str, Any]) -> Agent:
-    agent = Agent(view, make, choose_history)
+def _rebuilt(
+    kind: type[Agent], view: View, make: Make, choose_history: ChooseHistory, state: dict[str, Any]
+) -> Agent:
+    agent = kind(view, make, choose_history)
     agent.recipe |= state["recipe"]
     agent.restore(files.plain(state, "agent"))
     return agent

@@ -1,6 +1,7 @@
 """`auto`: KOVI-Proj and `gp_mpc` on the same data, with the evidence choosing which one acts."""
 
 import logging
+import math
 import warnings
 from typing import Any
 
@@ -16,12 +17,15 @@ from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.learner import STATISTICS, Evidence, MpcLearner, make_mpc_learner
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
+from kgp_rl.core.masks import allows
 from kgp_rl.core.options import build
 from kgp_rl.core.spaces import MAX_ACTIONS
+from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.model.codes import Codes
 from kgp_rl.value import plan
 from kgp_rl.value.controller import GreedyController
 from kgp_rl.value.factory import make_value_learner
@@ -40,7 +44,7 @@ class AutoLearner(Learner):
         self._judged = 0
         """The raw steps at the last look at the evidence."""
         self._guide: GreedyController | None = None
-        self._trial, self._updated = Trial(), 0
+        self._trial, self._updated, self._holds = Trial(), 0, False
         if mpc:
             mpc.trusted = self.reason.mpc
 
@@ -53,6 +57,11 @@ class AutoLearner(Learner):
     @property
     def repeat(self) -> int:  # type: ignore[override]
         return self.acting.repeat
+
+    @property
+    def status(self) -> Status | None:  # type: ignore[override]
+        held = self._holds and self.acting is self.value
+        return Status.READING_MISSING | Status.HELD if held else self.acting.status
 
     def update(self, data: Transitions) -> None:
         self._data = data
@@ -85,11 +94,35 @@ class AutoLearner(Learner):
         if self._data.size == self._data.logged and not step and self._forced():
             log.info("%s", self.reason.sentence)
         due = self._data.size >= constants.REFIT_GROWTH * self._judged
-        if due and not self.reason.mpc and self.mpc and self.mpc.config.refit_in_episodes:
+        if due and not self.reason.mpc and self.mpc and self.mpc.fits_as_it_acts:
             self._judge(between_episodes=False)
         if self.mpc and self.acting is self.mpc:
             return self.mpc.act(state, step, rng, mask, forecast, applied)
-        return self.value.act(state, step, rng, mask)
+        self._holds = math.isnan(state.sum())
+        if not self._holds:
+            return self.value.act(state, step, rng, mask)
+        codes = Codes(self.task.actions)
+        held = codes.decode(codes.idle if applied is None else codes.encode(applied))
+        if mask is None or allows(self.task.actions, mask, held.tolist()):
+            return held
+        return self.task.actions.grid(2)[mask][0]
+
+    def fitted(self) -> tuple[Any, ...]:
+        """Like the next two, as `MpcLearner`'s. With a deadline there is no other learner."""
+        assert self.mpc
+        return self.reason, self._judged, self._updated, self.mpc.fitted()
+
+    def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
+        assert self.mpc
+        (self.reason, self._judged, self._updated, own), self._data = fitted, data
+        self.mpc.take_fitted(own, data)
+
+    def succeed(self, other: "AutoLearner") -> None:
+        assert self.mpc and other.mpc
+        self.mpc.succeed(other.mpc)
+
+    def report(self, names: list[str]) -> Any:
+        return self.acting.report(names)
 
     def freeze(self, pessimistic: bool) -> Controller:
         """The evidence may have changed since the last episode, as it has after a log."""
@@ -200,7 +233,8 @@ class AutoLearner(Learner):
             return Reason.STATES
         if self.value or (self.task.baseline and not self.task.tracking):
             return None
-        return Reason.TASK if self.task.is_process or self.task.endless else Reason.ACTIONS
+        task = self.task
+        return Reason.TASK if task.is_process or task.endless or task.deadline else Reason.ACTIONS
 
     def _reason_without_model(self) -> Reason | None:
         """None if it takes a model to tell, which costs a fit."""
@@ -238,7 +272,7 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     for_value |= {"repeat": config.repeat, "exploration": config.exploration, "value_step": step}
     states, value, mpc = task.observations, None, None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
-    for_mpc_alone = task.is_process or task.baseline or (task.endless and modelled)
+    for_mpc_alone = task.is_process or task.baseline or task.deadline or (task.endless and modelled)
     if modelled or for_mpc_alone or task.physics:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
     gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS

@@ -22,7 +22,7 @@ BUILT_IN = {
 
 def restored_parts(
     saved: dict[str, Any], like: Task, own_class: Any, kernel: Any = None
-) -> tuple[Controller, int, View]:
+) -> tuple[Controller, int, View, Any]:
     """The arguments of `Policy`, with the spaces and the functions of the task `like`."""
     horizon, discount = saved["horizon"] or ENDLESS, saved.get("discount", 1.0)
     raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
@@ -37,4 +37,4 @@ def restored_parts(
         raise InputError(f"It was saved with your own {kind}. Pass that class as controller=.")
     else:
         controller = own_class(view.task, saved["saved"])
-    return controller, saved["repeat"], view
+    return controller, saved["repeat"], view, saved.get("origin")

@@ -15,21 +15,24 @@ from torch import Tensor, nn
 from kgp_rl.core.arrays import Indices
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.storage import PathLike, replacing
-from kgp_rl.core.transitions import Columns
 from kgp_rl.core.view import View
 from kgp_rl.errors import ExportWarning, InputError
 
 ACCEPTABLE_COST = 1.15
 
 
-def export(controller: Controller, view: View, repeat: int, path: PathLike) -> dict[str, Any]:
+def export(
+    controller: Controller, view: View, repeat: int, origin: dict[str, Any], path: PathLike
+) -> dict[str, Any]:
     """Write the file, and return what its metadata say."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
     with replacing(path) as file:
         module, facts = controller.as_module()
-        columns = Columns(view.raw.observations, view.raw.actions)
-        names = view.names(columns.names[columns.state], columns.names[columns.action])
+        size, trained = view.raw.observations.size, facts.pop("trained_in", None)
+        names = view.names(origin["names"][:size], origin["names"][size:])
+        ranges = np.array(trained)[:, view.columns.argsort()[:size]].tolist() if trained else None
+        facts["range"] = ranges or origin["ranges"]
         facts = {"usage": _usage(view, names, repeat, facts), "hold": repeat, **facts}
         facts |= {"history": view.history, "inputs": names}
         model = _translate(_Float32(module, view.columns), view.task.observations.size)
@@ -42,6 +45,11 @@ def export(controller: Controller, view: View, repeat: int, path: PathLike) -> d
             f"The exported network costs {facts['cost_ratio']:.3g} times as much as the policy"
         )
         warnings.warn(f"{message}, in the model. Try it before you use it.", ExportWarning, 3)
+    if facts.get("least_margin", 0) < min(facts.get("planners_least_margin", 0), 0):
+        message = (
+            f"The exported network passes a limit by {-facts['least_margin']:.3g} in the model"
+        )
+        warnings.warn(f"{message}. Declare the problem, and export it as C.", ExportWarning, 3)
     return facts
 
 
@@ -55,7 +63,9 @@ class _Float32(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         if self._columns != sorted(self._columns):
             observation = observation[:, self._columns]
-        return self.module(observation).float()
+        known = observation.isfinite()
+        actions = self.module(torch.where(known, observation, 0.0)).float()
+        return torch.where(known.all(1, keepdim=True), actions, torch.nan)
 
 
 def _translate(module: nn.Module, size: int) -> Any:
@@ -125,11 +135,25 @@ def _usage(view: View, names: list[str], repeat: int, facts: dict[str, Any]) -> 
     if view.history:
         rest = view.state(np.zeros(view.raw.observations.size), None)[-actions.size :].tolist()
         lines.append(f"Before the first step, use the first observation and the action {rest}.")
+    if facts["range"]:
+        spans = zip(names, *facts["range"], strict=False)
+        said = ", ".join(f"{name} from {low:.6g} to {high:.6g}" for name, low, high in spans)
+        lines.append(f"It was trained on {said}, and says nothing if it is used beyond.")
+    lines.append("A row with a NaN or an infinity gets NaN actions. Keep the last action then.")
     if "cost_ratio" in facts:
         gap = "of the time" if actions.discrete else "of their range, on average"
         lines.append(
             f"It is a network that imitates the planner. In the model its actions differ "
             f"{facts['action_gap']:.1%} {gap}, and its cost is {facts['cost_ratio']:.3f} times "
             "the planner's."
+        )
+    if "least_margin" in facts:
+        lines.append(
+            f"It does not check limits. In the model its least margin to them is "
+            f"{facts['least_margin']:.3g}, and the planner's {facts['planners_least_margin']:.3g}."
+        )
+    if "rate_ratio" in facts:
+        lines.append(
+            f"It does not keep rates, and moved by up to {facts['rate_ratio']:.3g} of them."
         )
     return "\n".join(lines)

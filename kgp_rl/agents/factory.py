@@ -9,6 +9,7 @@ from gymnasium import Space
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
+from kgp_rl.agents.timely import TimelyAgent
 from kgp_rl.core import files
 from kgp_rl.core.declarations import declared
 from kgp_rl.core.functions import wrapped
@@ -48,6 +49,7 @@ def make_agent(
             as set-points and the weather. `act` takes a `forecast` of them, in this order.
         limits: {a sensor's column: (low, high)}, either of which may be None.
         rates: the largest change of each action in a step.
+        deadline: the seconds that a decision may take. No fit then runs in `act` or `observe`.
         constraints: from a tensor of states to margins (n, k), negative where a limit is broken.
         baseline: your controller, from (observation, step) to an action. The agent starts as it.
         physics: a rough model, from tensors (states, actions) to the next states, which becomes the
@@ -74,7 +76,9 @@ def unplanned_agent(
     """`make_agent`, with every argument given, and before the learner's first update."""
     bounds = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
     declarations = {key: options.pop(key, None) for key in DECLARATIONS}
-    observations, actions = Layout(observation_space, "observation"), Actions(action_space)
+    choice, actions = options.pop("agent"), Actions(action_space)
+    plans = isinstance(choice, str) and choice in MODEL_BASED
+    observations = Layout(observation_space, "observation", gaps=plans)
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
     horizon = check("horizon", horizon, int | None, least=1)
     keys = vars(ViewConfig())
@@ -94,8 +98,6 @@ def unplanned_agent(
         discount=seen.discount,
         **wrapped(functions, observations, actions),
     )
-    choice = options.pop("agent")
-    plans = isinstance(choice, str) and choice in MODEL_BASED
     if plans:
         task = declared(task, **declarations)
     elif given := [key for key, value in declarations.items() if value is not None]:
@@ -110,7 +112,9 @@ def unplanned_agent(
     chosen = plans and seen.history is None and not observations.categorical.any()
     chosen &= not (task.physics and options.get("repeat") not in (None, 1))
     choose_history = resolve_name("kgp_rl.control.fitting:needed_history") if chosen else None
-    agent = Agent(view, partial(_learner, choice, options), choose_history)
+    agent = (TimelyAgent if task.deadline else Agent)(
+        view, partial(_learner, choice, options), choose_history
+    )
     agent.recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),

@@ -1,6 +1,7 @@
 """The frozen policy."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,28 @@ from kgp_rl.core.declarations import step_inputs
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.modes import Float64Module, in_default_modes, is_finite
-from kgp_rl.core.spaces import describe
+from kgp_rl.core.spaces import Layout, describe
+from kgp_rl.core.status import Status, by_range
 from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import DECLARATIONS
+from kgp_rl.core.transitions import Columns
 from kgp_rl.core.view import View
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, NotFiniteError
 
 
 class Policy(Float64Module):
     """A controller with its spaces and its action repeat. Call `act` once per raw step."""
 
-    def __init__(self, controller: Controller, repeat: int, view: View) -> None:
+    def __init__(
+        self, controller: Controller, repeat: int, view: View, origin: dict[str, Any] | None = None
+    ) -> None:
+        """`origin` describes the data that it comes from. Earlier formats have none."""
         super().__init__()
+        columns = Columns(view.raw.observations, view.raw.actions)
+        names = columns.names[columns.state.start : columns.action.stop]
+        self._origin: dict[str, Any] = origin or {"ranges": None, "names": names, "seconds": None}
+        self.observations = Layout(view.raw.observations.space, "observation", gaps=controller.gaps)
+        self._asked: list[float] | None = None
         self.controller, self.repeat, self.view, self.task = controller, repeat, view, view.raw
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._hold, self._rng = Hold(), np.random.default_rng(self.task.seed)
@@ -47,9 +58,14 @@ class Policy(Float64Module):
 
         The other arguments are those of `Agent.act`.
         """
-        seen, actions = self.task.observations.encode(observation, "observation"), self.task.actions
+        self._hold.skips_to(step)
+        try:
+            seen = self.observations.encode(observation, "observation")
+            given = step_inputs(self.task, forecast, applied)
+        except NotFiniteError as error:
+            raise self._hold.refusal(error, step) from None
+        actions, past, self._asked = self.task.actions, self._past if step else None, seen
         allowed = None if mask is None else flat_mask(actions, mask)
-        past, given = self._past if step else None, step_inputs(self.task, forecast, applied)
         if "applied" in given and self.view.history:
             past = self.view.corrected(seen, past, given["applied"])
         action, held = self._hold.action, self._hold.lasts(step, self.task.horizon, self.repeat)
@@ -62,6 +78,18 @@ class Policy(Float64Module):
         return actions.decode(action)
 
     @property
+    def status(self) -> Status:
+        """Why it cannot vouch for its last action, or `Status.FINE`."""
+        own, ranges = self.controller.status, self._origin["ranges"]
+        if own is None and ranges and self._asked:
+            return by_range(ranges, self._asked)
+        return own or Status.FINE
+
+    def report(self) -> Any:
+        """How its latest actions compare with those applied, and how well it has predicted."""
+        return self.controller.report(self._origin["names"])
+
+    @property
     def plan_share(self) -> float | None:
         """How much of the way it goes from a baseline or a logged controller to its own plan.
 
@@ -72,7 +100,7 @@ class Policy(Float64Module):
     def uncertainty(self, observation: Any, step: int = 0) -> float:
         """The posterior std at the chosen action: near 0 on the data, and about 1 far from them."""
         check_within(step, self.task.horizon)
-        seen = self.task.observations.encode(observation, "observation")
+        seen = self.observations.encode(observation, "observation")
         return self.controller.uncertainty(
             self.view.state(seen, self._past if step else None), step
         )
@@ -98,8 +126,12 @@ class Policy(Float64Module):
 
     @in_default_modes
     def export(self, path: PathLike) -> dict[str, Any]:
-        """Write an ONNX file from "observation" to "action". The result's "usage" explains it."""
-        return export(isolated(self).controller, self.view, self.repeat, path)
+        """Write `NAME.c` and `NAME.h`, or else an ONNX file. The result's "usage" explains it."""
+        if Path(path).suffix.lower() == ".c":
+            from kgp_rl.control.export.source import write_c
+
+            return write_c(self.controller.as_c(), self.view, self._origin, Path(path))
+        return export(isolated(self).controller, self.view, self.repeat, self._origin, path)
 
     def get_extra_state(self) -> Tensor:
         """The policy's file, since a `state_dict` has no place for its numbers and its shape."""
@@ -117,8 +149,8 @@ class Policy(Float64Module):
         ]:
             raise InputError("The state_dict is of a policy with other spaces.")
         own, device = self.controller.own, next(self.buffers(), state).device
-        controller, repeat, view = restored_parts(saved, self.task, type(self.controller), **own)
-        self.__init__(controller.to(device), repeat, view)  # type: ignore[misc]
+        controller, *rest = restored_parts(saved, self.task, type(self.controller), **own)
+        self.__init__(controller.to(device), *rest)  # type: ignore[misc]
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         state.setdefault(f"{prefix}_extra_state", None)  # an earlier release wrote none
@@ -137,6 +169,7 @@ class Policy(Float64Module):
             "tracking": files.stored_function(task.tracking),
             "declarations": {key: getattr(task, key) for key in DECLARATIONS},
             "repeat": self.repeat,
+            "origin": self._origin,
             "controller": vars(kind).get("kind") or f"{kind.__module__}:{kind.__qualname__}",
             "saved": self.controller.current(),
         }

@@ -4,14 +4,13 @@ import dataclasses
 import logging
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from kgp_rl.agents.config import MODEL_BASED
 from kgp_rl.core.declarations import declared
-from kgp_rl.core.experience import Experience
+from kgp_rl.core.experience import Experience, table_for
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.screen import Screen
@@ -30,6 +29,14 @@ Make = Callable[[Task], tuple[Learner, dict[str, Any]]]
 ChooseHistory = Callable[[Transitions, Task, bool], int] | None
 
 
+class Fitted(NamedTuple):
+    history: int
+    learner: Any
+    screen: Screen
+    updates: list[tuple[int, int]]
+    history_chosen_at: int
+
+
 class Study:
     """`make` builds a new learner whenever its view of the past has changed.
 
@@ -44,6 +51,7 @@ class Study:
         self.make, self.choose_history = make, choose_history
         self.experience, self._history_chosen_at = Experience(view), 0
         self.recipe = self._start(view)
+        self._ranges: tuple[int, Any] = 0, None
 
     @in_default_modes
     def update(self) -> None:
@@ -52,9 +60,14 @@ class Study:
             self.learner.update(self.experience.learned)
             self._updates.append((data.size, data.episodes))
 
+    @property
+    def planned_on(self) -> int:
+        """The raw steps that the last update has seen."""
+        return self._updates[-1][0] if self._updates else 0
+
     def update_is_due(self) -> bool:
         """In a task without a horizon."""
-        planned = self._updates[-1][0]
+        planned = self.planned_on
         due = self.experience.data.size > min(GROWTH * planned, planned + MOST_STEPS)
         return due and self.recipe.get("refit_in_episodes", True)
 
@@ -65,7 +78,7 @@ class Study:
         return bool(guarded and self.recipe["refit_in_episodes"])
 
     def update_if_new(self) -> None:
-        if not self._updates[-1][0]:
+        if not self.planned_on:
             self.update()
 
     def catch_up(self) -> None:
@@ -109,6 +122,40 @@ class Study:
             self.experience = self.experience.with_masks(view := self._view(masked=True))
             self._start_again(view)
 
+    def learned_ranges(self) -> Any:
+        """Those of the observations that the last update has seen."""
+        if self._ranges[0] != (size := self.planned_on):
+            self._ranges = size, self.experience.ranges(size)
+        return self._ranges[1]
+
+    def origin(self) -> dict[str, Any]:
+        """What a policy knows of the data that it comes from."""
+        experience = self.experience
+        ranges = experience.ranges(experience.data.size)
+        return {"ranges": ranges, "names": experience.names, "seconds": experience.seconds}
+
+    def fitted(self) -> Fitted:
+        """What has been learned, for a study in another process that has the same rows."""
+        learner: Any = self.learner
+        experience, counts = self.experience, (self._updates[-1:], self._history_chosen_at)
+        return Fitted(experience.view.history, learner.fitted(), experience.screen, *counts)
+
+    def prepared(self, fitted: Fitted) -> Callable[[], None]:
+        """Do the slow part of taking that over, which changes nothing. The result does the rest."""
+        view = self.experience.view
+        view = view if fitted.history == view.history else self._view(fitted.history)
+        learner: Any = self.make(view.task)[0]
+        learned = table_for(view)
+        learner.take_fitted(fitted.learner, learned)
+
+        def swap() -> None:
+            learner.succeed(self.learner)
+            self.experience.adopt(view, learned, fitted.screen, fitted.updates[-1][0])
+            self.learner, self._updates = learner, fitted.updates
+            self._history_chosen_at = fitted.history_chosen_at
+
+        return swap
+
     def state_dict(self) -> dict[str, Any]:
         experience, data = self.experience, self.experience.data
         return {
@@ -121,6 +168,7 @@ class Study:
             "episodes": [data.episodes, experience.learned.episode],
             "history": [experience.view.history, self._history_chosen_at],
             "logged": [data.logged, experience.has_acted],
+            "source": [experience.names, experience.seconds],
         }
 
     @in_default_modes
@@ -138,9 +186,6 @@ class Study:
         experience.has_acted, data.logged = True, state["logged"][0]
         if state["learner"] is None:
             for size, episodes in state["updates"]:
-                experience.learned.logged = data.logged - np.sum(
-                    experience.screen.wild < data.logged
-                )
                 experience.add(rows[data.size : size], episodes)
                 self.catch_up()
                 self.review()
@@ -156,6 +201,7 @@ class Study:
             self.learner.load_state_dict(state["learner"], experience.learned)
         self._updates, experience.learned.episode = list(state["updates"]), state["episodes"][1]
         experience.has_acted = state["logged"][1]
+        experience.names, experience.seconds = state.get("source", (experience.names, None))
         if not math.isclose(earned := self._earned(), state.get("earned", earned), rel_tol=1e-6):
             log.info("The objective is not the one it was saved with, so the agent plans anew.")
             self._start_again(experience.view)

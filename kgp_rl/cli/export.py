@@ -1,4 +1,4 @@
-"""`kgp-rl-export`: write a run's policy as an ONNX file."""
+"""`kgp-rl-export`: write a run's policy as C, or as an ONNX file."""
 
 import argparse
 
@@ -10,7 +10,8 @@ from kgp_rl.runs.modules import importing_for
 def main() -> None:
     parser = argparse.ArgumentParser(prog="kgp-rl-export", description="Export a run's policy.")
     parser.add_argument("run", metavar="RUN", help="the run's folder")
-    parser.add_argument("file", nargs="?", metavar="FILE", help="default: RUN/policy.onnx")
+    about = "NAME.c, which also writes NAME.h, or an ONNX file (default: RUN/policy.onnx)"
+    parser.add_argument("file", nargs="?", metavar="FILE", help=about)
     arguments = parser.parse_args()
     with short_errors():
         folder = RunFolder(arguments.run)

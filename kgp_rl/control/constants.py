@@ -65,6 +65,22 @@ CLONE_AS_GOOD, CLONE_EXACT, CLONE_UNEXPLAINED = 1.5, 0.05, 0.5
 actions' spread. If both leave half, the log has no controller to stay near."""
 CLONE_BY_HAND = 0.8
 """Nor has it one if this share of its steps hold, and a PID leaves as much of the moves."""
+FADING = 0.8
+"""What is left, a step later, of the offset with which a reference takes over."""
+
+# Faults of sensors
+
+OUTAGE = 10
+"""The steps for which a missing reading is predicted. After them the action is held."""
+WILD_Z, JUMP, FAR = 10.0, 2.0, 10.0
+"""A reading is wild if it misses by 10 predicted stds, and by twice both its spread and its largest
+change so far. Without a prediction, it must pass the data by 10 times their size."""
+STUCK, OWED = 5, 4.0
+"""A sensor is stuck if it repeats itself 5 times, while the model expects it to move by 4 times its
+noise and its resolution."""
+NOISY, ABRUPT = 0.05, 0.01
+"""Or if it is noisy, by this share of its usual change, and stops after a change of over this share
+of its noise. A plant without noise comes to rest by ever smaller steps."""
 
 # Limits
 

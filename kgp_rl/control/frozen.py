@@ -5,20 +5,24 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.controller import Mpc
 from kgp_rl.control.export.distil import distil
+from kgp_rl.control.export.tables import Tables, tables_of
 from kgp_rl.control.model import Model
+from kgp_rl.control.shadow import Report, report
+from kgp_rl.control.state import ControllerState
 from kgp_rl.control.stored import SCHEMA
 from kgp_rl.control.terminal import ValueFunction
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.errors import InputError
 
 
 class MpcController(Controller):
-    kind = "mpc"
+    kind, gaps = "mpc", True
 
     def __init__(
         self, task: Task, saved: dict[str, Any], value: ValueFunction | None = None, **_: Any
@@ -46,13 +50,23 @@ class MpcController(Controller):
         forecast: Array | None = None,
         applied: Array | None = None,
     ) -> Array:
-        self._memory = self._memory if step else ControllerState()
+        self._memory = self._memory if step else ControllerState.at_start()
         if not (self.model and self._mpc.problem.local):
             # The draws depend only on the step, so the same episode gets the same actions.
             rng = np.random.default_rng([self.task.seed, step])
         return self._mpc.act(
             self._memory, state, step, rng, mask, forecast, applied, trusted=self.saved["trusted"]
         )
+
+    @property
+    def status(self) -> Status:  # type: ignore[override]
+        return self._memory.status
+
+    def report(self, names: list[str]) -> Report:
+        return report(self.task, self.model, self._memory.trail, names)
+
+    def as_c(self) -> Tables:
+        return tables_of(self._mpc, self.task, self.saved["trusted"])
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         if self.model is None:
@@ -65,5 +79,6 @@ class MpcController(Controller):
         if self.model is None:
             return 1.0
         x = self._mpc.planned(state, step, np.random.default_rng([self.task.seed, step]))
-        stds = self.model.dynamics.relative_std(x[None])
-        return min(stds.max().item(), 1.0)
+        return (
+            1.0 if x is None else min(self.model.dynamics.relative_std(x[None]).max().item(), 1.0)
+        )

@@ -17,7 +17,10 @@ class Guard:
         self._problem, self._reward, self._trust = problem, model.reward, model.trust
         self._probing, self.enough = probing, model.trust.enough
         plant = problem.plant
-        self._known = constants.KNOWN * plant.units + 2 * plant.regression.noise_stds
+        self.known = constants.KNOWN * plant.units + 2 * plant.regression.noise_stds
+
+    def knows(self, now: Situation) -> bool:
+        return bool((now.std <= self.known).all())
 
     def is_wary(self, now: Situation) -> bool:
         """Whether a limit is too near for a model that is not yet trusted."""
@@ -33,8 +36,7 @@ class Guard:
 
     def share(self, now: Situation, reference: Array, planned: Array) -> float:
         """How much of the way from the code `reference` to `planned` the model can vouch for."""
-        is_known = (now.std <= self._known).all()
-        if not is_known or self.is_wary(now) or self._is_unseen(now, reference):
+        if not self.knows(now) or self.is_wary(now) or self._is_unseen(now, reference):
             return 0.0
         if self._problem.codes.discrete or self._trust.share == 1:
             return float(self._trust.share == 1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +10,14 @@ from kgp_rl.control import constants, fitting
 from kgp_rl.control.advice import advise
 from kgp_rl.control.clone import Clone
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
 from kgp_rl.control.record import Record, remember
+from kgp_rl.control.shadow import Report, report
 from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.state import ControllerState
 from kgp_rl.control.statistics import Counts, influence
 from kgp_rl.control.stored import SCHEMA
 from kgp_rl.control.terminal import ValueFunction
@@ -24,6 +25,7 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.files import stored_function
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.options import build
+from kgp_rl.core.status import Status
 from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import Transitions
@@ -87,8 +89,6 @@ class MpcLearner(Learner):
         self.trusted = True
         """If not, a baseline acts alone."""
         self._memory, self._counts = ControllerState(), Counts()
-        self._references: deque[Array | None] = deque(maxlen=1000)
-        """For plots: what the baseline proposed at the latest steps."""
         self._mpc: Mpc | None = None
         self._value: ValueFunction | None = None
         self._current: tuple[Any, Model | None] = None, None
@@ -100,6 +100,14 @@ class MpcLearner(Learner):
     def unsettled_share(self) -> float | None:
         """Of the episode's plans, those that fell short of the best reward."""
         return self._counts.unsettled / self._counts.plans if self._counts.plans else None
+
+    @property
+    def status(self) -> Status:  # type: ignore[override]
+        return self._memory.status
+
+    @property
+    def fits_as_it_acts(self) -> bool:
+        return self.config.refit_in_episodes and not self.task.deadline
 
     def update(self, data: Transitions) -> None:
         self._data = data
@@ -115,13 +123,25 @@ class MpcLearner(Learner):
     def refit(self, *, between_episodes: bool) -> None:
         """The time step changes only between episodes."""
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
-            self._record, model = fitted
-            if self.model and not model.continues(self.model):
-                self._memory.plans = self._memory.belief = None
+            (self._record, model), before = fitted, self.model
             self.model, self.repeat = model, model.repeat
             self._beta, self._mpc = self._next_beta(model, self._data.episodes), None
-            if isinstance(self._memory.plans, Plans):
-                self._memory.plans.wait = 0
+            self._leave(before)
+
+    def fitted(self) -> tuple[Any, ...]:
+        """What a learner in another process needs to act as this one would."""
+        return self._record, self.model, self._beta, self.trusted
+
+    def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
+        """Make a new learner ready to act. `data` need only be whole before it learns."""
+        (self._record, self.model, self._beta, self.trusted), self._data = fitted, data
+        self.repeat = self.model.repeat if self.model else self.repeat
+        self._mpc = self._new_mpc()
+
+    def succeed(self, other: "MpcLearner") -> None:
+        """Go on with the episode that `other` has played so far."""
+        self._memory, self._counts = other._memory, other._counts
+        self._leave(other.model)
 
     def end_plans_in(self, value: ValueFunction | None) -> None:
         self._value, self._mpc = value, None
@@ -136,23 +156,19 @@ class MpcLearner(Learner):
         applied: Array | None = None,
     ) -> Array:
         if not step:
-            self._memory, self._counts = ControllerState(), Counts()
-            self._references.clear()
+            self._memory, self._counts = ControllerState.at_start(), Counts()
             if self.config.exploration == "sample":
                 self._mpc = None
         task, memory, data = self.task, self._memory, self._data
-        if step and data.size and np.array_equal(data.next_states[-1], state):
-            memory.sent = self._codes.encode(data.actions[-1])  # lest an override seem a load
-            if memory.rest is None:  # this learner has taken over within the episode
-                memory.rest = self._codes.encode(data.actions[max(data.size - step, 0)])
-                memory.retreat = constants.LONG_DEAD_TIME
-        if self.config.refit_in_episodes and (self.is_outgrown() or self._needs_new_rows()):
+        if step and data.size and memory.rest is None:  # it has taken over within the episode
+            memory.rest = self._codes.encode(data.actions[max(data.size - step, 0)])
+            memory.retreat = constants.LONG_DEAD_TIME
+        if self.fits_as_it_acts and (self.is_outgrown() or self._needs_new_rows()):
             self.refit(between_episodes=False)
         self._mpc = self._mpc or self._new_mpc()
         action = self._mpc.act(
             memory, state, step, rng, mask, forecast, applied, trusted=self.trusted
         )
-        self._references.extend([memory.reference] * self.repeat)
         beyond = self.model and task.horizon - step > self.model.depth * self.repeat
         self._counts.add(memory, bool(beyond))
         return action
@@ -229,11 +245,17 @@ class MpcLearner(Learner):
         }
 
     def insight(self, rows: Array) -> Insight | None:
-        proposed = [action for action in self._references if action is not None][-len(rows) :]
-        baseline = np.array(proposed) if len(proposed) == len(rows) else None
+        proposed = [one.reference for one in self._memory.trail][-len(rows) :]
+        baseline = None
+        if len(proposed) == len(rows) and any(x is not None for x in proposed):
+            blank = np.full(self._codes.actions, np.nan)
+            baseline = np.array([blank if x is None else x for x in proposed])
         if not (model := self.model or self.current_model()):
             return Insight(baseline)
         return Insight(baseline, influence(model.dynamics, self._codes))
+
+    def report(self, names: list[str]) -> Report:
+        return report(self.task, self.model, self._memory.trail, names)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"record": self._record, "model": self.model, "course": self._memory}
@@ -251,6 +273,13 @@ class MpcLearner(Learner):
         if self.model:
             self.model.attach(self.task)
             self.repeat = self.model.repeat
+
+    def _leave(self, before: Model | None) -> None:
+        """Drop what was made with the model `before`, and does not fit the present one."""
+        if before and not (self.model and self.model.continues(before)):
+            self._memory.plans = self._memory.belief = None
+        if isinstance(self._memory.plans, Plans):
+            self._memory.plans.wait = 0
 
     def _needs_new_rows(self) -> bool:
         """Whether a guarded model is held back without them, or has just been far off."""

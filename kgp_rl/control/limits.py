@@ -41,12 +41,14 @@ class Limits:
             self._slopes = slopes[:1] / self._spread / self._units[:, None]
         self.dead_times = dead_times
         """(outputs, actions). What the model says that an action does before then is noise."""
-        self._plant, self._reaction = plant, reaction_time(dead_times)
-        self._growth = growth(plant, np.array([self._reaction]))[0].clip(1)
+        self._plant, self.reaction = plant, reaction_time(dead_times)
+        self.growth = growth(plant, np.array([self.reaction]))[0].clip(1)
 
     def __call__(self, states: Array) -> Array:
         """(n, k). A margin that is not defined counts as broken."""
-        seen = self._chart.observation(states)
+        return self.of_observations(self._chart.observation(states))
+
+    def of_observations(self, seen: Array) -> Array:
         margins = np.concatenate([one(seen) for one in self._margins], 1) / self._units
         if math.isfinite(margins.sum()):
             return margins
@@ -63,11 +65,11 @@ class Limits:
 
     def std_along(self, inputs: Array) -> Array:
         """The largest std of one step, among those of a plan that feedback cannot yet undo."""
-        return self._plant.noisy_std(inputs[: self._reaction]).max(0)
+        return self._plant.noisy_std(inputs[: self.reaction]).max(0)
 
     def backoffs(self, slopes: Array, std: Array) -> Array:
         """(n, k): the margins that a plan must keep, if one step is predicted to `std`."""
-        spreads = np.sqrt(np.square(slopes * (std * self._growth)).sum(2))
+        spreads = np.sqrt(np.square(slopes * (std * self.growth)).sum(2))
         return constants.BUFFER + constants.TIGHTENING * spreads
 
     def are_near(self, state: Array, std: Array) -> bool:

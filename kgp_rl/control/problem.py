@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgp_rl.control import constants
+from kgp_rl.control.budget import Budget
 from kgp_rl.control.costs.base import Cost
 from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.costs.endings import Endings
@@ -53,6 +54,8 @@ class Problem:
     local: bool
     """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
     the aim is declared. iLQR converges badly on limits, hard or soft."""
+    rechecks: bool
+    """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
 
     @property
     def chart(self) -> Chart:
@@ -96,6 +99,7 @@ class Situation(NamedTuple):
     """The code of the last action, if that is known."""
     left: int
     """Decisions until the episode ends."""
+    budget: Budget
 
 
 def pose(
@@ -142,6 +146,7 @@ def pose(
         bonus=bonus,
         scales=model.scales,
         local=local,
+        rechecks=bool(learning and limits),
     )
 
 

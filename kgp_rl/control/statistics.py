@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgp_rl.control.controller import ControllerState
 from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.codes import Codes
 from kgp_rl.model.plant import Plant

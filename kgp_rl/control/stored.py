@@ -4,7 +4,6 @@ from dataclasses import fields
 from typing import Any
 
 from kgp_rl.control.clone import Clone
-from kgp_rl.control.controller import ControllerState
 from kgp_rl.control.costs.endings import Endings
 from kgp_rl.control.costs.reward import LearnedReward
 from kgp_rl.control.costs.trend import Terms, Trend
@@ -12,7 +11,9 @@ from kgp_rl.control.model import Model, Scales
 from kgp_rl.control.record import Record
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.solvers.sqp import Trajectory
+from kgp_rl.control.state import ControllerState
 from kgp_rl.control.trust import Trust
+from kgp_rl.control.watch import Readings
 from kgp_rl.core.schema import Schema
 from kgp_rl.model import stored
 from kgp_rl.model.estimator import Belief
@@ -41,17 +42,19 @@ def _plans_of_format_4(**parts: Any) -> Plans:
 
 SCHEMA = stored.SCHEMA | Schema(
     {
-        "belief": (Belief, "observation load variance bias miss guessed"),
+        "belief": (Belief, "observation load variance bias miss guessed gaps"),
         "clone": (Clone, "centre scale gains decays starts rest"),
         "controller_state": (
             ControllerState,
-            "plans belief std sent clone_memory reference share rest retreat",
+            "plans belief std sent clone_memory reference share rest retreat readings anew "
+            "waiting offset",
         ),
         "endings": (Endings, "centre reach base_risk sensors onsets margins rivals rewards rest"),
         "fitted_model": (
             Model,
             "seen dynamics reward saturating endings repeat depth scales clone trust",
         ),
+        "readings": (Readings, "last change repeats owed actions extremes jumped wild stuck"),
         "record": (Record, "rows seen tuned endings"),
         "reward": (LearnedReward, "trend rest logarithmic top planned forgone fence"),
         "scales": (Scales, SCALES),

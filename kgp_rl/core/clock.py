@@ -4,7 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, NotFiniteError
 
 
 def check_step(step: int, expected: int, horizon: int, call: str) -> None:
@@ -26,6 +26,25 @@ class Hold:
 
     action: Any = None
     step: int = 0
+    refused: int | None = None
+    """A step whose input was not finite, and which may be skipped."""
+
+    def refusal(self, error: NotFiniteError, step: int) -> NotFiniteError:
+        """`error`, with the way on."""
+        if not step:
+            return NotFiniteError(f"{error} Start the episode anew, when step 0 is whole.")
+        self.refused = step if step in (self.step, self.step - 1) else None
+        return NotFiniteError(
+            f"{error} To skip this step in your own loop, catch this error, keep the last action "
+            "and go on with the next step."
+        )
+
+    def skips_to(self, step: int) -> bool:
+        """Whether `step` follows one that was refused. It is then the expected one."""
+        if self.refused is None or step != self.refused + 1:
+            return False
+        self.step, self.refused = max(self.step, step), None
+        return True
 
     def lasts(self, step: int, horizon: int, repeat: int) -> bool:
         """Whether the action is still held at `step`, which is checked."""
@@ -34,5 +53,5 @@ class Hold:
         return step % repeat != 0 and self.action is not None
 
     def take(self, action: list[float], step: int) -> list[float]:
-        self.action, self.step = action, int(step) + 1
+        self.action, self.step, self.refused = action, int(step) + 1, None
         return action

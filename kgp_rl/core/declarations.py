@@ -9,10 +9,12 @@ import numpy as np
 from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.options import check, numbers_of
 from kgp_rl.core.task import Task
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, NotFiniteError
 
 
-def declared(task: Task, exogenous: Any = None, limits: Any = None, rates: Any = None) -> Task:
+def declared(
+    task: Task, exogenous: Any = None, limits: Any = None, rates: Any = None, deadline: Any = None
+) -> Task:
     """`task` with these as plain data. The set-points of its `Tracking` are exogenous too."""
     columns = [] if exogenous is None else numbers_of("exogenous", exogenous, int, least=0)
     size, tracking = task.observations.size, task.tracking
@@ -27,7 +29,13 @@ def declared(task: Task, exogenous: Any = None, limits: Any = None, rates: Any =
         raise InputError(
             f"Column {min(wrong)} is exogenous, so no action can track it or keep it in limits."
         )
-    return dataclasses.replace(task, exogenous=columns, limits=bounds, rates=_rates(rates, task))
+    return dataclasses.replace(
+        task,
+        exogenous=columns,
+        limits=bounds,
+        rates=_rates(rates, task),
+        deadline=check("deadline", deadline, float | None, above=0),
+    )
 
 
 def step_inputs(task: Task, forecast: Any, applied: Any) -> dict[str, Array]:
@@ -92,5 +100,5 @@ def _forecast(forecast: Any, width: int) -> Array:
             f"not {rows.shape}."
         )
     if not np.isfinite(rows).all():
-        raise InputError("forecast holds a NaN or an infinity. End it at its last known row.")
+        raise NotFiniteError("forecast holds a NaN or an infinity. End it at its last known row.")
     return rows

@@ -7,9 +7,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError
+
+NO_MODEL = "It has no model of the plant. Use agent=gp_mpc or agent=auto."
 
 
 class Insight(NamedTuple):
@@ -30,6 +33,10 @@ class Controller(nn.Module, ABC):
     """For how many raw steps each action is held, if that differs from its learner."""
     plan_share: float | None = None
     """As `Policy.plan_share`."""
+    gaps = False
+    """Whether `act` takes a NaN for a missing reading."""
+    status: Status | None = None
+    """Of the last decision. With None, the range of the data decides."""
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
@@ -57,12 +64,24 @@ class Controller(nn.Module, ABC):
         """For ONNX: a module from float32 states (n, d) to flat actions, and facts about it."""
         raise InputError(f"{type(self).__name__} has no as_module, so it cannot be exported.")
 
+    def as_c(self) -> Any:
+        """The numbers that the code in `control/export/c` needs."""
+        raise InputError(
+            "Only a policy that plans can be written as C. Use agent=auto, with a Tracking as its "
+            "objective and limits=, or export this one as ONNX."
+        )
+
+    def report(self, names: list[str]) -> Any:
+        raise InputError(NO_MODEL)
+
 
 class Learner(ABC):
     """An algorithm. The agent checks its input and output, holds its actions and keeps its data."""
 
     repeat = 1
     """For how many raw steps the agent holds each action."""
+    status: Status | None = None
+    """As `Controller.status`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -111,7 +130,10 @@ class Learner(ABC):
         return None
 
     def dynamics_model(self) -> Any:
-        raise InputError("This agent has no model of the plant. Use agent=gp_mpc or agent=auto.")
+        raise InputError(NO_MODEL)
+
+    def report(self, names: list[str]) -> Any:
+        raise InputError(NO_MODEL)
 
     def stage_model(self, step: int) -> Any:
         raise InputError("This agent has no GP of Q, so no stage model.")

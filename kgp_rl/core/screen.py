@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from bisect import bisect_left
 from collections.abc import Callable
 from operator import gt, lt
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from kgp_rl.core import outliers
 from kgp_rl.core.arrays import Indices, Mask
+from kgp_rl.core.gaps import whole
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import TERMINATED, Columns, Transitions, continues
 
@@ -27,6 +29,8 @@ class Screen:
 
     def __init__(self, columns: Columns) -> None:
         self.wild: Indices = np.zeros(0, int)
+        self.stuck: list[int] = []
+        """The rows in which a controller has found a sensor stuck. They are left out too."""
         self.notices: list[str] = []
         self.on_trust = False
         """Whether later rows may yet contradict a far reward that is believed."""
@@ -49,8 +53,10 @@ class Screen:
         new = copy.copy(self)
         new.notices = self.notices.copy()
         new._check_spaces(data, start, place)
-        if data.size >= FIRST_REVIEW:
-            cells = new._judge(data, task)
+        if (known := whole(data.rows)).sum() >= FIRST_REVIEW:
+            cells = np.zeros(data.rows.shape, bool)
+            cells[known] = new._judge(data if known.all() else data.only(known), task)
+            new.wild, new._due = np.flatnonzero(cells.any(1)), 2 * data.size
             new._name(data, cells, place)
         new._set_alarm()
         return new
@@ -66,22 +72,26 @@ class Screen:
     def kept(self, data: Transitions, start: int, history: int) -> Mask | None:
         """The rows from `start` on with no wild value in them or in their history; None for all."""
         first = max(start - history, 0)
-        if not len(self.wild) or self.wild[-1] < first:
+        stuck = np.array(self.stuck[bisect_left(self.stuck, first) :], int)
+        if not (len(stuck) or (len(self.wild) and self.wild[-1] >= first)):
             return None
         tainted, chained = np.zeros(data.size - first, bool), continues(data.rows[first:])
         tainted[self.wild[self.wild >= first] - first] = True
+        tainted[stuck[stuck < data.size] - first] = True
         for _ in range(history):
             tainted[1:] |= tainted[:-1] & chained[1:]
         return ~tainted[start - first :]
 
     def state_dict(self) -> dict[str, Any]:
         arrays = self.wild, self._named, self._space, self._usual
-        return {"arrays": [x.tolist() for x in arrays], "due": self._due, "on_trust": self.on_trust}
+        rest = {"due": self._due, "on_trust": self.on_trust, "stuck": self.stuck.copy()}
+        return {"arrays": [x.tolist() for x in arrays]} | rest
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         arrays: Any = map(np.array, state["arrays"], (int, int, float, float))
         self.wild, self._named, self._space, self._usual = arrays
         self._due, self.on_trust = state["due"], state["on_trust"]
+        self.stuck = list(state.get("stuck", []))
         self._set_alarm()
 
     def _set_alarm(self) -> None:
@@ -107,7 +117,7 @@ class Screen:
     def _judge(self, data: Transitions, task: Task) -> Mask:
         """Return the wild cells."""
         columns, cells = data.columns, np.zeros(data.rows.shape, bool)
-        self._due, self._usual, self.on_trust = 2 * data.size, self._usual.copy(), False
+        self._usual, self.on_trust = self._usual.copy(), False
         for sensor in np.flatnonzero(~columns.observations.categorical).tolist():
             both = columns.state.start + sensor + np.array([0, columns.shift])
             cells[:, both] = wild = outliers.wild_readings(data, sensor)
@@ -117,7 +127,6 @@ class Screen:
             wild, self.on_trust = outliers.wild_rewards(data, rows, task.bounds)
             cells[rows[wild], columns.reward], sound = True, data.rewards[rows[~wild]]
             self._usual[:, columns.reward] = outliers.reward_limits(sound.min(), sound.max())
-        self.wild = np.flatnonzero(cells.any(1))
         return cells
 
     def _name(self, data: Transitions, cells: Mask, place: Place) -> None:

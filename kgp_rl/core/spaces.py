@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from kgp_rl.core.arrays import Array, Mask, without_tensors
 from kgp_rl.core.options import check
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, NotFiniteError
 
 MAX_DIMENSIONS = 128
 MAX_ACTIONS = 256
@@ -32,7 +32,8 @@ class _Leaf(NamedTuple):
 class Layout:
     """The flat form of a space. `names` are its columns in `transitions.csv`, less their prefix."""
 
-    def __init__(self, space: spaces.Space, role: str) -> None:
+    def __init__(self, space: spaces.Space, role: str, *, gaps: bool = False) -> None:
+        """With `gaps`, and no categories, a number that is not finite is a missing reading."""
         self.space = space
         self._leaves = list(_leaves(space, (), role))
         self.size = sum(len(leaf.low) for leaf in self._leaves)
@@ -44,6 +45,7 @@ class Layout:
         self.low = np.concatenate([leaf.low for leaf in self._leaves])
         self.high = np.concatenate([leaf.high for leaf in self._leaves])
         self.categorical = np.array([leaf.categorical for leaf in self._leaves for _ in leaf.low])
+        self.gaps = gaps and not self.categorical.any()
         self.names = [
             "_".join(map(str, (*leaf.path, i)))
             for leaf in self._leaves
@@ -81,7 +83,9 @@ class Layout:
                 raise InputError(f"{name} has shape {array.shape}, but its space has {leaf.shape}.")
             numbers = array.ravel().tolist()
             if not math.isfinite(sum(numbers)):
-                raise InputError(f"{name} holds a NaN or an infinity: {part!r}.")
+                if not self.gaps:
+                    raise NotFiniteError(f"{name} holds a NaN or an infinity: {part!r}.")
+                numbers = [x if math.isfinite(x) else math.nan for x in numbers]
             if leaf.categorical and not all(
                 x % 1 == 0 and leaf.low[i] <= x <= leaf.high[i] for i, x in enumerate(numbers)
             ):
@@ -102,7 +106,7 @@ class Layout:
     def invalid(self, rows: Array) -> Any:
         """A mask of the entries of `rows` (n, size) that `encode` would refuse."""
         outside = (rows != np.rint(rows)) | (rows < self.low) | (rows > self.high)
-        return ~np.isfinite(rows) | (outside & self.categorical)
+        return (np.isinf(rows) if self.gaps else ~np.isfinite(rows)) | (outside & self.categorical)
 
 
 class Actions(Layout):

@@ -18,7 +18,7 @@ EXPLORATIONS = ("ucb", "sample")
 TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 FUNCTIONS = ("objective", "constraints", "baseline", "physics")
 """The fields of a `Task` that hold the user's code."""
-DECLARATIONS = ("exogenous", "limits", "rates")
+DECLARATIONS = ("exogenous", "limits", "rates", "deadline")
 """Those that describe the plant as data."""
 
 
@@ -84,6 +84,8 @@ class Task:
     exogenous: list[int] = field(default_factory=list)
     limits: dict[int, list[float | None]] = field(default_factory=dict)
     rates: list[float] | None = None
+    deadline: float | None = None
+    """The seconds that a decision may take."""
     order: list[int] | None = None
     """The user's column for each of an observation's, if the exogenous ones have been moved."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.masks import flat_mask
 from kgp_rl.core.spaces import Actions, Layout
-from kgp_rl.errors import InputError
+from kgp_rl.errors import InputError, NotFiniteError
 
 EPISODE, STEP, TERMINATED, TRUNCATED = 0, 1, -2, -1
 
@@ -60,20 +60,31 @@ class Columns:
         truncated: Any,
         *masks: Any,
     ) -> list[float]:
-        """One checked row. The `masks`, of the two observations, are kept if there are columns."""
+        """One checked row. The `masks`, of the two observations, are kept if there are columns.
+
+        A reward may be missing where a reading is.
+        """
+        before = self.observations.encode(observation, "observation")
+        taken = self.actions.encode(action, "action")
+        after = self.observations.encode(next_observation, "next_observation")
+        lost = self.observations.gaps and math.isnan(sum(before) + sum(after))
         return [
             episode,
             step,
-            *self.observations.encode(observation, "observation"),
-            *self.actions.encode(action, "action"),
-            _scalar(reward, "reward"),
-            *self.observations.encode(next_observation, "next_observation"),
+            *before,
+            *taken,
+            _scalar(reward, "reward", lost),
+            *after,
             *(self._flags(masks) if self.masked else ()),
             float(
                 terminated if type(terminated) is bool else _scalar(terminated, "terminated") != 0
             ),
             float(truncated if type(truncated) is bool else _scalar(truncated, "truncated") != 0),
         ]
+
+    def earned(self, rows: Array) -> float:
+        """The sum of the rewards that are not missing."""
+        return math.fsum(np.nan_to_num(rows[:, self.reward]))
 
     def widened(self, rows: Array) -> Array:
         """`rows` with room for masks, if they lack it."""
@@ -150,7 +161,8 @@ class Table:
     def extend(self, rows: Any) -> None:
         end = self.size + len(rows)
         if end > len(self._buffer):
-            self._buffer = np.concatenate([self.rows, np.empty((end, self._buffer.shape[1]))])
+            old, self._buffer = self.rows, np.empty((self.size + end, self._buffer.shape[1]))
+            self._buffer[: self.size] = old
         self._buffer[self.size : end] = rows
         self.size = end
 
@@ -208,6 +220,11 @@ class Transitions(Table):
         """Whether there are rows, and the agent has played none of them."""
         return 0 < self.logged == self.size
 
+    def only(self, rows: Any) -> "Transitions":
+        chosen = Transitions(self.columns)
+        chosen.extend(self.rows[rows])
+        return chosen
+
     def unbroken(self, spans: Any) -> Any:
         """Those of `spans` (n, k), each of consecutive rows, that lie within one episode."""
         return spans[continues(self.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
@@ -217,13 +234,15 @@ class Transitions(Table):
         return (self.rows[rows, TERMINATED] > 0) & (self.rows[rows, STEP] < horizon - 1)
 
 
-def _scalar(value: Any, field: str) -> float:
+def _scalar(value: Any, field: str, may_be_missing: bool = False) -> float:
     try:
         number = float(
             value if type(value) in (float, bool) else np.asarray(without_tensors(value)).item()
         )
     except (TypeError, ValueError):
         raise InputError(f"{field} must be one number, not {value!r}.") from None
-    if not math.isfinite(number):
-        raise InputError(f"{field} is {number}, which is a NaN or an infinity.")
-    return number
+    if math.isfinite(number):
+        return number
+    if may_be_missing:
+        return math.nan
+    raise NotFiniteError(f"{field} is {number}, which is a NaN or an infinity.")

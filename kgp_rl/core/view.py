@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.gaps import BRIDGE, bridged, whole
 from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions, continues
@@ -72,22 +73,23 @@ class View:
         return past
 
     def rows(self, data: Transitions, start: int, kept: Mask | None = None) -> Array:
-        """The transitions from row `start` on, or those of them that are `kept`."""
-        first = max(start - self.history, 0)
+        """The transitions from row `start` on, or those of them that are `kept`.
+
+        A row holds a NaN if one of its own readings is missing, or its history has a long gap.
+        """
+        first = max(start - self.history - (BRIDGE + 1) * self.raw.observations.gaps, 0)
         rows, columns = data.rows[first:].copy(), data.columns
-        wanted: Any = (
-            slice(start - first, None) if kept is None else start - first + kept.nonzero()[0]
-        )
-        if self.raw.objective and len(scored := rows[wanted]):
-            rows[wanted, columns.reward] = rewards_of(self.raw.objective, scored, columns)
+        wanted = np.arange(start - first, len(rows))[slice(None) if kept is None else kept]
+        if self.raw.objective and len(scored := wanted[whole(rows[wanted])]):
+            rows[scored, columns.reward] = rewards_of(self.raw.objective, rows[scored], columns)
         if self._reordered:
             for part in columns.state, columns.next_state:
                 rows[:, part] = rows[:, part][:, self.columns[: self._size]]
         if not self.history:
             return rows[wanted]
-        own = np.arange(len(rows))
-        begun = np.maximum.accumulate(np.where(continues(rows), 0, own))
-        pairs = rows[:, columns.state.start : columns.action.stop]
+        own, chained = np.arange(len(rows)), continues(rows)
+        begun = np.maximum.accumulate(np.where(chained, 0, own))
+        pairs = bridged(rows[:, columns.state.start : columns.action.stop], chained)
         before = np.hstack([rows[begun, columns.state], np.tile(self._rest, (len(rows), 1))])
         lags = [
             np.where((own - lag >= begun)[:, None], pairs[np.maximum(own - lag, 0)], before)

@@ -10,7 +10,7 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.options import check
 from kgp_rl.core.transitions import Columns
-from kgp_rl.errors import DataWarning, TrivialTaskWarning
+from kgp_rl.errors import DataWarning, InputError, TrivialTaskWarning
 from kgp_rl.evaluation.endless import EndlessOracle, endless_oracle
 from kgp_rl.evaluation.oracle import Oracle, find_model, find_oracle, time_limit
 
@@ -55,8 +55,10 @@ class Scorer:
         """Of one episode."""
         states, steps = rows[:, columns.state], np.arange(len(rows))
         if not self._judge:
-            earned = math.fsum(rows[:, columns.reward] * self._discount**steps)
+            earned = math.fsum(np.nan_to_num(rows[:, columns.reward]) * self._discount**steps)
             return None if self._reference is None else self._reference - earned
+        if np.isnan(states).any():
+            raise InputError("An oracle's regret needs every state, and a reading is missing.")
         if self._stated is None:
             self._at_starts.append(self._judge.q(states[:1], 0).max())
         gaps, actions = self._judge.gaps(states), rows[:, columns.action.start].astype(int)

@@ -35,6 +35,11 @@ class Chart:
         places = np.r_[self.plain, self.sines, self.cosines].argsort()
         return np.r_[: len(self.plain), angles, angles][places]
 
+    @property
+    def columns(self) -> Indices:
+        """(2, states): the observations that each state is made from."""
+        return np.stack([np.r_[self.plain, self.sines], np.r_[self.plain, self.cosines]])
+
     def state(self, observations: Array) -> Array:
         if not len(self.sines):
             return observations[..., self.plain]

@@ -26,6 +26,8 @@ class Belief:
     guessed: int
     """The steps of the history that lie before the episode. Till they pass, a large miss shows
     only that the plant was not at rest."""
+    gaps: Array | None = None
+    """If any reading is missing: for how many steps each column of the observation has been."""
 
 
 class Estimator:
@@ -52,26 +54,61 @@ class Estimator:
         variance = constants.HEAD_START * self._drift
         return Belief(observation, nothing, variance, nothing, nothing, guessed)
 
-    def update(
-        self, belief: Belief, applied: Array, measured: Array, std: Array | None = None
-    ) -> Belief:
-        """After the action with the code `applied` has led to the observation `measured`.
+    def at_rest(self, measured: Array, applied: Array) -> Belief:
+        """Under an action that is known. What the model would have it do is taken for a load."""
+        plant, window, nothing = self._plant, self._plant.window, np.zeros(len(self._drift))
+        block = np.r_[measured, np.append(applied, 1) @ window.decoding]
+        observation = np.r_[measured, np.tile(block, window.history)]
+        load = -np.nan_to_num(plant.predict(np.r_[observation, applied][None])[0])
+        variance = constants.HEAD_START * self._drift + load**2
+        return Belief(observation, load, variance, nothing, nothing, window.history)
 
-        `std` is `step_std` at the belief, if the caller has it.
+    def predicted(self, belief: Belief, applied: Array) -> Array:
+        """The outputs' changes under the code `applied`, without the load."""
+        return self._plant.predict(np.concatenate([belief.observation, applied])[None])[0]
+
+    def expected(self, belief: Belief, predicted: Array) -> Array:
+        """The next observation. Disturbances are held."""
+        window, before = self._plant.window, belief.observation
+        sensors = window.chart.observation(window.chart.state(before) + predicted + belief.load)
+        return np.concatenate([sensors, before[window.sensors : window.observed]])
+
+    def update(
+        self,
+        belief: Belief,
+        applied: Array,
+        measured: Array,
+        std: Array | None = None,
+        predicted: Array | None = None,
+    ) -> Belief:
+        """After the code `applied` has led to `measured`, in which NaN is a missing reading.
+
+        `std` is `step_std` at the belief, if the caller has it, and likewise `predicted`.
         """
         plant, window, before = self._plant, self._plant.window, belief.observation
         acted, seen = applied.dot(window.decoding[:-1]) + window.decoding[-1], window.observed
         observation = np.concatenate([measured, before[:seen], acted, before[seen:]])[
             : window.width
         ]
-        x, chart = np.concatenate([before, applied])[None], window.chart
+        predicted = self.predicted(belief, applied) if predicted is None else predicted
+        chart, lost = window.chart, np.isnan(measured)
+        gaps, spans, read = None, np.ones(chart.size), np.ones(chart.size, bool)
+        if lost.any() or belief.gaps is not None:
+            expected, spans = self.expected(belief, predicted), np.ones(seen)
+            spans += 0 if belief.gaps is None else belief.gaps
+            observation[:seen] = measured = np.where(lost, expected, measured)
+            # What a returning reading shows is spread evenly over the steps of its gap.
+            shares = np.maximum(1 - np.arange(1, window.history + 1)[:, None] / spans, 0)
+            observation[window.starts[1:, None] + np.arange(seen)] += shares * (measured - expected)
+            gaps, pairs = spans * lost if lost.any() else None, chart.columns
+            spans, read = spans[pairs].max(0), ~lost[pairs].any(0)
         change = chart.difference(chart.state(measured), chart.state(before))
-        miss = change - plant.predict(x)[0] - belief.load
-        miss[~(np.isfinite(miss) & (plant.usual_changes > 0))] = 0.0
+        miss = (change - predicted - belief.load) / spans
+        miss[~(np.isfinite(miss) & (plant.usual_changes > 0) & read)] = 0.0
         noise = (self.step_std(before, applied) if std is None else std) ** 2 + 1e-300
         std = np.sqrt(belief.variance + noise)
         if belief.guessed and (np.abs(miss) > constants.OUTLIER_Z * std).any():
-            return replace(belief, observation=observation, guessed=belief.guessed - 1)
+            return replace(belief, observation=observation, guessed=belief.guessed - 1, gaps=gaps)
         bias = 0.9 * belief.bias + 0.1 * np.minimum(np.maximum(miss / std, -2), 2)
         lasting = np.abs(bias) > constants.LASTING
         variance = np.maximum(belief.variance, lasting * constants.NEW_LOAD * noise)
@@ -79,20 +116,23 @@ class Estimator:
         # One large miss is a jump, and only a second one is believed.
         most = np.maximum(constants.OUTLIER_Z * std, np.abs(belief.miss))
         load = belief.load + gain * np.minimum(np.maximum(miss, -most), most)
+        variance = gain * noise
+        if gaps is not None:
+            bias = np.where(read, bias, belief.bias)
+            variance = np.where(read, variance, belief.variance)
         if plant.sensor_filter is not None:
             believed, largest = plant.sensor_filter
             doubted = (1 - believed) * miss * (np.abs(miss) <= largest)
             observation[:seen] = chart.observation(chart.state(measured) - doubted)
-        return Belief(
-            observation, load, gain * noise + self._drift, bias, miss, max(belief.guessed - 1, 0)
-        )
+        guessed = max(belief.guessed - 1, 0)
+        return Belief(observation, load, variance + self._drift, bias, miss, guessed, gaps)
 
     def step_std(self, observation: Array, code: Array) -> Array:
         """Of each output's next change, with the noise."""
         return self._plant.noisy_std(np.concatenate([observation, code])[None])[0]
 
     def _held(self, observation: Array) -> Array:
-        """With the past actions that would move the sensors least, by Gauss-Newton steps."""
+        """With the past actions that would move the sensors least, by damped Gauss-Newton steps."""
         plant, window = self._plant, self._plant.window
         size, past = window.decoding.shape[1], window.past_actions.ravel()
         x, code = np.append(observation, np.zeros(size)), np.zeros(size)
@@ -102,6 +142,8 @@ class Estimator:
         for _ in range(3):
             changes, slopes = plant.predict_with_slopes((x + moves @ code)[None])
             pulls = np.nan_to_num(slopes[0] @ moves / plant.units[:, None])
-            code -= np.linalg.lstsq(pulls, np.nan_to_num(changes[0] / plant.units), 0.01)[0]
+            normal = pulls.T @ pulls
+            normal += (1e-4 * normal.trace() + 1e-300) * np.eye(size)
+            code -= np.linalg.solve(normal, np.nan_to_num(changes[0] / plant.units) @ pulls)
             code = code.clip(-1, 1)
         return (x + moves @ code)[: window.width]

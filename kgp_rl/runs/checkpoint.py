@@ -58,7 +58,7 @@ class Checkpoints:
                 size += sum(map(len, attempts))
         # The agent numbers a log's episodes, and broken ones, together with the run's.
         recorded = np.concatenate(list(map(self._agent.columns.widened, record)))
-        same_rows = np.array_equal(rows[:, 1:], recorded[:, 1:])
+        same_rows = np.array_equal(rows[:, 1:], recorded[:, 1:], equal_nan=True)
         if not same_rows or not _agrees(saved["recipe"], self._agent.recipe):
             return 0, "does not match this run's record"
         return episodes, ""

@@ -33,6 +33,7 @@ class EnvConfig(DeclaredBounds):
     exogenous: Any = None
     limits: Any = None
     rates: Any = None
+    deadline: float | None = option(None, above=0)
     constraints: str | None = None
     baseline: str | None = None
     physics: str | None = None

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +53,7 @@ def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
         raise InputError(f"{path} is damaged: it lacks finished episodes. Restore it from a copy.")
     for number, (row, tries) in enumerate(zip(history.scores, history.attempts, strict=False)):
         played = tries[-1]
-        if (row["steps"], row["return"]) != (len(played), math.fsum(played[:, columns.reward])):
+        if (row["steps"], row["return"]) != (len(played), columns.earned(played)):
             raise InputError(
                 f"{path} and {folder.episodes.name} disagree about episode {number}, so one is "
                 "damaged. Restore it from a copy."
@@ -64,7 +63,8 @@ def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
 
 def _split(rows: Any, columns: Columns, history: History, damaged: str) -> None:
     chained = continues(rows)
-    chained[1:] &= (rows[1:, columns.state] == rows[:-1, columns.next_state]).all(1)
+    pairs = rows[1:, columns.state], rows[:-1, columns.next_state]
+    chained[1:] &= np.isclose(*pairs, rtol=0, atol=0, equal_nan=True).all(1)
     starts, expected = (~chained).nonzero()[0], 0
     for start, attempt in zip(starts, np.split(rows, starts[1:]), strict=True):
         if attempt[0, STEP] != 0 or attempt[0, EPISODE] != expected:

@@ -1,7 +1,6 @@
 """The episode loop."""
 
 import copy
-import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -117,7 +116,7 @@ def play_policy(
     policy: Policy, env: gymnasium.Env, episodes: int, seed: int, scorer: Scorer | None = None
 ) -> dict[str, Array]:
     """Each episode's return and, if the `scorer` has one, regret."""
-    columns, scores = Columns(policy.task.observations, policy.task.actions), []
+    columns, scores = Columns(policy.observations, policy.task.actions), []
     for episode in range(episodes):
         start, told = episode_seed(seed, episode, EVALUATION), bool(policy.task.exogenous)
         steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=told)
@@ -194,7 +193,7 @@ def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
 
 def score(scorer: Scorer | None, columns: Columns, rows: Array) -> tuple[float, float | None]:
     """The return and the regret of one episode."""
-    total = math.fsum(rows[:, columns.reward])
+    total = columns.earned(rows)
     if not scorer:
         return total, None
     return total, scorer.regret(rows, columns)

@@ -7,6 +7,7 @@ import numpy as np
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.drawing import panels, with_legend
+from kgp_rl.core.gaps import whole
 from kgp_rl.core.learner import Insight
 from kgp_rl.core.task import LogConfig
 from kgp_rl.core.transitions import continues
@@ -36,8 +37,8 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
             own, given = tracked.index(j), task.tracking.setpoints
             wanted = states[:-1, given[own]] if given else [task.tracking.targets[own]] * len(rows)
             plot.stairs(wanted, steps, baseline=None, color="k", ls=":", label="set-point")
-        if task.limited:
-            _shade_limits(plot, task.margins, steps, states, j)
+        if task.limited and (read := whole(states)).sum() > 1:
+            _shade_limits(plot, task.margins, steps[read], states[read], j)
     for j, plot in enumerate(plots[len(sensors[:MOST_PANELS]) :]):
         plot.stairs(rows[:, columns.action][:, j], steps, baseline=None, lw=1.5)
         if insight.baseline is not None:

@@ -17,6 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.loading import options_of_format_1
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.gaps import whole
 from kgp_rl.core.storage import replacing
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
@@ -172,7 +173,7 @@ class Runner:
         pending = list(stored)
 
         def store(row: list[float]) -> None:
-            if pending and self._without_masks(pending[0]) == self._without_masks(row):
+            if pending and self._is_same(pending[0], row):
                 del pending[0]
             elif pending:
                 repeated = stored[: len(stored) - len(pending)]
@@ -192,8 +193,10 @@ class Runner:
 
         return store
 
-    def _without_masks(self, row: Any) -> list[float]:
-        return [*row[: self._agent.columns.mask.start], *row[-2:]]
+    def _is_same(self, one: Any, other: Any) -> bool:
+        """Apart from their masks."""
+        one, other = ([*x[: self._agent.columns.mask.start], *x[-2:]] for x in (one, other))
+        return np.array_equal(one, other, equal_nan=True)
 
     def _write_transition(self, row: list[float]) -> None:
         columns = self._agent.columns
@@ -202,7 +205,7 @@ class Runner:
         if len(row) < columns.width:
             row = columns.widened(np.array([row]))[0].tolist()
         pairs = zip(row, columns.whole, strict=True)
-        self._transitions.write([int(x) if whole else x for x, whole in pairs])
+        self._transitions.write([int(x) if counts else x for x, counts in pairs])
 
     def _keep_broken(self, episode: int, rows: Array, already_observed: int = 0) -> None:
         self._broken.append({"episode": episode, "steps": len(rows)})
@@ -214,6 +217,12 @@ class Runner:
 
     def _log(self, episode: int, rows: Array) -> dict[str, Any]:
         agent = self._agent
+        if lost := int((~whole(rows)).sum()):
+            log.warning(
+                "In episode %d, %d steps lack a reading, so they are not learned from.",
+                episode,
+                lost,
+            )
         total, regret = score(self._scorer, agent.columns, rows)
         if episode == len(self._scores):
             before = self._scores[-1] if self._scores else {}
@@ -223,9 +232,8 @@ class Runner:
             if self._audit:
                 values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
             if agent.task.limited:
-                values["margin"] = float(
-                    agent.task.margins(rows[:, agent.columns.next_state]).min()
-                )
+                read = (after := rows[:, agent.columns.next_state])[whole(after)]
+                values["margin"] = float(agent.task.margins(read).min()) if len(read) else None
             if (every := self._config.eval_every) and (episode + 1) % every == 0:
                 values["eval_return"] = evaluate(agent, self._env, self._config.eval_episodes)
             self._episodes.write([values.get(key) for key in self._header])
@@ -236,7 +244,7 @@ class Runner:
         self._board.episode(self._scores[episode], self._statistics)
 
         states = np.concatenate([self._extremes, rows[:, agent.columns.state]])
-        self._extremes = np.stack([states.min(0), states.max(0)])
+        self._extremes = np.stack([np.fmin.reduce(states), np.fmax.reduce(states)])
         due = episode >= self._restored and episode + 1 in (5, 25, 125, 625, self._config.episodes)
         if self._config.pictures and due:
             drawn = pictures.draw(agent, self._scorer.oracle, self._extremes, self._kept_plots)

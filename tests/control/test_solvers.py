@@ -12,12 +12,14 @@ from support import Oven, agent_for, feed
 
 from kgp_rl import Tracking
 from kgp_rl.control import constants
-from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.budget import Budget
+from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.solvers.condensing import Condenser
 from kgp_rl.control.solvers.ilqr import Ilqr
 from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
 from kgp_rl.control.solvers.sqp import Sqp
+from kgp_rl.control.state import ControllerState
 
 
 def posed(env, horizon, episodes=2, forecast=None, **options):
@@ -27,7 +29,7 @@ def posed(env, horizon, episodes=2, forecast=None, **options):
     agent.plan()
     mpc, data = Mpc(agent.learner.task, agent.learner.model, 0.0), agent.learned
     memory = ControllerState(sent=mpc.problem.codes.encode(data.actions[9]))
-    return mpc.problem, mpc._situation(memory, data.states[10], 0, forecast), agent
+    return mpc.problem, mpc._situation(memory, data.states[10], 0, forecast, Budget(None))[0], agent
 
 
 def path_of(problem, now, codes):

@@ -31,11 +31,11 @@ class DeclaredCost(Cost):
             self._offsets = np.r_[self._offsets, window.decoding[-1]]
             self._weights = np.r_[self._weights, np.full(codes, task.move_penalty)]
         self._absolute = (np.arange(len(self._weights)) < count) & (tracking.norm == "absolute")
-        self._tips = np.ones(len(self._weights))
+        self.tips = np.ones(len(self._weights))
         """Within so much of 0, an absolute error is taken for a parabola."""
         spreads = plant.sample.std(0)[tracking.sensors]
         noise = plant.regression.noise_stds[window.chart.owners][tracking.sensors]
-        self._tips[:count] = np.maximum(constants.TIP * spreads, noise).clip(1e-12)
+        self.tips[:count] = np.maximum(constants.TIP * spreads, noise).clip(1e-12)
         owners = np.r_[
             chart.owners, chart.size + np.arange(codes), chart.size + codes + chart.owners
         ]
@@ -59,7 +59,7 @@ class DeclaredCost(Cost):
                 curvature,
             )
         sizes = np.abs(residuals)
-        factors = self._weights * np.where(self._absolute, 1 / np.maximum(sizes, self._tips), 2.0)
+        factors = self._weights * np.where(self._absolute, 1 / np.maximum(sizes, self.tips), 2.0)
         weighted = slopes * factors[:, None]
         rewards = -np.where(self._absolute, sizes, sizes**2) @ self._weights
         return rewards, -(weighted @ residuals[..., None])[..., 0], weighted @ slopes.mT

@@ -1,46 +1,79 @@
 """Teaching a network to imitate MPC, on the model's own rollouts."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from kgp_rl.control import constants
-from kgp_rl.control.controller import ControllerState, Mpc
+from kgp_rl.control.controller import Mpc
 from kgp_rl.control.export.student import Student
 from kgp_rl.control.solvers.rollouts import ending, last_raw_step
+from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
+from kgp_rl.model.codes import Codes
 
 
-def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student, dict[str, float]]:
+class Rollouts(NamedTuple):
+    observations: Array
+    codes: Array
+    """MPC's at those observations."""
+    cost: float
+    """How far the rewards fell short of the best."""
+    margin: float
+    """The least, in the rollouts that began within the limits."""
+    moves: Array
+    """The largest change of each code."""
+
+
+def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student, dict[str, Any]]:
     """The network, and how closely it follows on fresh rollouts. Episodes began at `firsts`.
 
     MPC drives the first rollouts. After that the network drives and MPC says what it would have
     done, which shows the network how to recover from its own errors (DAgger).
     """
-    world = _World(mpc, task, firsts, trusted)
+    total = sum(constants.STUDENT_ROLLOUTS) + 2 * constants.STUDENT_TRIALS
+    with tqdm(desc="Teaching a network", total=total, unit="rollout", leave=False) as progress:
+        world = _World(mpc, task, firsts, trusted, progress)
+        student, seen = _taught(world, mpc.problem.codes, task.seed)
+        starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(constants.STUDENT_ROLLOUTS)
+        own = world.roll_out(starts, None, turn)
+        imitated = world.roll_out(starts, student, turn, labelled=False)
+    gaps = np.abs(world.codes_of(student, own.observations) - own.codes)
+    facts = {
+        "action_gap": float(gaps.any(1).mean() if mpc.problem.codes.discrete else gaps.mean() / 2),
+        "cost_ratio": float((imitated.cost + 1e-12) / (own.cost + 1e-12)),
+        "trained_in": [seen.min(0).tolist(), seen.max(0).tolist()],
+    }
+    if np.isfinite([own.margin, imitated.margin]).all():
+        facts |= {"least_margin": imitated.margin, "planners_least_margin": own.margin}
+    if mpc.problem.rates is not None:
+        facts["rate_ratio"] = float((imitated.moves / mpc.problem.rates).max())
+    return student.eval(), facts
+
+
+def _taught(world: "_World", codes: Codes, seed: int) -> tuple[Student, Array]:
+    """The network, and the observations that it was fitted to."""
     first, *later = constants.STUDENT_ROLLOUTS
-    observations, codes, _ = world.roll_out(world.starts(first), None, 0, kicks=True)
+    observations, wanted, *_ = world.roll_out(world.starts(first), None, 0, kicks=True)
     with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
-        torch.default_generator.manual_seed(task.seed)
-        student = Student(observations, mpc.problem.codes)
-        student.fit(observations, codes)
+        torch.default_generator.manual_seed(seed)
+        student = Student(observations, codes)
+        student.fit(observations, wanted)
         for turn, count in enumerate(later, 1):
-            seen, wanted, _ = world.roll_out(world.starts(count), student, turn, kicks=True)
-            observations, codes = np.vstack([observations, seen]), np.vstack([codes, wanted])
-            student.fit(observations, codes)
-    starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(later) + 1
-    seen, wanted, own = world.roll_out(starts, None, turn)
-    imitated = world.roll_out(starts, student, turn, labelled=False)[2]
-    gaps = np.abs(world.codes_of(student, seen) - wanted)
-    gap = gaps.any(1).mean() if mpc.problem.codes.discrete else gaps.mean() / 2
-    ratio = (imitated + 1e-12) / (own + 1e-12)
-    return student.eval(), {"action_gap": float(gap), "cost_ratio": float(ratio)}
+            new = world.roll_out(world.starts(count), student, turn, kicks=True)
+            observations = np.vstack([observations, new.observations])
+            student.fit(observations, wanted := np.vstack([wanted, new.codes]))
+    return student, observations
 
 
 class _World:
     """The model as a plant, with its noise."""
 
-    def __init__(self, mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> None:
+    def __init__(self, mpc: Mpc, task: Task, firsts: Array, trusted: bool, progress: tqdm) -> None:
+        self._task, self._progress = task, progress
         self._mpc, self._problem, self._trusted = mpc, mpc.problem, trusted
         self._firsts, self._rng = firsts, np.random.default_rng(task.seed)
         self._length = min(constants.STUDENT_STEPS, max(task.horizon // mpc.problem.repeat // 2, 1))
@@ -79,17 +112,17 @@ class _World:
         seed: int,
         labelled: bool = True,
         kicks: bool = False,
-    ) -> tuple[Array, Array, float]:
-        """The observations, MPC's codes there, and how far the rewards fell short of the best."""
+    ) -> Rollouts:
         problem, observations, wanted, cost = self._problem, [], [], 0.0
         shape, best = (
             (len(starts), self._length, problem.chart.size),
             problem.repeat * problem.scales.best_reward,
         )
+        margin, moves = np.inf, np.zeros(problem.codes.size)
         stds = problem.plant.in_states(problem.plant.regression.noise_stds)
         noises = np.random.default_rng(seed).normal(0, stds, shape)
         for state, noise in zip(starts, noises, strict=True):
-            memory = ControllerState()
+            memory, last, within = ControllerState(), None, self._margin(state) >= 0
             for t in range(self._length):
                 seen, code = problem.chart.observation(state), np.zeros(problem.codes.size)
                 if labelled:
@@ -102,13 +135,20 @@ class _World:
                 settled = memory.plans and getattr(memory.plans, "settled", True)
                 if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
                     code = self._kicked(code)
-                memory.sent = code
+                moves = moves if last is None else np.maximum(moves, np.abs(code - last))
+                memory.sent = last = code
                 change = problem.change(state, code) + noise[t]
                 after = np.clip(state + change, *problem.scales.bounds)
                 row, state = np.r_[state, code, after][None], after
+                margin = min(margin, self._margin(state)) if within else margin
                 earned = problem.cost.rewards(last_raw_step(problem, row)).item()
                 cost += max(best - problem.repeat * earned, 0)
                 if problem.endings and (end := ending(problem, row))[0].item() > 0.9:
                     cost += max((self._length - t) * best - end[1].item(), 0)
                     break
-        return np.array(observations), np.array(wanted), cost
+            self._progress.update()
+        return Rollouts(np.array(observations), np.array(wanted), cost, margin, moves)
+
+    def _margin(self, state: Array) -> float:
+        seen = self._problem.chart.observation(state[None])
+        return float(self._task.margins(seen).min()) if self._task.limited else np.inf

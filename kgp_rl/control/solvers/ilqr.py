@@ -48,6 +48,9 @@ class Ilqr:
                     interval = min(interval, 2)
                 elif done >= least:
                     break
+                if done < most and not now.budget.allows_more():
+                    interval = 1
+                    break
             plans.wait = plans.interval = interval
         best = plans.best
         wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
@@ -56,6 +59,10 @@ class Ilqr:
         code = problem.allowed(wanted[None], now.last, plans.metrics[0, best])[0]
         plans.shift()
         return code, plans
+
+    def states(self, now: Situation, plans: Plans) -> Array:
+        """Where a plan that has just been made leads, within the episode."""
+        return plans.path[: min(now.left, self._problem.depth), plans.best]
 
     def first_values(self, now: Situation, plans: Plans, firsts: Array) -> Array:
         """After `solve`: the value of taking each of `firsts`, then following the best plan."""

@@ -34,14 +34,14 @@ class Sqp:
         count, window = min(depth, constants.MOST_MOVES), problem.plant.window
         # A long plan has a move at each of its first steps, and then fewer, with ramps between.
         own = np.arange(count)
-        self._knots = own + ((depth - count) * (own / max(count - 1, 1)) ** 3).astype(int)
-        basis = np.transpose([np.interp(range(depth), self._knots, x) for x in np.eye(count)])
+        self.knots = own + ((depth - count) * (own / max(count - 1, 1)) ** 3).astype(int)
+        basis = np.transpose([np.interp(range(depth), self.knots, x) for x in np.eye(count)])
         self._basis, self._condense = np.kron(basis, np.eye(size)), Condenser(problem.plant, basis)
         self._read = self._condense.steps[:, problem.cost.inputs]
         self._discounts = problem.discount ** np.arange(depth)
         self._bounds = problem.scales.bounds[:, window.predicted]
         self._range, self._actions = np.tile(problem.code_range, count), np.tile(range(size), count)
-        gaps = np.diff(self._knots, prepend=-1).repeat(size)
+        gaps = np.diff(self.knots, prepend=-1).repeat(size)
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
         same_action = np.tile(np.eye(size), (count, count)) / count
@@ -49,9 +49,9 @@ class Sqp:
         """From the cost's curvature in each move to the weight on each change of action."""
         if problem.limits:
             waits = np.broadcast_to(problem.limits.dead_times, (window.chart.size, size))
-            begun = (basis > 0).argmax(0).repeat(size) + np.tile(waits, count)
-            self._felt = np.arange(depth)[:, None, None] >= np.pad(begun, ((0, 0), (0, 1)))
+            self.felt_from = (basis > 0).argmax(0).repeat(size) + np.tile(waits, count)
             """Limits are not to be kept by moves within a dead time, which would be wild."""
+            self._felt = np.arange(depth)[:, None, None] >= np.pad(self.felt_from, ((0, 0), (0, 1)))
 
     def solve(
         self, now: Situation, start: Trajectory | None, rng: np.random.Generator
@@ -60,22 +60,30 @@ class Sqp:
         problem, window = self._problem, self._problem.plant.window
         here, depth, size = now.state[window.predicted], problem.depth, problem.codes.size
         count, enough = constants.SQP_ITERATIONS, constants.CONVERGED
-        if start and problem.cost.exact:  # limits are checked again where a large step leads
-            count, enough = 2 if problem.limits else 1, constants.SMALL_MOVE
+        if start and problem.cost.exact:
+            count, enough = 1 + problem.rechecks, constants.SMALL_MOVE
         if start is None:
             held = problem.code_range.mean(0) if now.last is None else now.last
             start = Trajectory(np.tile(here, (depth + 1, 1)), np.tile(held, (depth, 1)))
-        path, moves = start.path.copy(), start.codes[self._knots].ravel()
+        path, moves = start.path.copy(), start.codes[self.knots].ravel()
         if len(window.chart.sines):  # the path moves by whole turns to start near the state
             path += here - path[0] - window.chart.difference(here, path[0])
         path[0] = here
         for left in reversed(range(count)):
             before, (path, moves) = moves, self._improve(now, path, moves)
-            if left and np.abs(moves - before)[:size].max() < enough:
+            done = not left or np.abs(moves - before)[:size].max() < enough
+            if done or not now.budget.allows_more():
                 break
         codes = self._basis.dot(moves).reshape(depth, size)
         shifted = (np.concatenate([x[1:], x[-1:]]) for x in (path, codes))
         return codes[0], Trajectory(*shifted)
+
+    def states(self, now: Situation, plan: Trajectory) -> Array:
+        """Where a plan that has just been made leads. The history stays as it is now."""
+        window, states = self._problem.plant.window, now.state[None].repeat(len(plan.path) - 1, 0)
+        states[:, window.predicted] = plan.path[:-1]
+        states[:, len(window.chart.plain) :][:, : window.disturbances] = now.exogenous[1:]
+        return states
 
     def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
         problem, condense, size = self._problem, self._condense, self._problem.codes.size

@@ -32,7 +32,7 @@ def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns)
         f"{readings.remarks}"
     )
     titles = ["episode", "step", *tags.names, "reward", *tags.names[:size]]
-    return Log(rows, summary, tags.cells.place, lines, titles, readings.notices)
+    return Log(rows, summary, tags.cells.place, lines, titles, readings.notices, readings.seconds)
 
 
 def _names(given: Any, key: str, layout: Layout) -> list[Any]:

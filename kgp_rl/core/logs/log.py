@@ -17,3 +17,5 @@ class Log:
     titles: list[str]
     """The user's name for each column of `rows`."""
     notices: list[str] = field(default_factory=list)
+    seconds: float | None = None
+    """Of a step, if the log has times."""

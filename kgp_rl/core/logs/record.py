@@ -57,7 +57,11 @@ def check_record(
             raise InputError(f"{where}: {rows[i, first + j]:.10g} {rule}.")
 
     steps, seen = rows[:, [STEP]], columns.observations
-    refuse(~np.isfinite(rows), "is not finite")
+    missing = np.isnan(rows) & seen.gaps
+    missing[:, : columns.state.start] = missing[:, columns.action] = False
+    missing[:, columns.mask.start :] = False
+    missing[:, columns.reward] &= missing.sum(1) > 1  # only together with a reading
+    refuse(~np.isfinite(rows) & ~missing, "is not finite")
     rule = f"is not a step from 0 to {horizon - 1}. Count from 0, or raise the horizon"
     refuse((steps < 0) | (steps >= horizon) | (steps % 1 > 0), rule, STEP)
     refuse(

@@ -1,0 +1,107 @@
+"""An agent with a deadline: `act` and `observe` never fit."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+from kgp_rl.agents.agent import Agent
+from kgp_rl.agents.background import Background
+from kgp_rl.agents.study import MOST_STEPS, ChooseHistory, Make
+from kgp_rl.core.learner import Learner
+from kgp_rl.core.logs.log import Log
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.core.view import View
+from kgp_rl.errors import PlanningWarning
+
+GROWTH, LEAST_STEPS = 1.1, 10
+"""A fit starts when the data have grown by a tenth and by 10 steps, or by MOST_STEPS."""
+
+
+class TimelyAgent(Agent):
+    """Steps only go to the record. The learner sees them in `plan`, or in another process."""
+
+    def __init__(self, view: View, make: Make, choose_history: ChooseHistory = None) -> None:
+        super().__init__(view, make, choose_history)
+        self._background = Background()
+
+    @property
+    def learner(self) -> Learner:
+        self._settle()
+        return self._study.learner
+
+    @property
+    def learned(self) -> Transitions:
+        self._settle()
+        return self._study.experience.learned
+
+    def plan(self) -> None:
+        super().plan()
+        self._share()
+        if self.horizon is None and self.recipe["refit_in_episodes"]:
+            self._background.start()
+
+    def set_objective(self, objective: Any) -> None:
+        self._settle()
+        super().set_objective(objective)
+
+    def take_log(self, read: Log) -> str:
+        self._settle()
+        summary = super().take_log(read)
+        self.plan()
+        return summary
+
+    def use_masks(self) -> None:
+        if not self.task.masked:
+            self._settle()
+            super().use_masks()
+            self._share()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._share()
+
+    def _state(self) -> dict[str, Any]:
+        self._settle()
+        return super()._state()
+
+    def _review(self, history: bool = True) -> None:
+        self._settle()
+        super()._review(history)
+
+    def _settle(self) -> None:
+        self._study.experience.settle()
+        if self._study.experience.outdated:
+            self._catch_up()
+            self._share()
+
+    def _add(self, row: list[float]) -> None:
+        self._study.experience.record(row)
+        self._past = self.view.past(self.data)
+
+    def _learn_if_due(self, step: int) -> None:
+        background, data, history = self._background, self.data, self.history
+        if swap := background.finished():
+            swap()
+            self._past = self._past if self.history == history else self.view.past(data)
+        new = data.size - background.size
+        if self.horizon is None:
+            due = new >= min(max((GROWTH - 1) * background.size, LEAST_STEPS), MOST_STEPS)
+        else:
+            due = new > 0 and not step
+        if due and self.recipe["refit_in_episodes"] and not background.is_busy:
+            if self.horizon:
+                message = "With a deadline, act does not fit, so this episode's model comes late."
+                warnings.warn(f"{message} Call plan between episodes.", PlanningWarning, 5)
+            background.fit(self._study)
+
+    def _share(self) -> None:
+        """The other process starts anew from the study as it is now. It never calls a baseline."""
+        if self.recipe["refit_in_episodes"]:
+            study, view = self._study, self.view
+            raw = dataclasses.replace(view.raw, baseline=view.raw.baseline and _never_called)
+            parts = View(raw, view.history, view.move_penalty), study.make, study.choose_history
+            self._background.reset(parts, study.state_dict(), study.planned_on)
+
+
+def _never_called(*_: Any) -> Any:
+    raise AssertionError

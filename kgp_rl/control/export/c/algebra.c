@@ -1,0 +1,67 @@
+/* Linear algebra. Loops go in fours, which compilers turn into vector instructions. */
+
+static inline double lesser(double a, double b) { return a < b ? a : b; }
+static inline double greater(double a, double b) { return a > b ? a : b; }
+static inline double clip(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+static inline void fill(double *to, double value, int n) {
+    for (int i = 0; i < n; i++) to[i] = value;
+}
+
+static inline void copy(double *to, const double *from, int n) {
+    for (int i = 0; i < n; i++) to[i] = from[i];
+}
+
+static inline double dot(const double *a, const double *b, int n) {
+    double sums[4] = {0, 0, 0, 0};
+    int i = 0;
+    for (; i + 4 <= n; i += 4) {
+        sums[0] += a[i] * b[i], sums[1] += a[i + 1] * b[i + 1];
+        sums[2] += a[i + 2] * b[i + 2], sums[3] += a[i + 3] * b[i + 3];
+    }
+    double sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
+    for (int left = 0; left < (n & 3); left++) sum += a[i + left] * b[i + left];
+    return sum;
+}
+
+/* to += factor x */
+static inline void add(double *restrict to, double factor, const double *restrict x, int n) {
+    int i = 0;
+    for (; i + 4 <= n; i += 4) {
+        to[i] += factor * x[i], to[i + 1] += factor * x[i + 1];
+        to[i + 2] += factor * x[i + 2], to[i + 3] += factor * x[i + 3];
+    }
+    for (int left = 0; left < (n & 3); left++) to[i + left] += factor * x[i + left];
+}
+
+/* A lower factor L has its rows `stride` apart, and the reciprocals of its diagonal.
+ * Solve L y = x in place, for an x that is 0 before `first`. */
+static void forward(const double *lower, int stride, double *x, int first, int n) {
+    for (int i = first; i < n; i++) {
+        const double *row = lower + i * stride;
+        x[i] = (x[i] - dot(row + first, x + first, i - first)) * row[i];
+    }
+}
+
+/* Solve L' y = x in place. */
+static void backward(const double *lower, int stride, double *x, int n) {
+    for (int i = n - 1; i >= 0; i--) {
+        x[i] *= lower[i * stride + i];
+        add(x, -x[i], lower + i * stride, i);
+    }
+}
+
+/* Cholesky, in place. It returns 0 unless the matrix is positive definite. */
+static int factorise(double *lower, int n) {
+    for (int j = 0; j < n; j++) {
+        double *own = lower + j * n, pivot = own[j] - dot(own, own, j);
+        if (!(pivot > 0)) return 0;
+        own[j] = 1 / sqrt(pivot);
+        for (int i = j + 1; i < n; i++) {
+            lower[i * n + j] = (lower[i * n + j] - dot(lower + i * n, own, j)) * own[j];
+        }
+    }
+    return 1;
+}

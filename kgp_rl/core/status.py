@@ -1,0 +1,50 @@
+"""What a controller says about each of its decisions."""
+
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array
+
+NEAR = 0.25
+"""A reading is outside the data if it passes their range by this share of its width."""
+
+
+class Status(IntFlag):
+    """Why a controller cannot vouch for its action. Several may hold, and FINE is 0."""
+
+    FINE = 0
+    OUTSIDE_DATA = 1
+    """A reading lies beyond those that it learned from, or its model is unsure or yet to come."""
+    READING_MISSING = 2
+    LIMIT_NOT_KEPT = 4
+    """A limit is broken, or the best plan breaks one."""
+    HANDED_BACK = 8
+    """The baseline or the logged controller acts alone."""
+    LATE = 16
+    """The deadline has cut the search short, or has passed."""
+    READING_WILD = 32
+    SENSOR_STUCK = 64
+    HELD = 128
+    """It has not planned, and holds an earlier action."""
+
+    def __str__(self) -> str:
+        return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self) or "fine"
+
+    def __format__(self, spec: str) -> str:
+        return int.__format__(self, spec) if spec.endswith("d") else format(str(self), spec)
+
+
+def widened(ranges: Any) -> Array:
+    """(2, d): beyond these, a reading is outside data that have the `ranges` (2, d)."""
+    low, high = np.array(ranges)
+    return np.stack([low - NEAR * (high - low), high + NEAR * (high - low)])
+
+
+def by_range(ranges: Any, observation: Any) -> Status:
+    """Of a controller that has no more to say. `ranges` are None without data."""
+    if ranges is None:
+        return Status.OUTSIDE_DATA
+    low, high = widened(ranges)
+    return Status.OUTSIDE_DATA if ((observation < low) | (observation > high)).any() else Status(0)
