@@ -26,7 +26,9 @@ class Compiled:
             forecast = np.vstack([forecast, blank])
         given = [x if x is None else np.array(x, float) for x in (observation, forecast, applied)]
         action = np.zeros(self.size)
-        self.status = self.step(self.memory, *(x if x is None else x.ctypes for x in (*given, action)))
+        self.status = self.step(
+            self.memory, *(x if x is None else x.ctypes for x in (*given, action))
+        )
         return action
 
 

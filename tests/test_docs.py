@@ -22,6 +22,7 @@ DOCS = ROOT / "docs"
         "your-environment",
         "deployment",
         "tracking",
+        "rig",
         "identification",
         "sweeps",
         "torch",
@@ -32,7 +33,7 @@ def test_examples_run(page, tmp_path):
     """In a process of its own, because importing BoTorch changes GPyTorch's settings."""
     script = "import torch; torch.manual_seed(0); torch.set_num_threads(1)\n"
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
-        if name := re.match(r"# file: (\S+)", text):
+        if name := re.match(r"(?:#|/\*) file: (\S+)", text):
             (tmp_path / name[1]).write_text(text)
         elif kind == "python":
             script += text
@@ -49,7 +50,8 @@ def test_examples_run(page, tmp_path):
 
 def _words(line):
     program, *words = shlex.split(line)
-    return [str(Path(sys.executable).with_name(program)), *words]
+    ours = program.startswith("kgp-rl")
+    return [str(Path(sys.executable).with_name(program)) if ours else program, *words]
 
 
 def test_links_lead_somewhere():

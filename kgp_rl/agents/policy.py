@@ -128,9 +128,7 @@ class Policy(Float64Module):
     def export(self, path: PathLike) -> dict[str, Any]:
         """Write `NAME.c` and `NAME.h`, or else an ONNX file. The result's "usage" explains it."""
         if Path(path).suffix.lower() == ".c":
-            from kgp_rl.control.export.source import write_c
-
-            return write_c(self.controller.as_c(), self.view, self._origin, Path(path))
+            return self.controller.write_c(self.view, self._origin, Path(path))
         return export(isolated(self).controller, self.view, self.repeat, self._origin, path)
 
     def get_extra_state(self) -> Tensor:

@@ -1,5 +1,6 @@
 """The frozen form of `gp_mpc`: it still plans, but its model is fixed."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ from torch import nn
 
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.export.distil import distil
-from kgp_rl.control.export.tables import Tables, tables_of
+from kgp_rl.control.export.source import write_c
+from kgp_rl.control.export.tables import tables_of
 from kgp_rl.control.model import Model
 from kgp_rl.control.shadow import Report, report
 from kgp_rl.control.state import ControllerState
@@ -18,6 +20,7 @@ from kgp_rl.core.learner import Controller
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.core.view import View
 from kgp_rl.errors import InputError
 
 
@@ -65,8 +68,8 @@ class MpcController(Controller):
     def report(self, names: list[str]) -> Report:
         return report(self.task, self.model, self._memory.trail, names)
 
-    def as_c(self) -> Tables:
-        return tables_of(self._mpc, self.task, self.saved["trusted"])
+    def write_c(self, view: View, origin: dict[str, Any], path: Path) -> dict[str, Any]:
+        return write_c(tables_of(self._mpc, self.task, self.saved["trusted"]), view, origin, path)
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         if self.model is None:

@@ -115,6 +115,8 @@ class MpcLearner(Learner):
         ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
         if grown or ended or self._record.seen < data.logged:
             self.refit(between_episodes=True)
+        if self.task.deadline:  # act has no time for this
+            self._mpc = self._mpc or self._new_mpc()
 
     def is_outgrown(self) -> bool:
         """Whether the data have grown enough for new hyperparameters."""
@@ -157,7 +159,7 @@ class MpcLearner(Learner):
     ) -> Array:
         if not step:
             self._memory, self._counts = ControllerState.at_start(), Counts()
-            if self.config.exploration == "sample":
+            if self.config.exploration == "sample" and not self.task.deadline:
                 self._mpc = None
         task, memory, data = self.task, self._memory, self._data
         if step and data.size and memory.rest is None:  # it has taken over within the episode
@@ -273,6 +275,8 @@ class MpcLearner(Learner):
         if self.model:
             self.model.attach(self.task)
             self.repeat = self.model.repeat
+        if self.task.deadline:
+            self._mpc = self._new_mpc()
 
     def _leave(self, before: Model | None) -> None:
         """Drop what was made with the model `before`, and does not fit the present one."""

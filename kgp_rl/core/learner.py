@@ -64,8 +64,8 @@ class Controller(nn.Module, ABC):
         """For ONNX: a module from float32 states (n, d) to flat actions, and facts about it."""
         raise InputError(f"{type(self).__name__} has no as_module, so it cannot be exported.")
 
-    def as_c(self) -> Any:
-        """The numbers that the code in `control/export/c` needs."""
+    def write_c(self, view: Any, origin: dict[str, Any], path: Any) -> dict[str, Any]:
+        """Write itself as C, and return facts about that."""
         raise InputError(
             "Only a policy that plans can be written as C. Use agent=auto, with a Tracking as its "
             "objective and limits=, or export this one as ONNX."

@@ -48,7 +48,9 @@ def memory_size(values: dict[str, Any]) -> int:
     moves, active, steps = values["MOVES"], values["MOST_ACTIVE"] + 1, values["DEPTH"] + 1
     rows = moves + active + steps * (values["OUTPUTS"] + values["LIMITS"])
     rest = 3 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"] + 5 * active
-    rest += 12 * moves + (values["BLOCK"] + values["OUTPUTS"]) * (2 * steps + values["ACTIONS"] + 12)
+    rest += 12 * moves + (values["BLOCK"] + values["OUTPUTS"]) * (
+        2 * steps + values["ACTIONS"] + 12
+    )
     return 8 * (rows * moves + active**2 + rest + 16)
 
 
