@@ -41,7 +41,8 @@ class Recorder:
     def act(self, observation, step, forecast=None, applied=None):
         action = self.policy.act(observation, step, forecast=forecast, applied=applied)
         self.inputs.append((step, np.array(observation), forecast, applied))
-        self.outputs.append([*action, self.policy.status])
+        self.status = self.policy.status
+        self.outputs.append([*action, self.status])
         return action
 
     def replayed(self, folder, flags, times=1):

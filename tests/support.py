@@ -289,3 +289,18 @@ def play(env, act, seed=50, agent=None, forecasts=False, horizon=80):
         if agent:
             agent.observe(*transition, step=step, truncated=cut)
     return cost
+
+
+class Patchy(Oven):
+    """Every seventh reading is missing, with its reward. PLANT_FAULT=SIGKILL:n ends the process."""
+
+    def step(self, action):
+        if os.environ.get("PLANT_FAULT") == f"SIGKILL:{len(self.true)}":
+            signal.raise_signal(signal.SIGKILL)
+        seen, reward, *rest = super().step(action)
+        if len(self.true) % 7 == 0:
+            seen[1] = reward = np.nan
+        return seen, reward, *rest
+
+
+gymnasium.register("Patchy-v0", Patchy, kwargs={"noise": 0.05})

@@ -80,3 +80,11 @@ def test_every_option_is_explained():
     keys = flatten(dataclasses.asdict(RunConfig())) | flatten(dataclasses.asdict(AutoConfig()))
     text += (DOCS / "logs.md").read_text()
     assert [key for key in keys if f"`{key}`" not in text] == ["name"]
+
+
+def test_the_loop_against_an_opc_ua_server_learns_and_takes_over():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/opc_ua.py"], capture_output=True, text=True, check=True
+    )
+    assert "reading missing" in done.stdout
+    assert float(re.search(r"median error was ([\d.]+)", done.stdout)[1]) < 0.15

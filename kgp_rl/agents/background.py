@@ -91,14 +91,14 @@ class Background:
 
     def _ask(self, start: bytes, news: Any) -> Any:
         with self._pipe:
-            if not self._process or self._process.poll() is not None:
+            if start and (not self._process or self._process.poll() is not None):
                 self._process = _spawn()
                 weakref.finalize(self, _end, self._process)
             try:
                 pickle.dump((start, news), self._process.stdin)
                 self._process.stdin.flush()
                 failure, answer = pickle.load(self._process.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError):
+            except (OSError, ValueError, EOFError, pickle.UnpicklingError):
                 _end(self._process)
                 raise RuntimeError("its process has ended") from None
         if failure:

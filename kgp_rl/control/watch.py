@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,9 @@ class Readings:
     @classmethod
     def none(cls, ranges: Array, codes: int) -> "Readings":
         columns = ranges.shape[1]
-        numbers, flags = np.zeros((3, columns)), np.zeros((3, columns), bool)
-        parts = [np.full(columns, np.nan), *numbers, np.zeros((columns, codes)), ranges.copy()]
-        return cls(*[*parts, *flags])
+        parts: list[Any] = [np.full(columns, np.nan), *np.zeros((3, columns))]
+        parts += [np.zeros((columns, codes)), ranges.copy(), *np.zeros((3, columns), bool)]
+        return cls(*parts)
 
 
 class Watch:

@@ -123,3 +123,19 @@ def test_the_file_takes_exogenous_columns_where_the_user_has_them(tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     colder, warmer = run(session, [[46, 43], [43, 46]])
     assert facts["inputs"] == ["obs_0", "obs_1"] and colder > 50 > 15 > warmer
+
+
+@pytest.mark.parametrize("agent", ["kovi_proj", "gp_mpc"])
+def test_a_file_states_its_range_and_answers_a_nan_with_one(agent, tmp_path, capsys):
+    limited = {"limits": {0: (None, 0.4)}, "rates": [0.5]} if agent == "gp_mpc" else {}
+    agent = agent_for(env := Lag(0.2), 20, agent=agent, **limited)
+    train(agent, env, 3)
+    facts = agent.policy().export(tmp_path / "policy.onnx")
+    session, (low, high) = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), facts["range"]
+    rows = np.full((3, len(facts["inputs"])), 0.1)
+    rows[:2, 0] = np.nan, np.inf
+    assert np.isnan(run(session, rows)).ravel().tolist() == [True, True, False]
+    assert low[0] <= np.median(agent.data.states) <= high[0] < 1.5 and "NaN" in facts["usage"]
+    if limited:
+        assert abs(facts["least_margin"]) < 0.2 and facts["planners_least_margin"] > -0.01
+        assert facts["rate_ratio"] > 0.1 and "rollout" in capsys.readouterr().err
