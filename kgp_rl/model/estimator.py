@@ -1,6 +1,7 @@
 """What is believed about a plant as it runs: its observation with the history, and its load."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,8 @@ class Estimator:
         ]
         predicted = self.predicted(belief, applied) if predicted is None else predicted
         chart, lost = window.chart, np.isnan(measured)
-        gaps, spans, read = None, np.ones(chart.size), np.ones(chart.size, bool)
+        read: Any = True
+        gaps, spans = None, np.ones(chart.size)
         if lost.any() or belief.gaps is not None:
             expected, spans = self.expected(belief, predicted), np.ones(seen)
             spans += 0 if belief.gaps is None else belief.gaps
