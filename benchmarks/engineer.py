@@ -4,7 +4,7 @@ Costs are ratios to those of the plant's own controller on the same starts. cont
 that is from its best tuning, and from MPC on the true model.
 """
 
-from common import FIGURES, THRESHOLDS, arguments, build, gym, over, row
+from common import THRESHOLDS, arguments, build, gym, over, row
 
 # isort: split
 
@@ -14,7 +14,6 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from control import PLANTS, spread
-from matplotlib.figure import Figure
 
 from kgp_rl import load_agent, make_agent, train
 from kgp_rl.runs.loop import EVALUATION, episode_seed, interact, play_policy
@@ -163,22 +162,5 @@ def frozen_auto(seeds):
     frozen_rows("auto", tasks, seeds[:1])
 
 
-def picture(seeds):
-    env, agent = after_log("Reactor", True, 0)
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=[3, 2])
-    top.axhspan(340, 342, color="C3", alpha=0.25, lw=0, label="trip")
-    top.axhline(330, color="grey", lw=0.8)
-    acts = {"PI": env.unwrapped.controller(), "from 10 batches of its log": agent.policy().act}
-    for (label, act), colour in zip(acts.items(), ("C1", "C0"), strict=True):
-        _, states, actions, rewards, *_ = zip(*interact(env, act, 50, 1), strict=True)
-        top.plot(np.array(states)[:, 1], colour, label=f"{label}: cost {-sum(rewards):.1f}")
-        bottom.stairs(np.ravel(actions), baseline=None, color=colour, lw=1.5)
-    top.set(ylabel="reactor, K", ylim=(None, 342))
-    bottom.set(ylabel="coolant, K", xlabel="step")
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    figure.savefig(FIGURES / "reactor.png", dpi=120)
-
-
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, dead_time, export, frozen, frozen_auto, picture))
+    arguments(__doc__, (logs, baseline, dead_time, export, frozen, frozen_auto))

@@ -153,9 +153,12 @@ def by_do_mpc(plant):
     def entries(column):
         return np.array([column[i] for i in range(column.shape[0])], object)
 
-    after = plant.advance(entries(x), entries(u), entries(p)[count:])
-    model.set_rhs("x", casadi.vertcat(*after)), model.set_rhs("last", u), model.setup()
-    mpc, read = do_mpc.controller.MPC(model), plant.sense(after)
+    def after():
+        return plant.advance(entries(x), entries(u), entries(p)[count:])
+
+    model.set_rhs("x", casadi.vertcat(*after())), model.set_rhs("last", u), model.setup()
+    x, last, u, p = model.x["x"], model.x["last"], model.u["u"], model.tvp["p"]  # setup made anew
+    mpc, read = do_mpc.controller.MPC(model), plant.sense(after())
     mpc.set_param(n_horizon=DEPTH, t_step=1, store_lagr_multiplier=False)
     mpc.settings.supress_ipopt_output()
     cost = sum((read[j] - p[j]) ** 2 for j in range(count))
