@@ -154,7 +154,8 @@ def by_do_mpc(plant):
         return np.array([column[i] for i in range(column.shape[0])], object)
 
     def after():
-        return plant.advance(entries(x), entries(u), entries(p)[count:])
+        inputs = np.append(entries(p)[count:-1], 0.0)  # it is not told the load
+        return plant.advance(entries(x)[None], entries(u)[None], inputs)[0]
 
     model.set_rhs("x", casadi.vertcat(*after())), model.set_rhs("last", u), model.setup()
     x, last, u, p = model.x["x"], model.x["last"], model.u["u"], model.tvp["p"]  # setup made anew
