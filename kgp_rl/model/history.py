@@ -46,8 +46,9 @@ def choose_history(
     hypers = [linear, full.tune_smooth(linear)]
     losses = _losses(full, hypers[1], range(most + 1), bare)
     history = int(np.argmin(losses + price * np.arange(most + 1)))
-    hidden = _unexplained(bare) > (constants.EVIDENT * _unexplained(linear)).clip(constants.EXACT)
-    if not (gain and history) or hidden.any():
+    left = np.array([_unexplained(bare), _unexplained(linear)])
+    beaten, beats = (left > (constants.EVIDENT * left[::-1]).clip(constants.EXACT)).any(1)
+    if not (gain and history) or (beaten and not beats):
         return history
     lagged, curves = fitter(history, history), []
     hypers = [lagged.tune([fit.prior for fit in own.fits], fresh=False) for own in hypers]
@@ -55,7 +56,8 @@ def choose_history(
         folds = own.folds(length)
         curves.append(folds.curve([own.plant(Recipe([hyper]), rows) for rows in folds.others]))
     errors = scores(curves)
-    return history if errors[0] > gain * errors[1:].min() else 0
+    # A linear model's free runs are tame, so they can win even where it explains far less.
+    return history if errors[0] > gain * errors[1 + int(beats) :].min() else 0
 
 
 def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
