@@ -295,6 +295,8 @@ class MpcLearner(Learner):
             and (np.abs(belief.miss) > OUTLIER_Z * model.dynamics.regression.noise_stds).any()
         )
         if missed and size >= constants.SURPRISED_GROWTH * self._record.seen:
+            if size < constants.LARGE_DATA:  # so few rows may have ruled out the wrong input
+                self._record.tuned = 0
             return True
         return (self.task.limited or model.trust.share < 1) and self._record.is_stale(size)
 

@@ -35,7 +35,8 @@ def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student,
     done, which shows the network how to recover from its own errors (DAgger).
     """
     total = sum(constants.STUDENT_ROLLOUTS) + 2 * constants.STUDENT_TRIALS
-    with tqdm(desc="Teaching a network", total=total, unit="rollout", leave=False) as progress:
+    shown = {"desc": "Teaching a network", "unit": "rollout", "mininterval": 2.0}
+    with tqdm(total=total, leave=False, **shown) as progress:
         world = _World(mpc, task, firsts, trusted, progress)
         student, seen = _taught(world, mpc.problem.codes, task.seed)
         starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(constants.STUDENT_ROLLOUTS)

@@ -16,7 +16,7 @@ from kgp_rl.model import constants as of_model
 from kgp_rl.model.window import Window
 
 STEERING = (
-    "BUFFER CONVERGED FADING LONG_DEAD_TIME OUTAGE OWED PROBE SMOOTHING SQP_ITERATIONS "
+    "BUFFER CONVERGED FADING LONG_DEAD_TIME OUTAGE OWED PROBE SQP_ITERATIONS "
     "STEP_SIZES STUCK TIGHTENING WILD_Z"
 )
 ESTIMATING = "HEAD_START LASTING NEW_LOAD OUTLIER_Z"
@@ -38,6 +38,7 @@ def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
         processes.add(model.clone.rest, np.eye(window.observed + 1, window.observed), False)
     values = {name: getattr(constants, name) for name in STEERING.split()}
     values |= {name: getattr(of_model, name) for name in ESTIMATING.split()}
+    values["SMOOTHING"] = mpc.solver.smoothing_share
     for part in _signals, _sensing, _cost, _plan, _limits:
         values |= part(mpc, task)
     values |= _guard(mpc, task, trusted)

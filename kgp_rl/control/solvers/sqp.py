@@ -45,7 +45,8 @@ class Sqp:
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
         same_action = np.tile(np.eye(size), (count, count)) / count
-        self._smoothing = constants.SMOOTHING * same_action / gaps[:, None]
+        self.smoothing_share = constants.SMOOTHING * (1 if problem.cost.exact else constants.TIP)
+        self._smoothing = self.smoothing_share * same_action / gaps[:, None]
         """From the cost's curvature in each move to the weight on each change of action."""
         if problem.limits:
             waits = np.broadcast_to(problem.limits.dead_times, (window.chart.size, size))
