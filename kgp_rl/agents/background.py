@@ -1,5 +1,6 @@
 """Fits in another process, since a thread would keep Python's lock from the one that acts."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -60,6 +61,7 @@ class Background:
             except RuntimeError as error:
                 raise InputError(f"With a deadline, fits run elsewhere: {error}. {FIX}") from None
             self._sent = self._first
+            gc.collect()  # or the imports' objects bring on a full collection within some step
 
     def fit(self, study: Study) -> None:
         experience, data = study.experience, study.experience.data
