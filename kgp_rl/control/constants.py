@@ -99,9 +99,9 @@ MOST_MOVES = 30
 SQP_ITERATIONS, CONVERGED = 5, 1e-3
 """For a first plan or a cost that is not quadratic: the most, and the change of the first code
 under which they stop."""
-SMOOTHING = 0.003
+SMOOTHING, SHARP = 0.003, 10.0
 """The penalty on each change of action, as a share of the cost's curvature in that action. A cost
-that may have a tip gets TIP times that, since it curves so much more there than a spread away."""
+whose curvature is 10 times greater at its best has a tip, and gets TIP times that."""
 NONLINEAR = 0.1
 """A plant is linear if a linear fit to its model leaves under this share of the changes' std."""
 TIP = 0.01

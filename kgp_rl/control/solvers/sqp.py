@@ -45,7 +45,7 @@ class Sqp:
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
         same_action = np.tile(np.eye(size), (count, count)) / count
-        self.smoothing_share = constants.SMOOTHING * (1 if problem.cost.exact else constants.TIP)
+        self.smoothing_share = constants.SMOOTHING * (constants.TIP if _has_tip(problem) else 1)
         self._smoothing = self.smoothing_share * same_action / gaps[:, None]
         """From the cost's curvature in each move to the weight on each change of action."""
         if problem.limits:
@@ -145,3 +145,9 @@ class Sqp:
             for move, most in zip(moves.reshape(shape), self._rates.reshape(shape), strict=True):
                 last = np.minimum(np.maximum(move, last - most), last + most, out=move)
         return moves
+
+
+def _has_tip(problem: Problem) -> bool:
+    """Whether the cost curves far more at the best place to stay than where it curves least."""
+    sharpness = np.einsum("tii->t", problem.cost.quadratic(problem.scales.samples)[2])
+    return bool(sharpness[0] > constants.SHARP * sharpness.min())
