@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "projection": {"gp"},
     "value": {"gp", "projection"},
     "model": {"gp"},
-    "control": {"gp", "model"},
+    "control": {"gp", "model", "projection", "value"},
     "agents": {"gp", "value", "model", "control"},
     "envs": set(),
     "evaluation": {"gp", "projection", "value", "agents", "envs"},
