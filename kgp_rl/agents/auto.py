@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.agents import evidence, guide
 from kgp_rl.agents.config import AutoConfig
-from kgp_rl.agents.constants import GUIDE_GROWTH, UNEXPLAINED
+from kgp_rl.agents.constants import SPARSE_NOISE, UNEXPLAINED
 from kgp_rl.agents.evidence import Reason
-from kgp_rl.agents.guide import GuidedController, Trial
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.learner import STATISTICS, Evidence, MpcLearner, make_mpc_learner
+from kgp_rl.control.outlook import survival_pays
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.masks import allows
@@ -27,7 +26,6 @@ from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.model.codes import Codes
 from kgp_rl.value import plan
-from kgp_rl.value.controller import GreedyController
 from kgp_rl.value.factory import make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
 
@@ -43,8 +41,7 @@ class AutoLearner(Learner):
         self.reason = self._forced() or Reason.TOO_FEW_STEPS
         self._judged = 0
         """The raw steps at the last look at the evidence."""
-        self._guide: GreedyController | None = None
-        self._trial, self._updated, self._holds = Trial(), 0, False
+        self._holds = False
         if mpc:
             mpc.trusted = self.reason.mpc
 
@@ -70,17 +67,9 @@ class AutoLearner(Learner):
                 one.update(data)
             return
         if self.mpc and self.reason.mpc:
-            if (share := self.mpc.unsettled_share) is not None and data.size > self._updated:
-                self._trial.record(float(data.rewards[self._updated :].sum()), share)
             self.mpc.update(data)
-        self._updated = data.size
         self._judge(between_episodes=True)
         self.acting.update(data)
-        if not (self.value and self.reason.mpc and self._trial.running):
-            self._follow(None)
-        elif self._guide is None or data.size >= GUIDE_GROWTH * self._trial.planned_on:
-            self._trial.planned_on = data.size
-            self._follow(self.value.controller(False))
 
     def act(
         self,
@@ -110,11 +99,11 @@ class AutoLearner(Learner):
     def fitted(self) -> tuple[Any, ...]:
         """Like the next two, as `MpcLearner`'s. With a deadline there is no other learner."""
         assert self.mpc
-        return self.reason, self._judged, self._updated, self.mpc.fitted()
+        return self.reason, self._judged, self.mpc.fitted()
 
     def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
         assert self.mpc
-        (self.reason, self._judged, self._updated, own), self._data = fitted, data
+        (self.reason, self._judged, own), self._data = fitted, data
         self.mpc.take_fitted(own, data)
 
     def succeed(self, other: "AutoLearner") -> None:
@@ -139,19 +128,15 @@ class AutoLearner(Learner):
             controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
-        controller = self.mpc.freeze(pessimistic)
-        if self._guide is None:
-            return controller
-        saved = controller.saved | {"value": self._guide.saved}
-        return GuidedController(self.task, saved, kernel=self.value.setup.kernel)
+        return self.mpc.freeze(pessimistic)
 
     def statistics(self) -> dict[str, float | None]:
         own = {"mpc": int(self.reason.mpc), "reason": int(self.reason)}
-        own["guided"] = int(self.reason.mpc and self._guide is not None)
+        own["guided"] = int(bool(self.reason.mpc and self.mpc and self.mpc.is_guided))
         return own | dict.fromkeys(plan.STATISTICS + STATISTICS) | self.acting.statistics()
 
     def explain(self, statistics: dict[str, Any]) -> str:
-        guided = " KOVI-Proj gives the value beyond its plans." if statistics["guided"] else ""
+        guided = " Its plans end in a learned value." if statistics["guided"] else ""
         return self._sentence(Reason(int(statistics["reason"]))) + guided
 
     def maps(self, states: Array) -> Any:
@@ -180,27 +165,19 @@ class AutoLearner(Learner):
     def state_dict(self) -> dict[str, Any]:
         return {
             "reason": int(self.reason),
-            "counts": [self._judged, self._updated],
-            "trial": vars(self._trial).copy(),
-            "guide": self._guide.saved if self._guide is not None else None,
+            "counts": [self._judged],
             "value": self.value and self.value.state_dict(),
             "mpc": self.mpc and self.mpc.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data, self.reason = data, Reason(state["reason"])
-        self._trial = Trial(**state["trial"])
-        self._judged, self._updated = state["counts"]
+        self._judged = state["counts"][0]
+        if state.get("guide"):  # format 4 ended plans that were too short in KOVI-Proj's value
+            state = state | {"mpc": state["mpc"] | {"short": constants.SHORT_EPISODES}}
         for one, saved in (self.value, state["value"]), (self.mpc, state["mpc"]):
             if one:
                 one.load_state_dict(saved, data)
-        if state["guide"]:
-            self._follow(GreedyController(self.task, state["guide"], self.value.setup.kernel))
-
-    def _follow(self, controller: GreedyController | None) -> None:
-        if self.mpc and controller is not self._guide:
-            self._guide = controller
-            self.mpc.end_plans_in(None if controller is None else guide.value_of(controller))
 
     def _judge(self, *, between_episodes: bool) -> None:
         self._judged, reason = self._data.size, self._reason_without_model()
@@ -242,24 +219,16 @@ class AutoLearner(Learner):
             return forced
         if self._data.size < constants.FIRST_FIT:
             return Reason.TOO_FEW_STEPS
-        sparse = self._is_sparse(self.reason == Reason.SPARSE)
-        return Reason.SPARSE if sparse and not self._survival_pays() else None
+        return None
 
     def _reason_with(self, found: Evidence | None) -> Reason:
         if found is None:
             return Reason.TOO_FEW_STEPS
         if found.misses > UNEXPLAINED and not self.task.baseline:  # the guard judges that
             return Reason.POOR_MODEL
-        if found.reward_reads_state and not self._is_sparse(False):
-            return Reason.SLOPE
-        return Reason.SURVIVAL if self._survival_pays() else Reason.SPARSE
-
-    def _is_sparse(self, so_far: bool) -> bool:
-        objective, sparse = self.task.objective, evidence.rewards_are_sparse(self._data, so_far)
-        return sparse and not (objective and evidence.has_slope(objective, self._data))
-
-    def _survival_pays(self) -> bool:
-        return evidence.survival_pays(self._data, self.task.horizon)
+        if not found.sparse:
+            return Reason.SURVIVAL if survival_pays(self._data, self.task.horizon) else Reason.SLOPE
+        return Reason.VALUE if found.guided and found.noise < SPARSE_NOISE else Reason.SPARSE
 
 
 def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, dict[str, Any]]:

@@ -199,3 +199,29 @@ BARRIER_POLE = 1.1
 """The barrier's pole lies just outside the codes, so that an action can reach its bound."""
 POWERS = (1.0, 0.1, 0.3, 0.03)
 """If the reward saturates, each plan climbs another power of it. The true one picks among them."""
+
+# The value beyond a plan
+
+SAMPLE = 2000
+"""The transitions that are looked at to tell whether rewards are sparse, which bounds the cost."""
+PLATEAU = 0.2
+"""Rewards are sparse if this share of the steps that fall short of the best earn the very same."""
+UNSETTLED, SHORT_EPISODES = 0.5, 3
+"""Plans are too short if, in 3 episodes in a row, half of them did not reach the best reward."""
+LEAPS, STAGES = 5, 50
+"""A plan is as long as 5 leaps, and the value looks at most 50 leaps ahead."""
+ANCHORS, FINEST, VALUE_LENGTH = 600, 0.05, 3.0
+"""The most anchors, their least distance in spreads, and the length-scale in their distances."""
+RADIUS = 10.0
+"""Of the ball, in norms of a constant as large as V's box. Sound values have stayed under 4."""
+VISITS, VISIT_RIDGE = 256, 0.02
+"""Of the GP on the states visited, whose std is the bonus: its most points, and its ridge."""
+VALUE_BONUS, HOPEFUL_BONUS = (0.3, 0.5), (30.0, 1.5)
+"""The factors on beta and on that GP's length-scale. The second pair holds until a goal shows:
+the bonus must then outweigh any step's cost, and keep growing far from the data."""
+IMPATIENCE = 0.98
+"""A gain counts so much a leap later, lest a goal that pays at any time be put off for ever."""
+ROUNDS, WALKERS, WALK = 2, 40, 15
+"""The anchors follow the greedy policy twice, along 40 paths of 15 leaps through the model."""
+VALUE_STEPS = 50
+"""The fewest steps of data for a value. A model of fewer is wrong over so many leaps."""

@@ -5,6 +5,7 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from kgp_rl.control.sensing import Sensing
 from kgp_rl.control.solvers.ilqr import Ilqr
 from kgp_rl.control.solvers.sqp import Sqp
 from kgp_rl.control.state import ControllerState, Decision
-from kgp_rl.control.terminal import ValueFunction
+from kgp_rl.control.terminal import Terminal, ValueFunction
+from kgp_rl.control.value import ModelValue
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.masks import allows
 from kgp_rl.core.status import Status
@@ -51,6 +53,11 @@ class Mpc:
             self.problem = pose(
                 task, model, 0.0 if model.has_reference(task) else beta, value, learning
             )
+            if model.visited is not None and not self.problem.local:
+                with single_threaded_numpy(), np.errstate(all="ignore"):
+                    value = ModelValue(self.problem, model.visited, task.horizon)
+                terminal = Terminal(model, self.problem.discount, value)
+                self.problem = replace(self.problem, terminal=terminal)
             self.solver: Any = (Sqp if self.problem.local else Ilqr)(self.problem)
             # A model that is not yet trusted must not talk a broken limit away.
             credulous = bool(self.problem.limits and model.trust and model.trust.share < 1)

@@ -14,13 +14,13 @@ from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
+from kgp_rl.control.outlook import look_beyond
 from kgp_rl.control.record import Record, remember
 from kgp_rl.control.shadow import Report, report
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.state import ControllerState
 from kgp_rl.control.statistics import Counts, influence
 from kgp_rl.control.stored import SCHEMA
-from kgp_rl.control.terminal import ValueFunction
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.files import stored_function
 from kgp_rl.core.learner import Controller, Insight, Learner
@@ -60,7 +60,11 @@ class Evidence(NamedTuple):
 
     misses: float
     """In one step, over the spread, for the sensors that the reward reads or else for all."""
-    reward_reads_state: bool
+    noise: float
+    """The same for all sensors, over their usual change."""
+    sparse: bool
+    guided: bool
+    """Whether its plans end in a learned value."""
 
 
 class MpcLearner(Learner):
@@ -90,16 +94,19 @@ class MpcLearner(Learner):
         """If not, a baseline acts alone."""
         self._memory, self._counts = ControllerState(), Counts()
         self._mpc: Mpc | None = None
-        self._value: ValueFunction | None = None
+        self._updated = 0
+        """The raw steps at the last update."""
+        self._short = 0
+        """Episodes in a row whose plans were too short. It stops at SHORT_EPISODES."""
         self._current: tuple[Any, Model | None] = None, None
         self._validated: tuple[int, Validation | None] = 0, None
         self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
         self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
 
     @property
-    def unsettled_share(self) -> float | None:
-        """Of the episode's plans, those that fell short of the best reward."""
-        return self._counts.unsettled / self._counts.plans if self._counts.plans else None
+    def is_guided(self) -> bool:
+        """Whether plans end in a learned value."""
+        return bool(self.model and self.model.visited is not None)
 
     @property
     def status(self) -> Status:  # type: ignore[override]
@@ -113,7 +120,12 @@ class MpcLearner(Learner):
         self._data = data
         grown = self._record.is_stale(data.size) or self.task.endless
         ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
-        if grown or ended or self._record.seen < data.logged:
+        counts, short = self._counts, self._short
+        if data.size > self._updated and counts.plans and short < constants.SHORT_EPISODES:
+            self._short = (short + 1) * (counts.unsettled > constants.UNSETTLED * counts.plans)
+        self._updated = data.size
+        too_short = short < self._short == constants.SHORT_EPISODES
+        if grown or ended or too_short or self._record.seen < data.logged:
             self.refit(between_episodes=True)
         if self.task.deadline:  # act has no time for this
             self._mpc = self._mpc or self._new_mpc()
@@ -144,9 +156,6 @@ class MpcLearner(Learner):
         """Go on with the episode that `other` has played so far."""
         self._memory, self._counts = other._memory, other._counts
         self._leave(other.model)
-
-    def end_plans_in(self, value: ValueFunction | None) -> None:
-        self._value, self._mpc = value, None
 
     def act(
         self,
@@ -183,7 +192,9 @@ class MpcLearner(Learner):
         own, spread = model.dynamics.window.predicted, model.scales.spread
         judged = (spread[own] < IGNORED) & (read[own] if read[own].any() else True)
         misses = (model.dynamics.regression.noise_stds / spread[own])[judged]
-        return Evidence(float(misses.mean()) if judged.any() else 0.0, bool(read.any()))
+        noise = float(np.mean(model.dynamics.regression.noise_stds / model.dynamics.units))
+        guided = model.visited is not None
+        return Evidence(float(misses.mean()) if judged.any() else 0.0, noise, model.sparse, guided)
 
     def has_logged_controller(self, current: bool) -> bool:
         model = self.current_model() if current else self.model
@@ -262,10 +273,12 @@ class MpcLearner(Learner):
     def state_dict(self) -> dict[str, Any]:
         parts = {"record": self._record, "model": self.model, "course": self._memory}
         numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._counts).copy()}
+        numbers["short"] = self._short
         return {name: SCHEMA.pack(part) for name, part in parts.items()} | numbers
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
+        self._short = state.get("short", 0)
         self._record, self._memory = SCHEMA.unpack(state["record"]), SCHEMA.unpack(state["course"])
         self.model, self._counts, self._mpc = (
             SCHEMA.unpack(state["model"]),
@@ -309,7 +322,7 @@ class MpcLearner(Learner):
                 model.dynamics, regression=sample(model.dynamics.regression, rng)
             )
             model, beta = dataclasses.replace(model, dynamics=drawn), 0.0
-        return Mpc(self.task, model, beta, self._value, learning=True)
+        return Mpc(self.task, model, beta, learning=True)
 
     def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
         if self._data.size < self._needed:
@@ -326,6 +339,8 @@ class MpcLearner(Learner):
                 clone=None if config else self._clone(),
                 retime=retime,
             )
+        if model and not config:
+            look_beyond(model, record.rows, self._data, self.task, self._short)
         return (record, model) if model else None
 
     def _of_single_steps(self) -> tuple[Plant, Experiment] | None:

@@ -51,6 +51,10 @@ class Model:
     """The controller that wrote a log, if the policy is to stay near that."""
     trust: Trust | None
     """If there are limits, a baseline or a log to stay near."""
+    visited: Array | None = None
+    """States of the data, if plans are to end in a value that is learned from them."""
+    sparse: bool = False
+    """Whether the rewards have no slope to follow."""
     twin: Plant | None = None
     """What earlier formats stored in the place of `trust`."""
 

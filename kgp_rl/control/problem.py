@@ -54,6 +54,8 @@ class Problem:
     local: bool
     """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
     the aim is declared. iLQR converges badly on limits, hard or soft."""
+    plateau: bool
+    """Whether rewards are sparse, and no step is known to gain anything. No plan then settles."""
     rechecks: bool
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
 
@@ -146,6 +148,7 @@ def pose(
         bonus=bonus,
         scales=model.scales,
         local=local,
+        plateau=model.sparse and model.scales.best_reward <= 0,
         rechecks=bool(learning and limits),
     )
 

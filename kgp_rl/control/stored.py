@@ -52,7 +52,8 @@ SCHEMA = stored.SCHEMA | Schema(
         "endings": (Endings, "centre reach base_risk sensors onsets margins rivals rewards rest"),
         "fitted_model": (
             Model,
-            "seen dynamics reward saturating endings repeat depth scales clone trust",
+            "seen dynamics reward saturating endings repeat depth scales clone trust visited "
+            "sparse",
         ),
         "readings": (Readings, "last change repeats owed actions extremes jumped wild stuck"),
         "record": (Record, "rows seen tuned endings"),

@@ -46,8 +46,7 @@ def choose_history(
     hypers = [linear, full.tune_smooth(linear)]
     losses = _losses(full, hypers[1], range(most + 1), bare)
     history = int(np.argmin(losses + price * np.arange(most + 1)))
-    left = np.array([_unexplained(bare), _unexplained(linear)])
-    beaten, beats = (left > (constants.EVIDENT * left[::-1]).clip(constants.EXACT)).any(1)
+    beaten, beats = _leaves_far_more(bare, linear), _leaves_far_more(linear, bare)
     if not (gain and history) or (beaten and not beats):
         return history
     lagged, curves = fitter(history, history), []
@@ -70,6 +69,12 @@ def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
     if losses[0] - losses.min() < constants.LONG_GAIN:
         return None
     return tried[(losses < losses.min() + constants.LONG_GAIN / 4).argmax()]
+
+
+def _leaves_far_more(one: Hyperparameters, other: Hyperparameters) -> bool:
+    """Of any output."""
+    least = (constants.EVIDENT * _unexplained(other)).clip(constants.EXACT)
+    return bool((_unexplained(one) > least).any())
 
 
 def _unexplained(hyper: Hyperparameters) -> Array:

@@ -8,9 +8,8 @@ import pytest
 from gymnasium import spaces, wrappers
 from support import Corridor, Lag, agent_for, events, feed, table
 
-from kgp_rl import InputError, load_agent, load_policy, train
+from kgp_rl import InputError, train
 from kgp_rl.agents.evidence import Reason
-from kgp_rl.agents.guide import Trial
 from kgp_rl.runs.loop import play_policy
 
 
@@ -25,7 +24,8 @@ def auto(env, horizon=None, **options):
         ("CartPole-v1", {"max_episode_steps": 60}, Reason.SURVIVAL),
         ("kgp_rl/Linear-v0", {"states": 3, "actions": 6}, Reason.ACTIONS),
         ("kgp_rl/KernelMDP-v0", {"max_episode_steps": 30}, Reason.POOR_MODEL),
-        ("MountainCarContinuous-v0", {"max_episode_steps": 60}, Reason.SPARSE),
+        ("kgp_rl/DoubleWell-v0", {}, Reason.SPARSE),
+        ("MountainCarContinuous-v0", {"max_episode_steps": 60}, Reason.VALUE),
         ("FrozenLake-v1", {}, Reason.STATES),
     ],
 )
@@ -38,8 +38,8 @@ def test_the_evidence_decides_and_the_log_says_why(name, options, reason, caplog
     assert reason.sentence in caplog.text
 
 
-@pytest.mark.parametrize("name", ["kgp_rl/DoubleWell-v0", "kgp_rl/GridWorld-v0", "MountainCar-v0"])
-def test_on_sparse_rewards_it_is_kovi_proj(name):
+@pytest.mark.parametrize("name", ["kgp_rl/DoubleWell-v0", "kgp_rl/GridWorld-v0"])
+def test_on_noisy_plants_with_sparse_rewards_it_is_kovi_proj(name):
     env = gymnasium.make(name)
     agents = auto(env), agent_for(env)
     for agent in agents:
@@ -59,53 +59,33 @@ def test_spaces_with_categories_go_to_kovi_proj():
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("kgp_rl/Zones-v0", "mpc"), ("MountainCarContinuous-v0", "greedy")]
+    ("name", "kind"), [("kgp_rl/Zones-v0", "mpc"), ("kgp_rl/DoubleWell-v0", "greedy")]
 )
 def test_a_policy_from_a_log_alone_follows_the_evidence(name, kind):
-    env = gymnasium.make(name, max_episode_steps=40)
+    env = gymnasium.make(name)
     agent = auto(env)
     feed(agent, env, 3)
     assert agent.policy(pessimistic=True).controller.kind == kind
 
 
 def test_kovi_proj_learns_an_objective_too():
-    env = wrappers.TransformReward(Lag(0.3), lambda r: 0.0)
+    env = wrappers.TransformReward(Lag(0.3, process=0.05), lambda r: 0.0)
     agent = auto(env, 20, objective=lambda s, a, n: 1.0 * (n[:, 0] < -0.8))
     train(agent, env, 10)
     assert agent.learner.reason == Reason.SPARSE
     assert agent.data.next_states[-8:].mean() < -0.8
 
 
-def test_kovi_projs_value_rescues_plans_that_are_too_short(tmp_path):
-    env = gymnasium.make("Pendulum-v1")
-    alone, agent = agent_for(env, agent="gp_mpc", depth=3), auto(env, depth=3)
-    train(agent, env, 8)
-    agent.save(tmp_path / "agent.pt")
-    guided = train(agent, env, 6).returns
-    assert guided.mean() > train(alone, env, 14).returns[8:].mean() + 200
-    assert train(load_agent(tmp_path / "agent.pt"), env, 1).returns[0] == guided[0]
-    agent.policy().save(tmp_path / "policy.pt")
-    policies = agent.policy(), load_policy(tmp_path / "policy.pt")
-    assert policies[1].controller.kind == "guided_mpc"
-    assert np.array_equal(*(play_policy(p, env, 1, 0)["return"] for p in policies))
+def test_a_smooth_cost_at_the_last_step_is_not_sparse():
+    clocked = wrappers.TimeAwareObservation(wrappers.TimeLimit(Lag(0.3), 12))
 
+    def objective(states, actions, after):
+        return -0.01 * actions[:, 0] ** 2 - (after[:, 0] - 0.5) ** 2 * (after[:, 1] > 11.5)
 
-def test_the_value_is_dropped_for_good_if_returns_fall():
-    trial, running = Trial(), []
-    for earned, unsettled in [
-        (5, 1),
-        (5, 0),
-        (5, 1),
-        (5, 1),
-        (5, 1),
-        (4, 1),
-        (4, 1),
-        (4, 1),
-        (9, 1),
-    ]:
-        trial.record(earned, unsettled)
-        running.append(trial.running)
-    assert running == [False] * 4 + [True] * 3 + [False] * 2
+    agent = auto(clocked, 12, objective=objective)
+    train(agent, clocked, 4)
+    assert agent.learner.reason == Reason.SLOPE
+    assert abs(agent.data.next_states[-1, 0] - 0.5) < 0.05
 
 
 def test_a_run_shows_the_learner_and_scores_an_objective(run, command):

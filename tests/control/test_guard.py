@@ -171,3 +171,17 @@ def test_bad_input_is_named_before_a_step(options, message):
     options = {"agent": "auto", "horizon": 10} | options
     with pytest.raises(InputError, match=message):
         make_agent(Lag.observation_space, Lag.action_space, **options).act([0.0], 0)
+
+
+def test_an_absolute_error_within_limits_is_removed_faster_than_by_the_baseline():
+    env = plant("FourTanks")
+    own, law = env.unwrapped, env.unwrapped.controller()
+    agent = agent_for(
+        env, agent="auto", objective=own.objective, baseline=law, constraints=own.limits
+    )
+    train(agent, env, 4)
+    ours, its = (
+        -sum(step[3] for start in range(3) for step in interact(env, act, 50, start))
+        for act in (agent.policy().act, law)
+    )
+    assert ours < 0.9 * its

@@ -106,6 +106,7 @@ def fit_reward(
     observed, states = chart.size + len(chart.sines), chart.size + 3 * len(chart.sines)
     smooth = np.ones(x.shape[1], bool)
     smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
+    inputs = Inputs.plain(x.mean(0), np.where(smooth, spread_of(x), IGNORED))
     if before and _still_serves(before, x, rewards, retune):
         trend, logarithmic = before.trend, before.logarithmic
         if len(trend.weights) > 1 and not (logarithmic or before.rest):
@@ -113,7 +114,7 @@ def fit_reward(
             rows = evenly(len(x), constants.TREND_ROWS)
             trend = single_term(x[rows], rewards[rows], trend)
     else:
-        (trend, logarithmic), retune = _choose_trend(x, rewards, states, before), True
+        (trend, logarithmic), retune = _choose_trend(x, rewards, states, before, inputs), True
     kept = _have_logarithms(rewards) if logarithmic else slice(None)
     x, targets = x[kept], np.log(rewards[kept]) if logarithmic else rewards
     rest = None
@@ -147,7 +148,7 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
 
 
 def _choose_trend(
-    x: Array, rewards: Array, states: int, before: LearnedReward | None
+    x: Array, rewards: Array, states: int, before: LearnedReward | None, inputs: Inputs
 ) -> tuple[Trend, bool]:
     terms, fading = before.trend.terms if before else None, saturates(rewards)
     rows = _have_logarithms(rewards).nonzero()[0] if fading else np.arange(len(x))
@@ -158,7 +159,12 @@ def _choose_trend(
     logs = np.log(rewards[rows])
     warped = fit_trend(x[rows], logs, states, terms)
     # The change of variables makes the two likelihoods comparable.
-    return (warped, True) if warped.score + 2 * logs.sum() < plain.score else (plain, False)
+    better = warped.score + 2 * logs.sum() < plain.score
+    if better and len(rows) > constants.FIRST_FIT and not len(warped.weights):  # GPs do the work
+        x, sample = x[rows], posterior.sample_rows(inputs, inputs(x[rows]))
+        losses = [posterior.tune(x, y[:, None], inputs).loss() for y in (logs, rewards[rows])]
+        better = losses[0] + logs[sample].sum() < losses[1]
+    return (warped, True) if better else (plain, False)
 
 
 def _negligible(misses: Array, targets: Array) -> bool:

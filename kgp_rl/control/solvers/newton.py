@@ -40,16 +40,17 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
     enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
     settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
     final = np.zeros_like(transitions[-1, :, :, : transitions.shape[2]])
-    if problem.terminal.has_function(left):  # which already counts all that an LQR would
-        terminal = _terminal_cost(rollouts, path[-1])
-    else:
-        if settled.any() and (beyond := left - counted - 1) > 1:
-            doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
-            discount = min(constants.SETTLING_DISCOUNT, problem.discount)
-            final[settled] = repeated_cost(
-                costs[-1, settled], transitions[-1, settled], doublings, discount
-            )
-        terminal = final
+    guided = problem.terminal.has_function(left)
+    settled &= not (guided and problem.plateau)
+    if settled.any() and (beyond := left - counted - 1) > 1:
+        doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
+        discount = min(constants.SETTLING_DISCOUNT, problem.discount)
+        final[settled] = repeated_cost(
+            costs[-1, settled], transitions[-1, settled], doublings, discount
+        )
+    terminal = final.copy()
+    if guided and not settled.all():  # V is too coarse to balance by, so an LQR does that
+        terminal[~settled] = _terminal_cost(rollouts, path[-1, ~settled])
     bounds, codes = None, codes[:-1]
     if not problem.codes.discrete:
         bounds = problem.code_range[:, None, None] - codes

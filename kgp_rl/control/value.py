@@ -1,0 +1,163 @@
+"""The value beyond a plan: KOVI-Proj's backward pass on transitions that the model makes.
+
+A stage is one leap. The model leaps from every anchor with every action, so Q needs no regression
+there, and V is projected onto the span of the anchors as in [P] (5). The bonus is the posterior std
+of a GP on the states that the real plant has visited.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gpytorch.kernels import MaternKernel
+from torch import Tensor
+
+from kgp_rl.control import constants
+from kgp_rl.control.leaps import leap
+from kgp_rl.control.problem import Problem
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.gp.kernels.covariance import Covariance, covariance
+from kgp_rl.gp.posterior import ExactPosterior
+from kgp_rl.model.prior import spread_of
+from kgp_rl.model.subsets import evenly
+from kgp_rl.projection.span import AnchorSpan
+from kgp_rl.value.backward import Stage, backward_pass
+from kgp_rl.value.equations import bellman_target
+from kgp_rl.value.nodes import Anchors, Value
+from kgp_rl.value.value_steps import Project, StageInfo
+
+
+@dataclass
+class ModelSurrogate:
+    """Q at the anchors. Its tensors start with (anchors, actions)."""
+
+    rewards: Tensor
+    alive: Tensor
+    std: Tensor
+    basis: Tensor
+    """The value kernel between the states that the leaps reach and the anchors."""
+    box: tuple[float, float] = 0.0, 0.0
+    """The next V's range on the anchors."""
+
+    def fit(self, value: Value, prior: Any, stage: int) -> Tensor:
+        later = 0.0 if value.coefficients is None else self.basis @ value.coefficients.float()
+        later = within(torch.as_tensor(later + value.offset), self.box)
+        later = torch.minimum(later, constants.IMPATIENCE * later)
+        return bellman_target(self.rewards, later, alive=self.alive)
+
+    def predict(self, query: Any, weights: Tensor) -> tuple[Tensor, Tensor]:
+        return weights, self.std
+
+
+class ModelValue:
+    """A `ValueFunction`. The anchors cover the `visited` observations and the greedy paths."""
+
+    def __init__(self, problem: Problem, visited: Array, horizon: int) -> None:
+        self._problem, chart = problem, problem.chart
+        self._decisions = max(round(problem.depth / constants.LEAPS), 1)
+        self._steps = self._decisions * problem.repeat
+        self._count = min(-(-horizon // self._steps), constants.STAGES)
+        hopeful = problem.plateau and not problem.endings and problem.bonus > 0
+        share, length = constants.HOPEFUL_BONUS if hopeful else constants.VALUE_BONUS
+        self._beta = float(share * problem.bonus * self._decisions)
+        self._centre, self._scale = visited.mean(0), spread_of(visited)
+        self._scale[np.r_[chart.sines, chart.cosines]] = 0.5**0.5  # as over a whole turn
+        seen, states = self._inputs(visited), chart.state(visited)
+        kernel = _matern(length * chart.size**0.75)
+        self._visits = ExactPosterior(kernel, constants.VISIT_RIDGE, seen)
+        self._visits.extend(seen[_cover(seen.numpy(), constants.VISITS)[0]])
+        starts = states[evenly(len(states), constants.WALKERS)]
+        for _ in range(constants.ROUNDS):
+            self._solve(states)
+            states = np.vstack([states, self._greedy_paths(starts)])
+        self._solve(states)
+
+    def __call__(self, observations: Array, steps_left: int) -> Array:
+        stage = max(self._count - max(round(steps_left / self._steps), 1), 0)
+        value, box = self._values[stage]
+        basis = self._nodes.basis(self._inputs(observations))
+        return within(basis @ value.coefficients + value.offset, box).numpy()
+
+    def _inputs(self, observations: Array) -> Tensor:
+        return torch.from_numpy((observations - self._centre) / self._scale)
+
+    def _std(self, x: Tensor) -> Tensor:
+        variance = self._visits.variance(self._visits.columns(x), x.new_ones(len(x)))
+        return variance.clamp(min=0).sqrt()
+
+    def _greedy_paths(self, states: Array) -> Array:
+        found = []
+        for _ in range(min(constants.WALK, self._count)):
+            leaps = leap(self._problem, states, self._decisions)
+            seen = self._problem.chart.observation(np.concatenate(leaps.states))
+            later = self(seen, self._count * self._steps)
+            later += self._beta * self._std(self._inputs(seen)).numpy()
+            q = bellman_target(leaps.rewards, later.reshape(len(states), -1), alive=leaps.alive)
+            best = np.arange(len(states)), q.argmax(1)
+            states = leaps.states[best]
+            found.append(states[leaps.alive[best] > leaps.alive.max() / 10])
+        return np.vstack(found)
+
+    def _solve(self, states: Array) -> None:
+        observe = self._problem.chart.observation
+        x = self._inputs(observe(states))
+        rows, gap = _cover(x.numpy(), constants.ANCHORS)
+        span = AnchorSpan(_matern(constants.VALUE_LENGTH * gap), x[rows])
+        self._nodes, leaps = Anchors(span), leap(self._problem, states[rows], self._decisions)
+        reached = self._inputs(observe(np.concatenate(leaps.states)))
+        rewards, alive = torch.from_numpy(leaps.rewards), torch.from_numpy(leaps.alive)
+        basis = self._nodes.basis(reached).float().view(*alive.shape, -1)
+        std = alive * self._std(reached).view_as(alive)
+        model: Any = ModelSurrogate(rewards, alive, std, basis)
+        paid = rewards + self._beta * std
+        stages = [
+            Stage(model, self._nodes, None, 0.0, self._beta, StageInfo(0, 0, 0, math.inf, span))
+            for _ in range(self._count)
+        ]
+        solved = reversed(stages)
+
+        def bound(stage: Stage, value: Value) -> None:
+            """From the next stage's values: the box, the ball and the level far from anchors."""
+            later = torch.zeros(1) if value.coefficients is None else _on_anchors(next(solved))
+            model.box, info = _range(later), stage.info
+            info.floor, info.ceiling = _range(torch.stack([paid + alive * v for v in model.box]))
+            info.base = float(later.mean().clamp(info.floor, info.ceiling))
+            info.radius = constants.RADIUS * (info.ceiling - info.floor) * span.norm_of_one
+
+        backward_pass(stages, Project(), bound)
+        self._values = [(stage.value, _range(_on_anchors(stage))) for stage in stages]
+
+
+def within(values: Tensor, box: tuple[float, float]) -> Tensor:
+    """V between the anchors is read within its range on them, as an interpolant overshoots."""
+    return values.clamp(*box)
+
+
+def _on_anchors(stage: Stage) -> Tensor:
+    assert stage.function
+    return stage.function.values + stage.info.base
+
+
+def _range(values: Tensor) -> tuple[float, float]:
+    return float(values.min()), float(values.max())
+
+
+def _cover(x: Array, count: int) -> tuple[Indices, float]:
+    """Up to `count` rows, each as far as can be from those before, and the last one's distance."""
+    halves, gaps = (x * x).sum(1) / 2, np.full(len(x), np.inf)
+    chosen, gap = [0], 1.0
+    while len(chosen) < count:
+        np.minimum(gaps, halves + halves[chosen[-1]] - x @ x[chosen[-1]], out=gaps)
+        if gaps.max() < constants.FINEST**2 / 2:
+            break
+        chosen.append(int(gaps.argmax()))
+        gap = (2 * gaps[chosen[-1]]) ** 0.5
+    return np.array(chosen), gap
+
+
+def _matern(length: float) -> Covariance:
+    kernel = MaternKernel(1.5).double().requires_grad_(False)
+    kernel.lengthscale = length
+    return covariance(kernel)

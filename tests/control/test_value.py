@@ -1,0 +1,79 @@
+"""The learned value in which plans end."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from support import Lag, agent_for, feed
+
+from kgp_rl import load_agent, load_policy, train
+from kgp_rl.control import constants
+from kgp_rl.control.controller import Mpc
+from kgp_rl.control.outlook import has_plateau
+from kgp_rl.control.value import ModelValue
+from kgp_rl.runs.loop import interact, play_policy
+
+
+def test_it_agrees_with_value_iteration_on_a_grid_of_the_true_plant():
+    agent = agent_for(Lag(0.1), 60, agent="gp_mpc", depth=constants.LEAPS, repeat=1)
+    feed(agent, Lag(0.1), 6, hold=10)
+    agent.plan()
+    problem = Mpc(agent.learner.task, agent.learner.model, 0.0).problem
+    value, grid = ModelValue(problem, agent.data.next_states, 60), np.linspace(-1, 1, 2001)
+    after, plain = 0.9 * grid + 0.1 * np.array([[-1], [0], [1]]), np.zeros(len(grid))
+    inside = np.abs(grid) < 0.6
+    for steps in range(1, 41):
+        plain = (np.interp(after, grid, plain) - np.abs(after - 0.5)).max(0)
+        if steps in (1, 10, 40):
+            assert value(grid[inside, None], steps) == pytest.approx(
+                plain[inside], abs=0.05 * np.abs(plain).max()
+            )
+
+
+@pytest.mark.parametrize(
+    ("paid", "sparse"),
+    [
+        (lambda r: r, False),
+        (lambda r: min(r + 0.4, 0.0), False),
+        (lambda r: min(r + 0.4, 0.0) - 1, True),
+        (lambda r: float(r > -0.1), True),
+        (lambda r: 0.0, True),
+    ],
+    ids=["smooth", "a dead band", "a cost everywhere", "a goal", "none"],
+)
+def test_a_plateau_is_where_one_would_wish_to_earn_more(paid, sparse):
+    env = wrappers.TransformReward(Lag(0.3), paid)
+    feed(agent := agent_for(env, 30, agent="gp_mpc"), env, 4, hold=3)
+    assert has_plateau(agent.data) == sparse
+
+
+def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path):
+    env = gymnasium.make("MountainCar-v0")
+    agent = agent_for(env, agent="auto")
+    train(agent, env, 4)
+    agent.save(tmp_path / "agent.pt")
+    returns = train(agent, env, 2).returns
+    assert returns.mean() > -130 and agent.learner.statistics()["guided"]
+    assert np.array_equal(train(load_agent(tmp_path / "agent.pt"), env, 2).returns, returns)
+    (policy := agent.policy()).save(tmp_path / "policy.pt")
+    live, loaded = (
+        play_policy(one, env, 2, 0)["return"]
+        for one in (policy, load_policy(tmp_path / "policy.pt"))
+    )
+    assert np.array_equal(live, loaded) and live.mean() > -130
+
+
+def test_it_rescues_plans_that_are_too_short(monkeypatch):
+    env = gymnasium.make("Pendulum-v1")
+    guided = train(agent_for(env, agent="gp_mpc", depth=3), env, 9).returns
+    monkeypatch.setattr(constants, "VALUE_STEPS", np.inf)
+    alone = train(agent_for(env, agent="gp_mpc", depth=3), env, 9).returns
+    assert guided[5:].mean() > alone[5:].mean() + 200
+
+
+def test_after_episodes_without_a_reward_a_goal_needs_no_more():
+    env = gymnasium.make("MountainCar-v0")
+    agent = agent_for(env, agent="auto")
+    train(agent, wrappers.TransformReward(env, lambda r: 0.0), 3)
+    agent.set_objective(lambda states, actions, after: 1.0 * (after[:, 0] > 0.4))
+    assert max(step[4][0] for step in interact(env, agent.policy().act, 200, 7)) > 0.4
