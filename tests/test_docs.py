@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -88,3 +89,28 @@ def test_the_loop_against_an_opc_ua_server_learns_and_takes_over():
     )
     assert "reading missing" in done.stdout
     assert float(re.search(r"median error was ([\d.]+)", done.stdout)[1]) < 0.15
+
+
+def test_the_reference_has_todays_docstrings():
+    assert runpy.run_path(DOCS / "reference.py")["page"]() == (DOCS / "reference.md").read_text()
+
+
+def printed_by(example, folder):
+    words = [sys.executable, ROOT / f"examples/{example}.py"]
+    text = subprocess.run(words, capture_output=True, text=True, check=True, cwd=folder).stdout
+    return {name: float(number) for name, number in re.findall(r"(.+): (\S+)", text)}
+
+
+def test_the_researchers_example(tmp_path):
+    regrets = printed_by("researcher", tmp_path)
+    assert max(regrets["kovi_proj"], regrets["kovi"]) < regrets["random"] / 2
+
+
+def test_the_engineers_example(tmp_path):
+    costs = printed_by("engineer", tmp_path)
+    assert costs["policy"] < 0.8 * costs["PI"] and (tmp_path / "column.h").exists()
+
+
+def test_the_torch_users_example(tmp_path):
+    found = printed_by("torch_user", tmp_path)
+    assert found["norm"] <= 2 and found["largest value"] <= 1 and found["largest gradient"] > 0
