@@ -30,7 +30,12 @@ def page():
     for owner, kind in RETURNED.items():
         for name, method in vars(kind).items():
             shown = re.search(rf"\b{owner}\.{name}\(|`{name}[`(]", manual)
-            if shown and name not in kgp_rl.__all__ and inspect.isfunction(method) and method.__doc__:
+            if (
+                shown
+                and name not in kgp_rl.__all__
+                and inspect.isfunction(method)
+                and method.__doc__
+            ):
                 parts.append(entry(f"{owner}.{name}", method))
     return "\n".join(parts)
 

@@ -10,6 +10,7 @@ import numpy as np
 from kgp_rl.agents.config import AutoConfig
 from kgp_rl.agents.constants import SPARSE_NOISE, UNEXPLAINED
 from kgp_rl.agents.evidence import Reason
+from kgp_rl.agents.guide import MpcWithQ
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.learner import STATISTICS, Evidence, MpcLearner, make_mpc_learner
@@ -128,7 +129,11 @@ class AutoLearner(Learner):
             controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
-        return self.mpc.freeze(pessimistic)
+        controller = self.mpc.freeze(pessimistic)
+        if reason != Reason.VALUE or not self.value:
+            return controller
+        saved = controller.saved | {"value": self.value.controller(pessimistic).saved}
+        return MpcWithQ(self.task, saved, kernel=self.value.setup.kernel)
 
     def statistics(self) -> dict[str, float | None]:
         own = {"mpc": int(self.reason.mpc), "reason": int(self.reason)}
@@ -153,7 +158,9 @@ class AutoLearner(Learner):
         return self.mpc if self.mpc and self._data.only_logged else self.acting
 
     def stage_model(self, step: int) -> Any:
-        if self.acting is self.mpc:
+        if self.reason == Reason.VALUE and self.value:
+            self.value.update(self._data)
+        elif self.acting is self.mpc:
             raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
         return self.value.stage_model(step)
 

@@ -1,4 +1,4 @@
-"""Stored policies of `auto` whose plans end in the value of model-free KOVI-Proj."""
+"""The policies of `auto` that hold both a planner and model-free KOVI-Proj."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,26 @@ from kgp_rl.core.task import Task
 from kgp_rl.value.controller import GreedyController
 
 
+class MpcWithQ(MpcController):
+    """It acts by its plans. Q is for programs that call a policy for sparse rewards as a module."""
+
+    kind = "mpc_with_q"
+
+    def __init__(self, task: Task, saved: dict[str, Any], **own: Any) -> None:
+        super().__init__(task, saved)
+        self.q = GreedyController(task, saved["value"], **own)
+        self.own = self.q.own
+
+    def current(self) -> dict[str, Any]:
+        return self.saved | {"value": self.q.current()}
+
+    def forward(self, states: torch.Tensor, step: int) -> torch.Tensor:
+        return self.q(states, step)
+
+
 class GuidedController(MpcController):
+    """As format 4 stored it: its plans end in that value."""
+
     kind = "guided_mpc"
 
     def __init__(self, task: Task, saved: dict[str, Any], **own: Any) -> None:

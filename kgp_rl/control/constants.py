@@ -213,6 +213,8 @@ LEAPS, STAGES = 5, 50
 """A plan is as long as 5 leaps, and the value looks at most 50 leaps ahead."""
 ANCHORS, FINEST, VALUE_LENGTH = 600, 0.05, 3.0
 """The most anchors, their least distance in spreads, and the length-scale in their distances."""
+MOST_LEAPS = 15_000
+"""From all anchors with all actions, which bounds the memory where those are many."""
 RADIUS = 10.0
 """Of the ball, in norms of a constant as large as V's box. Sound values have stayed under 4."""
 VISITS, VISIT_RIDGE = 256, 0.02

@@ -341,6 +341,8 @@ class MpcLearner(Learner):
             )
         if model and not config:
             look_beyond(model, record.rows, self._data, self.task, self._short)
+            if model.sparse and self.config.exploration == "sample":  # V would have no bonus
+                model.visited = None
         return (record, model) if model else None
 
     def _of_single_steps(self) -> tuple[Plant, Experiment] | None:

@@ -26,8 +26,9 @@ def look_beyond(model: Model, rows: Indices, data: Transitions, task: Task, shor
     model.sparse = flat and not survival_pays(data, task.horizon)
     bound = model.has_reference(task) or task.is_process or task.deadline or task.endless
     needed = model.sparse or short >= constants.SHORT_EPISODES
-    if needed and not bound and data.size >= constants.VALUE_STEPS:
-        model.visited = data.next_states[rows[data.rows[rows, TERMINATED] == 0]]
+    going_on = rows[data.rows[rows, TERMINATED] == 0]
+    if needed and not bound and data.size >= constants.VALUE_STEPS and len(going_on):
+        model.visited = data.next_states[going_on]
 
 
 def _has_slope(objective: Objective, data: Transitions, rows: Indices) -> bool:

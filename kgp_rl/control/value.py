@@ -15,7 +15,7 @@ from gpytorch.kernels import MaternKernel
 from torch import Tensor
 
 from kgp_rl.control import constants
-from kgp_rl.control.leaps import leap
+from kgp_rl.control.leaps import coarse_codes, leap
 from kgp_rl.control.problem import Problem
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.gp.kernels.covariance import Covariance, covariance
@@ -103,7 +103,8 @@ class ModelValue:
     def _solve(self, states: Array) -> None:
         observe = self._problem.chart.observation
         x = self._inputs(observe(states))
-        rows, gap = _cover(x.numpy(), constants.ANCHORS)
+        affordable = constants.MOST_LEAPS // len(coarse_codes(self._problem.codes))
+        rows, gap = _cover(x.numpy(), min(constants.ANCHORS, affordable))
         span = AnchorSpan(_matern(constants.VALUE_LENGTH * gap), x[rows])
         self._nodes, leaps = Anchors(span), leap(self._problem, states[rows], self._decisions)
         reached = self._inputs(observe(np.concatenate(leaps.states)))
@@ -123,7 +124,7 @@ class ModelValue:
             later = torch.zeros(1) if value.coefficients is None else _on_anchors(next(solved))
             model.box, info = _range(later), stage.info
             info.floor, info.ceiling = _range(torch.stack([paid + alive * v for v in model.box]))
-            info.base = float(later.mean().clamp(info.floor, info.ceiling))
+            info.base = min(max(float(later.mean()), info.floor), info.ceiling)
             info.radius = constants.RADIUS * (info.ceiling - info.floor) * span.norm_of_one
 
         backward_pass(stages, Project(), bound)

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import wrappers
 from support import Lag, agent_for, feed
 
@@ -61,6 +62,19 @@ def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path):
         for one in (policy, load_policy(tmp_path / "policy.pt"))
     )
     assert np.array_equal(live, loaded) and live.mean() > -130
+    q = load_policy(tmp_path / "policy.pt")(torch.tensor([[-0.5, 0.0], [0.45, 0.05]]))
+    assert q.shape == (2, 3) and q[1].max() > q[0].max()
+    assert agent.stage_model(0).information_gain() > 0
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_plant_that_nothing_moves_or_that_always_ends_gets_finite_actions(ends):
+    class Still(Lag):
+        def step(self, action):
+            return self.x, 0.0, ends, False, {}
+
+    train(agent := agent_for(env := Still(0), 20, agent="gp_mpc"), env, 70 if ends else 5)
+    assert agent.learner.is_guided != ends and np.isfinite(agent.data.actions).all()
 
 
 def test_it_rescues_plans_that_are_too_short(monkeypatch):
