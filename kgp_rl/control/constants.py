@@ -185,6 +185,8 @@ RESTART_TRIALS, RESTART_AGE = 32, 6
 """The worst plan starts anew from the best of so many random ones, after so many iterations."""
 FIRST_ITERATIONS, MORE_ITERATIONS = 12, 3
 """At the start of an episode, and at most in a later decision."""
+RISKY_FIRST_ITERATIONS = 60
+"""Once episodes are known to end early, since a poor first plan may then cost the whole episode."""
 WORTHWHILE, NEGLIGIBLE = 0.03, 0.002
 """The search goes on while an iteration wins this share of what the plan falls short of the best,
 plus the second share of the rewards' spread at every step."""

@@ -29,7 +29,9 @@ class Ilqr:
         if fresh:
             search.from_random(np.arange(1, constants.PLANS))
             search.from_rest(0)
-            most, least = constants.FIRST_ITERATIONS, constants.FIRST_ITERATIONS // 2
+            risky = problem.endings is not None
+            most = constants.RISKY_FIRST_ITERATIONS if risky else constants.FIRST_ITERATIONS
+            least = most // 2
         offsets = problem.chart.difference(plans.path[0], state)
         angles = problem.chart.angles  # each path moves by whole turns to start near the state
         plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
