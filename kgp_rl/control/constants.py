@@ -52,7 +52,8 @@ UNTRUSTED_REACH = (1.0, 0.1)
 """The same without trust, at the two ERRORS. A wrong model must not widen the range as it roams."""
 KNOWN = (0.5, 3.0)
 """The reference acts where a step's std, beyond the noise, is over so many usual changes of state.
-The second is for an agent that learns there. A frozen plan could stay at a wrong bound for good."""
+A frozen plan could stay at a wrong bound for good. The second is for an agent that learns there,
+and for limits, which the reference does not know."""
 LONG_DEAD_TIME = 12
 """Without trust, a limit that so many steps would reach hands back. With no reference, the action
 goes back for as long to where the episode began. After that the plan is the better guess."""

@@ -17,7 +17,8 @@ class Guard:
         self._problem, self._reward, self._trust = problem, model.reward, model.trust
         self._probing, self.enough = probing, model.trust.enough
         plant = problem.plant
-        self.known = constants.KNOWN[probing] * plant.units + 2 * plant.regression.noise_stds
+        known = constants.KNOWN[probing or bool(problem.limits)]
+        self.known = known * plant.units + 2 * plant.regression.noise_stds
 
     def knows(self, now: Situation) -> bool:
         return bool((now.std <= self.known).all())
