@@ -86,3 +86,8 @@ def test_a_planner_of_format_4_filters_small_misses_and_believes_large_ones():
         measured = expected + miss * (np.arange(len(before)) == 0)
         belief = estimator.update(estimator.start(before), x[-1:], measured)
         assert belief.observation[0] - expected[0] == pytest.approx(share * miss)
+
+
+def test_a_planner_of_format_5_with_a_value_still_reaches_its_goal():
+    policy = load_policy(ROOT / "tests/pinned/format_5/mountain_car.pt")
+    assert play_policy(policy, gymnasium.make("MountainCar-v0"), 3, 0)["return"].mean() > -130
