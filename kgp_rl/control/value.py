@@ -7,6 +7,7 @@ of a GP on the states that the real plant has visited.
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.gp.kernels.covariance import Covariance, covariance
 from kgp_rl.gp.posterior import ExactPosterior
 from kgp_rl.model.prior import spread_of
-from kgp_rl.model.subsets import evenly
+from kgp_rl.model.subsets import evenly, farthest_first
 from kgp_rl.projection.span import AnchorSpan
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.equations import bellman_target
@@ -147,14 +148,12 @@ def _range(values: Tensor) -> tuple[float, float]:
 
 def _cover(x: Array, count: int) -> tuple[Indices, float]:
     """Up to `count` rows, each as far as can be from those before, and the last one's distance."""
-    halves, gaps = (x * x).sum(1) / 2, np.full(len(x), np.inf)
     chosen, gap = [0], 1.0
-    while len(chosen) < count:
-        np.minimum(gaps, halves + halves[chosen[-1]] - x @ x[chosen[-1]], out=gaps)
-        if gaps.max() < constants.FINEST**2 / 2:
+    for row, half_square in islice(farthest_first(x, 0), 1, max(count, 1)):
+        if half_square < constants.FINEST**2 / 2:
             break
-        chosen.append(int(gaps.argmax()))
-        gap = (2 * gaps[chosen[-1]]) ** 0.5
+        chosen.append(row)
+        gap = (2 * half_square) ** 0.5
     return np.array(chosen), gap
 
 

@@ -1,5 +1,8 @@
 """Picking a bounded number of rows."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 import torch
 
@@ -15,15 +18,22 @@ def diverse(x: Array, count: int) -> Indices:
     """
     if len(x) <= count:
         return np.arange(len(x))
-    halves, gaps = (x * x).sum(1) / 2, np.full(len(x), np.inf)
-    chosen, latest = np.zeros(len(x), bool), len(x) - 1
-    for _ in range(2 * count // 3):
-        chosen[latest], gaps[latest] = True, -np.inf
-        np.minimum(gaps, halves + halves[latest] - x @ x[latest], out=gaps)
-        latest = int(gaps.argmax())
+    chosen = np.zeros(len(x), bool)
+    for row, _ in islice(farthest_first(x, len(x) - 1), 2 * count // 3):
+        chosen[row] = True
     others = (~chosen).nonzero()[0]
     chosen[others[evenly(len(others), count - chosen.sum())]] = True
     return chosen.nonzero()[0]
+
+
+def farthest_first(x: Array, row: int) -> Iterator[tuple[int, float]]:
+    """From `row` on, each row farthest from those before, with half its squared distance."""
+    halves, gaps = (x * x).sum(1) / 2, np.full(len(x), np.inf)
+    for _ in range(len(x)):
+        yield row, gaps[row]
+        gaps[row] = -np.inf
+        np.minimum(gaps, halves + halves[row] - x @ x[row], out=gaps)
+        row = int(gaps.argmax())
 
 
 def evenly(size: int, count: int) -> Indices:
