@@ -129,10 +129,9 @@ class AutoLearner(Learner):
             controller = self.value.controller(pessimistic)
             controller.repeat = self.value.repeat
             return controller
-        controller = self.mpc.freeze(pessimistic)
         if reason != Reason.VALUE or not self.value:
-            return controller
-        saved = controller.saved | {"value": self.value.controller(pessimistic).saved}
+            return self.mpc.freeze(pessimistic)
+        saved = self.mpc.frozen(pessimistic) | {"value": self.value.controller(pessimistic).saved}
         return MpcWithQ(self.task, saved, kernel=self.value.setup.kernel)
 
     def statistics(self) -> dict[str, float | None]:

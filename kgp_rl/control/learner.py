@@ -226,7 +226,10 @@ class MpcLearner(Learner):
         return self._validated[1]
 
     def freeze(self, pessimistic: bool, trusted: bool = True) -> Controller:
-        """Unless it is `trusted`, any reference acts alone."""
+        return MpcController(self.task, self.frozen(pessimistic, trusted))
+
+    def frozen(self, pessimistic: bool, trusted: bool = True) -> dict[str, Any]:
+        """What a controller is built from. Unless it is `trusted`, any reference acts alone."""
         model = self.current_model()
         if model is None and not self.task.baseline:
             warnings.warn(f"{self._too_few} The policy acts at random.", PlanningWarning, 2)
@@ -241,7 +244,7 @@ class MpcLearner(Learner):
         saved["starts"] = SCHEMA.pack(starts[evenly(len(starts), constants.STARTS)])
         if model and model.trust:
             advise(self.task, model, trusted * model.trust.share, self._data.only_logged)
-        return MpcController(self.task, saved)
+        return saved
 
     def statistics(self) -> dict[str, float | None]:
         if self.model is None:
