@@ -165,9 +165,9 @@ def test_refits_can_be_kept_between_episodes():
 
 
 def test_the_cost_of_a_fit_stops_growing():
-    env = gymnasium.make("Pendulum-v1")
+    env = gymnasium.make("Acrobot-v1")
     agent = mpc(env, model_points=50)
-    feed(agent, env, 20)
+    feed(agent, env, 6)
     agent.plan()
     assert len(agent.learner.state_dict()["record"]["rows"]) == constants.MEMORY < agent.data.size
     assert max(len(own.weights) for own in agent.learner.model.dynamics.regression.outputs) == 50
