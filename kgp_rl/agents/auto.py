@@ -13,8 +13,8 @@ from kgp_rl.agents.evidence import Reason
 from kgp_rl.agents.guide import MpcWithQ
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.learner import STATISTICS, Evidence, MpcLearner, make_mpc_learner
-from kgp_rl.control.outlook import survival_pays
+from kgp_rl.control.learner import STATISTICS, MpcLearner, make_mpc_learner
+from kgp_rl.control.outlook import Evidence, survival_pays
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.masks import allows
@@ -180,7 +180,7 @@ class AutoLearner(Learner):
         self._data, self.reason = data, Reason(state["reason"])
         self._judged = state["counts"][0]
         if state.get("guide"):  # format 4 ended plans that were too short in KOVI-Proj's value
-            state = state | {"mpc": state["mpc"] | {"short": constants.SHORT_EPISODES}}
+            state = state | {"mpc": state["mpc"] | {"short": True}}
         for one, saved in (self.value, state["value"]), (self.mpc, state["mpc"]):
             if one:
                 one.load_state_dict(saved, data)
@@ -234,7 +234,11 @@ class AutoLearner(Learner):
             return Reason.POOR_MODEL
         if not found.sparse:
             return Reason.SURVIVAL if survival_pays(self._data, self.task.horizon) else Reason.SLOPE
-        return Reason.VALUE if found.guided and found.noise < SPARSE_NOISE else Reason.SPARSE
+        return (
+            Reason.VALUE
+            if found.guided and (found.goal or found.noise < SPARSE_NOISE)
+            else Reason.SPARSE
+        )
 
 
 def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, dict[str, Any]]:

@@ -13,6 +13,8 @@ FIRST_FIT = 10
 MEMORY, LATEST, STARTS = 1200, 200, 150
 """Rows behind the posterior, which bounds the cost of a fit. They are picked for their spread, so
 the latest are added for free runs. And the starts of episodes that a policy keeps."""
+RARE = 100
+"""The most rows that are added for their sparse reward."""
 REFIT_GROWTH, LARGE_DATA, LARGE_REFIT_GROWTH = 1.3, 200, 2.0
 """Hyperparameters are fitted when the data have grown by a factor, which bounds the cost per step.
 Large data change them little, so they wait longer."""
@@ -21,6 +23,19 @@ REFRESH_GROWTH = 1.1
 within them while the guard or limits hold plans back."""
 SURPRISED_GROWTH = 1.02
 """After a large miss a guarded model takes them in sooner: it has come to where it is wrong."""
+
+# End stops
+
+STOP_ZONE, STOP_ROWS = 0.1, 3
+"""A stop is looked for in the outer tenth of a sensor's range, given 3 rows for each input in
+between."""
+STOP_MISS, STOP_IMPACT = 2.0, 0.2
+"""A hit falls short by twice the worst miss of a linear model in between. The hardest must do so by
+this share of the usual change, as a false stop keeps plans from the data that would refute it."""
+STOP_MARGIN = 0.02
+"""Contact is taken to begin this share of the range before the first hit, as a stop may be soft."""
+STOP_PENALTY = 10.0
+"""On the square of how far a plan passes a stop, in spreads of that state and of the rewards."""
 
 # History
 
@@ -135,6 +150,8 @@ SATURATED = 0.01
 their logarithm is what shows the way."""
 UNDERFLOW = 1e-30
 """Below this share of the best, a reward in float32 has lost the digits of its logarithm."""
+DEEPEST = 100.0
+"""So far under its top, a logarithmic reward goes on falling only slowly, lest it underflow."""
 NEARLY = 0.1
 """The reward has no GP if the trend leaves under this share of its std, and the GP over this share
 of that."""
@@ -142,6 +159,17 @@ READ = 0.05
 """The reward's GP reads a state if that state's spread moves it by this share of its own."""
 REWARD_HEADROOM = 0.5
 """A learned reward may exceed the best seen by this share of the range seen."""
+
+# A goal
+
+GOAL_CORE, GOAL_GAIN = 0.7, 0.7
+"""Unpaid steps count against a box only within this share of its size, which a round goal also
+fills. A further reading must leave at most this share of them."""
+GOAL_MARGIN = 0.1
+"""The box is wider by this share of the spread, over the number of paid steps. With no width, it
+could never be refuted."""
+GOAL_WIDTH, GOAL_EFFORT = 0.5, 0.05
+"""The hill's least width, in spreads, and what a full action costs on it, lest plans chatter."""
 
 # Endings
 
@@ -210,12 +238,15 @@ SAMPLE = 2000
 """The transitions that are looked at to tell whether rewards are sparse, which bounds the cost."""
 PLATEAU = 0.2
 """Rewards are sparse if this share of the steps that fall short of the best earn the very same."""
-UNSETTLED, SHORT_EPISODES = 0.5, 3
-"""Plans are too short if, in 3 episodes in a row, half of them did not reach the best reward."""
+UNSETTLED, FAR_END = 0.5, 3
+"""Plans are too short if half of an episode's did not reach the best reward. Only those count that
+had 3 times their length still to go."""
 LEAPS, STAGES = 5, 50
 """A plan is as long as 5 leaps, and the value looks at most 50 leaps ahead."""
 ANCHORS, FINEST, VALUE_LENGTH = 600, 0.05, 3.0
 """The most anchors, their least distance in spreads, and the length-scale in their distances."""
+SHORTEST = 1.0
+"""The least length-scale, in spreads. With less, V has gaps between the paths of anchors."""
 MOST_LEAPS = 15_000
 """From all anchors with all actions, which bounds the memory where those are many."""
 RADIUS = 10.0
@@ -225,6 +256,9 @@ VISITS, VISIT_RIDGE = 256, 0.02
 VALUE_BONUS, HOPEFUL_BONUS = (0.3, 0.5), (30.0, 1.5)
 """The factors on beta and on that GP's length-scale. The second pair holds until a goal shows:
 the bonus must then outweigh any step's cost, and keep growing far from the data."""
+BROAD = 4.0
+"""V learns the power of a fading reward at which most states earn over exp(-4) of the best. The
+anchors would miss a narrow peak."""
 IMPATIENCE = 0.98
 """A gain counts so much a leap later, lest a goal that pays at any time be put off for ever."""
 ROUNDS, WALKERS, WALK = 2, 40, 15

@@ -1,6 +1,7 @@
 """From the transitions so far to a `Model`, at a cost that stops growing with them."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from kgp_rl.control import constants
 from kgp_rl.control.clone import Clone, fit_clone
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.endings import fit_endings
+from kgp_rl.control.costs.goal import fit_goal, needs_goal
 from kgp_rl.control.costs.reward import fit_reward, saturates
 from kgp_rl.control.model import Model
 from kgp_rl.control.record import Record, held_steps
 from kgp_rl.control.rows import Rows
+from kgp_rl.control.stops import between, find_stops
 from kgp_rl.control.timing import choose_timing
 from kgp_rl.control.trust import are_enough, assess
 from kgp_rl.core.arrays import Array
@@ -20,7 +23,7 @@ from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.model.chart import find_chart
 from kgp_rl.model.codes import Codes
-from kgp_rl.model.fitter import Fitter
+from kgp_rl.model.fitter import Fitter, saturations
 from kgp_rl.model.history import choose_history
 from kgp_rl.model.linear import needless_disturbances
 from kgp_rl.model.physics import fit_physics
@@ -28,6 +31,8 @@ from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED, spread_of
 from kgp_rl.model.selection import cautious_twin, fit_plant, fit_without_choice, refit_plant
 from kgp_rl.model.series import Series
+from kgp_rl.model.subsets import evenly
+from kgp_rl.model.turns import find_turns
 from kgp_rl.model.window import Window
 
 
@@ -60,13 +65,20 @@ def fit_model(
         held, lasted = repeat, data.size / data.episodes if retime else None
         repeat, depth = choose_timing(rows.spread, rows.changes, task, config, held, lasted)
         retune |= repeat != held
-    if retune:
-        record.tuned = data.size
     latest = np.arange(max(data.size - constants.LATEST, 0), data.size)
-    steps = held_steps(data, np.union1d(record.rows, latest), codes, window, repeat)
+    every = held_steps(data, np.union1d(record.rows, latest), codes, window, repeat)
+    stops = None if window.history or task.is_process else find_stops(every, rows.chart)
+    steps = between(stops, every, rows.chart)
     if len(steps) < constants.FIRST_FIT / 2:
         return None
+    retune |= before is not None and (before.stops is None) != (stops is None)
+    if retune:
+        record.tuned = data.size
     points, earlier = config.model_points, before.dynamics if before else None
+    window.turns = earlier.window.turns if earlier else []
+    if retune and not (window.history or task.is_process or task.physics):
+        window.turns = find_turns(window, steps)
+        earlier = earlier if earlier and earlier.window.turns == window.turns else None
     if earlier and not retune:
         dynamics = refit_plant(fitter := Fitter(window, steps, points, earlier.physics), earlier)
     else:
@@ -77,13 +89,21 @@ def fit_model(
             if window.history
             else fit_without_choice(fitter, depth, earlier)
         )
+    if stops is not None:  # a simulation should still halt there
+        dynamics.limits = saturations(window, every)
 
     reward, endings, trust = None, None, None
     if not task.objective:
         x, earned = rows.reward_inputs(task.observed), rows.rewards[rows.alive]
-        reward = fit_reward(
-            x, earned, rows.chart, points, before.reward if before else None, retune
-        )
+        last_reward = before.reward if before else None
+        fit = partial(fit_reward, x, earned, rows.chart, points, last_reward, retune)
+        reward = fit() if saturates(earned) else None
+        # A goal's hill pays outside it too, so with endings it would favour survival.
+        if not rows.ended.any() and needs_goal(x, earned, reward):
+            many = np.union1d(record.rows, evenly(data.size, constants.SAMPLE))
+            seen = data.next_states[many], data.rewards[many]
+            reward = fit_goal(*seen, rows.chart, codes.size) or reward
+        reward = reward or fit()
         reward = reward.for_plans(x, depth * repeat)
         rows.rewards[rows.alive] += reward.planned(x) - reward.trend(x)
         if clone or task.baseline:
@@ -114,6 +134,7 @@ def fit_model(
         scales=rows.scales(dynamics, endings, reach=2000 if task.is_process else 2),
         clone=clone,
         trust=trust,
+        stops=stops,
     )
 
 
@@ -137,6 +158,10 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
     window.unread = _unread(data, task)
     with single_threaded_numpy():
         steps = window.steps(series, codes)
+        if not task.is_process:
+            stops = find_stops(window.shortened(steps, 0)[1], window.chart)
+            steps = between(stops, steps, window.chart)
+            window.turns = [] if task.physics else find_turns(*window.shortened(steps, 0))
         return choose_history(
             window, steps, length=constants.MAX_DEPTH, gain=None if in_use else gain, price=price
         )
@@ -172,5 +197,5 @@ def _unread(data: Transitions, task: Task) -> list[int]:
 def _is_outdated(plant: Plant, seen: Array) -> bool:
     """Whether a sensor that stood still has begun to move, or an earlier format fitted it."""
     still = plant.regression.hyper.inputs.scale[: plant.window.observed] == IGNORED
-    still[plant.window.unread] = False
+    still[plant.window.unread + plant.window.turns] = False
     return (still & (spread_of(seen[:, : len(still)]) < IGNORED)).any() or not plant.recipe

@@ -37,7 +37,11 @@ def leap(problem: Problem, starts: Array, decisions: int) -> Leaps:
     for _ in range(decisions):
         after = np.clip(states + problem.change(states, codes), *problem.scales.bounds)
         steps, states = np.hstack([states, codes, after]), after
-        rewards = problem.repeat * problem.cost.rewards(last_raw_step(problem, steps))
+        rewards = problem.cost.rewards(last_raw_step(problem, steps))
+        rewards = problem.repeat * problem.cost.broadened(rewards)
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(after)
+            rewards -= np.minimum(passed**2 @ prices, problem.unit)
         chance, paid = ending(problem, steps) if problem.endings else (0.0, 0.0)
         going_on = (1 - chance) ** problem.repeat
         earned += alive * (going_on * rewards + (1 - going_on) * paid)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from kgp_rl.control.advice import advise
 from kgp_rl.control.clone import Clone
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
-from kgp_rl.control.outlook import look_beyond
+from kgp_rl.control.outlook import Evidence, evidence_of, look_beyond
 from kgp_rl.control.record import Record, remember
 from kgp_rl.control.shadow import Report, report
 from kgp_rl.control.solvers.plans import Plans
@@ -37,7 +36,6 @@ from kgp_rl.model.constants import NOISE_FLOOR, OUTLIER_Z
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.logs import Source, ranges_of
 from kgp_rl.model.plant import Plant
-from kgp_rl.model.prior import IGNORED
 from kgp_rl.model.report import Names
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
@@ -53,18 +51,6 @@ STATISTICS: tuple[str, ...] = (
     "depth",
 )
 STATISTICS += tuple(Counts().statistics())
-
-
-class Evidence(NamedTuple):
-    """What a model says about the task."""
-
-    misses: float
-    """In one step, over the spread, for the sensors that the reward reads or else for all."""
-    noise: float
-    """The same for all sensors, over their usual change."""
-    sparse: bool
-    guided: bool
-    """Whether its plans end in a learned value."""
 
 
 class MpcLearner(Learner):
@@ -94,10 +80,8 @@ class MpcLearner(Learner):
         """If not, a baseline acts alone."""
         self._memory, self._counts = ControllerState(), Counts()
         self._mpc: Mpc | None = None
-        self._updated = 0
-        """The raw steps at the last update."""
-        self._short = 0
-        """Episodes in a row whose plans were too short. It stops at SHORT_EPISODES."""
+        self._short = False
+        """Whether some episode's plans were too short."""
         self._current: tuple[Any, Model | None] = None, None
         self._validated: tuple[int, Validation | None] = 0, None
         self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
@@ -120,11 +104,9 @@ class MpcLearner(Learner):
         self._data = data
         grown = self._record.is_stale(data.size) or self.task.endless
         ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
-        counts, short = self._counts, self._short
-        if data.size > self._updated and counts.plans and short < constants.SHORT_EPISODES:
-            self._short = (short + 1) * (counts.unsettled > constants.UNSETTLED * counts.plans)
-        self._updated = data.size
-        too_short = short < self._short == constants.SHORT_EPISODES
+        unsettled = self._counts.unsettled > constants.UNSETTLED * self._counts.plans
+        too_short = unsettled and not self._short
+        self._short |= too_short
         if grown or ended or too_short or self._record.seen < data.logged:
             self.refit(between_episodes=True)
         if self.task.deadline:  # act has no time for this
@@ -180,21 +162,14 @@ class MpcLearner(Learner):
         action = self._mpc.act(
             memory, state, step, rng, mask, forecast, applied, trusted=self.trusted
         )
-        beyond = self.model and task.horizon - step > self.model.depth * self.repeat
-        self._counts.add(memory, bool(beyond))
+        span = self.model.depth * self.repeat if self.model else 0
+        self._counts.add(memory, task.horizon - step > constants.FAR_END * span)
         return action
 
     def evidence(self, *, current: bool) -> Evidence | None:
         """About the model in use or, if `current`, one of all the data. None if there is none."""
-        if not (model := self.current_model() if current else self.model):
-            return None
-        read = ProbedCost(model, self._codes, self.task.objective).states_read()
-        own, spread = model.dynamics.window.predicted, model.scales.spread
-        judged = (spread[own] < IGNORED) & (read[own] if read[own].any() else True)
-        misses = (model.dynamics.regression.noise_stds / spread[own])[judged]
-        noise = float(np.mean(model.dynamics.regression.noise_stds / model.dynamics.units))
-        guided = model.visited is not None
-        return Evidence(float(misses.mean()) if judged.any() else 0.0, noise, model.sparse, guided)
+        model = self.current_model() if current else self.model
+        return evidence_of(model, self.task) if model else None
 
     def has_logged_controller(self, current: bool) -> bool:
         model = self.current_model() if current else self.model
@@ -281,7 +256,7 @@ class MpcLearner(Learner):
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
-        self._short = state.get("short", 0)
+        self._short = bool(state.get("short"))
         self._record, self._memory = SCHEMA.unpack(state["record"]), SCHEMA.unpack(state["course"])
         self.model, self._counts, self._mpc = (
             SCHEMA.unpack(state["model"]),
@@ -343,9 +318,8 @@ class MpcLearner(Learner):
                 retime=retime,
             )
         if model and not config:
-            look_beyond(model, record.rows, self._data, self.task, self._short)
-            if model.sparse and self.config.exploration == "sample":  # V would have no bonus
-                model.visited = None
+            sampled = self.config.exploration == "sample"
+            look_beyond(model, record.rows, self._data, self.task, self._short, sampled=sampled)
         return (record, model) if model else None
 
     def _of_single_steps(self) -> tuple[Plant, Experiment] | None:

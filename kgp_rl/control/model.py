@@ -55,6 +55,8 @@ class Model:
     """States of the data, if plans are to end in a value that is learned from them."""
     sparse: bool = False
     """Whether the rewards have no slope to follow."""
+    stops: Array | None = None
+    """(2, states): the plant's end stops, if it has any."""
     twin: Plant | None = None
     """What earlier formats stored in the place of `trust`."""
 

@@ -1,4 +1,6 @@
-"""Whether plans need a learned value beyond them."""
+"""What a model says about the task, and whether plans need a learned value beyond them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,14 +11,47 @@ from kgp_rl.core.arrays import Indices
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
 from kgp_rl.model.codes import Codes
+from kgp_rl.model.prior import IGNORED
 from kgp_rl.model.subsets import evenly
 
 
-def look_beyond(model: Model, rows: Indices, data: Transitions, task: Task, short: int) -> None:
+class Evidence(NamedTuple):
+    """What `auto` chooses by."""
+
+    misses: float
+    """In one step, over the spread, for the sensors that the reward reads or else for all."""
+    noise: float
+    """The median miss of all sensors, over their usual change. Contacts hardly raise it."""
+    sparse: bool
+    guided: bool
+    """Whether its plans end in a learned value."""
+    goal: bool
+    """Whether sparse rewards have been given a slope."""
+
+
+def evidence_of(model: Model, task: Task) -> Evidence:
+    plant, regression = model.dynamics, model.dynamics.regression
+    own = plant.window.predicted
+    read = ProbedCost(model, Codes(task.actions), task.objective).states_read()[own]
+    spread = model.scales.spread[own]
+    judged = (spread < IGNORED) & (read if read.any() else True)
+    typical = np.median(np.abs(regression(regression.hyper.x) - regression.hyper.y), 0)
+    return Evidence(
+        misses=float((regression.noise_stds / spread)[judged].mean()) if judged.any() else 0.0,
+        noise=float(np.mean(typical / plant.units)),
+        sparse=model.sparse,
+        guided=model.visited is not None,
+        goal=model.saturating,
+    )
+
+
+def look_beyond(
+    model: Model, rows: Indices, data: Transitions, task: Task, short: bool, *, sampled: bool
+) -> None:
     """Set `sparse` and `visited` in a new model of the `rows`.
 
-    `short` counts the episodes in a row whose plans were too short. Flat rewards are not sparse if
-    the task is to keep earning them.
+    `short` is whether some episode's plans were too short. Flat rewards are not sparse if the task
+    is to keep earning them. A `sampled` model gives V no bonus with which to look for sparse ones.
     """
     if task.objective:
         flat = not _has_slope(task.objective, data, rows)
@@ -25,7 +60,7 @@ def look_beyond(model: Model, rows: Indices, data: Transitions, task: Task, shor
         flat = not reads or has_plateau(data)
     model.sparse = flat and not survival_pays(data, task.horizon)
     bound = model.has_reference(task) or task.is_process or task.deadline or task.endless
-    needed = model.sparse or short >= constants.SHORT_EPISODES
+    needed = not sampled if model.sparse else short
     going_on = rows[data.rows[rows, TERMINATED] == 0]
     if needed and not bound and data.size >= constants.VALUE_STEPS and len(going_on):
         model.visited = data.next_states[going_on]

@@ -51,6 +51,7 @@ class Problem:
     bonus: float
     """The factor on the model's posterior std along a plan, which is added to its value."""
     scales: Scales
+    stops: Array | None
     local: bool
     """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
     the aim is declared. iLQR converges badly on limits, hard or soft."""
@@ -73,6 +74,13 @@ class Problem:
         """Of states (..., d), without the load and the forecast."""
         inputs = np.concatenate([self.chart.observation(states), codes], -1)
         return self.plant.step(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
+
+    def overshoot(self, states: Array) -> tuple[Array, Array]:
+        """How far `states` (..., d) lie beyond the stops, and the cost of each one's square."""
+        assert self.stops is not None
+        return states - np.clip(
+            states, *self.stops
+        ), constants.STOP_PENALTY * self.unit / self.scales.spread**2
 
     def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
         """The nearest codes to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
@@ -147,6 +155,7 @@ def pose(
         discount=discount,
         bonus=bonus,
         scales=model.scales,
+        stops=model.stops,
         local=local,
         plateau=model.sparse and model.scales.best_reward <= 0,
         rechecks=bool(learning and limits),

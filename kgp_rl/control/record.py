@@ -45,7 +45,11 @@ def remember(record: Record, data: Transitions, codes: Codes, horizon: int) -> R
     alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], codes.encode(data.actions[alive])])
+        # Steps that rise above a plateau of rewards may look like any other, and be all it has.
+        above = data.rewards[alive] > data.rewards[alive].min()
+        rare = alive[above & (above.mean() < 1 - constants.PLATEAU)]
         alive = alive[diverse((x - x.mean(0)) / spread_of(x), constants.MEMORY)]
+        alive = np.union1d(alive, rare[evenly(len(rare), constants.RARE)])
     return Record(
         np.sort(np.r_[alive, last]), data.size, record.tuned, record.endings + ended.sum()
     )

@@ -21,8 +21,8 @@ class Counts:
     handbacks: int = 0
     shares: float = 0.0
 
-    def add(self, memory: ControllerState, ends_before_the_episode: bool) -> None:
-        if isinstance(memory.plans, Plans) and ends_before_the_episode:
+    def add(self, memory: ControllerState, far_from_the_end: bool) -> None:
+        if isinstance(memory.plans, Plans) and far_from_the_end:
             self.plans += 1
             self.unsettled += not memory.plans.settled
         if memory.reference is not None:

@@ -53,7 +53,7 @@ SCHEMA = stored.SCHEMA | Schema(
         "fitted_model": (
             Model,
             "seen dynamics reward saturating endings repeat depth scales clone trust visited "
-            "sparse",
+            "sparse stops",
         ),
         "readings": (Readings, "last change repeats owed actions extremes jumped wild stuck"),
         "record": (Record, "rows seen tuned endings"),

@@ -16,8 +16,10 @@ from gpytorch.kernels import MaternKernel
 from torch import Tensor
 
 from kgp_rl.control import constants
+from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.leaps import coarse_codes, leap
 from kgp_rl.control.problem import Problem
+from kgp_rl.control.stops import are_between
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.gp.kernels.covariance import Covariance, covariance
 from kgp_rl.gp.posterior import ExactPosterior
@@ -63,6 +65,9 @@ class ModelValue:
         hopeful = problem.plateau and not problem.endings and problem.bonus > 0
         share, length = constants.HOPEFUL_BONUS if hopeful else constants.VALUE_BONUS
         self._beta = float(share * problem.bonus * self._decisions)
+        assert isinstance(problem.cost, ProbedCost)  # a declared cost has no value
+        read = problem.cost.states_read()[chart.owners]
+        self._turns = [column for column in problem.plant.window.turns if not read[column]]
         self._centre, self._scale = visited.mean(0), spread_of(visited)
         self._scale[np.r_[chart.sines, chart.cosines]] = 0.5**0.5  # as over a whole turn
         seen, states = self._inputs(visited), chart.state(visited)
@@ -82,11 +87,18 @@ class ModelValue:
         return within(basis @ value.coefficients + value.offset, box).numpy()
 
     def _inputs(self, observations: Array) -> Tensor:
-        return torch.from_numpy((observations - self._centre) / self._scale)
+        x, turns = (observations - self._centre) / self._scale, observations[:, self._turns]
+        x[:, self._turns] = 2**0.5 * np.sin(turns)
+        return torch.from_numpy(np.hstack([x, 2**0.5 * np.cos(turns)]))
 
-    def _std(self, x: Tensor) -> Tensor:
+    def _std(self, observations: Array) -> Tensor:
+        x = self._inputs(observations)
         variance = self._visits.variance(self._visits.columns(x), x.new_ones(len(x)))
-        return variance.clamp(min=0).sqrt()
+        std, problem = variance.clamp(min=0).sqrt(), self._problem
+        if problem.stops is not None:  # there is nothing to be seen beyond them
+            states = problem.chart.state(observations)
+            std *= torch.from_numpy(are_between(problem.stops, states))
+        return std
 
     def _greedy_paths(self, states: Array) -> Array:
         found = []
@@ -94,7 +106,7 @@ class ModelValue:
             leaps = leap(self._problem, states, self._decisions)
             seen = self._problem.chart.observation(np.concatenate(leaps.states))
             later = self(seen, self._count * self._steps)
-            later += self._beta * self._std(self._inputs(seen)).numpy()
+            later += self._beta * self._std(seen).numpy()
             q = bellman_target(leaps.rewards, later.reshape(len(states), -1), alive=leaps.alive)
             best = np.arange(len(states)), q.argmax(1)
             states = leaps.states[best]
@@ -106,11 +118,11 @@ class ModelValue:
         x = self._inputs(observe(states))
         affordable = constants.MOST_LEAPS // len(coarse_codes(self._problem.codes))
         rows, gap = _cover(x.numpy(), min(constants.ANCHORS, affordable))
-        span = AnchorSpan(_matern(constants.VALUE_LENGTH * gap), x[rows])
+        span = AnchorSpan(_matern(max(constants.VALUE_LENGTH * gap, constants.SHORTEST)), x[rows])
         self._nodes, leaps = Anchors(span), leap(self._problem, states[rows], self._decisions)
-        reached = self._inputs(observe(np.concatenate(leaps.states)))
+        reached = observe(np.concatenate(leaps.states))
         rewards, alive = torch.from_numpy(leaps.rewards), torch.from_numpy(leaps.alive)
-        basis = self._nodes.basis(reached).float().view(*alive.shape, -1)
+        basis = self._nodes.basis(self._inputs(reached)).float().view(*alive.shape, -1)
         std = alive * self._std(reached).view_as(alive)
         model: Any = ModelSurrogate(rewards, alive, std, basis)
         paid = rewards + self._beta * std

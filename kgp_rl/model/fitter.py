@@ -26,11 +26,11 @@ class Fitter:
         self, window: Window, steps: Steps, points: int, physics: Physics | None = None
     ) -> None:
         self.window, self.steps, self._points, self._physics = window, steps, points, physics
-        self._x, self._y = steps.x, steps.y
+        self._x, self._y = window.with_turns(steps.x), steps.y
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
             self._x, self._y = np.hstack([steps.x, guess]), steps.y - guess
-        self._limits = _limits(window, steps)
+        self._limits = saturations(window, steps)
         self._designs: dict[int, Design] = {}
 
     def tune(self, starts: Sequence[Prior] | None = None, fresh: bool = True) -> Hyperparameters:
@@ -98,7 +98,7 @@ def _is_quantised(changes: Array) -> Mask:
     return (ticks > 3) & (ticks > np.isfinite(sizes).sum(0) / 2)
 
 
-def _limits(window: Window, steps: Steps) -> Array:
+def saturations(window: Window, steps: Steps) -> Array:
     """A sensor saturates if it has twice stayed on its extreme, and seldom repeats elsewhere."""
     seen, limits = steps.x, window.far_limits(steps)
     for j, changes in zip(window.chart.plain, steps.y.T, strict=False):

@@ -31,6 +31,10 @@ class Cost(ABC):
         """An increasing function of the rewards that may be easier to climb."""
         return rewards
 
+    def broadened(self, rewards: Array) -> Array:
+        """With the same best, but wide enough for a value on few anchors to notice."""
+        return rewards
+
     def forgone(self, steps: Array) -> Array | float:
         """What an ending adds to its own reward."""
         return 0.0

@@ -58,6 +58,14 @@ class ProbedCost(Cost):
         peak = self._scales.best_reward
         return peak * (np.maximum(rewards, 0) / peak) ** powers / powers
 
+    def broadened(self, rewards: Array) -> Array:
+        if not self._saturating:
+            return rewards
+        shares = self.rewards(self._scales.samples) / self._scales.best_reward
+        depth = -np.log(max(np.quantile(shares, 0.25), 1e-300))
+        power = constants.BROAD / max(depth, constants.BROAD)
+        return power * self.shaped(rewards, power)
+
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         values, slopes, curvatures = self._expansion(steps)
         if self._widened:

@@ -69,9 +69,14 @@ class LearnedReward:
     def sharp(self, x: Array) -> Array:
         """All but the GP's part."""
         if self.fence is None:
-            return self.planned(x)
-        inside = np.clip(x, self.fence[0], self.fence[1])
-        return self.planned(inside) - np.abs(x - inside) @ self.fence[2]
+            value = self.planned(x)
+        else:
+            inside = np.clip(x, self.fence[0], self.fence[1])
+            value = self.planned(inside) - np.abs(x - inside) @ self.fence[2]
+        if not self.logarithmic:
+            return value
+        depths = np.maximum((self.top - value) / constants.DEEPEST, 1)
+        return value + constants.DEEPEST * (depths - 1 - np.log(depths))
 
     def __call__(self, x: Array) -> Array:
         value = self.sharp(x) + self.rest(x)[:, 0] if self.rest else self.sharp(x)
@@ -158,6 +163,9 @@ def _choose_trend(
         return plain, False
     logs = np.log(rewards[rows])
     warped = fit_trend(x[rows], logs, states, terms)
+    flat = np.mean(rewards < constants.SATURATED * rewards.max()) > constants.PLATEAU
+    if not (flat or _negligible(logs - warped(x[rows]), logs)):
+        return plain, False  # the logarithm would spend the GP on a few rewards near 0
     # The change of variables makes the two likelihoods comparable.
     better = warped.score + 2 * logs.sum() < plain.score
     if better and len(rows) > constants.FIRST_FIT and not len(warped.weights):  # GPs do the work

@@ -193,15 +193,15 @@ def _sums(x: Array, blocks: list[Indices]) -> Iterator[Terms]:
     middle = np.median(x, 0)
     for block in blocks:
         lines = [(PRODUCT, i, -1, middle[i], -1.0) for i in block]
-        yield _terms([(PRODUCT, i, i, 0.0, 0.0) for i in block])
-        yield _terms([*lines, *((PRODUCT, i, i, middle[i], middle[i]) for i in block)])
-        yield _terms([(GAP, i, -1, middle[i], 0.0) for i in block])
+        yield terms_of([(PRODUCT, i, i, 0.0, 0.0) for i in block])
+        yield terms_of([*lines, *((PRODUCT, i, i, middle[i], middle[i]) for i in block)])
+        yield terms_of([(GAP, i, -1, middle[i], 0.0) for i in block])
         if 1 < len(block) <= constants.TREND_FORM_INPUTS:
             pairs = combinations_with_replacement(block, 2)
-            yield _terms([*lines, *((PRODUCT, i, j, middle[i], middle[j]) for i, j in pairs)])
+            yield terms_of([*lines, *((PRODUCT, i, j, middle[i], middle[j]) for i, j in pairs)])
 
 
-def _terms(rows: list[Any]) -> Terms:
+def terms_of(rows: list[Any]) -> Terms:
     table = np.array(rows, float).reshape(-1, 5)
     kinds, first, second = table[:, :3].T.astype(int)
     return Terms(kinds, first, second, table[:, 3:].copy(), 0 * kinds)
@@ -218,7 +218,7 @@ def _dictionary(x: Array, used: Indices, best: Array) -> Terms:
         for j in used[used > i]:
             rows += [(PRODUCT, i, j, 0.0, 0.0), (GAP, i, j, 0.0, 0.0), (DISTANCE, i, j, 0.0, 0.0)]
             rows += [(DISTANCE, i, j, best[i], best[j]), (SQUARED_GAP, i, j, 0.0, 0.0)]
-    return _terms(rows)
+    return terms_of(rows)
 
 
 def _least_squares(terms: Terms, x: Array, y: Array, price: float) -> Trend:

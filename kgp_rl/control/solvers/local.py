@@ -55,6 +55,11 @@ def local_model(
         penalty = constants.SEARCH_PENALTY * problem.unit * weight[:, None]
         gradient -= penalty * (short[:, None] @ rows)[:, 0]
         costs += penalty[..., None] * rows.mT @ rows
+    if problem.stops is not None:
+        passed, prices = problem.overshoot(steps[:, -d:])
+        second = 2 * weight[:, None] * prices * (passed != 0)
+        gradient += ((second * passed)[:, None] @ following)[:, 0]
+        costs += following.mT @ (second[..., None] * following)
     if problem.endings:
         chance, paid = ending(problem, steps)
         stake = (weight * rewards + later.ravel() - paid * present) * np.maximum(1 - chance, 0.3)

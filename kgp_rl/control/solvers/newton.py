@@ -37,11 +37,9 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
         powers=plans.powers(which),
         damping=plans.damping[which],
     )
-    enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
-    settled = rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
+    settled = rollouts.have_settled(rewards)
     final = np.zeros_like(transitions[-1, :, :, : transitions.shape[2]])
     guided = problem.terminal.has_function(left)
-    settled &= not (guided and problem.plateau)
     if settled.any() and (beyond := left - counted - 1) > 1:
         doublings = min(int(np.log2(beyond)), constants.SETTLING_DOUBLINGS)
         discount = min(constants.SETTLING_DISCOUNT, problem.discount)

@@ -5,7 +5,7 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.costs.base import observed
 from kgp_rl.control.problem import Problem, Situation
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 
 
 class Rollouts:
@@ -50,9 +50,16 @@ class Rollouts:
             margins = problem.limits(flat[:, -self.size :]).reshape(*shape, -1)
             short = np.maximum(self.backoffs[: len(codes), None, None] - margins, 0)
             both -= constants.SEARCH_PENALTY * problem.unit * np.square(short).sum(-1)[:, None] / 2
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(path[1:])
+            both -= (passed**2 @ prices)[:, None]
         both *= self.weights[:, None, None, None]
         values = np.zeros((len(path), *both.shape[1:]))
         values[-1] = problem.terminal.value(path[-1], self.now.left)
+        if problem.terminal.has_function(self.now.left):
+            # V is too coarse to choose among plans that have settled, so they all get the best.
+            settled = self.have_settled(problem.repeat * rewards)
+            values[-1, :, settled] = np.fmax.reduce(values[-1], None)
         if not problem.endings:
             values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
@@ -65,6 +72,14 @@ class Rollouts:
         for t in reversed(range(len(codes))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
+
+    def have_settled(self, rewards: Array) -> Mask:
+        """Whether plans with these rewards (decisions, ...) end where the reward is best."""
+        problem = self.problem
+        if problem.plateau and problem.terminal.has_function(self.now.left):
+            return np.zeros(rewards.shape[1:], bool)
+        enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
+        return rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
 
     def uncertainty(self, path: Array, codes: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""

@@ -1,0 +1,148 @@
+"""End stops, angles in radians, and goals."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box
+from support import agent_for, feed
+
+from kgp_rl import load_policy, train
+from kgp_rl.control import constants
+from kgp_rl.control.costs.goal import fit_goal
+from kgp_rl.control.costs.reward import reward_inputs
+from kgp_rl.model.chart import find_chart
+from kgp_rl.runs.loop import play_policy
+
+
+class Mass(gymnasium.Env):
+    """A damped mass under the given force, which a wall stops dead."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,), float), Box(-1, 1, (1,), float)
+
+    def __init__(self, force=lambda x: 0.0, wall=np.inf, reward=lambda x: -(x**2), noise=0.0):
+        self.force, self.wall, self.reward, self.noise = force, wall, reward, noise
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.v = self.np_random.uniform(-0.3, 0.3), 0.0
+        return np.array([self.x, self.v]), {}
+
+    def step(self, action):
+        kick = self.noise * self.np_random.standard_normal()
+        self.v += 0.1 * (3 * action[0] + self.force(self.x) - 0.5 * self.v + kick)
+        self.x += 0.1 * self.v
+        if abs(self.x) > self.wall:
+            self.x, self.v = np.sign(self.x) * self.wall, 0.0
+        return np.array([self.x, self.v]), float(self.reward(self.x)), False, False, {}
+
+
+def fitted(env, seed=0, hold=12):
+    agent = agent_for(env, 100, agent="gp_mpc", repeat=1, history=0)
+    feed(agent, env, 5, seed, hold=hold)
+    agent.plan()
+    return agent, agent.learner.model
+
+
+def spring(x):
+    return -np.sin(2 * x)
+
+
+def test_contacts_no_longer_bend_the_model_between_the_stops(monkeypatch):
+    x = np.random.default_rng(0).uniform(-0.7, 0.7, (200, 3))
+    true = 0.1 * (3 * x[:, 2] + spring(x[:, 0]) - 0.5 * x[:, 1])
+    _, model = fitted(Mass(spring, wall=1.0))
+    assert model.stops[:, 0] == pytest.approx([-1, 1], abs=0.05)
+    assert np.isinf(model.stops[:, 1]).all()
+    assert model.dynamics.limits[:, 0].tolist() == [-1, 1]
+    monkeypatch.setattr(constants, "STOP_MISS", np.inf)
+    ours, bent = (
+        np.abs(own.dynamics.predict(x)[:, 1] - true).max()
+        for own in (model, fitted(Mass(spring, wall=1.0))[1])
+    )
+    assert ours < 1e-3 < bent / 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "env", [Mass(lambda x: -4 * x**3), Mass(spring, noise=1.0)], ids=["hardening", "noisy"]
+)
+def test_a_plant_without_stops_gets_none(env, seed):
+    assert fitted(env, seed)[1].stops is None
+
+
+def test_a_goal_at_a_stop_is_still_reached():
+    agent, _ = fitted(env := Mass(wall=1.0, reward=lambda x: x))
+    train(agent, env, 1)
+    assert agent.data.next_states[-50:, 0].min() > 0.9
+
+
+def test_an_angle_in_radians_is_predicted_in_turns_that_were_never_seen(tmp_path):
+    agent, model = fitted(env := Mass(lambda x: -np.sin(x)), hold=50)
+    assert model.dynamics.window.turns == [0]
+    x = np.random.default_rng(0).uniform(-1, 1, (50, 3)) * [500, 2, 1]
+    changes, slopes = model.dynamics.predict_with_slopes(x)
+    true = 0.1 * (3 * x[:, 2] - np.sin(x[:, 0]) - 0.5 * x[:, 1])
+    assert changes[:, 1] == pytest.approx(true, abs=1e-3)
+    assert slopes[:, 1, 0] == pytest.approx(-0.1 * np.cos(x[:, 0]), abs=1e-3)
+    mean = agent.dynamics_model().mean_std(torch.tensor(x))[0]
+    assert mean.numpy() == pytest.approx(x[:, :2] + changes, abs=1e-6)
+    (policy := agent.policy()).save(tmp_path / "policy.pt")
+    live, loaded = (
+        play_policy(one, env, 1, 0)["return"]
+        for one in (policy, load_policy(tmp_path / "policy.pt"))
+    )
+    assert np.array_equal(live, loaded)
+
+
+@pytest.mark.parametrize("force", [lambda x: 0.0, lambda x: -np.sin(x / 2)], ids=["free", "4 pi"])
+def test_a_position_is_not_taken_for_an_angle(force):
+    agent, model = fitted(Mass(force))
+    assert np.ptp(agent.data.states[:, 0]) > 7 and not model.dynamics.window.turns
+
+
+def test_a_history_is_chosen_with_an_angle_in_radians():
+    class Late(Mass):
+        sent = np.zeros(1)
+
+        def step(self, action):
+            action, self.sent = self.sent, action
+            return super().step(action)
+
+    agent = agent_for(env := Late(lambda x: -2 * np.sin(x)), 100, agent="gp_mpc")
+    feed(agent, env, 5, hold=7)
+    agent.plan()
+    assert np.ptp(agent.data.states[:, 0]) > 7 and agent.learner.task.history
+
+
+GOALS = {
+    "one sensor": (lambda x: abs(x[:, 0] - 0.3) < 0.1, {0}),
+    "a disc": (lambda x: np.hypot(x[:, 1], x[:, 2] + 0.2) < 0.25, {1, 2}),
+    "a gap": (lambda x: abs(x[:, 0] - x[:, 2] - 0.3) < 0.1, {0, 2}),
+    "an angle where it wraps": (lambda x: x[:, 4] < -0.97, {3, 4}),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("inside", "read"), GOALS.values(), ids=GOALS)
+def test_the_hill_reads_only_what_the_goal_does_and_peaks_within_it(inside, read, seed):
+    x = np.random.default_rng(seed).uniform(-1, 1, (1000, 5))
+    x[:, 3:] = np.column_stack([np.sin(np.pi * x[:, 3]), np.cos(np.pi * x[:, 3])])
+    hill = fit_goal(x, 2.0 * inside(x), chart := find_chart(x), 1)
+
+    def height(after):
+        return hill(reward_inputs(chart, x, np.zeros((len(x), 1)), after))
+
+    assert inside(x)[height(x).argsort()[-10:]].all() and 0 < height(x).min() < height(x).max() <= 2
+    assert {j for j in range(5) if (height(x + np.eye(5)[j]) != height(x)).any()} == read
+
+
+def test_rewards_that_no_box_explains_get_no_hill():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (1000, 3))
+    assert fit_goal(x, 1.0 * (rng.random(1000) < 0.1), find_chart(x), 1) is None
+
+
+def test_auto_finds_a_narrow_goal_and_stays_there():
+    env = Mass(spring, wall=2.0, reward=lambda x: abs(x - 1.3) < 0.05)
+    assert train(agent_for(env, 100, agent="auto"), env, 4).returns[-1] > 80
