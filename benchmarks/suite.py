@@ -1,9 +1,13 @@
 """`auto` on DeepMind Control, and the value beyond its plans. Needs the `benchmarks` extra."""
 
-from common import arguments, over, row
+from common import RESULTS, arguments, mean, over, row
 
 # isort: split
+import os
 import resource
+import subprocess
+import sys
+from functools import cache
 from unittest import mock
 
 import gymnasium
@@ -11,19 +15,56 @@ import numpy as np
 import suite_tasks  # noqa: F401
 from control import spread
 from gymnasium.wrappers import TransformReward
+from regress import RELEASES
+from releases import source_of
 
 from kgp_rl import make_agent, train
-from kgp_rl.control import constants, value
+from kgp_rl.control import constants, fitting, value
 from kgp_rl.runs.loop import interact
 from kgp_rl.value.value_steps import RidgeFit
 
+HEADS = "task", "budget", "seeds", "next 3 episodes", "seconds an episode", "peak GB"
 BUDGETS = {"pendulum-swingup": 4, "cartpole-swingup": 6}
-HELD_OUT = {"cartpole-balance": 2, "cartpole-balance_sparse": 4, "point_mass-easy": 4}
+HELD_OUT = {
+    "cartpole-balance": 2,
+    "cartpole-balance_sparse": 2,
+    "reacher-hard": 10,
+    "finger-spin": 4,
+}
+# Budgets and the most seeds, as the last three take minutes for each.
 FRONTIER = {
-    "cartpole-swingup_sparse": 15,
-    "reacher-easy": 15,
-    "ball_in_cup-catch": 12,
-    "acrobot-swingup": 25,
+    "cartpole-swingup_sparse": (15, 5),
+    "reacher-easy": (15, 4),
+    "ball_in_cup-catch": (12, 2),
+    "acrobot-swingup": (25, 2),
+    "LunarLanderContinuous-v3": (60, 2),
+}
+SWING_UPS = "cartpole-swingup", "cartpole-swingup_sparse"
+# Each change to the method: what it patches, and the tasks that it bears on.
+CHANGES = {
+    "no V": (constants, {"VALUE_STEPS": np.inf}, ["pendulum-swingup", *SWING_UPS]),
+    "V from the first episode on": (
+        constants,
+        {"UNSETTLED": -1, "FAR_END": 0},
+        ["Reacher-v5", "kgp_rl/SwingUp-v0"],
+    ),
+    "no end stops": (constants, {"STOP_MISS": np.inf}, SWING_UPS),
+    "no cost for passing them": (constants, {"STOP_PENALTY": 0.0}, SWING_UPS),
+    "no hill for a goal": (
+        fitting,
+        {"needs_goal": lambda *_: False},
+        ["pendulum-swingup", "cartpole-swingup_sparse"],
+    ),
+    "V on the narrow reward": (
+        constants,
+        {"BROAD": 1e9},
+        ["point_mass-easy", "cartpole-swingup_sparse"],
+    ),
+    "no least length-scale for V": (
+        constants,
+        {"SHORTEST": 0.0},
+        ["MountainCar-v0", "pendulum-swingup"],
+    ),
 }
 UNPROJECTED = {"Project": lambda: RidgeFit(1e-8)}
 UNCLIPPED = {"within": lambda values, box: values}
@@ -40,49 +81,75 @@ GOALS = {
 
 
 def task_and_agent(name, seed, agent="auto"):
-    env = gymnasium.make(name) if name[0].isupper() else gymnasium.make("Suite-v0", name=name)
+    known = name in gymnasium.registry
+    env = gymnasium.make(name) if known else gymnasium.make("Suite-v0", name=name)
     spaces = env.observation_space, env.action_space
     return env, make_agent(*spaces, env.spec.max_episode_steps, seed, agent=agent)
 
 
-def after_budget(name, budget, agent, seed):
-    """The mean return of the next 3 episodes, the seconds of an episode, and the peak GB."""
-    env, agent = task_and_agent(name, seed, agent)
+def after_budget(name, budget, seed):
+    """Each episode's return, up to 3 after the budget, the seconds of one, and the peak GB."""
+    env, agent = task_and_agent(name, seed)
     run = train(agent, env, budget + 3)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return run.returns[budget:].mean(), run.agent_seconds / (budget + 3), memory
+    return run.returns, run.agent_seconds / (budget + 3), memory
 
 
-def budget_rows(tasks, seeds):
-    row("task", "budget", "next 3 episodes", "seconds an episode", "peak GB")
-    for name, budget in tasks.items():
-        returns, seconds, memory = np.transpose(over(seeds, after_budget, name, budget, "auto"))
-        earned = spread(returns.round()) if len(seeds) > 1 else f"{returns[0]:.0f}"
-        row(name, budget, earned, f"{seconds.mean():.1f}", f"{memory.max():.2f}")
+def budget_cells(name, budget, seeds):
+    returns, seconds, memory = zip(*over(seeds, after_budget, name, budget), strict=True)
+    earned = spread(np.array(returns)[:, budget:].mean(1).round())
+    return name, budget, len(seeds), earned, f"{np.mean(seconds):.1f}", f"{max(memory):.2f}"
+
+
+def released_seconds(name, budget, seed):
+    """Of an episode of `gp_mpc` in the last release."""
+    script = (
+        "import gymnasium, suite_tasks, kgp_rl as k;"
+        f"e = gymnasium.make('Suite-v0', name={name!r});"
+        f"a = k.make_agent(e.observation_space, e.action_space, 500, {seed}, agent='gp_mpc');"
+        f"print(k.train(a, e, {budget + 3}).agent_seconds)"
+    )
+    with source_of(RELEASES[-1]) as source:
+        paths = {"PYTHONPATH": f"{source}{os.pathsep}{RESULTS.parent}"}
+        words = sys.executable, "-W", "ignore", "-c", script
+        seconds = subprocess.check_output(words, cwd=source, env=os.environ | paths)
+    return float(seconds) / (budget + 3)
 
 
 def budgets(seeds):
-    budget_rows(BUDGETS, seeds)
+    row(*HEADS, f"seconds over gp_mpc's in {RELEASES[-1]}")
+    for name, budget in BUDGETS.items():
+        cells = budget_cells(name, budget, seeds)
+        before = np.mean(over(seeds[:2], released_seconds, name, budget))
+        row(*cells, f"{float(cells[4]) / before:.1f}")
 
 
 def held_out(seeds):
-    budget_rows(HELD_OUT, seeds[:3])
+    row(*HEADS)
+    for name, budget in HELD_OUT.items():
+        row(*budget_cells(name, budget, seeds[:4]))
 
 
 def frontier(seeds):
-    budget_rows(FRONTIER, seeds[:1])
+    row(*HEADS)
+    for name, (budget, most) in FRONTIER.items():
+        row(*budget_cells(name, budget, seeds[:most]))
 
 
-def unguided(name, budget, seed):
-    with mock.patch.object(constants, "VALUE_STEPS", np.inf):
-        return after_budget(name, budget, "gp_mpc", seed)
+def changed(name, change, seed):
+    owner, patches, _ = CHANGES.get(change, (constants, {"BROAD": constants.BROAD}, ()))
+    with mock.patch.multiple(owner, **patches):
+        env, agent = task_and_agent(name, seed, "gp_mpc")
+        return train(agent, env, 6).returns[1:].mean()
 
 
-def without_value(seeds):
-    row("task", "next 3 episodes", "seconds an episode")
-    for name, budget in BUDGETS.items():
-        returns, seconds, _ = np.transpose(over(seeds, unguided, name, budget))
-        row(name, spread(returns.round()), f"{seconds.mean():.1f}")
+def changes(seeds):
+    """`gp_mpc`'s mean return in episodes 2 to 6."""
+    row("change", "task", "with the change", "without it")
+    usual = cache(lambda name: mean(over(seeds[:4], changed, name, None)))
+    for change, (*_, tasks) in CHANGES.items():
+        for name in tasks:
+            row(change, name, mean(over(seeds[:4], changed, name, change)), usual(name))
 
 
 def bounded(name, budget, way, seed):
@@ -96,7 +163,7 @@ def bounded(name, budget, way, seed):
         worst.append(float(last.abs().max() / most.clamp(min=1e-12)))
 
     with mock.patch.multiple(value, backward_pass=watched, **BOUNDS[way]):
-        return after_budget(name, budget, "auto", seed)[0], max(worst)
+        return after_budget(name, budget, seed)[0][budget:].mean(), max(worst)
 
 
 def bounds(seeds):
@@ -104,7 +171,7 @@ def bounds(seeds):
     tasks = {"MountainCar-v0": 3, "Acrobot-v1": 2, "pendulum-swingup": 3}
     row("bound", *tasks)
     for way in BOUNDS:
-        runs = (np.transpose(over(seeds[:3], bounded, *task, way)) for task in tasks.items())
+        runs = (np.transpose(over(seeds[:4], bounded, *task, way)) for task in tasks.items())
         row(way, *(f"{np.median(returns):.0f}, {sizes.max():.2g}" for returns, sizes in runs))
 
 
@@ -137,10 +204,10 @@ def without_rewards(name, agent, seed):
 def reward_free(seeds):
     row("explorer", *(f"{name}: {x}" for name in GOALS for x in ("covered", "goal reached")))
     for agent in "random", "kovi_proj", "auto":
-        means = [np.mean(over(seeds, without_rewards, name, agent), 0) for name in GOALS]
+        means = [np.mean(over(seeds[:4], without_rewards, name, agent), 0) for name in GOALS]
         row(agent, *(f"{x:.0f}%" for x in np.ravel(means)))
 
 
 if __name__ == "__main__":
-    parts = budgets, held_out, frontier, without_value, bounds, reward_free
-    arguments(__doc__, parts, seeds=5)
+    parts = budgets, held_out, frontier, changes, bounds, reward_free
+    arguments(__doc__, parts, seeds=5, first=5)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT, summary, table
 
-from kgp_rl import load_agent, load_model, load_policy
+from kgp_rl import load_agent, load_model, load_policy, train
 from kgp_rl.model.estimator import Estimator
 from kgp_rl.runs.loop import play_policy
 
@@ -59,6 +59,18 @@ def test_a_planner_of_format_4_with_a_history_predicts_and_controls_as_it_did():
     plant, (x, expected) = policy.controller.model.dynamics, np.hsplit(table, [-2])
     assert np.allclose(np.c_[plant.predict(x)[:, 0], plant.std(x)[:, 0]], expected, 1e-4)
     assert play_policy(policy, env, 6, 0)["return"].mean() > -109.3  # what 407764f got from it
+
+
+def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
+    stored = ROOT / "tests/pinned/format_4"
+    env = gymnasium.make("Pendulum-v1", max_episode_steps=100)
+    policy = load_policy(stored / "guided_policy.pt")
+    assert policy.controller.kind == "guided_mpc"
+    as_released = [-538, -13, -576, -629, -588, -487]
+    assert play_policy(policy, env, 6, 0)["return"] == pytest.approx(as_released, abs=40)
+    agent = load_agent(stored / "guided_agent.pt")
+    train(agent, env, 1)
+    assert agent.data.size == 400 and agent.learner.statistics()["guided"]
 
 
 def test_an_earlier_run_keeps_its_log_as_it_was_read_then(command, run, tmp_path):
