@@ -162,6 +162,8 @@ REWARD_HEADROOM = 0.5
 
 # A goal
 
+GOAL_LEVELS, GOAL_PAID = 10, 0.9
+"""Rewards with more values have a slope of their own. The goal is where they are near the best."""
 GOAL_CORE, GOAL_GAIN = 0.7, 0.7
 """Unpaid steps count against a box only within this share of its size, which a round goal also
 fills. A further reading must leave at most this share of them."""

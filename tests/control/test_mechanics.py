@@ -146,3 +146,10 @@ def test_rewards_that_no_box_explains_get_no_hill():
 def test_auto_finds_a_narrow_goal_and_stays_there():
     env = Mass(spring, wall=2.0, reward=lambda x: abs(x - 1.3) < 0.05)
     assert train(agent_for(env, 100, agent="auto"), env, 4).returns[-1] > 80
+
+
+@pytest.mark.parametrize("paid", [lambda x: x, lambda x: np.floor(3 * x)], ids=["ramp", "stairs"])
+def test_a_reward_that_rises_from_nothing_is_climbed_to_its_top(paid):
+    agent, _ = fitted(env := Mass(wall=1.5, reward=lambda x: max(paid(x), 0.0)))
+    train(agent, env, 1)
+    assert agent.data.next_states[-50:, 0].min() > 4 / 3

@@ -18,17 +18,23 @@ from kgp_rl.model.chart import Chart
 
 
 def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
-    """Whether many rewards are nothing, and no `fitted` logarithm foresees that."""
+    """Whether many rewards are nothing, and the others show no way up from there.
+
+    Rewards that fade to nothing come with what was `fitted` to them, which may foresee that.
+    """
     nothing = rewards <= constants.UNDERFLOW * rewards.max()
     if rewards.min() < 0 or nothing.all() or nothing.mean() < constants.PLATEAU:
         return False
+    if fitted is None:
+        return len(np.unique(rewards)) <= constants.GOAL_LEVELS
     least = constants.UNDERFLOW**0.5 * rewards.max()
-    return not (fitted and fitted.logarithmic and fitted(x[nothing]).max() < least)
+    return not (fitted.logarithmic and fitted(x[nothing]).max() < least)
 
 
 def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedReward | None:
     """From the `rewards` of steps to the observations `after`. None if no box explains them."""
-    paid, unpaid = rewards > rewards.max() / 2, rewards < constants.SATURATED * rewards.max()
+    paid = rewards > constants.GOAL_PAID * rewards.max()
+    unpaid = rewards < constants.SATURATED * rewards.max()
     readings, padded = _readings(chart), np.column_stack([after, np.zeros(len(after))])
     values = [np.column_stack([padded[:, i] - padded[:, j] for i, j in own]) for own in readings]
     centres = [(x[paid].min(0) + x[paid].max(0)) / 2 for x in values]
@@ -39,7 +45,7 @@ def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedR
     radii = distances[:, paid].max(1) + constants.GOAL_MARGIN * spreads / paid.sum()
     inside, core = (distances[:, unpaid] <= k * radii[:, None] for k in (1, constants.GOAL_CORE))
     chosen = _fewest(inside, core, np.array([1 + (own[0][1] >= 0) for own in readings]))
-    if not chosen or inside[chosen].all(0).sum() > 2 * paid.sum():
+    if not chosen or inside[chosen].all(0).sum() > 2 * (~unpaid).sum():
         return None
 
     first = chart.size + 3 * len(chart.sines) + codes  # of `after`, among `reward_inputs`
