@@ -136,17 +136,21 @@ def frontier(seeds):
         row(*budget_cells(name, budget, seeds[:most]))
 
 
+def early_return(name, seed):
+    env, agent = task_and_agent(name, seed, "gp_mpc")
+    return train(agent, env, 6).returns[1:].mean()
+
+
 def changed(name, change, seed):
-    owner, patches, _ = CHANGES.get(change, (constants, {"BROAD": constants.BROAD}, ()))
+    owner, patches, _ = CHANGES[change]
     with mock.patch.multiple(owner, **patches):
-        env, agent = task_and_agent(name, seed, "gp_mpc")
-        return train(agent, env, 6).returns[1:].mean()
+        return early_return(name, seed)
 
 
 def changes(seeds):
     """`gp_mpc`'s mean return in episodes 2 to 6."""
     row("change", "task", "with the change", "without it")
-    usual = cache(lambda name: mean(over(seeds[:4], changed, name, None)))
+    usual = cache(lambda name: mean(over(seeds[:4], early_return, name)))
     for change, (*_, tasks) in CHANGES.items():
         for name in tasks:
             row(change, name, mean(over(seeds[:4], changed, name, change)), usual(name))

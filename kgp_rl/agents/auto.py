@@ -234,11 +234,8 @@ class AutoLearner(Learner):
             return Reason.POOR_MODEL
         if not found.sparse:
             return Reason.SURVIVAL if survival_pays(self._data, self.task.horizon) else Reason.SLOPE
-        return (
-            Reason.VALUE
-            if found.guided and (found.goal or found.noise < SPARSE_NOISE)
-            else Reason.SPARSE
-        )
+        within_reach = found.goal or found.noise < SPARSE_NOISE
+        return Reason.VALUE if found.guided and within_reach else Reason.SPARSE
 
 
 def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, dict[str, Any]]:

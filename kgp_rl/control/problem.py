@@ -78,9 +78,8 @@ class Problem:
     def overshoot(self, states: Array) -> tuple[Array, Array]:
         """How far `states` (..., d) lie beyond the stops, and the cost of each one's square."""
         assert self.stops is not None
-        return states - np.clip(
-            states, *self.stops
-        ), constants.STOP_PENALTY * self.unit / self.scales.spread**2
+        prices = constants.STOP_PENALTY * self.unit / self.scales.spread**2
+        return states - np.clip(states, *self.stops), prices
 
     def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
         """The nearest codes to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""

@@ -1,6 +1,7 @@
 """A cost that is known only by its values: the user's function, or the learned reward."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -61,10 +62,13 @@ class ProbedCost(Cost):
     def broadened(self, rewards: Array) -> Array:
         if not self._saturating:
             return rewards
+        return self._broad_power * self.shaped(rewards, self._broad_power)
+
+    @cached_property
+    def _broad_power(self) -> float:
         shares = self.rewards(self._scales.samples) / self._scales.best_reward
         depth = -np.log(max(np.quantile(shares, 0.25), 1e-300))
-        power = constants.BROAD / max(depth, constants.BROAD)
-        return power * self.shaped(rewards, power)
+        return constants.BROAD / max(depth, constants.BROAD)
 
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         values, slopes, curvatures = self._expansion(steps)
