@@ -1,6 +1,18 @@
 """What each part of the default contributes: one switched off at a time."""
 
-from common import CLIFF, CORRIDOR, arguments, gym, mean, mean_return, over, regret, result, row
+from common import (
+    CLIFF,
+    CORRIDOR,
+    arguments,
+    gym,
+    mean,
+    mean_return,
+    more,
+    over,
+    regret,
+    result,
+    row,
+)
 
 SWITCHES = (
     "",
@@ -34,7 +46,7 @@ def sharing(seeds):
         f"{gym('Acrobot-v1')} episodes=6",
     ):
         changes = (f"{task} {change}" for change in ("", "agent.action_sharing=0"))
-        row(task, *(mean(over(range(3 * len(seeds)), mean_return, x), 3) for x in changes))
+        row(task, *(mean(over(more(seeds, 3), mean_return, x), 3) for x in changes))
 
 
 def impatience(seeds):

@@ -45,6 +45,8 @@ CONTROL = {
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=50"
 CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
 
+FIRST_SEED = 2000
+"""No setting and no test was chosen on the seeds from here on."""
 KEPT = ("returns", "regrets", "agent_seconds")
 
 measured = []
@@ -53,7 +55,7 @@ measured = []
 warnings.simplefilter("ignore")
 
 
-def arguments(description, functions, seeds=10, first=0):
+def arguments(description, functions, seeds=10, first=FIRST_SEED):
     """Run the parts named on the command line, and store what each measured in RESULTS."""
     parts = {function.__name__: function for function in functions}
     parser = argparse.ArgumentParser(description=description)
@@ -141,6 +143,10 @@ def over(seeds, function, *fixed):
         results = pool.starmap(function, itertools.product(*([x] for x in fixed), seeds), 1)
     measured.append({"run": [function.__name__, *fixed], "seeds": seeds, "results": results})
     return results
+
+
+def more(seeds, factor):
+    return range(seeds[0], seeds[0] + factor * len(seeds))
 
 
 def mean(values, digits=1):

@@ -131,7 +131,7 @@ def decisions(seeds):
     for task, episodes in (("kgp_rl/Reactor-v0", 10), ("Pendulum-v1", 10), ("Reacher-v5", 20)):
         words = f"{gym(task)} agent=auto episodes={episodes} agent.refit_in_episodes="
         ((*times, memory),), ((_, _, quiet, _),) = (
-            over([0], timed_steps, f"{words}{x}") for x in (True, False)
+            over(seeds[:1], timed_steps, f"{words}{x}") for x in (True, False)
         )
         row(task, *(f"{x:.3g}" for x in (*times, quiet)), f"{memory:.2f}")
 

@@ -34,7 +34,7 @@ class Glitch(gymnasium.Wrapper):
 
 def last_returns(overrides, fault, seed):
     agent, env, episodes = build(overrides, seed)
-    return train(agent, Glitch(env, fault, 3 + 23 * seed), episodes).returns[-3:].mean()
+    return train(agent, Glitch(env, fault, 3 + 23 * (seed % 4)), episodes).returns[-3:].mean()
 
 
 def online(seeds):

@@ -4,7 +4,7 @@ Set DATA to a folder with NAME_fit.csv and NAME_test.csv, in columns u1.. and y1
 sets. Set SKETCH to a folder with tracking_sketch.py to time its fit too.
 """
 
-from common import arguments, over, row
+from common import arguments, more, over, row
 
 # isort: split
 import os
@@ -180,7 +180,7 @@ def physics(seeds):
     """The median error within the data's range, and with up to three times the inflow."""
     row("physics", *(f"{where}, {n} rows" for where in ("within", "beyond") for n in (20, 60, 400)))
     for kind in PHYSICS:
-        errors = [np.median(over(range(10), with_physics, kind, n), 0) for n in (20, 60, 400)]
+        errors = [np.median(over(more(seeds, 2), with_physics, kind, n), 0) for n in (20, 60, 400)]
         row(kind, *(f"{x:.2g}" for x in np.transpose(errors).ravel()))
 
 

@@ -1,6 +1,6 @@
 """The papers' tables, every agent on every built-in task, and checks of the theory."""
 
-from common import arguments, build, mean, over, regret, result, row
+from common import arguments, build, mean, more, over, regret, result, row
 
 # isort: split
 import numpy as np
@@ -69,7 +69,7 @@ def always_covered(overrides, seed):
 
 def coverage(seeds):
     for overrides in ("", "agent.ridge=0.01", "beta.printed=true agent.ridge=0.01"):
-        covered = over(range(4 * len(seeds)), always_covered, overrides)
+        covered = over(more(seeds, 4), always_covered, overrides)
         row(overrides or "corrected", f"{sum(covered)} of {len(covered)}")
 
 

@@ -1,7 +1,7 @@
 """`auto` beside Stable-Baselines3's SAC and PPO. Needs the `benchmarks` extra.
 
-Each learner plays until 5 training episodes in a row average the threshold. Its steps are those
-before the 5, and its processor time includes them. `table` reads what the other parts have stored.
+Each learner plays until 5 training episodes in a row average the threshold. Its steps and its
+processor time include the 5. `table` reads what the other parts have stored.
 """
 
 from common import CONTROL, FIGURES, RESULTS, arguments, build, median, over, row
@@ -40,7 +40,7 @@ class Race(BaseCallback):
         return len(self.returns) >= 5 and np.mean(self.returns[-5:]) >= self.threshold
 
     def result(self):
-        steps = int(self.ends[-6]) if self.reached else None
+        steps = int(self.ends[-1]) if self.reached else None
         return {"steps": steps, "seconds": round(time.process_time() - self.start, 1)}
 
     def _on_step(self):
@@ -106,19 +106,19 @@ def table(seeds):
             seconds = np.median([run["seconds"] for run in runs])
             cells[name][learner] = median(steps), seconds
             at, colour = TASKS.index(name) + 0.27 * (shift - 1), f"C{shift}"
-            never, middle = np.median(steps) > limit, np.clip(np.median(steps), 1, limit)
+            never, middle = np.median(steps) > limit, min(np.median(steps), limit)
             label = learner if name == TASKS[1] else None
             plot.barh(at, middle, 0.25, color=colour, alpha=0.35 if never else 0.8, label=label)
-            plot.plot(steps.clip(1, limit), [at] * len(steps), "k.", ms=3)
+            plot.plot(steps.clip(max=limit), [at] * len(steps), "k.", ms=3)
             text = f"not in {limit:,}" if never else median(steps)
-            plot.text(1.25 * min(steps.max().clip(1), limit), at, text, va="center", size=8)
+            plot.text(1.25 * min(steps.max(), limit), at, text, va="center", size=8)
     row("task", "steps", "SAC's", "PPO's", "seconds", "SAC's", "ratio")
     for name, of in cells.items():
         ours, theirs = of["auto"][1], of.get("SAC", ("", 0))[1]
         times = (f"{theirs:.0f}", f"1/{theirs / ours:.1f}") if theirs else ("", "")
         row(name, *(of.get(learner, [""])[0] for learner in GIVE_UP), f"{ours:.1f}", *times)
     plot.set_yticks(range(len(TASKS)), [name.removeprefix("kgp_rl/") for name in TASKS])
-    plot.set(xscale="log", xlim=(1, 3e6), xlabel="steps of experience before the task is learned")
+    plot.set(xscale="log", xlim=(100, 2e6), xlabel="steps until 5 episodes meet the threshold")
     plot.invert_yaxis()
     plot.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
