@@ -8,9 +8,9 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.clone import Clone, fit_clone
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.costs.endings import fit_endings
+from kgp_rl.control.costs.endings import Endings, fit_endings
 from kgp_rl.control.costs.goal import fit_goal, needs_goal
-from kgp_rl.control.costs.reward import fit_reward, saturates
+from kgp_rl.control.costs.reward import LearnedReward, fit_reward, saturates
 from kgp_rl.control.model import Model
 from kgp_rl.control.record import Record, held_steps
 from kgp_rl.control.rows import Rows
@@ -94,28 +94,14 @@ def fit_model(
 
     reward, endings, trust = None, None, None
     if not task.objective:
-        x, earned = rows.reward_inputs(task.observed), rows.rewards[rows.alive]
-        last_reward = before.reward if before else None
-        fit = partial(fit_reward, x, earned, rows.chart, points, last_reward, retune)
-        reward = fit() if saturates(earned) else None
-        # A goal's hill pays outside it too, so with endings it would favour survival.
-        if not rows.ended.any() and needs_goal(x, earned, reward):
-            many = np.union1d(record.rows, evenly(data.size, constants.SAMPLE))
-            seen = data.next_states[many], data.rewards[many]
-            reward = fit_goal(*seen, rows.chart, codes.size) or reward
-        reward = reward or fit()
+        x, last = rows.reward_inputs(task.observed), before.reward if before else None
+        reward = _reward(x, rows, data, codes, points, before=last, retune=retune)
         reward = reward.for_plans(x, depth * repeat)
         rows.rewards[rows.alive] += reward.planned(x) - reward.trend(x)
         if clone or task.baseline:
             reward = reward.fenced(x, constants.AIM_AHEAD * (data.size > data.logged))
     if rows.ended.any():
-        survived, rate = (
-            np.vstack([rows.seen, rows.after[rows.going_on]]),
-            record.endings / data.size,
-        )
-        moves = repeat * np.sqrt(np.square(rows.after - rows.seen).mean(0))
-        last = rows.after[rows.ended], rows.rewards[rows.ended]
-        endings = fit_endings(survived, *last, rate=rate, moves=moves, points=points)
+        endings = _endings(rows, record.endings / data.size, repeat, points)
     if task.baseline or task.limited or (data.logged and config.follow_log):
         # The latest actions may not have shown their effect yet.
         old = max(data.size - constants.LONG_DEAD_TIME, data.logged, record.rows[0] + 1)
@@ -173,6 +159,35 @@ def logged_controller(data: Transitions, task: Task, points: int) -> Clone | Non
     rows, columns = data.rows[: data.logged][-constants.CLONE_ROWS :], data.columns
     codes = Codes(task.actions).encode(rows[:, columns.action])
     return fit_clone(rows, rows[:, columns.state][:, : task.observed], codes, points)
+
+
+def _reward(
+    x: Array,
+    rows: Rows,
+    data: Transitions,
+    codes: Codes,
+    points: int,
+    *,
+    before: LearnedReward | None,
+    retune: bool,
+) -> LearnedReward:
+    """A hill to a goal, if the rewards need one and a box fits. Else a regression on `x`."""
+    earned = rows.rewards[rows.alive]
+    fit = partial(fit_reward, x, earned, rows.chart, points, before, retune)
+    reward = fit() if saturates(earned) else None
+    # A goal's hill pays outside it too, so with endings it would favour survival.
+    if not rows.ended.any() and needs_goal(x, earned, reward):
+        many = np.union1d(rows.indices, evenly(data.size, constants.SAMPLE))
+        seen = data.next_states[many], data.rewards[many]
+        reward = fit_goal(*seen, rows.chart, codes.size) or reward
+    return reward or fit()
+
+
+def _endings(rows: Rows, rate: float, repeat: int, points: int) -> Endings:
+    survived = np.vstack([rows.seen, rows.after[rows.going_on]])
+    moves = repeat * np.sqrt(np.square(rows.after - rows.seen).mean(0))
+    last = rows.after[rows.ended], rows.rewards[rows.ended]
+    return fit_endings(survived, *last, rate=rate, moves=moves, points=points)
 
 
 def _window(task: Task, codes: Codes, config: MpcConfig, observations: Array) -> Window:

@@ -18,6 +18,7 @@ class Rows:
     def __init__(
         self, data: Transitions, rows: Indices, codes: Codes, chart: Chart, horizon: int
     ) -> None:
+        self.indices = rows
         self.seen, self.after, self.rewards = (
             data.states[rows],
             data.next_states[rows],

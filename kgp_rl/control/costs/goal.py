@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from kgp_rl.control import constants
-from kgp_rl.control.costs.reward import LearnedReward
+from kgp_rl.control.costs.reward import LearnedReward, with_angles
 from kgp_rl.control.costs.trend import SQUARED_GAP, Trend, terms_of
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.chart import Chart
@@ -48,7 +48,7 @@ def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedR
     if not chosen or inside[chosen].all(0).sum() > 2 * (~unpaid).sum():
         return None
 
-    first = chart.size + 3 * len(chart.sines) + codes  # of `after`, among `reward_inputs`
+    first = with_angles(chart) + codes  # of `after`, among `reward_inputs`
     rows = [(SQUARED_GAP, i, -1, 0.0, 0.0) for i in range(first - codes, first)]
     weights = [-constants.GOAL_EFFORT / codes] * codes
     for k in chosen:

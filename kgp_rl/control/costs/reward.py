@@ -93,6 +93,11 @@ def reward_inputs(chart: Chart, observations: Array, codes: Array, after: Array)
     return np.hstack([observations, first, codes, after, second])
 
 
+def with_angles(chart: Chart) -> int:
+    """The columns of `reward_inputs` that one observation and its angles take."""
+    return chart.size + 3 * len(chart.sines)
+
+
 def saturates(rewards: Array) -> bool:
     """Whether the rewards fade toward 0. They may reach it, but only by underflow."""
     positive, share = rewards[rewards > 0], constants.SATURATED
@@ -108,7 +113,7 @@ def fit_reward(
     x: Array, rewards: Array, chart: Chart, points: int, before: LearnedReward | None, retune: bool
 ) -> LearnedReward:
     """For rows of `reward_inputs`. The GP leaves out the angles, which jump once in a turn."""
-    observed, states = chart.size + len(chart.sines), chart.size + 3 * len(chart.sines)
+    observed, states = chart.size + len(chart.sines), with_angles(chart)
     smooth = np.ones(x.shape[1], bool)
     smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
     inputs = Inputs.plain(x.mean(0), np.where(smooth, spread_of(x), IGNORED))
