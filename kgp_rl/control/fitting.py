@@ -32,7 +32,6 @@ from kgp_rl.model.prior import IGNORED, spread_of
 from kgp_rl.model.selection import cautious_twin, fit_plant, fit_without_choice, refit_plant
 from kgp_rl.model.series import Series
 from kgp_rl.model.subsets import evenly
-from kgp_rl.model.turns import find_turns
 from kgp_rl.model.window import Window
 
 
@@ -75,10 +74,6 @@ def fit_model(
     if retune:
         record.tuned = data.size
     points, earlier = config.model_points, before.dynamics if before else None
-    window.turns = earlier.window.turns if earlier else []
-    if retune and not (window.history or task.is_process or task.physics):
-        window.turns = find_turns(window, steps)
-        earlier = earlier if earlier and earlier.window.turns == window.turns else None
     if earlier and not retune:
         dynamics = refit_plant(fitter := Fitter(window, steps, points, earlier.physics), earlier)
     else:
@@ -147,7 +142,6 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
         if not task.is_process:
             stops = find_stops(window.shortened(steps, 0)[1], window.chart)
             steps = between(stops, steps, window.chart)
-            window.turns = [] if task.physics else find_turns(*window.shortened(steps, 0))
         return choose_history(
             window, steps, length=constants.MAX_DEPTH, gain=None if in_use else gain, price=price
         )
@@ -212,5 +206,5 @@ def _unread(data: Transitions, task: Task) -> list[int]:
 def _is_outdated(plant: Plant, seen: Array) -> bool:
     """Whether a sensor that stood still has begun to move, or an earlier format fitted it."""
     still = plant.regression.hyper.inputs.scale[: plant.window.observed] == IGNORED
-    still[plant.window.unread + plant.window.turns] = False
+    still[plant.window.unread] = False
     return (still & (spread_of(seen[:, : len(still)]) < IGNORED)).any() or not plant.recipe

@@ -16,7 +16,6 @@ from gpytorch.kernels import MaternKernel
 from torch import Tensor
 
 from kgp_rl.control import constants
-from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.leaps import coarse_codes, leap
 from kgp_rl.control.problem import Problem
 from kgp_rl.control.stops import are_between
@@ -65,9 +64,6 @@ class ModelValue:
         hopeful = problem.plateau and not problem.endings and problem.bonus > 0
         share, length = constants.HOPEFUL_BONUS if hopeful else constants.VALUE_BONUS
         self._beta = float(share * problem.bonus * self._decisions)
-        assert isinstance(problem.cost, ProbedCost)  # a declared cost has no value
-        read = problem.cost.states_read()[chart.owners]
-        self._turns = [column for column in problem.plant.window.turns if not read[column]]
         self._centre, self._scale = visited.mean(0), spread_of(visited)
         self._scale[np.r_[chart.sines, chart.cosines]] = 0.5**0.5  # as over a whole turn
         seen, states = self._inputs(visited), chart.state(visited)
@@ -87,9 +83,7 @@ class ModelValue:
         return within(basis @ value.coefficients + value.offset, box).numpy()
 
     def _inputs(self, observations: Array) -> Tensor:
-        x, turns = (observations - self._centre) / self._scale, observations[:, self._turns]
-        x[:, self._turns] = 2**0.5 * np.sin(turns)
-        return torch.from_numpy(np.hstack([x, 2**0.5 * np.cos(turns)]))
+        return torch.from_numpy((observations - self._centre) / self._scale)
 
     def _std(self, observations: Array) -> Tensor:
         x = self._inputs(observations)

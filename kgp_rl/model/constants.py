@@ -22,9 +22,6 @@ OUTLIER_Z, OUTLIER_SIZE, OUTLIER_SHARE = 4.0, 0.3, 0.1
 At most a tenth of the rows are left out: more would be the plant's ordinary behaviour."""
 HEAD_START = 20
 """An episode starts with the load that the random walk would reach in so many steps."""
-INTEGRAL, TURN_GAIN = 0.95, 3.0
-"""A sensor whose change has this correlation with another input may be an angle. It is one if a
-periodic GP divides the product of the outputs' noises by 3."""
 
 # The memory
 

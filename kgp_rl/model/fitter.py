@@ -26,7 +26,7 @@ class Fitter:
         self, window: Window, steps: Steps, points: int, physics: Physics | None = None
     ) -> None:
         self.window, self.steps, self._points, self._physics = window, steps, points, physics
-        self._x, self._y = window.with_turns(steps.x), steps.y
+        self._x, self._y = steps.x, steps.y
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
             self._x, self._y = np.hstack([steps.x, guess]), steps.y - guess

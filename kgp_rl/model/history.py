@@ -91,13 +91,12 @@ def _losses(
     bare: Hyperparameters | None = None,
 ) -> Array:
     """A row's negative log likelihood with the memory cut to each history. At 0 it is `bare`'s."""
-    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.window.with_turns(full.steps.x)))
+    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.steps.x))
     moving = [j for j, fit in enumerate(hyper.fits) if fit.scale]
     walk, totals = full.steps.clock.of(rows).walk(), []
     for history in histories:
         window, steps = full.window.shortened(full.steps, history)
-        x = window.with_turns(steps.x)
-        inputs, fits = window.inputs(x), hyper.fits
+        inputs, fits = window.inputs(steps.x), hyper.fits
         if bare and not history:
             pairs = zip(hyper.fits, bare.fits, strict=True)
             inputs = bare.inputs
@@ -105,6 +104,6 @@ def _losses(
                 replace(own, trusted=fit.trusted, scale=own.scale or fit.scale)
                 for fit, own in pairs
             ]
-        z = inputs(x[rows])
+        z = inputs(steps.x[rows])
         totals.append(sum(fits[j].loss(Sample(inputs, z, hyper.y[:, j], walk)) for j in moving))
     return np.array(totals) / len(rows)

@@ -41,18 +41,12 @@ class Plant:
     def predict(self, x: Array) -> Array:
         """The changes (n, outputs), without any load."""
         if self.physics is None:
-            return self.regression(self.window.with_turns(x))
+            return self.regression(x)
         guess = self.physics(self.window, x)
         return guess + self.regression(np.hstack([x, guess]))
 
     def predict_with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The changes, and their Jacobians (n, outputs, d)."""
-        if turns := self.window.turns:
-            changes, slopes = self.regression.with_slopes(self.window.with_turns(x))
-            own, in_sines, in_cosines = np.split(slopes, [x.shape[1], -len(turns)], -1)
-            angles = x[:, None, turns]
-            own[..., turns] = in_sines * np.cos(angles) - in_cosines * np.sin(angles)
-            return changes, own
         if self.physics is None:
             return self.regression.with_slopes(x)
         guess, own = self.physics.with_slopes(self.window, x, self.regression.hyper.inputs.scale)
@@ -96,9 +90,7 @@ class Plant:
 
     def extended(self, x: Array) -> Array:
         """The regression's inputs."""
-        if self.physics is None:
-            return self.window.with_turns(x)
-        return np.hstack([x, self.physics(self.window, x)])
+        return x if self.physics is None else np.hstack([x, self.physics(self.window, x)])
 
     def in_states(self, values: Array) -> Array:
         """From (..., outputs) to (..., states), with zeros for what is not predicted."""

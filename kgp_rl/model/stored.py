@@ -98,7 +98,7 @@ SCHEMA = Schema(
         "recipe": (Recipe, "parts refinements"),
         "series": (Series, "values linked"),
         "source": (Source, "names options ranges"),
-        "window": (Window, "chart disturbances history decoding discrete unread turns"),
+        "window": (Window, "chart disturbances history decoding discrete unread"),
     },
     {
         "fit": SimpleNamespace,

@@ -74,7 +74,6 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
         if self._mean:
             guess = self._mean.change(window, x.flatten(0, -2)).reshape(*x.shape[:-1], chart.size)
             x = torch.cat([x, guess], -1)
-        x = torch.cat([x, x[..., window.turns].sin(), x[..., window.turns].cos()], -1)
         z = (x - self.centre) / self.scale
         z = z if self.mixing is None else z @ self.mixing
         parts = [change(z, noise, joint) for change in self.changes]

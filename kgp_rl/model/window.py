@@ -35,8 +35,6 @@ class Window:
     discrete: bool
     unread: list[int] = field(default_factory=list)
     """The columns of disturbances that are carried along, but are no inputs of the GP."""
-    turns: list[int] = field(default_factory=list)
-    """The columns of angles in radians, for which the GP reads a sine and a cosine."""
 
     @classmethod
     def of(cls, chart: Chart, codes: Codes, history: int, disturbances: int = 0) -> "Window":
@@ -131,12 +129,6 @@ class Window:
             kept[own] |= len(before) >= 3 and still.all()
         return steps[kept]
 
-    def with_turns(self, x: Array) -> Array:
-        """x, followed by the sines and the cosines of its `turns`."""
-        if not self.turns:
-            return x
-        return np.hstack([x, np.sin(x[:, self.turns]), np.cos(x[:, self.turns])])
-
     def affordable(self, steps: Steps) -> int:
         """The longest history, up to its own, for which there are enough `steps`."""
         block = self.observed + self.decoding.shape[1] - len(self.unread)
@@ -162,7 +154,7 @@ class Window:
         """
         code = np.arange(self.width, self.width + len(self.decoding) - 1)
         centre, scale, seen = x.mean(0), spread_of(x), self.observed
-        scale[code], scale[self.unread + self.turns] = CODE_SPREAD, IGNORED
+        scale[code], scale[self.unread] = CODE_SPREAD, IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
         own, observations = np.eye(x.shape[1]), self.starts[:, None] + np.arange(seen)

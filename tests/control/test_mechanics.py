@@ -1,18 +1,16 @@
-"""End stops, angles in radians, and goals."""
+"""End stops and goals."""
 
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box
 from support import agent_for, feed
 
-from kgp_rl import load_policy, train
+from kgp_rl import train
 from kgp_rl.control import constants
 from kgp_rl.control.costs.goal import fit_goal
 from kgp_rl.control.costs.reward import reward_inputs
 from kgp_rl.model.chart import find_chart
-from kgp_rl.runs.loop import play_policy
 
 
 class Mass(gymnasium.Env):
@@ -75,44 +73,6 @@ def test_a_goal_at_a_stop_is_still_reached():
     agent, _ = fitted(env := Mass(wall=1.0, reward=lambda x: x))
     train(agent, env, 1)
     assert agent.data.next_states[-50:, 0].min() > 0.9
-
-
-def test_an_angle_in_radians_is_predicted_in_turns_that_were_never_seen(tmp_path):
-    agent, model = fitted(env := Mass(lambda x: -np.sin(x)), hold=50)
-    assert model.dynamics.window.turns == [0]
-    x = np.random.default_rng(0).uniform(-1, 1, (50, 3)) * [500, 2, 1]
-    changes, slopes = model.dynamics.predict_with_slopes(x)
-    true = 0.1 * (3 * x[:, 2] - np.sin(x[:, 0]) - 0.5 * x[:, 1])
-    assert changes[:, 1] == pytest.approx(true, abs=1e-3)
-    assert slopes[:, 1, 0] == pytest.approx(-0.1 * np.cos(x[:, 0]), abs=1e-3)
-    mean = agent.dynamics_model().mean_std(torch.tensor(x))[0]
-    assert mean.numpy() == pytest.approx(x[:, :2] + changes, abs=1e-6)
-    (policy := agent.policy()).save(tmp_path / "policy.pt")
-    live, loaded = (
-        play_policy(one, env, 1, 0)["return"]
-        for one in (policy, load_policy(tmp_path / "policy.pt"))
-    )
-    assert np.array_equal(live, loaded)
-
-
-@pytest.mark.parametrize("force", [lambda x: 0.0, lambda x: -np.sin(x / 2)], ids=["free", "4 pi"])
-def test_a_position_is_not_taken_for_an_angle(force):
-    agent, model = fitted(Mass(force))
-    assert np.ptp(agent.data.states[:, 0]) > 7 and not model.dynamics.window.turns
-
-
-def test_a_history_is_chosen_with_an_angle_in_radians():
-    class Late(Mass):
-        sent = np.zeros(1)
-
-        def step(self, action):
-            action, self.sent = self.sent, action
-            return super().step(action)
-
-    agent = agent_for(env := Late(lambda x: -2 * np.sin(x)), 100, agent="gp_mpc")
-    feed(agent, env, 5, hold=7)
-    agent.plan()
-    assert np.ptp(agent.data.states[:, 0]) > 7 and agent.learner.task.history
 
 
 GOALS = {
