@@ -171,4 +171,4 @@ def animation(seeds):
 
 if __name__ == "__main__":
     parts = (budgets, plants, held_out, odd_cost, sparse, decisions, frontier, animation)
-    arguments(__doc__, parts, seeds=5)
+    arguments(__doc__, parts, seeds=5, first=2010)  # the first five have served the design

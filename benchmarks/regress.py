@@ -88,6 +88,7 @@ CASES = [
     Case("auto", "Pendulum-v1", 4, 6, -350, "late"),
     Case("auto", "CartPole-v1", 8, 5, 400, "late"),
     Case("auto", "kgp_rl/SwingUp-v0", 8, 5, 15, "late"),
+    Case("auto", "Reacher-v5", 10, 8, -9, "late"),
     Case("auto", "kgp_rl/Heater-v0", 5, 5, -100, "frozen"),
     Case("auto", "kgp_rl/SlowHeater-v0", 6, 5, -120, "frozen"),
     Case("auto", "kgp_rl/Zones-v0", 5, 5, -30, "frozen"),

@@ -13,6 +13,7 @@ from unittest import mock
 import gymnasium
 import numpy as np
 import suite_tasks  # noqa: F401
+import tasks  # noqa: F401
 from control import spread
 from gymnasium.wrappers import TransformReward
 from regress import RELEASES
@@ -43,10 +44,15 @@ SWING_UPS = "cartpole-swingup", "cartpole-swingup_sparse"
 # Each change to the method: what it patches, and the tasks that it bears on.
 CHANGES = {
     "no V": (constants, {"VALUE_STEPS": np.inf}, ["pendulum-swingup", *SWING_UPS]),
-    "V from the first episode on": (
+    "V after any first episode": (
         constants,
         {"UNSETTLED": -1, "FAR_END": 0},
         ["Reacher-v5", "kgp_rl/SwingUp-v0"],
+    ),
+    "a bonus in V for dense rewards": (
+        value,
+        {"bonus_factors": lambda _: constants.VALUE_BONUS},
+        ["RadianPendulum-v0", "cartpole-swingup"],
     ),
     "no end stops": (constants, {"STOP_MISS": np.inf}, SWING_UPS),
     "no cost for passing them": (constants, {"STOP_PENALTY": 0.0}, SWING_UPS),
@@ -151,8 +157,8 @@ def changes(seeds):
     """`gp_mpc`'s mean return in episodes 2 to 6."""
     row("change", "task", "with the change", "without it")
     usual = cache(lambda name: mean(over(seeds[:4], early_return, name)))
-    for change, (*_, tasks) in CHANGES.items():
-        for name in tasks:
+    for change, (*_, names) in CHANGES.items():
+        for name in names:
             row(change, name, mean(over(seeds[:4], changed, name, change)), usual(name))
 
 
@@ -172,10 +178,10 @@ def bounded(name, budget, way, seed):
 
 def bounds(seeds):
     """Cells are the return, and the largest V as a share of the most that can be earned."""
-    tasks = {"MountainCar-v0": 3, "Acrobot-v1": 2, "pendulum-swingup": 3}
-    row("bound", *tasks)
+    budgets = {"MountainCar-v0": 3, "Acrobot-v1": 2, "pendulum-swingup": 3}
+    row("bound", *budgets)
     for way in BOUNDS:
-        runs = (np.transpose(over(seeds[:4], bounded, *task, way)) for task in tasks.items())
+        runs = (np.transpose(over(seeds[:4], bounded, *task, way)) for task in budgets.items())
         row(way, *(f"{np.median(returns):.0f}, {sizes.max():.2g}" for returns, sizes in runs))
 
 
@@ -214,4 +220,4 @@ def reward_free(seeds):
 
 if __name__ == "__main__":
     parts = budgets, held_out, frontier, changes, bounds, reward_free
-    arguments(__doc__, parts, seeds=5, first=5)
+    arguments(__doc__, parts, seeds=5)

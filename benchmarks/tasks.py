@@ -188,6 +188,14 @@ def noisy_mountain_car():
     )
 
 
+def radian_pendulum():
+    """Pendulum with its angle in radians, which keep counting after a whole turn."""
+    env = gymnasium.make("Pendulum-v1").unwrapped
+    space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    return wrappers.TransformObservation(env, lambda _: np.array(env.state, float), space)
+
+
+gymnasium.register("RadianPendulum-v0", radian_pendulum, max_episode_steps=200)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=20)
 gymnasium.register("LongCorridor-v0", Corridor, max_episode_steps=45, kwargs={"cells": 40})
 gymnasium.register("DeepSea-v0", DeepSea, max_episode_steps=20)

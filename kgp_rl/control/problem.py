@@ -55,14 +55,18 @@ class Problem:
     local: bool
     """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
     the aim is declared. iLQR converges badly on limits, hard or soft."""
-    plateau: bool
-    """Whether rewards are sparse, and no step is known to gain anything. No plan then settles."""
+    sparse: bool
     rechecks: bool
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
 
     @property
     def chart(self) -> Chart:
         return self.plant.window.state_chart
+
+    @property
+    def plateau(self) -> bool:
+        """Whether rewards are sparse, and no step is known to gain. No plan then settles."""
+        return self.sparse and self.scales.best_reward <= 0
 
     @property
     def unit(self) -> float:
@@ -156,7 +160,7 @@ def pose(
         scales=model.scales,
         stops=model.stops,
         local=local,
-        plateau=model.sparse and model.scales.best_reward <= 0,
+        sparse=model.sparse,
         rechecks=bool(learning and limits),
     )
 

@@ -61,8 +61,7 @@ class ModelValue:
         self._decisions = max(round(problem.depth / constants.LEAPS), 1)
         self._steps = self._decisions * problem.repeat
         self._count = min(-(-horizon // self._steps), constants.STAGES)
-        hopeful = problem.plateau and not problem.endings and problem.bonus > 0
-        share, length = constants.HOPEFUL_BONUS if hopeful else constants.VALUE_BONUS
+        share, length = bonus_factors(problem)
         self._beta = float(share * problem.bonus * self._decisions)
         self._centre, self._scale = visited.mean(0), spread_of(visited)
         self._scale[np.r_[chart.sines, chart.cosines]] = 0.5**0.5  # as over a whole turn
@@ -136,6 +135,20 @@ class ModelValue:
 
         backward_pass(stages, Project(), bound)
         self._values = [(stage.value, _range(_on_anchors(stage))) for stage in stages]
+
+
+def bonus_factors(problem: Problem) -> tuple[float, float]:
+    """On beta, and on the length-scale of the GP on the states visited.
+
+    Rewards with a slope need no search. A bonus would only lure plans away along any state that has
+    no bound, where all is new for ever. A penalty stays.
+    """
+    if problem.bonus <= 0:
+        return constants.VALUE_BONUS
+    if problem.plateau and not problem.endings:
+        return constants.HOPEFUL_BONUS
+    share, length = constants.VALUE_BONUS
+    return share * problem.sparse, length
 
 
 def within(values: Tensor, box: tuple[float, float]) -> Tensor:

@@ -31,6 +31,18 @@ def test_it_agrees_with_value_iteration_on_a_grid_of_the_true_plant():
             )
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_only_sparse_rewards_make_the_unvisited_worth_more(sparse):
+    env = wrappers.TransformReward(Lag(0.1), lambda r: float(r > -0.3) if sparse else r)
+    feed(agent := agent_for(env, 60, agent="gp_mpc"), env, 6, hold=10)
+    agent.plan()
+    task, model, visited = agent.learner.task, agent.learner.model, agent.data.next_states[:5]
+    wary, plain, hopeful = (
+        ModelValue(Mpc(task, model, beta).problem, visited, 60)(visited, 40) for beta in (-1, 0, 1)
+    )
+    assert (wary < plain).all() and ((hopeful > plain) if sparse else (hopeful == plain)).all()
+
+
 @pytest.mark.parametrize(
     ("paid", "sparse"),
     [
