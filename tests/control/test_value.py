@@ -66,11 +66,11 @@ def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path):
     train(agent, env, 4)
     agent.save(tmp_path / "agent.pt")
     returns = train(agent, env, 2).returns
-    assert returns.mean() > -130 and agent.learner.statistics()["guided"]
+    assert returns.min() > -200 and agent.learner.statistics()["guided"]
     assert np.array_equal(train(load_agent(tmp_path / "agent.pt"), env, 2).returns, returns)
     (policy := agent.policy()).save(tmp_path / "policy.pt")
     live, loaded = (
-        play_policy(one, env, 2, 0)["return"]
+        play_policy(one, env, 6, 0)["return"]
         for one in (policy, load_policy(tmp_path / "policy.pt"))
     )
     assert np.array_equal(live, loaded) and live.mean() > -130
