@@ -74,8 +74,8 @@ def hidden(seeds):
         f"{SEA} +env.kwargs.shuffled=true",
         f"{gym('tasks:BoxSea-v0')} episodes=300",
     ):
-        first, last = np.transpose(over(seeds[:10], arrivals, task))
-        without = np.array(over(seeds[:10], arrivals, f"{task} agent.probe=false"))[:, 0]
+        first, last = np.transpose(over(seeds, arrivals, task))
+        without = np.array(over(seeds, arrivals, f"{task} agent.probe=false"))[:, 0]
         row(task, spread(first), spread(last), np.isfinite(without).sum())
 
 
@@ -91,7 +91,7 @@ def goals(seeds):
     row("task", *changes)
     for name in ("Plain", "Marsh", "Slope", "Maze", "FuelCar", "FuelAcrobot", "Ferry"):
         task = f"{gym(f'tasks:{name}-v0')} episodes=25"
-        row(name, *(sum(over(seeds[:10], ends_in_time, f"{task} {x}")) for x in changes))
+        row(name, *(sum(over(seeds, ends_in_time, f"{task} {x}")) for x in changes))
 
 
 def price(seeds):
@@ -101,7 +101,7 @@ def price(seeds):
         f"{gym('tasks:Band-v0')} episodes=20",
         f"{CORRIDOR} episodes=60 env.horizon=10",
     ):
-        both = (over(seeds[:10], mean_return, f"{task} agent.probe={x}") for x in (True, False))
+        both = (over(seeds, mean_return, f"{task} agent.probe={x}") for x in (True, False))
         row(task, *(mean(returns, 4) for returns in both))
 
 
@@ -119,8 +119,8 @@ def shifts(seeds):
         f"{gym('Pendulum-v1')} episodes=15",
         "env=heater agent=auto episodes=3",
     ):
-        row(task, *(mean(over(seeds[:10], shifted_return, task, x), 2) for x in constants))
+        row(task, *(mean(over(seeds, shifted_return, task, x), 2) for x in constants))
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (ways, sampled_models, hidden, goals, price, shifts), seeds=20)
+    arguments(__doc__, (ways, sampled_models, hidden, goals, price, shifts))
