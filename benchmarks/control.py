@@ -3,7 +3,19 @@
 `budgets`, `decisions` and `frontier` need the `benchmarks` extra.
 """
 
-from common import CONTROL, CORRIDOR, FIGURES, arguments, build, gym, mean, over, result, row
+from common import (
+    CONTROL,
+    CONTROL_SEED,
+    CORRIDOR,
+    FIGURES,
+    arguments,
+    build,
+    gym,
+    mean,
+    over,
+    result,
+    row,
+)
 
 # isort: split
 import resource
@@ -171,4 +183,4 @@ def animation(seeds):
 
 if __name__ == "__main__":
     parts = (budgets, plants, held_out, odd_cost, sparse, decisions, frontier, animation)
-    arguments(__doc__, parts, seeds=5, first=2010)  # the first five have served the design
+    arguments(__doc__, parts, seeds=5, first=CONTROL_SEED)
