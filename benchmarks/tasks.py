@@ -86,7 +86,7 @@ class Band(gymnasium.Env):
 class Steering(gymnasium.Env):
     """Steer a point to the origin, one axis at a time. Every dimension matters equally."""
 
-    def __init__(self, dimensions):
+    def __init__(self, dimensions=6):
         self.observation_space = spaces.Box(-1, 1, (dimensions,), np.float64)
         self.action_space = spaces.Discrete(2 * dimensions)
 

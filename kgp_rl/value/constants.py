@@ -70,6 +70,9 @@ that took, and three episodes more."""
 HOPE_CELLS, HOPE_MAX_PAIRS = 16, 2000
 """A continuous state is new if its cell is, with 16 to the range seen. In many dimensions nearly
 all are, so the hope also ends after 2,000 pairs of a cell and an action."""
+HOPE_DIMENSIONS = 3
+"""Beside a peak of reward, an ending is looked for only in so many continuous dimensions. With more
+the search cannot cover the states, and would keep a regulator from learning until it ends."""
 LEAST_STRETCH = 0.25
 """Hope shortens the length-scales down to this share of their default, which is about one cell."""
 

@@ -45,6 +45,10 @@ def hope(data: Batch, seen: Seen, setup: Setup, depth: int) -> Hope:
         return Hope()
     margin = constants.HOPE_IN_COSTS * (cost := float(costs[firsts].mean()))
     if not _is_ordinary(free, cells, actions, (data.stages == 0).numpy(force=True)):
+        # A best reward that few cells pay is a peak, which a regulator has yet to climb.
+        peak = len(np.unique(cells[free])) <= constants.FEW_CELLS
+        if peak and (~setup.categorical).sum() > constants.HOPE_DIMENSIONS:
+            return Hope()
         margin = min(margin, saved_by_ending)
     if margin <= constants.LEAST_HOPE * cost:
         return Hope()

@@ -58,3 +58,23 @@ class BoxSea(gymnasium.Env):
 def test_a_deep_sea_whose_cells_are_numbers():
     env = BoxSea()
     assert train(agent_for(env, 12), env, 80).returns[-10:].mean() > 0.7
+
+
+class Bowl(gymnasium.Env):
+    """Five dimensions, each of which costs its distance from 0. No episode ends early."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (5,), np.float64), spaces.Discrete(10)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1, 5)
+        return self.x, {}
+
+    def step(self, action):
+        self.x = (self.x + 0.25 * np.vstack([np.eye(5), -np.eye(5)])[action]).clip(-1, 1)
+        return self.x, -np.abs(self.x).mean(), False, False, {}
+
+
+def test_a_regulator_in_many_dimensions_does_not_search_for_an_ending():
+    env = Bowl()
+    assert train(agent_for(env, 30), env, 20).returns[-5:].mean() / 30 > -0.35
