@@ -77,4 +77,4 @@ class Bowl(gymnasium.Env):
 
 def test_a_regulator_in_many_dimensions_does_not_search_for_an_ending():
     env = Bowl()
-    assert train(agent_for(env, 30), env, 20).returns[-5:].mean() / 30 > -0.35
+    assert train(agent_for(env, 30), env, 20).returns[-5:].mean() / 30 > -0.25
