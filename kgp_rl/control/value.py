@@ -65,10 +65,11 @@ class ModelValue:
         self._beta = float(share * problem.bonus * self._decisions)
         self._centre, self._scale = visited.mean(0), spread_of(visited)
         self._scale[np.r_[chart.sines, chart.cosines]] = 0.5**0.5  # as over a whole turn
-        seen, states = self._inputs(visited), chart.state(visited)
-        kernel = _matern(length * chart.size**0.75)
-        self._visits = ExactPosterior(kernel, constants.VISIT_RIDGE, seen)
-        self._visits.extend(seen[_cover(seen.numpy(), constants.VISITS)[0]])
+        if self._beta:
+            seen, kernel = self._inputs(visited), _matern(length * chart.size**0.75)
+            self._visits = ExactPosterior(kernel, constants.VISIT_RIDGE, seen)
+            self._visits.extend(seen[_cover(seen.numpy(), constants.VISITS)[0]])
+        states = chart.state(visited)
         starts = states[evenly(len(states), constants.WALKERS)]
         for _ in range(constants.ROUNDS):
             self._solve(states)
@@ -85,7 +86,10 @@ class ModelValue:
         return torch.from_numpy((observations - self._centre) / self._scale)
 
     def _std(self, observations: Array) -> Tensor:
+        """Only the bonus reads it, so without one it is left at 0."""
         x = self._inputs(observations)
+        if not self._beta:
+            return x.new_zeros(len(x))
         variance = self._visits.variance(self._visits.columns(x), x.new_ones(len(x)))
         std, problem = variance.clamp(min=0).sqrt(), self._problem
         if problem.stops is not None:  # there is nothing to be seen beyond them

@@ -44,9 +44,10 @@ def hope(data: Batch, seen: Seen, setup: Setup, depth: int) -> Hope:
     if data.size > patience or len(firsts) > constants.HOPE_MAX_PAIRS:
         return Hope()
     margin = constants.HOPE_IN_COSTS * (cost := float(costs[firsts].mean()))
-    if not _is_ordinary(free, cells, actions, (data.stages == 0).numpy(force=True)):
+    offers = np.bincount(cells, free) > 0
+    if not _is_ordinary(free, offers, cells, actions, (data.stages == 0).numpy(force=True)):
         # A best reward that few cells pay is a peak, which a regulator has yet to climb.
-        peak = len(np.unique(cells[free])) <= constants.FEW_CELLS
+        peak = offers.sum() <= constants.FEW_CELLS
         if peak and (~setup.categorical).sum() > constants.HOPE_DIMENSIONS:
             return Hope()
         margin = min(margin, saved_by_ending)
@@ -56,10 +57,12 @@ def hope(data: Batch, seen: Seen, setup: Setup, depth: int) -> Hope:
     return Hope(margin, max(len(firsts) / data.size, constants.LEAST_STRETCH))
 
 
-def _is_ordinary(free: Mask, cells: Indices, actions: Indices, starts: Mask) -> bool:
-    """Whether the best reward is to be had where episodes start, and about everywhere else."""
-    offers, few = np.bincount(cells, free) > 0, constants.FEW_CELLS
-    tries = np.bincount(actions)
+def _is_ordinary(free: Mask, offers: Mask, cells: Indices, actions: Indices, starts: Mask) -> bool:
+    """Whether the best reward is to be had where episodes start, and about everywhere else.
+
+    `free` marks the decisions that earned it, and `offers` the cells in which one did.
+    """
+    few, tries = constants.FEW_CELLS, np.bincount(actions)
     by_one_action = ((np.bincount(actions, free) == tries) & (tries > few)).any()
     in_most_cells = (~offers).sum() <= offers.sum() + few
     return bool(offers[cells[starts]].any() and (by_one_action or in_most_cells))
