@@ -20,6 +20,8 @@ INDUCING_NOVELTY = 0.1
 OUTLIER_Z, OUTLIER_SIZE, OUTLIER_SHARE = 4.0, 0.3, 0.1
 """A jump is a miss of over 4 predicted stds that is also large beside the output's own spread.
 At most a tenth of the rows are left out: more would be the plant's ordinary behaviour."""
+LEAST_SPREAD = 0.01
+"""An input that has hardly moved counts as having this spread, which keeps its doubt finite."""
 HEAD_START = 20
 """An episode starts with the load that the random walk would reach in so many steps."""
 

@@ -43,10 +43,13 @@ def cautious_twin(fitter: Fitter, plant: Plant) -> Plant:
     """The same GP, with no input ruled out.
 
     A controller's action follows from the state, so the likelihood can credit either with the
-    other's effect. It then drops one of them, and its std shows no doubt.
+    other's effect. It then drops one of them, and its std shows no doubt. Actions are scaled by
+    their range, so one that has used little of it needs a steeper slope to take that credit.
     """
     hyper = plant.regression.hyper
-    usual = Prior.default(hyper.inputs.members.shape[1]).slopes
+    members, z = hyper.inputs.members, hyper.inputs(plant.extended(fitter.steps.x))
+    spreads = np.sqrt(z.var(0) @ members / members.sum(0)).clip(constants.LEAST_SPREAD, 1)
+    usual = Prior.default(len(spreads)).slopes - np.log(spreads)
     priors = [replace(fit.prior, slopes=np.maximum(fit.prior.slopes, usual)) for fit in hyper.fits]
     fits = [replace(fit, prior=prior) for fit, prior in zip(hyper.fits, priors, strict=True)]
     twin = fitter.plant(Recipe([replace(hyper, fits=fits)]))

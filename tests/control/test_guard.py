@@ -12,16 +12,16 @@ from kgp_rl import InputError, load_agent, load_policy, make_agent, train
 from kgp_rl.control.clone import fit_clone
 from kgp_rl.errors import LogWarning
 from kgp_rl.model.codes import Codes
-from kgp_rl.runs.loop import interact
+from kgp_rl.runs.loop import episode_seed, interact
 
 
 def plant(name):
     return gymnasium.make(f"kgp_rl/{name}-v0")
 
 
-def log(agent, env, controller, episodes):
-    for episode in range(episodes):
-        for step, *transition, ended, cut in interact(env, controller, agent.horizon, episode):
+def log(agent, env, controller, starts):
+    for start in starts:
+        for step, *transition, ended, cut in interact(env, controller, agent.horizon, start):
             agent.observe(*transition, step=step, terminated=ended, truncated=cut)
 
 
@@ -41,7 +41,7 @@ def proportional(state, step):
 def test_a_pi_or_an_lqr_is_recovered_from_its_log(name):
     env = plant(name)
     agent = agent_for(env, agent="random")
-    log(agent, env, env.unwrapped.controller(), 8)
+    log(agent, env, env.unwrapped.controller(), range(8))
     data, codes = agent.data, Codes(agent.task.actions)
     clone = fit_clone(data.rows, data.states, codes.encode(data.actions), 50)
     memory = sent = None
@@ -61,15 +61,26 @@ def test_random_actions_have_no_controller():
 def test_from_the_log_of_its_pi_the_reactor_costs_half(given):
     env = plant("Reactor")
     agent = agent_for(env, agent="auto", objective=env.unwrapped.objective if given else None)
-    log(agent, env, env.unwrapped.controller(), 10)
+    log(agent, env, env.unwrapped.controller(), range(10))
     with warnings.catch_warnings(action="error", category=LogWarning):
         assert cost(env, agent.policy().act) < cost(env, env.unwrapped.controller()) / 2
+
+
+def test_a_pump_that_only_followed_its_controller_is_in_doubt():
+    """The other pump saturates, which shows its effect. This one hardly leaves its rest."""
+    env = plant("FourTanks")
+    agent = agent_for(env, seed=100, agent="auto", objective=env.unwrapped.objective)
+    log(agent, env, env.unwrapped.controller(), [episode_seed(100, k) for k in range(3)])
+    with pytest.warns(LogWarning):
+        policy = agent.policy()
+    assert policy.plan_share == 0
+    assert cost(env, policy.act) < 1.05 * cost(env, env.unwrapped.controller())
 
 
 def test_a_log_that_cannot_identify_the_plant_keeps_its_controller_and_says_so():
     env = Lag(0.2)
     agent = agent_for(env, 30, agent="auto", objective=hold_half)
-    log(agent, env, proportional, 5)
+    log(agent, env, proportional, range(5))
     with pytest.warns(LogWarning, match=r"cannot identify.*\+-0.2 added to action_0"):
         policy = agent.policy()
     assert cost(env, policy.act, 30) == pytest.approx(cost(env, proportional, 30), 1e-3)
@@ -81,7 +92,7 @@ def test_a_log_that_cannot_identify_the_plant_keeps_its_controller_and_says_so()
 def test_a_log_of_noise_around_the_set_point_keeps_its_controller():
     env = Lag(0.2, sensor=0.05)
     agent = agent_for(env, 400, agent="auto", objective=hold_half, history=0)
-    log(agent, env, lambda state, step: 0.5 + 0.5 * (0.5 - state), 2)
+    log(agent, env, lambda state, step: 0.5 + 0.5 * (0.5 - state), range(2))
     with pytest.warns(LogWarning, match="cannot identify"):
         assert agent.policy().act([0.6], 0) == pytest.approx(0.45, abs=1e-3)
     assert agent.act([0.6], 0) == pytest.approx(0.45, abs=1e-3)
@@ -89,7 +100,7 @@ def test_a_log_of_noise_around_the_set_point_keeps_its_controller():
 
 def test_kovi_proj_on_a_log_points_to_auto():
     agent = agent_for(Lag(0.2), 30)
-    log(agent, Lag(0.2), proportional, 2)
+    log(agent, Lag(0.2), proportional, range(2))
     with pytest.warns(LogWarning, match="agent=auto"):
         agent.policy(pessimistic=True)
 
