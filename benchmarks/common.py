@@ -48,7 +48,7 @@ CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
 FIRST_SEED = 2000
 """No setting and no test was chosen on the seeds from here on."""
 CONTROL_SEED = FIRST_SEED + 10
-"""The same for `auto` on the tasks of CONTROL, where the seeds before have served its design."""
+"""The same for `auto` on CONTROL and in `engineer.baseline`: those before served its design."""
 KEPT = ("returns", "regrets", "agent_seconds")
 
 measured = []

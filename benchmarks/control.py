@@ -150,11 +150,7 @@ def decisions(seeds):
 
 def frontier(seeds):
     row("task", "episodes", "last fifth", "best 5 in a row", "seconds")
-    for name, episodes in (
-        ("LunarLanderContinuous-v3", 100),
-        ("Swimmer-v5", 10),
-        ("Hopper-v5", 30),
-    ):
+    for name, episodes in ("Swimmer-v5", 10), ("Hopper-v5", 30):
         runs = over(seeds[:2], result, f"{gym(name)} agent=auto episodes={episodes}")
         last = [run.returns[-episodes // 5 :].mean() for run in runs]
         best = [np.convolve(run.returns, np.ones(5) / 5, "valid").max() for run in runs]

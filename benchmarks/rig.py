@@ -211,4 +211,4 @@ def compiled(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (faults, deadline, endless, compiled), seeds=3, first=5)
+    arguments(__doc__, (faults, deadline, endless, compiled), seeds=3)

@@ -176,4 +176,4 @@ def picture(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, undeclared, decisions, tuning, picture), seeds=5, first=5)
+    arguments(__doc__, (logs, baseline, undeclared, decisions, tuning, picture), seeds=5)
