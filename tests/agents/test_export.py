@@ -13,6 +13,7 @@ from support import ROOT, Lag, Oven, agent_for, feed
 
 from kgp_rl import InputError, Tracking, train
 from kgp_rl.control import constants
+from kgp_rl.control.export.student import Student
 from kgp_rl.runs.loop import interact
 
 
@@ -68,6 +69,19 @@ def test_a_planner_is_distilled_and_says_how_to_apply_its_history(tmp_path):
     )
     assert ours > 1.15 * its
     assert abs(run(session, np.random.default_rng(0).normal(0, 100, (50, 3)))).max() <= 1
+
+
+def test_the_network_is_shown_a_guessed_history_while_the_plant_starts_at_rest(monkeypatch):
+    env = gymnasium.make("kgp_rl/SlowHeater-v0")
+    agent = agent_for(env, agent="auto", objective=env.unwrapped.objective, history=5)
+    train(agent, env, 3)
+    lessons = []
+    monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (2,))
+    monkeypatch.setattr(Student, "fit", lambda self, shown, codes: lessons.append(shown))
+    agent.policy().controller.as_module()
+    dead_time = lessons[0][:5]
+    assert dead_time[:, -1] == pytest.approx(50)
+    assert np.ptp(dead_time[:, 0]) < 3
 
 
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.ExportWarning")

@@ -122,10 +122,15 @@ class _World:
         margin, moves = np.inf, np.zeros(problem.codes.size)
         stds = problem.plant.in_states(problem.plant.regression.noise_stds)
         noises = np.random.default_rng(seed).normal(0, stds, shape)
-        for state, noise in zip(starts, noises, strict=True):
+        past = problem.plant.window.past_actions
+        for first, noise in zip(problem.chart.observation(starts), noises, strict=True):
+            # The actions before an episode are a guess. The network is shown that guess, while the
+            # plant starts at rest, as the planner takes it to.
+            state = problem.chart.state(self._mpc.sensing.estimator.start(first).observation)
             memory, last, within = ControllerState(), None, self._margin(state) >= 0
             for t in range(self._length):
-                seen, code = problem.chart.observation(state), np.zeros(problem.codes.size)
+                seen, code = problem.chart.observation(state).copy(), np.zeros(problem.codes.size)
+                seen[past[t:]] = first[past[: max(len(past) - t, 0)]]
                 if labelled:
                     step = t * problem.repeat
                     action = self._mpc.act(memory, seen, step, self._rng, trusted=self._trusted)
