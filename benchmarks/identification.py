@@ -134,7 +134,7 @@ def ablation(seeds):
     names, whole = [plant.__name__ for plant in records.DESIGNED_ON[1:]], None
     row("without", *MEASURED, "simulated", "the plant that loses most")
     for part in WITHOUT:
-        errors = [over(seeds[:1], error_without, part, name, 0) for name in MEASURED]
+        errors = [over([0], error_without, part, name, 0) for name in MEASURED]
         errors += [over(seeds[:4], error_without, part, name, 300) for name in names]
         errors = np.array([np.log(own).mean() for own in errors])
         whole = errors if whole is None else whole
