@@ -116,7 +116,7 @@ WITHOUT = {
     "the choice, and always the linear GP": [(selection, "_choose", only(0))],
     "refining on free runs": [(constants, "REFINEMENTS", ())],
     "the handicaps": [(constants, "HANDICAP", 1.0)],
-    "saturations": [(fitter, "_limits", window.Window.far_limits)],
+    "saturations": [(fitter, "saturations", window.Window.far_limits)],
     "the test for rest, and always padding": [(window.Window, "trusted", lambda _, steps: steps)],
     "the test for rest, and never padding": [(window, "STILL", -1.0)],
 }
