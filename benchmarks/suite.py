@@ -126,7 +126,7 @@ def budgets(seeds):
     row(*HEADS, f"seconds over gp_mpc's in {RELEASES[-1]}")
     for name, budget in BUDGETS.items():
         cells = budget_cells(name, budget, seeds)
-        before = np.mean(over(seeds[:2], released_seconds, name, budget))
+        before = np.mean(over(seeds, released_seconds, name, budget))
         row(*cells, f"{float(cells[4]) / before:.1f}")
 
 
