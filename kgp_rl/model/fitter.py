@@ -20,27 +20,30 @@ from kgp_rl.model.window import Window
 
 
 class Fitter:
-    """Fits candidates to `steps`, on at most so many inducing `points`."""
+    """Fits candidates to `steps`, on at most so many inducing `points`.
+
+    `x` is the regression's inputs, which end in any physics' guess.
+    """
 
     def __init__(
         self, window: Window, steps: Steps, points: int, physics: Physics | None = None
     ) -> None:
         self.window, self.steps, self._points, self._physics = window, steps, points, physics
-        self._x, self._y = steps.x, steps.y
+        self.x, self._y = steps.x, steps.y
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
-            self._x, self._y = np.hstack([steps.x, guess]), steps.y - guess
+            self.x, self._y = np.hstack([steps.x, guess]), steps.y - guess
         self._limits = saturations(window, steps)
         self._designs: dict[int, Design] = {}
 
     def tune(self, starts: Sequence[Prior] | None = None, fresh: bool = True) -> Hyperparameters:
-        inputs, robust = self.window.inputs(self._x), ~_is_quantised(self.steps.y)
+        inputs, robust = self.window.inputs(self.x), ~_is_quantised(self.steps.y)
         return posterior.tune(
-            self._x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
+            self.x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
         )
 
     def tune_linear(self) -> Hyperparameters:
-        usual = Prior.default(self.window.inputs(self._x).members.shape[1])
+        usual = Prior.default(self.window.inputs(self.x).members.shape[1])
         return self.tune([replace(usual, smooth=OFF)] * self._y.shape[1])
 
     def tune_smooth(self, linear: Hyperparameters) -> Hyperparameters:
@@ -60,10 +63,10 @@ class Fitter:
     def refinements(self, hyper: Hyperparameters, rows: Mask | None, most: int) -> list[Plant]:
         """The GP of those rows, and its first so many refinements."""
         if id(hyper) not in self._designs:
-            design = Design(hyper, self._x, self._y, self._points, self.steps.clock)
+            design = Design(hyper, self.x, self._y, self._points, self.steps.clock)
             self._designs[id(hyper)] = design
         design, usual = self._designs[id(hyper)], np.array([fit.scale for fit in hyper.fits])
-        rows = np.ones(len(self._x), bool) if rows is None else rows
+        rows = np.ones(len(self.x), bool) if rows is None else rows
         if self._physics:
             usual = np.std(self.steps.y, 0, where=~design.jumps)
 

@@ -47,7 +47,7 @@ def cautious_twin(fitter: Fitter, plant: Plant) -> Plant:
     their range, so one that has used little of it needs a steeper slope to take that credit.
     """
     hyper = plant.regression.hyper
-    members, z = hyper.inputs.members, hyper.inputs(plant.extended(fitter.steps.x))
+    members, z = hyper.inputs.members, hyper.inputs(fitter.x)
     spreads = np.sqrt(z.var(0) @ members / members.sum(0)).clip(constants.LEAST_SPREAD, 1)
     usual = Prior.default(len(spreads)).slopes - np.log(spreads)
     priors = [replace(fit.prior, slopes=np.maximum(fit.prior.slopes, usual)) for fit in hyper.fits]
