@@ -147,6 +147,10 @@ def over(seeds, function, *fixed):
     return results
 
 
+def for_control(seeds):
+    return range(CONTROL_SEED, CONTROL_SEED + len(seeds))
+
+
 def more(seeds, factor):
     return range(seeds[0], seeds[0] + factor * len(seeds))
 

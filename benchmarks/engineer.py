@@ -4,7 +4,7 @@ Costs are ratios to those of the plant's own controller on the same starts. cont
 that is from its best tuning, and from MPC on the true model.
 """
 
-from common import CONTROL_SEED, THRESHOLDS, arguments, build, gym, over, row
+from common import THRESHOLDS, arguments, build, for_control, gym, over, row
 
 # isort: split
 
@@ -77,7 +77,7 @@ def with_baseline(name, given, seed):
 
 
 def baseline(seeds):
-    seeds = range(CONTROL_SEED, CONTROL_SEED + len(seeds))
+    seeds = for_control(seeds)
     row("plant", "reward", "worst episode", "last 3 episodes", "frozen policy", "least margin")
     for name in ("Reactor", "FourTanks"):
         for given in (True, False):

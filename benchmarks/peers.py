@@ -4,7 +4,7 @@ Each learner plays until 5 training episodes in a row average the threshold. Its
 processor time include the 5. `table` reads what the other parts have stored.
 """
 
-from common import CONTROL, CONTROL_SEED, FIGURES, RESULTS, arguments, build, median, over, row
+from common import CONTROL, FIGURES, RESULTS, arguments, build, for_control, median, over, row
 
 # isort: split
 import json
@@ -81,7 +81,7 @@ def race_on(names, function, seeds):
 
 
 def auto(seeds):
-    race_on(TASKS, with_auto, range(CONTROL_SEED, CONTROL_SEED + len(seeds)))
+    race_on(TASKS, with_auto, for_control(seeds))
 
 
 def sac(seeds):
