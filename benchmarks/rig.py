@@ -107,7 +107,7 @@ def in_time(name, seed):
 
     def act(observation, step):
         action = agent.act(observation, step)
-        fits.add(agent._study.planned_on), late.append(Status.LATE in agent.status)
+        fits.add(agent._trainer.planned_on), late.append(Status.LATE in agent.status)
         return action
 
     cost, seconds = run(plant, act, 900, agent, 0.01)

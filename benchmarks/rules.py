@@ -24,30 +24,30 @@ SEARCHED = "Pendulum SwingUp CartPole DoublePole Reacher Reactor Linear"
 ENDING, LEARNED = "CartPole DoublePole", "Reacher FourTanks Heater Zones"
 # Each rule: the tasks that it bears on, and what in kgp_rl.control to replace with what.
 RULES = {
-    "the tail's weight": (SEARCHED, "constants.TAIL", 0),
+    "the tail's weight": (SEARCHED, "solvers.constants.TAIL", 0),
     "an LQR after a settled plan": (
         SEARCHED,
         "solvers.newton.repeated_cost",
         lambda costs, moves, *_: 0 * moves[..., : moves.shape[1]],
     ),
-    "the barrier on actions": (SEARCHED, "constants.BARRIER", 0.0),
-    "random changes": (SEARCHED, "constants.RANDOM_TRIALS", 0),
-    "restarts": (SEARCHED, "constants.RESTART_AGE", 10**9),
+    "the barrier on actions": (SEARCHED, "solvers.constants.BARRIER", 0.0),
+    "random changes": (SEARCHED, "solvers.constants.RANDOM_TRIALS", 0),
+    "restarts": (SEARCHED, "solvers.constants.RESTART_AGE", 10**9),
     "a plan from rest": (
         SEARCHED,
         "solvers.ilqr._Search.from_rest",
         lambda self, which: self.from_random(np.array([which])),
     ),
-    "a new plan after a surprise": (SEARCHED, "constants.SURPRISE", np.inf),
+    "a new plan after a surprise": (SEARCHED, "solvers.constants.SURPRISE", np.inf),
     "the secant's curvature": (LEARNED, "costs.expansion.Expansion._secant", lambda *_: 0.0),
     "one term in place of several": (LEARNED, "costs.reward.single_term", lambda x, y, old: old),
     "moving unseen kinks": (LEARNED, "costs.trend._without_unseen_kinks", lambda terms, x: terms),
-    "a power of the reward for each plan": ("SwingUp", "constants.POWERS", (1.0,) * 4),
-    "survival beyond the plan": (ENDING, "constants.SURVIVAL", 0),
-    "risk away from limits": (ENDING, "constants.MAX_BASE_RISK", 0.0),
-    "rival limits": (ENDING, "costs.endings.Endings._contested", []),
-    "a GP for other endings": (ENDING, "costs.endings._smooth", lambda *_: None),
-    "a longer first search after endings": (ENDING, "constants.RISKY_FIRST_ITERATIONS", 12),
+    "a power of the reward for each plan": ("SwingUp", "solvers.constants.POWERS", (1.0,) * 4),
+    "survival beyond the plan": (ENDING, "solvers.constants.SURVIVAL", 0),
+    "risk away from limits": (ENDING, "costs.constants.MAX_BASE_RISK", 0.0),
+    "rival limits": (ENDING, "costs.terminations.TerminationModel._contested", []),
+    "a GP for other endings": (ENDING, "costs.terminations._smooth", lambda *_: None),
+    "a longer first search after endings": (ENDING, "solvers.constants.RISKY_FIRST_ITERATIONS", 12),
 }
 
 

@@ -20,7 +20,9 @@ from regress import RELEASES
 from releases import source_of
 
 from kgp_rl import make_agent, train
-from kgp_rl.control import constants, fitting, value
+from kgp_rl.control import constants
+from kgp_rl.control.fitting import fit as fitting
+from kgp_rl.control.terminal import value
 from kgp_rl.runs.loop import interact
 from kgp_rl.value.value_steps import RidgeFit
 
@@ -196,8 +198,8 @@ def without_rewards(name, agent, seed):
         env.action_space.seed(seed)
         for start in range(3 * seed, 3 * seed + 3):
             steps = interact(unpaid, lambda *_: env.action_space.sample(), horizon, start)
-            for step, *transition, ended, cut in steps:
-                learner.observe(*transition, step=step, terminated=ended, truncated=cut)
+            for step, *transition, terminated, cut in steps:
+                learner.observe(*transition, step=step, terminated=terminated, truncated=cut)
     else:
         train(learner, unpaid, 3)
     space, seen = env.observation_space, learner.data.next_states

@@ -11,7 +11,11 @@ import kgp_rl
 
 MAY_IMPORT = {
     "errors": set(),
+    "utils": set(),
     "core": set(),
+    "storage": {"model", "control"},
+    "logs": set(),
+    "data": {"logs"},
     "gp": set(),
     "projection": {"gp"},
     "value": {"gp", "projection"},
@@ -39,7 +43,7 @@ def test_imports_point_one_way():
         room = path.relative_to(ROOT / "kgp_rl").parts[0].removesuffix(".py")
         if room.startswith("__"):
             continue
-        allowed = MAY_IMPORT[room] | {"errors", "core", room}
+        allowed = MAY_IMPORT[room] | {"errors", "utils", "core", "storage", "logs", "data", room}
         for package, inner, *_ in (f"{name}.".split(".") for name in imports(path)):
             assert package != "kgp_rl" or inner in allowed, f"{path} imports {inner}"
             assert package not in ("hydra", "omegaconf") or room == "cli", path
@@ -58,9 +62,17 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_agent_and_the_policy_know_no_algorithm():
-    for name in ("agent", "study", "policy"):
+    for name in ("agent", "trainer", "policy"):
         used = [n for n in imports(ROOT / f"kgp_rl/agents/{name}.py") if n.startswith("kgp_rl")]
-        assert {n.split(".")[1] for n in used} <= {"core", "agents", "errors"}
+        assert {n.split(".")[1] for n in used} <= {
+            "errors",
+            "utils",
+            "core",
+            "storage",
+            "logs",
+            "data",
+            "agents",
+        }
 
 
 def test_importing_changes_no_global_state():

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, summary, table
 
 from kgp_rl import load_agent, load_model, load_policy, train
-from kgp_rl.model.estimator import Estimator
+from kgp_rl.model.disturbance_filter import DisturbanceFilter
 from kgp_rl.runs.loop import play_policy
 
 STORED = ROOT / "tests" / "stored"
@@ -91,7 +91,7 @@ def test_a_planner_of_format_4_filters_small_misses_and_believes_large_ones():
     policy = load_policy(ROOT / "tests/pinned/format_4/slow_heater.pt")
     plant = policy.controller.model.dynamics
     plant.sensor_filter[:, 0] = believed, largest = 0.25, 0.6
-    estimator, x = Estimator(plant), plant.sample[0]
+    estimator, x = DisturbanceFilter(plant), plant.sample[0]
     before = x[:-1]
     expected = before + plant.predict(x[None])[0]
     for miss, share in (largest / 2, believed), (2 * largest, 1):

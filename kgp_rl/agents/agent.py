@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from kgp_rl.agents.clock import Hold, check_step, check_within
 from kgp_rl.agents.policy import Policy
-from kgp_rl.agents.study import ChooseHistory, Make, Study
-from kgp_rl.core import files
+from kgp_rl.agents.reuse import LastObservation
+from kgp_rl.agents.trainer import ChooseHistory, Make, Trainer
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.core.clock import Hold, check_step, check_within
-from kgp_rl.core.declarations import step_inputs
-from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.logs.loading import load_log
-from kgp_rl.core.logs.log import Log
 from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.modes import in_default_modes
-from kgp_rl.core.options import build
-from kgp_rl.core.reuse import LastObservation
 from kgp_rl.core.status import Status, by_range
-from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import LogConfig, Task
 from kgp_rl.core.transitions import STEP, Columns, Transitions
-from kgp_rl.core.view import View
+from kgp_rl.data.declarations import step_inputs
+from kgp_rl.data.functions import wrapped
+from kgp_rl.data.view import View
 from kgp_rl.errors import NotFiniteError
+from kgp_rl.logs.loading import load_log
+from kgp_rl.logs.log import Log
+from kgp_rl.storage import files
+from kgp_rl.storage.atomic import PathLike
+from kgp_rl.utils.modes import in_default_modes
+from kgp_rl.utils.options import build
 
 log = logging.getLogger("kgp_rl")
 
@@ -36,8 +36,8 @@ class Agent:
     """
 
     def __init__(self, view: View, make: Make, choose_history: ChooseHistory = None) -> None:
-        self._study = Study(view, make, choose_history)
-        self.recipe = self._study.recipe
+        self._trainer = Trainer(view, make, choose_history)
+        self.recipe = self._trainer.recipe
         """The arguments that make the agent again."""
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._hold, self._next_observed, self._last = Hold(), 0, LastObservation()
@@ -47,28 +47,28 @@ class Agent:
 
     @property
     def task(self) -> Task:
-        return self._study.experience.view.raw
+        return self._trainer.experience.view.raw
 
     @property
     def learner(self) -> Learner:
-        return self._study.learner
+        return self._trainer.learner
 
     @property
     def data(self) -> Transitions:
-        return self._study.experience.data
+        return self._trainer.experience.data
 
     @property
     def columns(self) -> Columns:
-        return self._study.experience.data.columns
+        return self._trainer.experience.data.columns
 
     @property
     def view(self) -> View:
-        return self._study.experience.view
+        return self._trainer.experience.view
 
     @property
     def learned(self) -> Transitions:
         """The transitions as the learner sees them."""
-        return self._study.experience.learned
+        return self._trainer.experience.learned
 
     @property
     def history(self) -> int:
@@ -82,19 +82,19 @@ class Agent:
     @property
     def repeat(self) -> int:
         """For how many raw steps each action is held."""
-        return self._study.learner.repeat
+        return self._trainer.learner.repeat
 
     @property
     def status(self) -> Status:
         """Why it cannot vouch for its last action, or `Status.FINE`."""
         if self._asked is None:
             return Status.FINE
-        own = self._study.learner.status
-        return by_range(self._study.learned_ranges(), self._asked) if own is None else own
+        own = self._trainer.learner.status
+        return by_range(self._trainer.learned_ranges(), self._asked) if own is None else own
 
     def report(self) -> Any:
         """How its latest actions compare with those applied, and how well it has predicted."""
-        return self._study.learner.report(self._study.experience.names)
+        return self._trainer.learner.report(self._trainer.experience.names)
 
     def act(
         self,
@@ -159,18 +159,18 @@ class Agent:
         if self._hold.step != step + 1 or not self._next_observed:
             # The caller has acted without asking, or the episode is over.
             self._hold = Hold(None, self._next_observed)
-        self._study.experience.warn()
+        self._trainer.experience.warn()
 
     def plan(self) -> None:
         """Let the learner take in new data. `act` does so at step 0 if you have not."""
         self._review()
-        self._study.update()
-        self._study.experience.warn()
+        self._trainer.update()
+        self._trainer.experience.warn()
 
     def set_objective(self, objective: Any) -> None:
         """Aim at a new objective, with all the data so far. None goes back to their rewards."""
         given = wrapped({"objective": objective}, self.task.observations, self.task.actions)
-        self._study.aim_at(given.get("objective"), given["tracking"])
+        self._trainer.aim_at(given.get("objective"), given["tracking"])
         self.recipe["objective"] = files.stored_function(objective)
         self.plan()
 
@@ -184,16 +184,16 @@ class Agent:
         return self.take_log(load_log(source, config, self.task, self.columns))
 
     def use_masks(self) -> None:
-        self._study.use_masks()
+        self._trainer.use_masks()
 
     def take_log(self, read: Log) -> str:
         if read.rows.shape[1] > self.columns.width:
             self.use_masks()
-        self._study.experience.add_log(read)
+        self._trainer.experience.add_log(read)
         self._next_observed, self._hold = 0, Hold()
         self._catch_up()
         log.info("%s", read.summary)
-        self._study.experience.warn()
+        self._trainer.experience.warn()
         return read.summary
 
     @in_default_modes
@@ -217,9 +217,11 @@ class Agent:
         A `pessimistic` one stays where the data are, which suits logs of another controller.
         """
         self._review(history=self.data.only_logged)
-        self._study.experience.warn()
+        self._trainer.experience.warn()
         controller = self.learner.freeze(pessimistic)
-        return Policy(controller, controller.repeat or self.repeat, self.view, self._study.origin())
+        return Policy(
+            controller, controller.repeat or self.repeat, self.view, self._trainer.origin()
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
@@ -227,7 +229,7 @@ class Agent:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Bring a new agent to a saved state."""
-        self._study.load_state_dict(state)
+        self._trainer.load_state_dict(state)
         self._past, (self._next_observed, step) = state["history"][2], state["steps"]
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
@@ -236,17 +238,23 @@ class Agent:
         """A built-in learner holds closures, so a pickle or a copy is made from its state."""
         if not type(self.learner).__module__.startswith("kgp_rl."):
             return super().__reduce_ex__(protocol)
-        study = self._study
-        return _rebuilt, (type(self), self.view, study.make, study.choose_history, self._state())
+        trainer = self._trainer
+        return _rebuilt, (
+            type(self),
+            self.view,
+            trainer.make,
+            trainer.choose_history,
+            self._state(),
+        )
 
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
         self._keep(row)
-        self._study.experience.warn()
+        self._trainer.experience.warn()
 
     def observe_own(self, rows: Array) -> None:
         """Rows that the agent itself has played, so that they are not taken for a log."""
-        self._study.experience.has_acted = True
+        self._trainer.experience.has_acted = True
         for row in rows:
             self.observe_row(row)
 
@@ -258,7 +266,7 @@ class Agent:
             self.observe_row(row)
 
     def _state(self) -> dict[str, Any]:
-        state = self._study.state_dict()
+        state = self._trainer.state_dict()
         return state | {
             "history": [*state["history"], self._past],
             "steps": [self._next_observed, self._hold.step],
@@ -268,21 +276,21 @@ class Agent:
 
     def _keep(self, row: list[float] | Array) -> None:
         step = int(row[STEP])
-        self._add([self._study.experience.data.episodes - (step > 0), *row[1:]])
+        self._add([self._trainer.experience.data.episodes - (step > 0), *row[1:]])
         self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
 
     def _add(self, row: list[float]) -> None:
-        (experience := self._study.experience).add_step(row)
+        (experience := self._trainer.experience).add_step(row)
         if experience.outdated or experience.view.history:
             self._catch_up()
 
     def _catch_up(self) -> None:
-        self._study.catch_up()
+        self._trainer.catch_up()
         self._past = self.view.past(self.data)
 
     def _review(self, history: bool = True) -> None:
         before = self.history
-        self._study.review(history=history)
+        self._trainer.review(history=history)
         if self.history != before:
             self._past = self.view.past(self.data)
 
@@ -291,23 +299,23 @@ class Agent:
         if mask is not None:
             self.use_masks()
             if step and step == self._next_observed:
-                self._study.experience.note_mask(mask)
-        view, hold, self._asked = self._study.experience.view, self._hold, observation
-        held = hold.lasts(step, view.raw.horizon, self._study.learner.repeat)
+                self._trainer.experience.note_mask(mask)
+        view, hold, self._asked = self._trainer.experience.view, self._hold, observation
+        held = hold.lasts(step, view.raw.horizon, self._trainer.learner.repeat)
         if (given or view.raw.observations.gaps) and self._follows_last_row(step):
             if "applied" in given:
-                self._study.experience.note_applied(given["applied"])
+                self._trainer.experience.note_applied(given["applied"])
             else:
                 given["applied"] = self.data.actions[-1].copy()  # lest an override seem a load
         if held and allows(view.raw.actions, mask, hold.action):
             action = hold.take(hold.action, step)
         else:
             action = hold.take(self._decide(observation, step, mask, given), step)
-        if (view := self._study.experience.view).history:  # a plan may have changed the view
+        if (view := self._trainer.experience.view).history:  # a plan may have changed the view
             self._past = view.following(observation, self._past, action)
-        status = view.raw.observations.gaps and self._study.learner.status
+        status = view.raw.observations.gaps and self._trainer.learner.status
         if status and Status.SENSOR_STUCK in status and step == self._next_observed:
-            self._study.experience.screen.stuck.append(self.data.size)
+            self._trainer.experience.screen.stuck.append(self.data.size)
         return action
 
     def _follows_last_row(self, step: int) -> bool:
@@ -316,26 +324,26 @@ class Agent:
     def _decide(
         self, observation: Any, step: int, mask: Mask | None, given: dict[str, Array]
     ) -> list[float]:
-        study = self._study
+        trainer = self._trainer
         self._learn_if_due(step)
-        if step == 0 and study.experience.learned.episode != self.episodes:
+        if step == 0 and trainer.experience.learned.episode != self.episodes:
             self._start_episode()
-        study.experience.has_acted, view = True, study.experience.view
+        trainer.experience.has_acted, view = True, trainer.experience.view
         self._past = self._past if step else None
         if "applied" in given and view.history:
             self._past = view.corrected(observation, self._past, given["applied"])
         state = view.state(observation, self._past)
-        return chosen(study.learner, view.raw.actions, mask, state, step, self._rng, **given)
+        return chosen(trainer.learner, view.raw.actions, mask, state, step, self._rng, **given)
 
     def _learn_if_due(self, step: int) -> None:
-        if step == 0 or (self.horizon is None and self._study.update_is_due()):
+        if step == 0 or (self.horizon is None and self._trainer.update_is_due()):
             self.plan()
-        elif self._study.history_is_urgent():
+        elif self._trainer.history_is_urgent():
             self._review()
-            self._study.update_if_new()
+            self._trainer.update_if_new()
 
     def _start_episode(self) -> None:
-        self._study.experience.learned.episode = self.episodes
+        self._trainer.experience.learned.episode = self.episodes
         self._rng = np.random.default_rng([self.task.seed, 1, self.episodes])
 
 

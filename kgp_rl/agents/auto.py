@@ -18,14 +18,14 @@ from kgp_rl.control.outlook import Evidence, survival_pays
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.masks import allows
-from kgp_rl.core.options import build
 from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.utils.options import build
 from kgp_rl.value import plan
 from kgp_rl.value.factory import make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
@@ -91,8 +91,8 @@ class AutoLearner(Learner):
         self._holds = math.isnan(state.sum())
         if not self._holds:
             return self.value.act(state, step, rng, mask)
-        codes = Codes(self.task.actions)
-        held = codes.decode(codes.idle if applied is None else codes.encode(applied))
+        normaliser = ActionNormaliser(self.task.actions)
+        held = normaliser.decode(normaliser.idle if applied is None else normaliser.encode(applied))
         if mask is None or allows(self.task.actions, mask, held.tolist()):
             return held
         return self.task.actions.grid(2)[mask][0]

@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from kgp_rl.agents.study import Study
+from kgp_rl.agents.trainer import Trainer
 from kgp_rl.errors import InputError, PlanningWarning
 
 PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import kgp_rl.agents.background as b; b.serve()"
@@ -63,8 +63,8 @@ class Background:
             self._sent = self._first
             gc.collect()  # or the imports' objects bring on a full collection within some step
 
-    def fit(self, study: Study) -> None:
-        experience, data = study.experience, study.experience.data
+    def fit(self, trainer: Trainer) -> None:
+        experience, data = trainer.experience, trainer.experience.data
         start, first = (self._start, self._first) if self._sent is None else (b"", self._sent)
         marks = data.logged, experience.has_acted, experience.screen.stuck.copy()
         news = data.rows[first:].copy(), data.episodes, *marks
@@ -73,7 +73,7 @@ class Background:
 
         def work() -> None:
             try:
-                job.set_result(study.prepared(self._ask(start, news)))
+                job.set_result(trainer.prepared(self._ask(start, news)))
             except Exception as error:
                 job.set_exception(error)
 
@@ -136,9 +136,9 @@ def serve() -> None:
             try:
                 if start:
                     parts, state = pickle.loads(start)
-                    (study := Study(*parts)).load_state_dict(state)
-                reply = cloudpickle.dumps((None, news and _learn(study, *news)))
-                study.experience.screen.notices = []
+                    (trainer := Trainer(*parts)).load_state_dict(state)
+                reply = cloudpickle.dumps((None, news and _learn(trainer, *news)))
+                trainer.experience.screen.notices = []
             except Exception as error:
                 reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
             replies.write(reply)
@@ -147,12 +147,12 @@ def serve() -> None:
 
 
 def _learn(
-    study: Study, rows: Any, episodes: int, logged: int, has_acted: bool, stuck: list[int]
+    trainer: Trainer, rows: Any, episodes: int, logged: int, has_acted: bool, stuck: list[int]
 ) -> Any:
-    experience = study.experience
+    experience = trainer.experience
     experience.data.logged, experience.has_acted, experience.screen.stuck = logged, has_acted, stuck
     experience.add(rows, episodes)
-    study.catch_up()
-    study.review()
-    study.update()
-    return study.fitted()
+    trainer.catch_up()
+    trainer.review()
+    trainer.update()
+    return trainer.fitted()

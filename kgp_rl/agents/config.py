@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.core.options import option
 from kgp_rl.gp.betas import SCHEDULES
 from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.utils.options import option
 from kgp_rl.value.config import AGENTS, ValueConfig
 
 DEFAULT_AGENT = ValueConfig.name

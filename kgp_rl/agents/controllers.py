@@ -4,11 +4,11 @@ import dataclasses
 from pkgutil import resolve_name
 from typing import Any
 
-from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.core.tracking import Tracking
-from kgp_rl.core.view import View
+from kgp_rl.data.functions import wrapped
+from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
 
 BUILT_IN = {

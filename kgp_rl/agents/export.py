@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Indices
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.storage import PathLike, replacing
-from kgp_rl.core.view import View
+from kgp_rl.data.view import View
 from kgp_rl.errors import ExportWarning, InputError
+from kgp_rl.storage.atomic import PathLike, replacing
 
 ACCEPTABLE_COST = 1.15
 

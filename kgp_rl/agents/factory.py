@@ -10,17 +10,17 @@ from gymnasium import Space
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
 from kgp_rl.agents.timely import TimelyAgent
-from kgp_rl.core import files
-from kgp_rl.core.declarations import declared
-from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.modes import in_default_modes
-from kgp_rl.core.options import build, check
 from kgp_rl.core.spaces import Actions, Layout, describe
 from kgp_rl.core.task import DECLARATIONS, ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
-from kgp_rl.core.view import View
+from kgp_rl.data.declarations import declared
+from kgp_rl.data.functions import wrapped
+from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.copies import as_float64, frozen, initialised
+from kgp_rl.storage import files
+from kgp_rl.utils.modes import in_default_modes
+from kgp_rl.utils.options import build, check
 from kgp_rl.value.factory import make_value_learner
 
 
@@ -111,7 +111,7 @@ def unplanned_agent(
             options[key] = frozen(initialised(as_float64(options[key]), like))
     chosen = plans and seen.history is None and not observations.categorical.any()
     chosen &= not (task.physics and options.get("repeat") not in (None, 1))
-    choose_history = resolve_name("kgp_rl.control.fitting:needed_history") if chosen else None
+    choose_history = resolve_name("kgp_rl.control.fitting.fit:needed_history") if chosen else None
     agent = (TimelyAgent if task.deadline else Agent)(
         view, partial(_learner, choice, options), choose_history
     )

@@ -9,16 +9,16 @@ from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.factory import unplanned_agent
 from kgp_rl.agents.policy import Policy
-from kgp_rl.core import files
-from kgp_rl.core.functions import wrapped
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.modes import in_default_modes
 from kgp_rl.core.spaces import Actions, Layout, restore
-from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.core.tracking import Tracking
+from kgp_rl.data.functions import wrapped
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
+from kgp_rl.storage import files
+from kgp_rl.storage.atomic import PathLike
+from kgp_rl.utils.modes import in_default_modes
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.tuning import as_in_format_1, learns_more_than_format_1
 

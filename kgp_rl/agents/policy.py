@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kgp_rl.agents.clock import Hold, check_within
 from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.export import export
-from kgp_rl.core import files
-from kgp_rl.core.clock import Hold, check_within
-from kgp_rl.core.declarations import step_inputs
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.modes import Float64Module, in_default_modes, is_finite
 from kgp_rl.core.spaces import Layout, describe
 from kgp_rl.core.status import Status, by_range
-from kgp_rl.core.storage import PathLike
 from kgp_rl.core.task import DECLARATIONS
 from kgp_rl.core.transitions import Columns
-from kgp_rl.core.view import View
+from kgp_rl.data.declarations import step_inputs
+from kgp_rl.data.view import View
 from kgp_rl.errors import InputError, NotFiniteError
+from kgp_rl.storage import files
+from kgp_rl.storage.atomic import PathLike
+from kgp_rl.utils.modes import Float64Module, in_default_modes, is_finite
 
 
 class Policy(Float64Module):

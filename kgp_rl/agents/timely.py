@@ -6,12 +6,12 @@ from typing import Any
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.background import Background
-from kgp_rl.agents.study import MOST_STEPS, ChooseHistory, Make
+from kgp_rl.agents.trainer import MOST_STEPS, ChooseHistory, Make
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.logs.log import Log
 from kgp_rl.core.transitions import Transitions
-from kgp_rl.core.view import View
+from kgp_rl.data.view import View
 from kgp_rl.errors import PlanningWarning
+from kgp_rl.logs.log import Log
 
 GROWTH, LEAST_STEPS = 1.1, 10
 """A fit starts when the data have grown by a tenth and by 10 steps, or by MOST_STEPS."""
@@ -27,12 +27,12 @@ class TimelyAgent(Agent):
     @property
     def learner(self) -> Learner:
         self._settle()
-        return self._study.learner
+        return self._trainer.learner
 
     @property
     def learned(self) -> Transitions:
         self._settle()
-        return self._study.experience.learned
+        return self._trainer.experience.learned
 
     def plan(self) -> None:
         super().plan()
@@ -69,13 +69,13 @@ class TimelyAgent(Agent):
         super()._review(history)
 
     def _settle(self) -> None:
-        self._study.experience.settle()
-        if self._study.experience.outdated:
+        self._trainer.experience.settle()
+        if self._trainer.experience.outdated:
             self._catch_up()
             self._share()
 
     def _add(self, row: list[float]) -> None:
-        self._study.experience.record(row)
+        self._trainer.experience.record(row)
         self._past = self.view.past(self.data)
 
     def _learn_if_due(self, step: int) -> None:
@@ -92,15 +92,15 @@ class TimelyAgent(Agent):
             if self.horizon:
                 message = "With a deadline, act does not fit, so this episode's model comes late."
                 warnings.warn(f"{message} Call plan between episodes.", PlanningWarning, 5)
-            background.fit(self._study)
+            background.fit(self._trainer)
 
     def _share(self) -> None:
         """The other process starts anew from the study as it is now. It never calls a baseline."""
         if self.recipe["refit_in_episodes"]:
-            study, view = self._study, self.view
+            trainer, view = self._trainer, self.view
             raw = dataclasses.replace(view.raw, baseline=view.raw.baseline and _never_called)
-            parts = View(raw, view.history, view.move_penalty), study.make, study.choose_history
-            self._background.reset(parts, study.state_dict(), study.planned_on)
+            parts = View(raw, view.history, view.move_penalty), trainer.make, trainer.choose_history
+            self._background.reset(parts, trainer.state_dict(), trainer.planned_on)
 
 
 def _never_called(*_: Any) -> Any:

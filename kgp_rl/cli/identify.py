@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from kgp_rl.cli.common import short_errors
-from kgp_rl.core.storage import replacing
 from kgp_rl.core.task import TIME_UNITS
 from kgp_rl.errors import InputError
+from kgp_rl.storage.atomic import replacing
 
 COLUMNS = {
     "observations": "the sensors' columns or tags; without names, LOG is a transitions.csv",

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kgp_rl.core.options import option
 from kgp_rl.core.task import EXPLORATIONS, ViewConfig
+from kgp_rl.utils.options import option
 
 
 @dataclass

@@ -11,17 +11,17 @@ from kgp_rl.control.export.distil import distil
 from kgp_rl.control.export.source import write_c
 from kgp_rl.control.export.tables import tables_of
 from kgp_rl.control.model import Model
-from kgp_rl.control.shadow import Report, report
+from kgp_rl.control.report import Report, report
 from kgp_rl.control.state import ControllerState
-from kgp_rl.control.stored import SCHEMA
-from kgp_rl.control.terminal import ValueFunction
+from kgp_rl.control.terminal.base import ValueFunction
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
-from kgp_rl.core.threads import single_threaded_numpy
-from kgp_rl.core.view import View
+from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
+from kgp_rl.storage.schemas import unpack
+from kgp_rl.utils.threads import single_threaded_numpy
 
 
 class MpcController(Controller):
@@ -31,7 +31,7 @@ class MpcController(Controller):
         self, task: Task, saved: dict[str, Any], value: ValueFunction | None = None, **_: Any
     ) -> None:
         super().__init__(task, saved)
-        self.model: Model | None = SCHEMA.unpack(saved["model"])
+        self.model: Model | None = unpack(saved["model"])
         needed = [name for name in saved["needs"] if getattr(task, name) is None]
         if needed:
             names = ", ".join(f"{name}=" for name in needed)
@@ -40,7 +40,7 @@ class MpcController(Controller):
             self.model.attach(task)
         self.repeat = self.model.repeat if self.model else None
         self._mpc, self._memory = Mpc(task, self.model, saved["beta"], value), ControllerState()
-        if task.baseline or (self.model and self.model.clone):
+        if task.baseline or (self.model and self.model.logged_controller):
             trust = saved["trusted"] and self.model and self.model.trust
             self.plan_share = trust.share if trust else 0.0
 
@@ -66,7 +66,7 @@ class MpcController(Controller):
         return self._memory.status
 
     def report(self, names: list[str]) -> Report:
-        return report(self.task, self.model, self._memory.trail, names)
+        return report(self.task, self.model, self._memory.decisions, names)
 
     def write_c(self, view: View, origin: dict[str, Any], path: Path) -> dict[str, Any]:
         return write_c(tables_of(self._mpc, self.task, self.saved["trusted"]), view, origin, path)
@@ -75,7 +75,7 @@ class MpcController(Controller):
         if self.model is None:
             raise InputError("This policy has no model yet, so nothing to export. Play an episode.")
         with single_threaded_numpy():
-            starts = SCHEMA.unpack(self.saved["starts"])
+            starts = unpack(self.saved["starts"])
             return distil(self._mpc, self.task, starts, self.saved["trusted"])
 
     def uncertainty(self, state: Array, step: int) -> float:

@@ -6,41 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.control import constants, fitting
-from kgp_rl.control.advice import advise
-from kgp_rl.control.clone import Clone
+from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import Mpc
+from kgp_rl.control.fitting import fit as fitting
+from kgp_rl.control.fitting.memory import Record, remember
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
 from kgp_rl.control.outlook import Evidence, evidence_of, look_beyond
-from kgp_rl.control.record import Record, remember
-from kgp_rl.control.shadow import Report, report
+from kgp_rl.control.report import Report, report
+from kgp_rl.control.safety.advice import advise
+from kgp_rl.control.safety.constants import LONG_DEAD_TIME
+from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.state import ControllerState
 from kgp_rl.control.statistics import Counts, influence
-from kgp_rl.control.stored import SCHEMA
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.core.files import stored_function
 from kgp_rl.core.learner import Controller, Insight, Learner
-from kgp_rl.core.options import build
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import FUNCTIONS, Task
-from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.constants import NOISE_FLOOR, OUTLIER_Z
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.logs import Source, ranges_of
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.report import Names
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
 from kgp_rl.model.subsets import evenly
 from kgp_rl.model.validation import Experiment, Validation, on_blocks
+from kgp_rl.storage.files import stored_function
+from kgp_rl.storage.schemas import pack, unpack
+from kgp_rl.utils.options import build
+from kgp_rl.utils.threads import single_threaded_numpy
 
 STATISTICS: tuple[str, ...] = (
     "beta",
@@ -73,7 +75,11 @@ class MpcLearner(Learner):
             raise InputError(f"{given} at every step. Leave out agent.repeat.")
         if task.physics and task.history and (config.repeat or 1) > 1:
             raise InputError("With physics, a history needs single steps. Leave out agent.repeat.")
-        self.config, self._schedule, self._codes = config, schedule, Codes(task.actions)
+        self.config, self._schedule, self._normaliser = (
+            config,
+            schedule,
+            ActionNormaliser(task.actions),
+        )
         self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
         self.model: Model | None = None
         self.trusted = True
@@ -84,7 +90,7 @@ class MpcLearner(Learner):
         """Whether some episode's plans were too short."""
         self._current: tuple[Any, Model | None] = None, None
         self._validated: tuple[int, Validation | None] = 0, None
-        self._needed = max(constants.FIRST_FIT, self._codes.size) * self.repeat
+        self._needed = max(constants.FIRST_FIT, self._normaliser.size) * self.repeat
         self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
 
     @property
@@ -103,11 +109,11 @@ class MpcLearner(Learner):
     def update(self, data: Transitions) -> None:
         self._data = data
         grown = self._record.is_stale(data.size) or self.task.endless
-        ended = data.ended_early(slice(self._record.seen, None), self.task.horizon).any()
+        terminated = data.terminated_early(slice(self._record.seen, None), self.task.horizon).any()
         unsettled = self._counts.unsettled > constants.UNSETTLED * self._counts.plans
         too_short = unsettled and not self._short
         self._short |= too_short
-        if grown or ended or too_short or self._record.seen < data.logged:
+        if grown or terminated or too_short or self._record.seen < data.logged:
             self.refit(between_episodes=True)
         if self.task.deadline:  # act has no time for this
             self._mpc = self._mpc or self._new_mpc()
@@ -154,8 +160,8 @@ class MpcLearner(Learner):
                 self._mpc = None
         task, memory, data = self.task, self._memory, self._data
         if step and data.size and memory.rest is None:  # it has taken over within the episode
-            memory.rest = self._codes.encode(data.actions[max(data.size - step, 0)])
-            memory.retreat = constants.LONG_DEAD_TIME
+            memory.rest = self._normaliser.encode(data.actions[max(data.size - step, 0)])
+            memory.retreat = LONG_DEAD_TIME
         if self.fits_as_it_acts and (self.is_outgrown() or self._needs_new_rows()):
             self.refit(between_episodes=False)
         self._mpc = self._mpc or self._new_mpc()
@@ -173,7 +179,7 @@ class MpcLearner(Learner):
 
     def has_logged_controller(self, current: bool) -> bool:
         model = self.current_model() if current else self.model
-        return bool(model and model.clone)
+        return bool(model and model.logged_controller)
 
     def current_model(self) -> Model | None:
         """A model of all the data so far. The learner stays as it is."""
@@ -197,7 +203,7 @@ class MpcLearner(Learner):
     def validation(self) -> Validation | None:
         if self._validated[0] != self._data.size and (fitted := self._of_single_steps()):
             with single_threaded_numpy():
-                self._validated = self._data.size, on_blocks(fitted[0], self._codes, fitted[1])
+                self._validated = self._data.size, on_blocks(fitted[0], self._normaliser, fitted[1])
         return self._validated[1]
 
     def freeze(self, pessimistic: bool, trusted: bool = True) -> Controller:
@@ -214,9 +220,9 @@ class MpcLearner(Learner):
             else 0.0
         )
         needs = [name for name in FUNCTIONS if getattr(self.task, name)]
-        saved = {"model": SCHEMA.pack(model), "beta": beta, "needs": needs, "trusted": trusted}
+        saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
         starts = self._data.states[self._data.steps == 0]
-        saved["starts"] = SCHEMA.pack(starts[evenly(len(starts), constants.STARTS)])
+        saved["starts"] = pack(starts[evenly(len(starts), constants.STARTS)])
         if model and model.trust:
             advise(self.task, model, trusted * model.trust.share, self._data.only_logged)
         return saved
@@ -236,30 +242,30 @@ class MpcLearner(Learner):
         }
 
     def insight(self, rows: Array) -> Insight | None:
-        proposed = [one.reference for one in self._memory.trail][-len(rows) :]
+        proposed = [one.fallback for one in self._memory.decisions][-len(rows) :]
         baseline = None
         if len(proposed) == len(rows) and any(x is not None for x in proposed):
-            blank = np.full(self._codes.actions, np.nan)
+            blank = np.full(self._normaliser.actions, np.nan)
             baseline = np.array([blank if x is None else x for x in proposed])
         if not (model := self.model or self.current_model()):
             return Insight(baseline)
-        return Insight(baseline, influence(model.dynamics, self._codes))
+        return Insight(baseline, influence(model.dynamics, self._normaliser))
 
     def report(self, names: list[str]) -> Report:
-        return report(self.task, self.model, self._memory.trail, names)
+        return report(self.task, self.model, self._memory.decisions, names)
 
     def state_dict(self) -> dict[str, Any]:
         parts = {"record": self._record, "model": self.model, "course": self._memory}
         numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._counts).copy()}
         numbers["short"] = self._short
-        return {name: SCHEMA.pack(part) for name, part in parts.items()} | numbers
+        return {name: pack(part) for name, part in parts.items()} | numbers
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
         self._short = bool(state.get("short"))
-        self._record, self._memory = SCHEMA.unpack(state["record"]), SCHEMA.unpack(state["course"])
+        self._record, self._memory = unpack(state["record"]), unpack(state["course"])
         self.model, self._counts, self._mpc = (
-            SCHEMA.unpack(state["model"]),
+            unpack(state["model"]),
             Counts(**state["tally"]),
             None,
         )
@@ -283,7 +289,7 @@ class MpcLearner(Learner):
             return False
         missed = (
             belief
-            and (np.abs(belief.miss) > OUTLIER_Z * model.dynamics.regression.noise_stds).any()
+            and (np.abs(belief.innovation) > OUTLIER_Z * model.dynamics.regression.noise_stds).any()
         )
         if missed and size >= constants.SURPRISED_GROWTH * self._record.seen:
             if size < constants.LARGE_DATA:  # so few rows may have ruled out the wrong input
@@ -294,7 +300,7 @@ class MpcLearner(Learner):
     def _new_mpc(self) -> Mpc:
         """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
         model, beta = self.model, self._beta
-        if self.config.exploration == "sample" and model and not model.has_reference(self.task):
+        if self.config.exploration == "sample" and model and not model.has_fallback(self.task):
             rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
             drawn = dataclasses.replace(
                 model.dynamics, regression=sample(model.dynamics.regression, rng)
@@ -306,15 +312,15 @@ class MpcLearner(Learner):
         if self._data.size < self._needed:
             return None
         with single_threaded_numpy():
-            record = remember(self._record, self._data, self._codes, self.task.horizon)
+            record = remember(self._record, self._data, self._normaliser, self.task.horizon)
             model = fitting.fit_model(
                 record,
                 self._data,
-                self._codes,
+                self._normaliser,
                 config or self.config,
                 task=self.task,
                 before=None if config and self.repeat > 1 else self.model,
-                clone=None if config else self._clone(),
+                logged_controller=None if config else self._clone(),
                 retime=retime,
             )
         if model and not config:
@@ -331,13 +337,13 @@ class MpcLearner(Learner):
         length = timing.depth * timing.repeat
         return fitted[1].dynamics, Experiment(series, length, self.config.model_points)
 
-    def _clone(self) -> Clone | None:
+    def _clone(self) -> LoggedController | None:
         data, config = self._data, self.config
         if self.task.baseline or not config.follow_log:
             return None
         if self.model and self.model.seen >= data.logged:
-            return self.model.clone
-        return fitting.logged_controller(data, self.task, config.model_points)
+            return self.model.logged_controller
+        return fitting.controller_in_log(data, self.task, config.model_points)
 
     @property
     def _too_few(self) -> str:
@@ -360,7 +366,7 @@ class MpcLearner(Learner):
             ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
             radius=None,
             anchors=max([1, *(len(output.weights) for output in outputs)]),
-            dimension=self.task.observations.size + self._codes.size,
+            dimension=self.task.observations.size + self._normaliser.size,
             reward_scale=(model.repeat * model.scales.reward_spread if model else 0.0) or 1.0,
         )
         return evaluate(self._schedule, context)

@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgp_rl.control.clone import Clone
-from kgp_rl.control.costs.endings import Endings
 from kgp_rl.control.costs.reward import LearnedReward
-from kgp_rl.control.trust import Trust, are_enough, assess
+from kgp_rl.control.costs.terminations import TerminationModel
+from kgp_rl.control.safety.logged_controller import LoggedController
+from kgp_rl.control.safety.trust import Trust, are_enough, assess
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
-from kgp_rl.model.chart import Chart
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 
 
@@ -43,11 +43,11 @@ class Model:
     """Of one raw step. It is None if the objective is given."""
     saturating: bool
     """Whether the rewards fade toward 0 far from the goal."""
-    endings: Endings | None
+    terminations: TerminationModel | None
     repeat: int
     depth: int
     scales: Scales
-    clone: Clone | None
+    logged_controller: LoggedController | None
     """The controller that wrote a log, if the policy is to stay near that."""
     trust: Trust | None
     """If there are limits, a baseline or a log to stay near."""
@@ -61,11 +61,11 @@ class Model:
     """What earlier formats stored in the place of `trust`."""
 
     @property
-    def chart(self) -> Chart:
-        return self.dynamics.window.state_chart
+    def encoding(self) -> AngleEncoding:
+        return self.dynamics.window.state_encoding
 
-    def has_reference(self, task: Task) -> bool:
-        return bool(task.baseline or self.clone)
+    def has_fallback(self, task: Task) -> bool:
+        return bool(task.baseline or self.logged_controller)
 
     def attach(self, task: Task) -> None:
         """After loading: give it the user's physics, which is never saved, and judge any twin."""
@@ -73,9 +73,11 @@ class Model:
             if plant and plant.physics:
                 plant.physics.attach(task.physics)
         if self.twin:
-            codes, enough = Codes(task.actions), are_enough(self.seen, task)
-            whole = np.outer([-1.0, 1.0], np.ones(codes.size))
-            trust = assess(self.dynamics, self.twin, self.scales.spread, whole, enough, codes.table)
+            normaliser, enough = ActionNormaliser(task.actions), are_enough(self.seen, task)
+            whole = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+            trust = assess(
+                self.dynamics, self.twin, self.scales.spread, whole, enough, normaliser.table
+            )
             # Its history was chosen sparingly, so it keeps the stricter doubt that it had then.
             self.trust, self.twin = replace(trust, doubts=2.5 * trust.doubts), None
 

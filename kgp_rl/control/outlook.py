@@ -10,7 +10,7 @@ from kgp_rl.control.model import Model
 from kgp_rl.core.arrays import Indices
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED
 from kgp_rl.model.subsets import evenly
 
@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
 def evidence_of(model: Model, task: Task) -> Evidence:
     plant, regression = model.dynamics, model.dynamics.regression
     own = plant.window.predicted
-    read = ProbedCost(model, Codes(task.actions), task.objective).states_read()[own]
+    read = ProbedCost(model, ActionNormaliser(task.actions), task.objective).states_read()[own]
     spread = model.scales.spread[own]
     judged = (spread < IGNORED) & (read if read.any() else True)
     typical = np.median(np.abs(regression(regression.hyper.x) - regression.hyper.y), 0)
@@ -56,10 +56,10 @@ def look_beyond(
     if task.objective:
         flat = not _has_slope(task.objective, data, rows)
     else:
-        reads = ProbedCost(model, Codes(task.actions), None).states_read().any()
+        reads = ProbedCost(model, ActionNormaliser(task.actions), None).states_read().any()
         flat = not reads or has_plateau(data)
     model.sparse = flat and not survival_pays(data, task.horizon)
-    bound = model.has_reference(task) or task.is_process or task.deadline or task.endless
+    bound = model.has_fallback(task) or task.is_process or task.deadline or task.endless
     needed = not sampled if model.sparse else short
     going_on = rows[data.rows[rows, TERMINATED] == 0]
     if needed and not bound and data.size >= constants.VALUE_STEPS and len(going_on):
@@ -92,9 +92,9 @@ def has_plateau(data: Transitions) -> bool:
 
 def survival_pays(data: Transitions, horizon: int) -> bool:
     """Whether steps earn something, and every ending seen has paid less than going on would."""
-    ended = data.ended_early(slice(None), horizon)
-    if not ended.any():
+    terminated = data.terminated_early(slice(None), horizon)
+    if not terminated.any():
         return False
     typical = np.median(data.rewards)
-    forgone = typical * (horizon + 1 - data.steps[ended])
-    return bool(typical > 0 and (data.rewards[ended] < forgone).all())
+    forgone = typical * (horizon + 1 - data.steps[terminated])
+    return bool(typical > 0 and (data.rewards[terminated] < forgone).all())

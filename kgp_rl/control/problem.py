@@ -20,27 +20,28 @@ from kgp_rl.control import constants
 from kgp_rl.control.budget import Budget
 from kgp_rl.control.costs.base import Cost
 from kgp_rl.control.costs.declared import DeclaredCost
-from kgp_rl.control.costs.endings import Endings
 from kgp_rl.control.costs.probed import ProbedCost
-from kgp_rl.control.limits import Limits
+from kgp_rl.control.costs.terminations import TerminationModel
 from kgp_rl.control.model import Model, Scales
-from kgp_rl.control.terminal import Terminal, ValueFunction
+from kgp_rl.control.safety.constants import GUARDED_REACH, LEARNING_REACH, REACH
+from kgp_rl.control.safety.limits import Limits
+from kgp_rl.control.terminal.base import Terminal, ValueFunction
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
-from kgp_rl.model.chart import Chart
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 
 
 @dataclass(frozen=True)
 class Problem:
     plant: Plant
-    codes: Codes
+    normaliser: ActionNormaliser
     cost: Cost
-    endings: Endings | None
+    terminations: TerminationModel | None
     terminal: Terminal
     limits: Limits | None
-    code_range: Array
+    control_range: Array
     rates: Array | None
     """In codes."""
     depth: int
@@ -60,8 +61,8 @@ class Problem:
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
 
     @property
-    def chart(self) -> Chart:
-        return self.plant.window.state_chart
+    def encoding(self) -> AngleEncoding:
+        return self.plant.window.state_encoding
 
     @property
     def plateau(self) -> bool:
@@ -71,12 +72,12 @@ class Problem:
     @property
     def unit(self) -> float:
         """A difference in a decision's reward that matters."""
-        stake = abs(self.scales.usual_reward) if self.endings else 0.0
+        stake = abs(self.scales.usual_reward) if self.terminations else 0.0
         return self.repeat * (max(self.scales.reward_spread, stake) or 1.0)
 
-    def change(self, states: Array, codes: Array) -> Array:
+    def change(self, states: Array, controls: Array) -> Array:
         """Of states (..., d), without the load and the forecast."""
-        inputs = np.concatenate([self.chart.observation(states), codes], -1)
+        inputs = np.concatenate([self.encoding.observation(states), controls], -1)
         return self.plant.step(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
 
     def overshoot(self, states: Array) -> tuple[Array, Array]:
@@ -87,12 +88,12 @@ class Problem:
 
     def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
         """The nearest codes to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
-        if self.codes.discrete:
-            return self.codes.nearest(wanted, metric)
-        codes = np.minimum(np.maximum(wanted, self.code_range[0]), self.code_range[1])
+        if self.normaliser.discrete:
+            return self.normaliser.nearest(wanted, metric)
+        controls = np.minimum(np.maximum(wanted, self.control_range[0]), self.control_range[1])
         if self.rates is None or last is None:
-            return codes
-        return np.minimum(np.maximum(codes, last - self.rates), last + self.rates)
+            return controls
+        return np.minimum(np.maximum(controls, last - self.rates), last + self.rates)
 
 
 class Situation(NamedTuple):
@@ -101,7 +102,7 @@ class Situation(NamedTuple):
     state: Array
     before: Array
     """The observation, with its history, at the last decision or else now."""
-    load: Array
+    disturbance: Array
     std: Array
     """Of one step's prediction from here. Like the load, it has an entry for each output."""
     surprise: Array
@@ -119,18 +120,23 @@ def pose(
     task: Task, model: Model, bonus: float, value: ValueFunction | None, learning: bool
 ) -> Problem:
     """`value` gives what can still be earned after a plan."""
-    codes, plant, endings, trust = Codes(task.actions), model.dynamics, model.endings, model.trust
+    normaliser, plant, terminations, trust = (
+        ActionNormaliser(task.actions),
+        model.dynamics,
+        model.terminations,
+        model.trust,
+    )
     margins: list[Any] = [task.margins] * task.limited
     discount = task.discount**model.repeat
     cost: Cost
-    local = not (codes.discrete or model.repeat > 1)
+    local = not (normaliser.discrete or model.repeat > 1)
     if task.tracking and local:
         cost = DeclaredCost(task, plant)
-        if endings and endings.sure_margins(plant.sample, task.sensors).size:
-            margins.append(partial(endings.sure_margins, sensors=task.sensors))
+        if terminations and terminations.sure_margins(plant.sample, task.sensors).size:
+            margins.append(partial(terminations.sure_margins, sensors=task.sensors))
     else:
-        cost = probed = ProbedCost(model, codes, task.objective)
-        local &= not (len(model.chart.sines) or endings or model.saturating or value)
+        cost = probed = ProbedCost(model, normaliser, task.objective)
+        local &= not (len(model.encoding.sines) or terminations or model.saturating or value)
         local = local and (task.is_process or (probed.has_soft_limit and _is_linear(plant)))
     limits = None
     if margins:
@@ -139,20 +145,20 @@ def pose(
             plant,
             model.scales.spread,
             dead_times=trust.dead_times if trust else np.zeros((1, 1), int),
-            linear=not (task.constraints or len(model.chart.sines)),
+            linear=not (task.constraints or len(model.encoding.sines)),
         )
-    reach = constants.GUARDED_REACH if model.has_reference(task) else constants.REACH
-    reach = constants.LEARNING_REACH if learning and limits else reach
-    whole = np.outer([-1.0, 1.0], np.ones(codes.size))
+    reach = GUARDED_REACH if model.has_fallback(task) else REACH
+    reach = LEARNING_REACH if learning and limits else reach
+    whole = np.outer([-1.0, 1.0], np.ones(normaliser.size))
     return Problem(
         plant=plant,
-        codes=codes,
+        normaliser=normaliser,
         cost=cost,
-        endings=endings,
+        terminations=terminations,
         terminal=Terminal(model, discount, value),
         limits=limits,
-        code_range=trust.code_range(reach) if trust and not codes.discrete else whole,
-        rates=codes.changes(task.rates) if task.rates else None,
+        control_range=trust.control_range(reach) if trust and not normaliser.discrete else whole,
+        rates=normaliser.changes(task.rates) if task.rates else None,
         depth=model.depth,
         repeat=model.repeat,
         discount=discount,

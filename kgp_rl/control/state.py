@@ -4,12 +4,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kgp_rl.control.watch import Readings
+from kgp_rl.control.safety.fault_detector import Readings
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.status import Status
-from kgp_rl.model.estimator import Belief
+from kgp_rl.model.disturbance_filter import Belief
 
-TRAIL = 1000
+KEPT_DECISIONS = 1000
 
 
 class Decision(NamedTuple):
@@ -17,7 +17,7 @@ class Decision(NamedTuple):
     applied: Array | None
     """The code of the action that led to it."""
     proposed: Array
-    reference: Array | None
+    fallback: Array | None
     status: Status
 
 
@@ -30,8 +30,8 @@ class ControllerState:
     """Of the step from that belief, if the last action were held."""
     sent: Array | None = None
     """The code of the last action."""
-    clone_memory: Array | None = None
-    reference: Array | None = None
+    logged_controller_memory: Array | None = None
+    fallback: Array | None = None
     """The last action of the baseline, or of the logged controller."""
     share: float = 1.0
     """How much of the way from it to the plan's action was taken. 0 is a hand-back."""
@@ -46,7 +46,7 @@ class ControllerState:
     """Whether a baseline has yet to get its step 0."""
     offset: Array | None = None
     """What is added to the reference's code, so that it takes over from another without a bump."""
-    trail: deque[Decision] = field(default_factory=lambda: deque(maxlen=TRAIL))
+    decisions: deque[Decision] = field(default_factory=lambda: deque(maxlen=KEPT_DECISIONS))
     """The latest decisions, for reports and plots. They are not stored."""
 
     @classmethod
@@ -55,4 +55,4 @@ class ControllerState:
 
     @property
     def status(self) -> Status:
-        return self.trail[-1].status if self.trail else Status.FINE
+        return self.decisions[-1].status if self.decisions else Status.FINE

@@ -7,7 +7,7 @@ import numpy as np
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 
 
@@ -25,7 +25,7 @@ class Counts:
         if isinstance(memory.plans, Plans) and far_from_the_end:
             self.plans += 1
             self.unsettled += not memory.plans.settled
-        if memory.reference is not None:
+        if memory.fallback is not None:
             self.guarded += 1
             self.handbacks += not memory.share
             self.shares += memory.share
@@ -36,9 +36,9 @@ class Counts:
         return {"handbacks": self.handbacks, "plan_share": self.shares / self.guarded}
 
 
-def influence(plant: Plant, codes: Codes) -> Array:
+def influence(plant: Plant, normaliser: ActionNormaliser) -> Array:
     """(sensors, observations + actions): each input's share in what moves each sensor's change."""
     effects = np.abs(plant.predict_with_slopes(plant.sample)[1]).mean(0) * plant.sample.std(0)
-    seen, coded = np.split(effects[plant.window.chart.owners], [-codes.size], 1)
-    shares = np.hstack([seen, coded @ np.eye(codes.actions)[codes.owners]])
+    seen, normalised = np.split(effects[plant.window.encoding.owners], [-normaliser.size], 1)
+    shares = np.hstack([seen, normalised @ np.eye(normaliser.actions)[normaliser.owners]])
     return shares / np.maximum(shares.sum(1, keepdims=True), 1e-300)

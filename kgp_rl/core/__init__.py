@@ -1,1 +1,1 @@
-"""What every learner shares: spaces, transitions, options, files, and the Learner itself."""
+"""The vocabulary: spaces, the task, transitions, `Learner` and `Controller`."""

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from kgp_rl.core.arrays import Array, Mask, without_tensors
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError, NotFiniteError
+from kgp_rl.utils.options import check
 
 MAX_DIMENSIONS = 128
 MAX_ACTIONS = 256

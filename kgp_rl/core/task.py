@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kgp_rl.core.options import option
+from kgp_rl.utils.options import option
 
 if TYPE_CHECKING:
     from kgp_rl.core.spaces import Actions, Layout

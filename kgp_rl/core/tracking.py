@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.options import check, numbers_of
 from kgp_rl.errors import InputError
+from kgp_rl.utils.options import check, numbers_of
 
 NORMS = ("square", "absolute")
 

@@ -229,7 +229,7 @@ class Transitions(Table):
         """Those of `spans` (n, k), each of consecutive rows, that lie within one episode."""
         return spans[continues(self.rows[spans.ravel()]).reshape(spans.shape)[:, 1:].all(1)]
 
-    def ended_early(self, rows: Any, horizon: int) -> Any:
+    def terminated_early(self, rows: Any, horizon: int) -> Any:
         """Which of `rows` terminated before the horizon. At it, the time may be the only cause."""
         return (self.rows[rows, TERMINATED] > 0) & (self.rows[rows, STEP] < horizon - 1)
 

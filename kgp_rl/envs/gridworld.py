@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kgp_rl.core.options import check
 from kgp_rl.envs.finite import GridMDP
+from kgp_rl.utils.options import check
 
 UP_RIGHT_DOWN_LEFT = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from kgp_rl.core.options import check
 from kgp_rl.envs.finite import GridMDP, grid_points
+from kgp_rl.utils.options import check
 
 LENGTHSCALE = 0.5
 MIXTURES = 4

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.options import check
 from kgp_rl.envs.classical import PI, Law, lqr
 from kgp_rl.envs.plant import Plant
+from kgp_rl.utils.options import check
 
 AMBIENT = 20.0
 

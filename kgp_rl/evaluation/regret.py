@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.core.options import check
 from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import DataWarning, InputError, TrivialTaskWarning
 from kgp_rl.evaluation.endless import EndlessOracle, endless_oracle
 from kgp_rl.evaluation.oracle import Oracle, find_model, find_oracle, time_limit
+from kgp_rl.utils.options import check
 
 
 class Scorer:

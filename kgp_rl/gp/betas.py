@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kgp_rl.core.options import build, check, option
 from kgp_rl.errors import InputError
 from kgp_rl.gp.confidence import confidence_multiplier
+from kgp_rl.utils.options import build, check, option
 
 
 @dataclass(slots=True)

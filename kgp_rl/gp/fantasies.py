@@ -8,10 +8,10 @@ from linear_operator.operators import DiagLinearOperator
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from kgp_rl.core.modes import Float64Module, is_finite
 from kgp_rl.errors import InputError
 from kgp_rl.gp.normal import ExactNormal
 from kgp_rl.gp.posterior import cholesky
+from kgp_rl.utils.modes import Float64Module, is_finite
 
 
 class BotorchModel(Float64Module):

@@ -19,10 +19,10 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.memory import require_memory
-from kgp_rl.core.modes import is_traced
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.covariance import Covariance
+from kgp_rl.utils.memory import require_memory
+from kgp_rl.utils.modes import is_traced
 
 CHUNK = 2048
 """Rows handled at once, which bounds the memory of long inputs."""

@@ -10,9 +10,6 @@ from gpytorch.distributions import MultivariateNormal
 from linear_operator import to_linear_operator
 from torch import Tensor, nn
 
-from kgp_rl.core.gradients import deferred_gradient
-from kgp_rl.core.modes import is_finite, is_traced
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.gp.fantasies import BotorchModel
 from kgp_rl.gp.kernels.copies import (
@@ -33,6 +30,9 @@ from kgp_rl.gp.posterior import (
     pieces,
     standard_deviation,
 )
+from kgp_rl.utils.gradients import deferred_gradient
+from kgp_rl.utils.modes import is_finite, is_traced
+from kgp_rl.utils.options import check
 
 
 class StageGP(BotorchModel, gpytorch.models.ExactGP):

@@ -57,6 +57,6 @@ MAX_WIDENING = 10.0
 
 # The estimator
 
-LASTING, NEW_LOAD = 0.6, 0.25
+LASTING, NEW_DISTURBANCE = 0.6, 0.25
 """A new load has come if the mean of about 10 misses is 0.6 stds, which noise gives in one step of
 a hundred. The load's variance is then raised to a quarter of a miss's."""

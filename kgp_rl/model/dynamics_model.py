@@ -6,25 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.modes import in_default_modes
-from kgp_rl.core.options import check
 from kgp_rl.core.spaces import Actions, describe, restore
-from kgp_rl.core.storage import PathLike
-from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.errors import DataWarning, InputError
 from kgp_rl.model import constants, validation
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.logs import Source
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.report import Report
 from kgp_rl.model.responses import Responses, step_responses
-from kgp_rl.model.selection import cautious_twin
+from kgp_rl.model.selection import without_input_selection
 from kgp_rl.model.simulation import simulate
-from kgp_rl.model.stored import SCHEMA
 from kgp_rl.model.torch_plant import TorchPlant
 from kgp_rl.model.validation import Experiment
+from kgp_rl.storage import files
+from kgp_rl.storage.atomic import PathLike
+from kgp_rl.storage.schemas import pack, unpack
+from kgp_rl.utils.modes import in_default_modes
+from kgp_rl.utils.options import check
+from kgp_rl.utils.threads import single_threaded_numpy
 
 
 class DynamicsModel(TorchPlant):
@@ -36,7 +36,7 @@ class DynamicsModel(TorchPlant):
     def __init__(
         self, plant: Plant, actions: Actions, experiment: Experiment, source: Source
     ) -> None:
-        super().__init__(plant, Codes(actions))
+        super().__init__(plant, ActionNormaliser(actions))
         self._plant, self._actions = plant, actions
         self._experiment, self._source = experiment, source
 
@@ -54,7 +54,7 @@ class DynamicsModel(TorchPlant):
         """
         series, known = self._source.read(log, options, screened=False), self._known(known)
         with single_threaded_numpy():
-            result = simulate(self._plant, self._codes, series, known)
+            result = simulate(self._plant, self._normaliser, series, known)
         if not result.predicted.any():
             raise InputError(f"The log has no row that follows {known} whole ones. Lower known.")
         if missing := np.isnan(result.mean).any(1).sum():
@@ -67,7 +67,7 @@ class DynamicsModel(TorchPlant):
     @in_default_modes
     def validate(self, log: Any = None, known: int | None = None, **options: Any) -> Report:
         """A report on another `log` or, without one, on held-out blocks of the model's own data."""
-        parts, source = (self._plant, self._codes, self._experiment), self._source
+        parts, source = (self._plant, self._normaliser, self._experiment), self._source
         with single_threaded_numpy():
             if log is None:
                 scores = validation.on_blocks(*parts)
@@ -81,15 +81,17 @@ class DynamicsModel(TorchPlant):
     def save(self, path: PathLike) -> None:
         """Write it, with the rows that it was fitted to. `load_model` reads it."""
         parts = {"plant": self._plant, "experiment": self._experiment, "source": self._source}
-        content = {name: SCHEMA.pack(part) for name, part in parts.items()}
+        content = {name: pack(part) for name, part in parts.items()}
         files.write(path, "model", content | {"action_space": describe(self._actions.space)})
 
     @cached_property
     def _responses(self) -> Responses | None:
-        if self._codes.discrete:
+        if self._normaliser.discrete:
             return None
-        twin = cautious_twin(self._experiment.fitter(self._plant, self._codes), self._plant)
-        return step_responses(self._plant, twin, self._codes, self._experiment.series)
+        twin = without_input_selection(
+            self._experiment.fitter(self._plant, self._normaliser), self._plant
+        )
+        return step_responses(self._plant, twin, self._normaliser, self._experiment.series)
 
     def _known(self, known: int | None) -> int:
         if known is None:
@@ -107,9 +109,7 @@ class DynamicsModel(TorchPlant):
 def load_model(path: PathLike, *, physics: Any = None) -> DynamicsModel:
     """Read a model that `save` wrote. Code is never saved: pass your `physics` again."""
     saved = files.read(path, "model")
-    plant, experiment, source = (
-        SCHEMA.unpack(saved[key]) for key in ("plant", "experiment", "source")
-    )
+    plant, experiment, source = (unpack(saved[key]) for key in ("plant", "experiment", "source"))
     if plant.physics and physics is None:
         raise InputError("It was saved with your own physics. Pass it as physics=.")
     if physics is not None and not plant.physics:

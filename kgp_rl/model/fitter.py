@@ -104,7 +104,7 @@ def _is_quantised(changes: Array) -> Mask:
 def saturations(window: Window, steps: Steps) -> Array:
     """A sensor saturates if it has twice stayed on its extreme, and seldom repeats elsewhere."""
     seen, limits = steps.x, window.far_limits(steps)
-    for j, changes in zip(window.chart.plain, steps.y.T, strict=False):
+    for j, changes in zip(window.encoding.plain, steps.y.T, strict=False):
         for side, edge in enumerate([seen[:, j].min(), seen[:, j].max()]):
             there, still = seen[:, j] == edge, changes == 0
             arrivals = (~there[:-1] & (there & still)[1:] & (np.diff(steps.times) == 1)).sum()

@@ -6,7 +6,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model import constants
-from kgp_rl.model.load import latest_load
+from kgp_rl.model.disturbance import latest_disturbance
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.series import Steps
 
@@ -35,8 +35,8 @@ def run(plant: Plant, x: Array, loads: Array) -> Array:
     After the first step, the readings in x are overwritten with the predictions.
     """
     window, (steps, runs, _), (low, high) = plant.window, x.shape, plant.limits
-    size, columns, chart = window.sensors, window.readings, window.chart
-    loads, angular = np.broadcast_to(loads, (steps, runs, chart.size)), len(chart.sines)
+    size, columns, encoding = window.sensors, window.readings, window.encoding
+    loads, angular = np.broadcast_to(loads, (steps, runs, encoding.size)), len(encoding.sines)
     # Time runs backward here, so that the latest readings are one slice.
     trail = np.empty((runs, steps * size + len(columns)))
     trail[:, steps * size :] = x[0][:, columns]
@@ -44,7 +44,9 @@ def run(plant: Plant, x: Array, loads: Array) -> Array:
         for now, load, at in zip(x, loads, range(steps * size, 0, -size), strict=True):
             now[:, columns] = trail[:, at : at + len(columns)]
             change, seen = plant.predict(now) + load, now[:, :size]
-            after = chart.observation(chart.state(seen) + change) if angular else seen + change
+            after = (
+                encoding.observation(encoding.state(seen) + change) if angular else seen + change
+            )
             np.minimum(np.maximum(after, low), high, out=trail[:, at - size : at])
     return trail[:, : steps * size].reshape(runs, steps, size)[:, ::-1].swapaxes(0, 1)
 
@@ -55,22 +57,24 @@ def runs_from(
     """`loads` has a row for each step. Without it, the rows before a start show its load."""
     rows, valid = steps.around(starts, np.arange(length))
     kept = max(valid.sum(1).tolist(), default=1)
-    rows, valid, chart = rows.T[:kept], valid.T[:kept], plant.window.chart
+    rows, valid, encoding = rows.T[:kept], valid.T[:kept], plant.window.encoding
     x = steps.x[rows]
-    measured = chart.observation(chart.state(x) + steps.y[rows])
-    loads = load_before(plant, steps, starts) if loads is None else loads[rows]
+    measured = encoding.observation(encoding.state(x) + steps.y[rows])
+    loads = disturbance_before(plant, steps, starts) if loads is None else loads[rows]
     predicted = run(plant, x, loads)
     return Runs(rows, valid, x, predicted, measured)
 
 
-def load_before(plant: Plant, steps: Steps, starts: Indices, known: int = constants.KNOWN) -> Array:
+def disturbance_before(
+    plant: Plant, steps: Steps, starts: Indices, known: int = constants.KNOWN
+) -> Array:
     """(starts, outputs), from the steps within the `known` rows up to each start."""
     rows, seen = steps.around(starts, np.arange(plant.window.history + 1 - known, 0))
     needed, places = np.unique(rows, return_inverse=True)
     misses = (steps.y[needed] - plant.predict(steps.x[needed]))[places.reshape(rows.shape)]
     noise, drift = plant.regression.noise_stds, plant.regression.drift_stds
     most = constants.OUTLIER_Z * np.hypot(noise, constants.HEAD_START**0.5 * drift)
-    return latest_load(misses.clip(-most, most), seen, noise**2, drift**2)
+    return latest_disturbance(misses.clip(-most, most), seen, noise**2, drift**2)
 
 
 def doubts(plant: Plant, x: Array) -> Array:
@@ -87,15 +91,15 @@ def doubts(plant: Plant, x: Array) -> Array:
         for lag in range(min(constants.KNOWN, len(x)))
     )
     counts = np.minimum(np.arange(len(x)) + 1, constants.KNOWN)[:, None, None]
-    return np.maximum(np.sqrt(totals / counts)[..., plant.window.chart.owners], 1e-30)
+    return np.maximum(np.sqrt(totals / counts)[..., plant.window.encoding.owners], 1e-30)
 
 
 def growth(plant: Plant, ahead: Indices) -> Array:
     """(len(ahead), outputs): the std of a free run of so many steps, over that of one step."""
-    chart, widenings = plant.window.chart, [o.widening for o in plant.regression.outputs]
+    encoding, widenings = plant.window.encoding, [o.widening for o in plant.regression.outputs]
     if plant.band is None:  # a model of an earlier format
-        return np.outer(ahead**0.5, np.ones(chart.size))
-    return band_factors(plant.band, ahead)[:, np.r_[chart.plain, chart.sines]] / widenings
+        return np.outer(ahead**0.5, np.ones(encoding.size))
+    return band_factors(plant.band, ahead)[:, np.r_[encoding.plain, encoding.sines]] / widenings
 
 
 def band_factors(band: Array, ahead: Indices) -> Array:

@@ -105,14 +105,14 @@ def _growth(plant: Plant) -> Array:
     """
     window, x, noise = plant.window, plant.sample, plant.regression.noise_stds**2
     slopes = plant.step_with_slopes(x)[1][..., : window.width]
-    changes = np.nan_to_num(window.state_chart.slopes(x[:, : window.width], slopes)).mean(0)
+    changes = np.nan_to_num(window.state_encoding.slopes(x[:, : window.width], slopes)).mean(0)
     carry, variances = np.eye(len(changes) + len(noise)), []
     carry[: len(changes)] += np.hstack([changes, plant.in_states(np.eye(len(noise))).T])
     drift = np.maximum(plant.regression.drift_stds**2 - SHOWN_DRIFT**2 * noise, 0)
     covariance = np.diag(np.r_[plant.in_states(noise), drift])
     with np.errstate(all="ignore"):
         for _ in range(DOUBLINGS + 1):
-            variances.append(covariance.diagonal()[window.predicted][window.chart.owners])
+            variances.append(covariance.diagonal()[window.predicted][window.encoding.owners])
             covariance, carry = covariance + carry @ covariance @ carry.T, carry @ carry
         ratios = np.sqrt(np.divide(variances[1:], variances[:-1]))
     return np.nan_to_num(ratios, nan=2.0).clip(1, 2)

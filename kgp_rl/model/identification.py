@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from kgp_rl.core.functions import checked_physics
-from kgp_rl.core.modes import in_default_modes
-from kgp_rl.core.options import check
 from kgp_rl.core.spaces import Actions
-from kgp_rl.core.threads import single_threaded_numpy
+from kgp_rl.data.functions import checked_physics
 from kgp_rl.errors import InputError
 from kgp_rl.model import constants
-from kgp_rl.model.chart import find_chart
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.angles import find_angles
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.fitter import Fitter
 from kgp_rl.model.history import choose_history, long_dead_time
 from kgp_rl.model.logs import read_logs
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.physics import fit_physics
 from kgp_rl.model.selection import fit_plant
 from kgp_rl.model.series import Series
 from kgp_rl.model.validation import Experiment
 from kgp_rl.model.window import Window
+from kgp_rl.utils.modes import in_default_modes
+from kgp_rl.utils.options import check
+from kgp_rl.utils.threads import single_threaded_numpy
 
 FEWEST_STEPS, MOST_STEPS, POINTS = 10, 4000, 200
 """A longer log is thinned to its most varied stretches, which bounds the cost of the fit."""
@@ -64,20 +64,20 @@ def identify(
         rows = np.arange(values.shape[1] + 1) % len(values)
         physics = checked_physics(physics, seen[rows], taken[rows], sensors)
     actions = Actions(Box(*source.ranges[:, seen.shape[1] :], dtype=np.float64))
-    codes = Codes(actions)
-    window = Window.of(find_chart(seen[:, :sensors]), codes, 0, disturbances)
+    controls = ActionNormaliser(actions)
+    window = Window.of(find_angles(seen[:, :sensors]), controls, 0, disturbances)
     with single_threaded_numpy():
-        history = _history(window, series, codes) if history is None else history
+        history = _history(window, series, controls) if history is None else history
         window = replace(window, history=history)
-        steps = window.trusted(window.steps(series, codes))
+        steps = window.trusted(window.steps(series, controls))
         mean = None if physics is None else fit_physics(physics, window, steps, 1)
         plant = fit_plant(Fitter(window, steps, POINTS, mean), RUN_LENGTH)
     return DynamicsModel(plant, actions, Experiment(series, RUN_LENGTH, POINTS), source)
 
 
-def _history(like: Window, series: Series, codes: Codes) -> int:
+def _history(like: Window, series: Series, normaliser: ActionNormaliser) -> int:
     longest = replace(like, history=constants.MOST_LAGGED // series.values.shape[1])
-    steps, usual = longest.steps(series, codes), min(constants.KNOWN - 1, longest.history)
+    steps, usual = longest.steps(series, normaliser), min(constants.KNOWN - 1, longest.history)
     # In a log of many episodes, each further lag costs the fit the first row of each.
     price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
     return long_dead_time(longest, steps, usual) or choose_history(

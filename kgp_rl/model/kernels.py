@@ -11,10 +11,10 @@ import torch
 from gpytorch import kernels
 from torch import Tensor, nn
 
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.model import constants
 from kgp_rl.model.prior import LAGS_PER_UNIT, Inputs, Prior
+from kgp_rl.utils.options import check
 
 
 class _OverLags(kernels.Kernel):

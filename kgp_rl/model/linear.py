@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.held_out import Folds, scores
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import Inputs, spread_of
 from kgp_rl.model.regression import Basis, Hyperparameters, Output, Regression
@@ -18,10 +18,12 @@ SCREEN_LAGS = 10
 """Of the model that shows which disturbances matter."""
 
 
-def best_linear(like: Window, series: Series, codes: Codes, length: int) -> tuple[Window, Steps]:
+def best_linear(
+    like: Window, series: Series, normaliser: ActionNormaliser, length: int
+) -> tuple[Window, Steps]:
     """The history whose held-out free runs of that `length` are best, and its steps."""
     longest = replace(like, history=HISTORIES[-1])
-    steps = longest.steps(series, codes)
+    steps = longest.steps(series, normaliser)
     most = longest.affordable(steps)
     curves, whole = [], steps[steps.times >= most]
     for history in (tried := [history for history in HISTORIES if history <= most]):

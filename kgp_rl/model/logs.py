@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.options import build
 from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import DataWarning, InputError
 from kgp_rl.model.report import Names
 from kgp_rl.model.series import Series
+from kgp_rl.storage import files
+from kgp_rl.utils.options import build
 
 log = logging.getLogger("kgp_rl")
 
@@ -51,7 +51,7 @@ class Source:
 
 def read_logs(logs: Any, options: dict[str, Any], screened: bool = True) -> tuple[Series, Source]:
     """One log, or a list of them. Unless `screened`, the sensors' columns are taken as they are."""
-    from kgp_rl.core.logs.signals import read_signals  # importing pandas takes a while
+    from kgp_rl.logs.signals import read_signals  # importing pandas takes a while
 
     config = build(LogConfig, {k: v for k, v in options.items() if k != "disturbances"})
     several = isinstance(logs, list | tuple)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.functions import own_copy
+from kgp_rl.data.functions import own_copy
 from kgp_rl.errors import InputError
 from kgp_rl.model.series import Steps
 from kgp_rl.model.window import Window
@@ -41,16 +41,18 @@ class Physics:
 
     def change(self, window: Window, x: Tensor) -> Tensor:
         """Of the predicted states, for inputs x (n, d)."""
-        seen, sensors, chart = x[:, : window.observed], window.sensors, window.chart
+        seen, sensors, encoding = x[:, : window.observed], window.sensors, window.encoding
         decoding = x.new_tensor(window.decoding)
         actions, after = x[:, window.width :] @ decoding[:-1] + decoding[-1], seen
         for _ in range(self.repeat):
             result = self.function(after.clone(), actions.clone())
             after = torch.cat([result[:, :sensors].to(x), seen[:, sensors:]], 1)
-        moves = (after - seen)[:, chart.plain]
-        if not len(chart.sines):
+        moves = (after - seen)[:, encoding.plain]
+        if not len(encoding.sines):
             return moves
-        now, then = (torch.atan2(o[:, chart.sines], o[:, chart.cosines]) for o in (seen, after))
+        now, then = (
+            torch.atan2(o[:, encoding.sines], o[:, encoding.cosines]) for o in (seen, after)
+        )
         return torch.cat([moves, (then - now + math.pi) % math.tau - math.pi], 1)
 
     def __call__(self, window: Window, x: Array) -> Array:

@@ -94,7 +94,7 @@ class Plant:
 
     def in_states(self, values: Array) -> Array:
         """From (..., outputs) to (..., states), with zeros for what is not predicted."""
-        whole = np.zeros((*values.shape[:-1], self.window.state_chart.size))
+        whole = np.zeros((*values.shape[:-1], self.window.state_encoding.size))
         whole[..., self.window.predicted] = values
         return whole
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kgp_rl.core.drawing import panels, with_legend
 from kgp_rl.model.held_out import Z
 from kgp_rl.model.responses import Responses
 from kgp_rl.model.validation import Validation
+from kgp_rl.utils.drawing import panels, with_legend
 
 MOST_ROWS, MOST_PANELS = 2000, 8
 """The last rows of a long log are shown, and the first sensors and inputs of many."""

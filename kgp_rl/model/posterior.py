@@ -9,8 +9,8 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model import constants, likelihood
+from kgp_rl.model.disturbance import Clock, Whitener
 from kgp_rl.model.likelihood import Fit, Sample
-from kgp_rl.model.load import Clock, Whitener
 from kgp_rl.model.prior import Inputs, Matrices, Prior, unit_rbf
 from kgp_rl.model.regression import Basis, Hyperparameters, Output, Regression
 from kgp_rl.model.subsets import diverse
@@ -62,7 +62,7 @@ class Solution(NamedTuple):
     root: Array
     """The lower factor of their precision."""
     noise: float
-    load: Array
+    disturbance: Array
     """At each row, and 0 at those that were left out."""
 
 

@@ -31,7 +31,7 @@ def refined(
     yield (plant := plant_of(solutions))
     size, length = sum(len(own.weights) for own in solutions), constants.REFINEMENT_STEPS
     count = int(constants.REFINEMENT_SIZE / (length * plant.window.sensors * size))
-    if len(plant.window.chart.sines) or count * length < size or not rows.any():
+    if len(plant.window.encoding.sines) or count * length < size or not rows.any():
         yield from [plant] * len(constants.REFINEMENTS)  # angles, or too large a model
         return
     descent = _Descent(plant_of, solutions, steps, rows, count)
@@ -57,7 +57,7 @@ class _Descent:
         self._first = self._weights = np.concatenate([own.weights for own in solutions])
         self._precision = block_diag(*(own.root @ own.root.T for own in solutions))
         scales = [output.scale for output in plant_of(solutions).regression.outputs]
-        self._loads = np.transpose([own.load[rows] for own in solutions]) * scales
+        self._loads = np.transpose([own.disturbance[rows] for own in solutions]) * scales
         own = np.arange(len(self._steps))
         begun = np.maximum.accumulate(own * ~self._steps.around(own, np.array([-1]))[1][:, 0])
         starts = own[(own - begun) % (constants.REFINEMENT_STEPS // 2) == 0]

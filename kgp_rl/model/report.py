@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.storage import PathLike, replacing
 from kgp_rl.model import plots
 from kgp_rl.model.responses import Responses
 from kgp_rl.model.series import Series
 from kgp_rl.model.validation import FIGURES, Validation
+from kgp_rl.storage.atomic import PathLike, replacing
 
 FEWEST_MOVES, MOVE = 3, 0.1
 """An action must move 3 times by a tenth of its range, and both ways: with fewer, a block that is

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.free_runs import run
 from kgp_rl.model.held_out import Z
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
@@ -40,12 +40,14 @@ class Responses:
         return np.divide(self.bands, sizes, out=np.full_like(sizes, np.inf), where=large).min(0)
 
 
-def step_responses(plant: Plant, twin: Plant, codes: Codes, series: Series) -> Responses:
+def step_responses(
+    plant: Plant, twin: Plant, normaliser: ActionNormaliser, series: Series
+) -> Responses:
     """From the mean of the data. The band comes from draws of the cautious `twin`."""
     sensors, values = plant.window.sensors, series.values
     rest, low, high = (f(values, axis=0) for f in (np.nanmean, np.nanmin, np.nanmax))
-    rest[:sensors] = plant.window.chart.observation(plant.window.chart.state(rest))
-    settled = _runs(plant, codes, rest, np.zeros((1, len(rest))), WARM_UP)[-1, 0]
+    rest[:sensors] = plant.window.encoding.observation(plant.window.encoding.state(rest))
+    settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), WARM_UP)[-1, 0]
     if ((settled >= low[:sensors]) & (settled <= high[:sensors])).all():
         rest[:sensors] = settled
     sizes = SIZE * (high - low)
@@ -54,7 +56,7 @@ def step_responses(plant: Plant, twin: Plant, codes: Codes, series: Series) -> R
     per = np.where(sizes[sensors:] != 0, sizes[sensors:], np.inf)[:, None]
 
     def curves_of(one: Plant, length: int) -> Array:
-        paths = np.nan_to_num(_runs(one, codes, rest, moves, length))
+        paths = np.nan_to_num(_runs(one, normaliser, rest, moves, length))
         return np.pad((paths[:, 1:] - paths[:, :1]) / per, ((1, 0), (0, 0), (0, 0)))
 
     curves = curves_of(plant, LONGEST)
@@ -80,12 +82,14 @@ def step_responses(plant: Plant, twin: Plant, codes: Codes, series: Series) -> R
     return Responses(sizes[sensors:], curves, bands, gains, dead, settling)
 
 
-def _runs(plant: Plant, codes: Codes, rest: Array, moves: Array, length: int) -> Array:
+def _runs(
+    plant: Plant, normaliser: ActionNormaliser, rest: Array, moves: Array, length: int
+) -> Array:
     """(length, moves, sensors): from the row `rest`, after each of the `moves` is added to it."""
     window, inputs = plant.window, []
     for move in moves:
         values = np.vstack([rest, np.tile(rest + move, (length + 1, 1))])
-        inputs.append(window.steps(Series(values, np.ones(len(values), bool)), codes).x[1:])
+        inputs.append(window.steps(Series(values, np.ones(len(values), bool)), normaliser).x[1:])
     return run(plant, np.stack(inputs, 1), np.zeros(1))
 
 

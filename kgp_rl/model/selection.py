@@ -39,7 +39,7 @@ def refit_plant(fitter: Fitter, before: Plant) -> Plant:
     return calibrated(fitter.plant(before.recipe), before.band)
 
 
-def cautious_twin(fitter: Fitter, plant: Plant) -> Plant:
+def without_input_selection(fitter: Fitter, plant: Plant) -> Plant:
     """The same GP, with no input ruled out.
 
     A controller's action follows from the state, so the likelihood can credit either with the
@@ -60,8 +60,10 @@ def calibrated(plant: Plant, band: Array | None) -> Plant:
     """Its one-step std is widened too, so that all who read a std get the calibrated one."""
     if band is None:
         return plant
-    chart = plant.window.chart
-    widenings = band[0, np.r_[chart.plain, chart.sines]].clip(1, constants.MAX_WIDENING).tolist()
+    encoding = plant.window.encoding
+    widenings = (
+        band[0, np.r_[encoding.plain, encoding.sines]].clip(1, constants.MAX_WIDENING).tolist()
+    )
     outputs = [
         replace(o, widening=w) for o, w in zip(plant.regression.outputs, widenings, strict=True)
     ]

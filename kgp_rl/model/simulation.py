@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model.codes import Codes
-from kgp_rl.model.free_runs import band_factors, doubts, load_before, run
+from kgp_rl.model.free_runs import band_factors, disturbance_before, doubts, run
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.physics import require_finite
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.series import Series
@@ -23,31 +23,31 @@ class Simulation(NamedTuple):
     predicted: Mask
 
 
-def simulate(plant: Plant, codes: Codes, series: Series, known: int) -> Simulation:
+def simulate(plant: Plant, normaliser: ActionNormaliser, series: Series, known: int) -> Simulation:
     """Each unbroken stretch starts from its first `known` whole rows, and reads no later sensor."""
     values, sensors = series.values.copy(), plant.window.sensors
-    std = np.tile(plant.regression.noise_stds[plant.window.chart.owners], (len(values), 1))
+    std = np.tile(plant.regression.noise_stds[plant.window.encoding.owners], (len(values), 1))
     predicted, read = np.zeros(len(values), bool), ~np.isnan(values[:, :sensors].sum(1))
     leads_on = series.linked[:-1] & ~np.isnan(values[:-1, sensors:]).any(1)
     edges = np.r_[0, (~leads_on).nonzero()[0] + 1, len(values)]
     for start, stop in np.c_[edges[:-1], edges[1:]][np.diff(edges) > known]:
         counts = np.r_[0, read[start : stop - 1].cumsum()]
         for first in start + (counts[known:] - counts[:-known] == known).nonzero()[0][:1]:
-            std[first + known : stop] = _stretch(plant, codes, values[first:stop], known)
+            std[first + known : stop] = _stretch(plant, normaliser, values[first:stop], known)
             predicted[first + known : stop] = True
     return Simulation(values[:, :sensors].copy(), std, predicted)
 
 
-def _stretch(plant: Plant, codes: Codes, values: Array, known: int) -> Array:
+def _stretch(plant: Plant, normaliser: ActionNormaliser, values: Array, known: int) -> Array:
     """Overwrite the sensors after the `known` rows with predictions, and return their stds."""
     window, stds, load = plant.window, [], np.zeros(0)
     values[known:, : window.sensors] = values[known - 1, : window.sensors]
     for at in range(known, len(values), CHUNK):
         before = at if at == known else window.history + 1
         own = values[at - before : at + CHUNK]
-        steps = window.steps(Series(own, np.ones(len(own), bool)), codes)
+        steps = window.steps(Series(own, np.ones(len(own), bool)), normaliser)
         if at == known:
-            load = load_before(plant, steps, np.array([known - 1]), known)
+            load = disturbance_before(plant, steps, np.array([known - 1]), known)
         x = steps.x[before - 1 :, None]
         own[before:, : window.sensors] = run(plant, x, load)[:, 0]
         if plant.physics:

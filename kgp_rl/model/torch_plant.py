@@ -8,16 +8,16 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator import to_linear_operator
 from torch import Tensor, nn
 
-from kgp_rl.core.functions import own_copy
-from kgp_rl.core.modes import Float64Module, is_finite
+from kgp_rl.data.functions import own_copy
 from kgp_rl.errors import InputError
 from kgp_rl.gp.posterior import pieces, standard_deviation
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.kernels import make_kernel
 from kgp_rl.model.likelihood import Fit
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import Inputs
 from kgp_rl.model.regression import Output
+from kgp_rl.utils.modes import Float64Module, is_finite
 
 TINY = 1e-30
 """The variance of what is not predicted, since a normal distribution needs one."""
@@ -35,9 +35,9 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
     scale: Tensor
     mixing: Tensor | None
 
-    def __init__(self, plant: Plant, codes: Codes) -> None:
+    def __init__(self, plant: Plant, normaliser: ActionNormaliser) -> None:
         super().__init__()
-        hyper, self._window, self._codes = plant.regression.hyper, plant.window, codes
+        hyper, self._window, self._normaliser = plant.regression.hyper, plant.window, normaliser
         for name in "centre", "scale", "mixing":
             array = getattr(hyper.inputs, name)
             self.register_buffer(name, None if array is None else torch.tensor(array))
@@ -68,19 +68,26 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
 
     def _predict(self, x: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
         """The mean (..., n, d), and the variance (d, n) or the covariance (..., d, n, n)."""
-        window, chart = self._window, self._window.chart
+        window, encoding = self._window, self._window.encoding
         seen, actions = x[..., : window.width], x[..., window.width :]
-        x, guess = torch.cat([seen, self._codes.encode(actions)], -1), x.new_zeros(chart.size)
+        x, guess = (
+            torch.cat([seen, self._normaliser.encode(actions)], -1),
+            x.new_zeros(encoding.size),
+        )
         if self._mean:
-            guess = self._mean.change(window, x.flatten(0, -2)).reshape(*x.shape[:-1], chart.size)
+            guess = self._mean.change(window, x.flatten(0, -2)).reshape(
+                *x.shape[:-1], encoding.size
+            )
             x = torch.cat([x, guess], -1)
         z = (x - self.centre) / self.scale
         z = z if self.mixing is None else z @ self.mixing
         parts = [change(z, noise, joint) for change in self.changes]
         parts = [(mean + guess[..., j], spread) for j, (mean, spread) in enumerate(parts)]
-        columns = {j: (seen[..., j] + m, v) for j, (m, v) in zip(chart.plain, parts, strict=False)}
+        columns = {
+            j: (seen[..., j] + m, v) for j, (m, v) in zip(encoding.plain, parts, strict=False)
+        }
         for i, j, (turn, spread) in zip(
-            chart.sines, chart.cosines, parts[chart.angles], strict=True
+            encoding.sines, encoding.cosines, parts[encoding.angles], strict=True
         ):
             angle = torch.atan2(seen[..., i], seen[..., j]) + turn
             for column, mean, slope in (i, angle.sin(), angle.cos()), (j, angle.cos(), angle.sin()):
@@ -95,7 +102,7 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
 
     def _checked(self, x: Tensor) -> Tensor:
         x = torch.as_tensor(x, dtype=torch.float64, device=self.centre.device)
-        if x.ndim < 2 or x.shape[-1] != self._window.width + self._codes.actions:
+        if x.ndim < 2 or x.shape[-1] != self._window.width + self._normaliser.actions:
             shape = f"(n, {self._window.width + self._codes.actions})"
             raise InputError(f"x must have shape {shape}, not {tuple(x.shape)}.")
         if not is_finite(x):

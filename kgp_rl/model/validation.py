@@ -7,11 +7,11 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.model.codes import Codes
 from kgp_rl.model.fitter import Fitter
 from kgp_rl.model.free_runs import band_factors, doubts, runs_from
 from kgp_rl.model.held_out import Folds, Misses, Z, calibrated_band
 from kgp_rl.model.linear import best_linear, fit_linear
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.series import Series
 from kgp_rl.model.simulation import simulate
@@ -28,8 +28,8 @@ class Experiment:
     """Of the held-out free runs."""
     points: int
 
-    def fitter(self, plant: Plant, codes: Codes) -> Fitter:
-        steps = plant.window.trusted(plant.window.steps(self.series, codes))
+    def fitter(self, plant: Plant, normaliser: ActionNormaliser) -> Fitter:
+        steps = plant.window.trusted(plant.window.steps(self.series, normaliser))
         return Fitter(plant.window, steps, self.points, plant.physics)
 
 
@@ -53,10 +53,10 @@ class Validation:
         return {"method": self.method} | {key: getattr(self, key).tolist() for key in FIGURES}
 
 
-def on_blocks(plant: Plant, codes: Codes, experiment: Experiment) -> Validation:
+def on_blocks(plant: Plant, normaliser: ActionNormaliser, experiment: Experiment) -> Validation:
     """Each block of the plant's own data is predicted from the others, and so is its band."""
     assert plant.recipe
-    fitter, length = experiment.fitter(plant, codes), experiment.length
+    fitter, length = experiment.fitter(plant, normaliser), experiment.length
     folds, steps = fitter.folds(length), fitter.steps
     plants = [fitter.plant(plant.recipe, rows) for rows in folds.others]
     single, free = Misses.of(folds, plants, 1), Misses.of(folds, plants)
@@ -70,11 +70,11 @@ def on_blocks(plant: Plant, codes: Codes, experiment: Experiment) -> Validation:
             factors = band_factors(band, np.arange(len(shown.x)) + 1)
             runs.append((int(at), shown.predicted[:, 0], doubts(own, shown.x)[:, 0] * factors))
             at += len(shown.x)
-    window, whole = best_linear(plant.window, experiment.series, codes, length)
+    window, whole = best_linear(plant.window, experiment.series, normaliser, length)
     others = Folds(whole, window.history, length)
     linear = [fit_linear(window, whole, rows) for rows in others.others]
     errors = [np.vstack([r.errors[r.valid] for r in others.runs(linear, n)]) for n in (1, length)]
-    chart = plant.window.chart
+    encoding = plant.window.encoding
     return Validation(
         f"free runs of up to {free.ahead.max()} steps, in {len(plants)} held-out blocks of "
         f"{len(steps):,} steps",
@@ -83,24 +83,26 @@ def on_blocks(plant: Plant, codes: Codes, experiment: Experiment) -> Validation:
         _rms(free.errors),
         _rms(errors[1]),
         np.concatenate(inside).mean(0),
-        chart.observation(chart.state(steps.x) + steps.y),
+        encoding.observation(encoding.state(steps.x) + steps.y),
         runs,
     )
 
 
 def on_series(
-    plant: Plant, codes: Codes, experiment: Experiment, series: Series, known: int
+    plant: Plant, normaliser: ActionNormaliser, experiment: Experiment, series: Series, known: int
 ) -> Validation:
     """One free run through each unbroken stretch of other data."""
-    linear = fit_linear(*best_linear(plant.window, experiment.series, codes, experiment.length))
-    ours, theirs = (simulate(one, codes, series, known) for one in (plant, linear))
+    linear = fit_linear(
+        *best_linear(plant.window, experiment.series, normaliser, experiment.length)
+    )
+    ours, theirs = (simulate(one, normaliser, series, known) for one in (plant, linear))
     measured = series.values[:, : plant.window.sensors]
     scored = ours.predicted & ~np.isnan(measured).any(1)
     if not scored.any():
         raise InputError(f"The log has no readings after its {known} known rows, so no error.")
     single, thinned = [], series.thinned(plant.window.sensors, 20_000)
     for one in plant, linear:
-        steps = one.window.steps(thinned, codes)
+        steps = one.window.steps(thinned, normaliser)
         starts = (steps.times >= min(known - 1, steps.times.max())).nonzero()[0]
         single.append(runs_from(one, steps, starts, 1).errors[0])
     errors = (ours.mean - measured)[scored]

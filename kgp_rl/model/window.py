@@ -13,20 +13,20 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model import constants
-from kgp_rl.model.chart import Chart
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED, Inputs, spread_of
 from kgp_rl.model.series import Series, Steps
 
 STILL = 0.1
 """A signal is still if it moves by less than this share of what is usual, beyond its noise."""
-CODE_SPREAD = 3**-0.5
+CONTROL_SPREAD = 3**-0.5
 """An action is scaled by its range and not by its use, so that an untried one stays unknown."""
 
 
 @dataclass
 class Window:
-    chart: Chart
+    encoding: AngleEncoding
     """Of the sensors."""
     disturbances: int
     history: int
@@ -37,12 +37,18 @@ class Window:
     """The columns of disturbances that are carried along, but are no inputs of the GP."""
 
     @classmethod
-    def of(cls, chart: Chart, codes: Codes, history: int, disturbances: int = 0) -> "Window":
-        return cls(chart, disturbances, history, codes.decoding, codes.discrete)
+    def of(
+        cls,
+        encoding: AngleEncoding,
+        normaliser: ActionNormaliser,
+        history: int,
+        disturbances: int = 0,
+    ) -> "Window":
+        return cls(encoding, disturbances, history, normaliser.decoding, normaliser.discrete)
 
     @property
     def sensors(self) -> int:
-        return self.chart.size + len(self.chart.sines)
+        return self.encoding.size + len(self.encoding.sines)
 
     @property
     def observed(self) -> int:
@@ -54,14 +60,16 @@ class Window:
         return self.observed + self.history * (self.observed + self.decoding.shape[1])
 
     @cached_property
-    def state_chart(self) -> Chart:
-        plain = np.r_[self.chart.plain, self.sensors : self.width]
-        return Chart(plain, self.chart.sines, self.chart.cosines)
+    def state_encoding(self) -> AngleEncoding:
+        plain = np.r_[self.encoding.plain, self.sensors : self.width]
+        return AngleEncoding(plain, self.encoding.sines, self.encoding.cosines)
 
     @cached_property
     def predicted(self) -> Indices:
         """The places in a state of what the GP predicts."""
-        return np.r_[: len(self.chart.plain), len(self.state_chart.plain) : self.state_chart.size]
+        return np.r_[
+            : len(self.encoding.plain), len(self.state_encoding.plain) : self.state_encoding.size
+        ]
 
     @cached_property
     def starts(self) -> Indices:
@@ -84,26 +92,26 @@ class Window:
         """[x, 1] times this is the change of the state's history. Disturbances are held."""
         own, seen = np.eye(self.width + len(self.decoding)), self.observed
         acted = own[:, self.width :] @ self.decoding
-        first = len(self.chart.plain) + self.disturbances
+        first = len(self.encoding.plain) + self.disturbances
         later = np.hstack([own[:, :seen], acted, own[:, seen:]])[:, : self.width - seen]
-        shift = np.zeros((len(own), self.state_chart.size))
+        shift = np.zeros((len(own), self.state_encoding.size))
         shift[:, first : first + later.shape[1]] = later - own[:, seen : self.width]
         return shift
 
     def same(self, other: "Window") -> bool:
         alike = (self.history, self.unread) == (other.history, other.unread)
-        return alike and self.chart.same(other.chart)
+        return alike and self.encoding.same(other.encoding)
 
-    def steps(self, series: Series, codes: Codes) -> Steps:
+    def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
         """Before each unbroken stretch of rows, the plant is taken to have been at rest."""
-        rows, values, chart = series.step_rows(self.sensors), series.values, self.chart
+        rows, values, encoding = series.step_rows(self.sensors), series.values, self.encoding
         first = np.diff(rows, prepend=-2) > 1
         begun = rows[first][first.cumsum() - 1]
         past = [values[np.maximum(rows - lag, begun)] for lag in range(1, self.history + 1)]
         seen, actions = np.split(values[rows], [self.observed], 1)
-        y = chart.difference(chart.state(values[rows + 1]), chart.state(seen))
+        y = encoding.difference(encoding.state(values[rows + 1]), encoding.state(seen))
         return Steps(
-            np.hstack([seen, *past, codes.encode(actions)]), y, first.cumsum(), rows - begun
+            np.hstack([seen, *past, normaliser.encode(actions)]), y, first.cumsum(), rows - begun
         )
 
     def trusted(self, steps: Steps) -> Steps:
@@ -152,27 +160,27 @@ class Window:
         A sensor gives two: its latest reading, and its past changes. Its past readings would be
         nearly collinear.
         """
-        code = np.arange(self.width, self.width + len(self.decoding) - 1)
+        control = np.arange(self.width, self.width + len(self.decoding) - 1)
         centre, scale, seen = x.mean(0), spread_of(x), self.observed
-        scale[code], scale[self.unread] = CODE_SPREAD, IGNORED
+        scale[control], scale[self.unread] = CONTROL_SPREAD, IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
         own, observations = np.eye(x.shape[1]), self.starts[:, None] + np.arange(seen)
         actions = self.past_actions
         centre[observations], scale[observations] = centre[:seen], scale[:seen]
-        signals = [own[[i]] for i in (*range(self.sensors), *range(code[-1] + 1, len(own)))]
+        signals = [own[[i]] for i in (*range(self.sensors), *range(control[-1] + 1, len(own)))]
         signals += [own[lags] for lags in np.delete(observations.T, self.unread, 0)[self.sensors :]]
         for lags in observations.T[: self.sensors]:
             moves = spread_of(x[:, lags[:1]] - x[:, lags[1:2]]).item()
             gain = scale[lags[0]] / moves if moves < IGNORED and scale[lags[0]] < IGNORED else 0.0
             signals.append(gain * (own[lags[:-1]] - own[lags[1:]]))
         if self.discrete:
-            signals += [own[[i]] for i in code] + [own[lags] for lags in actions.T]
+            signals += [own[[i]] for i in control] + [own[lags] for lags in actions.T]
         else:
             half = self.decoding.diagonal()
-            centre[actions] = np.append(centre[code], 1) @ self.decoding
-            scale[actions] = np.where(half > 0, CODE_SPREAD * half, IGNORED)
-            signals += [own[lags] for lags in np.vstack([code, actions]).T]
+            centre[actions] = np.append(centre[control], 1) @ self.decoding
+            scale[actions] = np.where(half > 0, CONTROL_SPREAD * half, IGNORED)
+            signals += [own[lags] for lags in np.vstack([control, actions]).T]
         lengths = [len(signal) for signal in signals]
         numbers, lags = np.arange(len(signals)).repeat(lengths), map(np.arange, lengths)
         return Inputs(centre, scale, np.vstack(signals).T.copy(), numbers, np.hstack(list(lags)))

@@ -7,12 +7,12 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
-from kgp_rl.core.modes import Float64Module
-from kgp_rl.core.options import check
 from kgp_rl.errors import InfeasibleError, InputError
 from kgp_rl.gp.kernels.copies import as_float64, fingerprint, frozen, initialised, linked
 from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, refuse_tracing
+from kgp_rl.utils.modes import Float64Module
+from kgp_rl.utils.options import check
 
 
 class RKHSProjection(Float64Module):

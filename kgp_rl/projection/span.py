@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.gradients import deferred_gradient
-from kgp_rl.core.modes import is_finite, is_traced
 from kgp_rl.errors import InfeasibleError, InputError
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.projection import direct
 from kgp_rl.projection.direct import Box
 from kgp_rl.projection.layer import Layers
+from kgp_rl.utils.gradients import deferred_gradient
+from kgp_rl.utils.modes import is_finite, is_traced
 
 CUTOFF = 1e-10
 """Eigenvalues of the Gram matrix under this share of the largest are dropped, by definition."""

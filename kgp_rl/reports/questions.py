@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.reports import statistics
 from kgp_rl.reports.groups import Group
+from kgp_rl.utils.options import check
 
 USUAL = ("final_regret", "regret_slope", "mean_return")
 LOWER_IS_BETTER = ("final_regret", "steps_to_threshold")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.core import files
 from kgp_rl.errors import InputError, NewerFormatError
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.history import History, is_complete
+from kgp_rl.storage import files
 
 log = logging.getLogger("kgp_rl")
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kgp_rl.core.options import build, option
 from kgp_rl.core.task import DeclaredBounds, LogConfig
 from kgp_rl.errors import InputError
+from kgp_rl.utils.options import build, option
 
 GROUPS = ("agent", "kernel", "value_kernel", "beta")
 

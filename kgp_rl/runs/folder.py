@@ -14,9 +14,9 @@ from typing import Any
 
 import filelock
 
-from kgp_rl.core.storage import FORMAT_VERSION, PathLike, check_version, replacing, sync_folder
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import RunConfig, run_config
+from kgp_rl.storage.atomic import FORMAT_VERSION, PathLike, check_version, replacing, sync_folder
 
 SYNC_SECONDS = 0.05
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core import files
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.logs.record import check_record, parse_record
 from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns, continues
 from kgp_rl.errors import InputError
+from kgp_rl.logs.record import check_record, parse_record
 from kgp_rl.runs.folder import RunFolder, complete_lines
+from kgp_rl.storage import files
 
 
 @dataclass

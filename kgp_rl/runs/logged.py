@@ -3,12 +3,12 @@
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.core import files
-from kgp_rl.core.logs.loading import load_log
-from kgp_rl.core.logs.log import Log
 from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import InputError
+from kgp_rl.logs.loading import load_log
+from kgp_rl.logs.log import Log
 from kgp_rl.runs.folder import RunFolder
+from kgp_rl.storage import files
 
 
 def log_of(agent: Agent, folder: RunFolder, original: str, config: LogConfig) -> Log:

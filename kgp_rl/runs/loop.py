@@ -14,11 +14,11 @@ from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy, isolated
 from kgp_rl.core.arrays import Array, snapshot
 from kgp_rl.core.masks import mask_of
-from kgp_rl.core.options import check
 from kgp_rl.core.task import ENDLESS
 from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.evaluation.regret import Scorer
+from kgp_rl.utils.options import check
 
 TRAINING, EVALUATION = 0, 2
 """Streams of environment seeds. The agent draws from stream 1."""

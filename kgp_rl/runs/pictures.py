@@ -6,8 +6,8 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.drawing import png
 from kgp_rl.evaluation.oracle import Oracle
+from kgp_rl.utils.drawing import png
 
 POINTS = {1: 200, 2: 41}
 MAX_CATEGORIES = 2500

@@ -6,11 +6,11 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.drawing import panels, with_legend
-from kgp_rl.core.gaps import whole
 from kgp_rl.core.learner import Insight
 from kgp_rl.core.task import LogConfig
 from kgp_rl.core.transitions import continues
+from kgp_rl.data.gaps import whole
+from kgp_rl.utils.drawing import panels, with_legend
 
 MOST_STEPS, MOST_PANELS = 1000, 8
 """The last steps of a long episode are shown, and the first sensors and actuators of many."""

@@ -17,8 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.loading import options_of_format_1
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.gaps import whole
-from kgp_rl.core.storage import replacing
+from kgp_rl.data.gaps import whole
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
 from kgp_rl.evaluation.regret import Scorer
@@ -31,6 +30,7 @@ from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
 from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
+from kgp_rl.storage.atomic import replacing
 
 SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
 OPTIONAL = ("eval_return", "margin")

@@ -8,8 +8,6 @@ from scipy import stats
 
 from kgp_rl.agents.loading import load_policy
 from kgp_rl.agents.policy import Policy
-from kgp_rl.core import files
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.runs.assemble import Instantiate, find_functions, make_env, own_part
@@ -17,6 +15,8 @@ from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.launch import resume_command
 from kgp_rl.runs.loop import play_policy
+from kgp_rl.storage import files
+from kgp_rl.utils.options import check
 
 log = logging.getLogger("kgp_rl")
 

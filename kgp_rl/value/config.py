@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kgp_rl.core.options import option
 from kgp_rl.core.task import EXPLORATIONS, ViewConfig
 from kgp_rl.gp.kernels.config import ACTIVATIONS
+from kgp_rl.utils.options import option
 
 
 class Parts(NamedTuple):

@@ -7,7 +7,6 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
-from kgp_rl.core.options import check
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel
 from kgp_rl.gp.kernels.copies import as_float64, initialised, linked
@@ -15,6 +14,7 @@ from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import StateActionCovariance
 from kgp_rl.gp.posterior import ExactPosterior
 from kgp_rl.projection.span import AnchorSpan, Number, refuse_tracing
+from kgp_rl.utils.options import check
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.nodes import Anchors

@@ -7,9 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from gpytorch.kernels import Kernel
 
-from kgp_rl.core.files import stored_function
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.options import build, check
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 from kgp_rl.gp.betas import describe_schedule, make_schedule
@@ -17,6 +15,8 @@ from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.gp.kernels.copies import as_float64, frozen
 from kgp_rl.gp.kernels.stored import stored_kernel
 from kgp_rl.gp.posterior import require_exact_memory
+from kgp_rl.storage.files import stored_function
+from kgp_rl.utils.options import build, check
 from kgp_rl.value.config import AGENTS, ValueConfig
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup

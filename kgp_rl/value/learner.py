@@ -10,9 +10,9 @@ import torch
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Learner
-from kgp_rl.core.threads import single_threaded_numpy
 from kgp_rl.core.transitions import TERMINATED, Table, Transitions
 from kgp_rl.errors import InputError, LogWarning
+from kgp_rl.utils.threads import single_threaded_numpy
 from kgp_rl.value import checkpoint, constants
 from kgp_rl.value.actor import Actor
 from kgp_rl.value.batch import Batch

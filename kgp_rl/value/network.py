@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kgp_rl.core.memory import require_memory
-from kgp_rl.core.modes import is_traced
 from kgp_rl.errors import ConvergenceWarning
 from kgp_rl.gp.kernels.ntk import RELU_POWERS
 from kgp_rl.gp.posterior import cholesky, pieces
+from kgp_rl.utils.memory import require_memory
+from kgp_rl.utils.modes import is_traced
 
 TOLERANCE = 1e-5
 """A fit ends when a step is predicted to gain less than this share of the loss."""

@@ -13,9 +13,9 @@ from kgp_rl.value import constants, deployment, tuning
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.bounds import Seen, ValueBounds
-from kgp_rl.value.hope import Hope, hope
 from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes
+from kgp_rl.value.optimism import Hope, hope
 from kgp_rl.value.paths import Paths
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.regressions import Regressions

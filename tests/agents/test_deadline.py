@@ -15,7 +15,8 @@ from support import ROOT, Oven, Patchy, agent_for, play, summary, table
 
 from kgp_rl import InputError, Status, Tracking, load_agent, load_policy, make_agent, train
 from kgp_rl.agents import background
-from kgp_rl.control import budget, fitting
+from kgp_rl.control import budget
+from kgp_rl.control.fitting import fit as fitting
 from kgp_rl.control.solvers import ilqr
 from kgp_rl.errors import PlanningWarning
 

@@ -12,7 +12,7 @@ import torch
 from support import ROOT, Lag, Oven, agent_for, feed
 
 from kgp_rl import InputError, Tracking, train
-from kgp_rl.control import constants
+from kgp_rl.control.export import constants
 from kgp_rl.control.export.student import Student
 from kgp_rl.runs.loop import interact
 
@@ -77,7 +77,7 @@ def test_the_network_is_shown_a_guessed_history_while_the_plant_starts_at_rest(m
     train(agent, env, 3)
     lessons = []
     monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (2,))
-    monkeypatch.setattr(Student, "fit", lambda self, shown, codes: lessons.append(shown))
+    monkeypatch.setattr(Student, "fit", lambda self, shown, controls: lessons.append(shown))
     agent.policy().controller.as_module()
     dead_time = lessons[0][:5]
     assert dead_time[:, -1] == pytest.approx(50)

@@ -9,7 +9,7 @@ from support import Lag, agent_for, played
 from torch.utils.serialization import config
 
 from kgp_rl import load_agent, load_policy, train
-from kgp_rl.control import constants
+from kgp_rl.control.export import constants
 
 
 @contextmanager

@@ -23,8 +23,8 @@ def logged(env, episodes=3, horizon=80, controller=True, **options):
     for episode in range(episodes):
         levels = rng.uniform(space.low, space.high, (horizon, len(space.low))).astype(space.dtype)
         act = env.unwrapped.controller() if controller else lambda _, t, x=levels: x[t // 4]
-        for step, *transition, ended, cut in interact(env, act, horizon, episode):
-            agent.observe(*transition, step=step, terminated=ended, truncated=cut)
+        for step, *transition, terminated, cut in interact(env, act, horizon, episode):
+            agent.observe(*transition, step=step, terminated=terminated, truncated=cut)
     return agent.policy()
 
 

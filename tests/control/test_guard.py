@@ -9,9 +9,9 @@ from gymnasium import wrappers
 from support import Lag, agent_for, feed
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
-from kgp_rl.control.clone import fit_clone
+from kgp_rl.control.safety.logged_controller import fit_logged_controller
 from kgp_rl.errors import LogWarning
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.runs.loop import episode_seed, interact
 
 
@@ -21,8 +21,8 @@ def plant(name):
 
 def log(agent, env, controller, starts):
     for start in starts:
-        for step, *transition, ended, cut in interact(env, controller, agent.horizon, start):
-            agent.observe(*transition, step=step, terminated=ended, truncated=cut)
+        for step, *transition, terminated, cut in interact(env, controller, agent.horizon, start):
+            agent.observe(*transition, step=step, terminated=terminated, truncated=cut)
 
 
 def cost(env, act, horizon=50):
@@ -42,19 +42,21 @@ def test_a_pi_or_an_lqr_is_recovered_from_its_log(name):
     env = plant(name)
     agent = agent_for(env, agent="random")
     log(agent, env, env.unwrapped.controller(), range(8))
-    data, codes = agent.data, Codes(agent.task.actions)
-    clone = fit_clone(data.rows, data.states, codes.encode(data.actions), 50)
+    data, normaliser = agent.data, ActionNormaliser(agent.task.actions)
+    logged_controller = fit_logged_controller(
+        data.rows, data.states, normaliser.encode(data.actions), 50
+    )
     memory = sent = None
     for _, state, action, *_ in interact(env, env.unwrapped.controller(), agent.horizon, 99):
-        code, memory = clone(state, memory, sent)
-        sent = codes.encode(action)
-        assert np.allclose(code.clip(-1, 1), sent, atol=0.01)
+        control, memory = logged_controller(state, memory, sent)
+        sent = normaliser.encode(action)
+        assert np.allclose(control.clip(-1, 1), sent, atol=0.01)
 
 
 def test_random_actions_have_no_controller():
     agent = agent_for(Lag(0.3), 30, agent="random")
     feed(agent, Lag(0.3), 5)
-    assert fit_clone(agent.data.rows, agent.data.states, agent.data.actions, 50) is None
+    assert fit_logged_controller(agent.data.rows, agent.data.states, agent.data.actions, 50) is None
 
 
 @pytest.mark.parametrize("given", [True, False])

@@ -10,7 +10,7 @@ from kgp_rl import train
 from kgp_rl.control import constants
 from kgp_rl.control.costs.goal import fit_goal
 from kgp_rl.control.costs.reward import reward_inputs
-from kgp_rl.model.chart import find_chart
+from kgp_rl.model.angles import find_angles
 
 
 class Mass(gymnasium.Env):
@@ -88,10 +88,10 @@ GOALS = {
 def test_the_hill_reads_only_what_the_goal_does_and_peaks_within_it(inside, read, seed):
     x = np.random.default_rng(seed).uniform(-1, 1, (1000, 5))
     x[:, 3:] = np.column_stack([np.sin(np.pi * x[:, 3]), np.cos(np.pi * x[:, 3])])
-    hill = fit_goal(x, 2.0 * inside(x), chart := find_chart(x), 1)
+    hill = fit_goal(x, 2.0 * inside(x), encoding := find_angles(x), 1)
 
     def height(after):
-        return hill(reward_inputs(chart, x, np.zeros((len(x), 1)), after))
+        return hill(reward_inputs(encoding, x, np.zeros((len(x), 1)), after))
 
     assert inside(x)[height(x).argsort()[-10:]].all() and 0 < height(x).min() < height(x).max() <= 2
     assert {j for j in range(5) if (height(x + np.eye(5)[j]) != height(x)).any()} == read
@@ -100,7 +100,7 @@ def test_the_hill_reads_only_what_the_goal_does_and_peaks_within_it(inside, read
 def test_rewards_that_no_box_explains_get_no_hill():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (1000, 3))
-    assert fit_goal(x, 1.0 * (rng.random(1000) < 0.1), find_chart(x), 1) is None
+    assert fit_goal(x, 1.0 * (rng.random(1000) < 0.1), find_angles(x), 1) is None
 
 
 def test_auto_finds_a_narrow_goal_and_stays_there():

@@ -144,7 +144,7 @@ def test_a_time_limit_that_is_reported_as_termination_is_no_ending():
     env = Timed(wrappers.TimeLimit(Lag(0.3), 20))
     agent = mpc(env, 20)
     assert train(agent, env, 4).returns[-1] > 18.5
-    assert agent.learner.model.endings is None
+    assert agent.learner.model.terminations is None
 
 
 @pytest.mark.parametrize(("horizon", "repeat"), [(1, None), (3, 5)])
@@ -208,8 +208,10 @@ def test_the_torch_model_is_the_planners_in_the_plants_units(name):
     assert torch.allclose(mean, tensor(data.next_states[:12]), atol=0.02)
     assert model(x.expand(2, 12, -1), noise=True).sample().shape == (2, *mean.shape)
 
-    inputs = np.hstack([data.states, agent.learner._codes.encode(data.actions)])[:12]
-    planned = own.chart.observation(own.chart.state(data.states[:12]) + own.dynamics.step(inputs))
+    inputs = np.hstack([data.states, agent.learner._normaliser.encode(data.actions)])[:12]
+    planned = own.encoding.observation(
+        own.encoding.state(data.states[:12]) + own.dynamics.step(inputs)
+    )
     assert np.allclose(mean.detach(), planned, atol=1e-6)
     (slope,), move = torch.autograd.grad(mean.sum(), x), 1e-3 * torch.eye(x.shape[1])[2]
     change = (model.mean_std(x + move)[0] - model.mean_std(x - move)[0]).sum(1) / 2e-3

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support import agent_for
 
 from kgp_rl import train
-from kgp_rl.control.costs.endings import fit_endings
 from kgp_rl.control.costs.expansion import Expansion
 from kgp_rl.control.costs.reward import fit_reward
-from kgp_rl.model.chart import find_chart
+from kgp_rl.control.costs.terminations import fit_terminations
+from kgp_rl.model.angles import find_angles
 
 REWARDS = {
     "tips": lambda x: -np.abs(x[:, 4] - 0.37) - 3 * np.abs(x[:, 6] + 0.2),
@@ -27,7 +27,7 @@ USUAL = {"rate": 0.001, "moves": np.full(3, 0.1), "points": 100}
 
 def learned(function, x):
     """Rows are three states, an action and three next states."""
-    return fit_reward(x, function(x), find_chart(x[:, :3]), 200, None, True)
+    return fit_reward(x, function(x), find_angles(x[:, :3]), 200, None, True)
 
 
 @pytest.mark.parametrize("name", REWARDS)
@@ -68,17 +68,17 @@ def test_endings_are_the_fewest_limits_that_explain_them():
     rng = np.random.default_rng(0)
     alive, final = rng.uniform(-1, 1, (200, 3)), rng.uniform(-0.5, 0.5, (6, 3))
     final[:, 1], final[0, 2] = 1.1, 3.0
-    endings = fit_endings(alive, final, np.full(6, -7.0), **USUAL)
-    chance, paid = endings(np.array([[0, 1.2, 0], [0, 0, 0], [0, 0, 3.0], [0, -1.2, 0]]))
-    assert endings.sensors.tolist() == [1]
+    terminations = fit_terminations(alive, final, np.full(6, -7.0), **USUAL)
+    chance, paid = terminations(np.array([[0, 1.2, 0], [0, 0, 0], [0, 0, 3.0], [0, -1.2, 0]]))
+    assert terminations.sensors.tolist() == [1]
     assert chance[0] > 0.8 > 0.01 > chance[1:].max()
     assert paid[0] == pytest.approx(-7)
 
 
 def test_of_two_limits_that_explain_the_same_endings_neither_is_feared_alone():
     alive = np.random.default_rng(0).uniform(-1, 1, (200, 2))
-    endings = fit_endings(alive, np.array([[1.2, -1.2]]), np.zeros(1), **USUAL)
-    chance = endings(np.array([[1.2, -1.25], [1.2, 0], [0, -1.2]]))[0]
+    terminations = fit_terminations(alive, np.array([[1.2, -1.2]]), np.zeros(1), **USUAL)
+    chance = terminations(np.array([[1.2, -1.25], [1.2, 0], [0, -1.2]]))[0]
     assert chance[0] > 0.5 > 0.01 > chance[1:].max()
 
 
@@ -86,8 +86,10 @@ def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, (400, 2))
     inside = np.hypot(*(states - 0.3).T) < 0.4
-    endings = fit_endings(states[~inside], states[inside], np.full(inside.sum(), 9.0), **USUAL)
-    chance, paid = endings(np.array([[0.3, 0.3], [-0.6, -0.6]]))
+    terminations = fit_terminations(
+        states[~inside], states[inside], np.full(inside.sum(), 9.0), **USUAL
+    )
+    chance, paid = terminations(np.array([[0.3, 0.3], [-0.6, -0.6]]))
     assert chance[0] > 0.5 > 0.05 > chance[1]
     assert paid[0] == pytest.approx(9, abs=0.1)
 
@@ -97,9 +99,9 @@ def test_one_stray_ending_puts_no_risk_where_the_agent_rests(seed):
     rng = np.random.default_rng(seed)
     resting, roaming = 0.1 * rng.normal(size=(500, 3)), rng.uniform(-1, 1, (100, 3))
     final, options = np.full((1, 3), 0.7), USUAL | {"rate": 0.0}
-    endings = fit_endings(np.vstack([resting, roaming]), final, np.ones(1), **options)
-    assert endings(final)[0] > 0.3
-    assert not endings(resting)[0].any()
+    terminations = fit_terminations(np.vstack([resting, roaming]), final, np.ones(1), **options)
+    assert terminations(final)[0] > 0.3
+    assert not terminations(resting)[0].any()
 
 
 def test_a_fall_at_the_last_step_does_not_move_the_limit():
@@ -118,8 +120,8 @@ def test_a_fall_at_the_last_step_does_not_move_the_limit():
     agent.plan()
     model = agent.learner.model
     assert {10, 11} <= falls
-    assert model.endings.sensors.tolist() == [2]
-    assert model.endings.rest is None
+    assert model.terminations.sensors.tolist() == [2]
+    assert model.terminations.rest is None
     assert model.scales.reward_spread == 0
 
 

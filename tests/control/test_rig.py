@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import Oven, agent_for, play, table
 
 from kgp_rl import InputError, Status, Tracking, load_agent, make_agent
-from kgp_rl.core.gaps import BRIDGE, bridged
+from kgp_rl.data.gaps import BRIDGE, bridged
 
 FOLLOW = Tracking([1], [0])
 NOISY = {"dead": 1, "noise": 0.05}

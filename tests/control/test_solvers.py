@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from support import Oven, agent_for, feed
 
 from kgp_rl import Tracking
-from kgp_rl.control import constants
 from kgp_rl.control.budget import Budget
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
+from kgp_rl.control.safety.constants import BUFFER
 from kgp_rl.control.solvers.condensing import Condenser
 from kgp_rl.control.solvers.ilqr import Ilqr
 from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
@@ -28,16 +28,20 @@ def posed(env, horizon, episodes=2, forecast=None, **options):
     feed(agent, env, episodes)
     agent.plan()
     mpc, data = Mpc(agent.learner.task, agent.learner.model, 0.0), agent.learned
-    memory = ControllerState(sent=mpc.problem.codes.encode(data.actions[9]))
+    memory = ControllerState(sent=mpc.problem.normaliser.encode(data.actions[9]))
     return mpc.problem, mpc._situation(memory, data.states[10], 0, forecast, Budget(None))[0], agent
 
 
-def path_of(problem, now, codes):
+def path_of(problem, now, controls):
     """By plain steps of the model."""
     window, states = problem.plant.window, [now.state]
-    first = len(window.chart.plain)
-    for code, exogenous in zip(codes, now.exogenous[1:], strict=True):
-        state = states[-1] + problem.change(states[-1], code) + problem.plant.in_states(now.load)
+    first = len(window.encoding.plain)
+    for control, exogenous in zip(controls, now.exogenous[1:], strict=True):
+        state = (
+            states[-1]
+            + problem.change(states[-1], control)
+            + problem.plant.in_states(now.disturbance)
+        )
         state[first : first + window.disturbances] = exogenous
         states.append(state)
     return np.array(states)
@@ -70,13 +74,13 @@ def test_the_quadratic_program_is_cvxpys(seed):
 )
 def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatch):
     for name, value in {
-        "SMOOTHING": 1e-9,
-        "TIGHTENING": 0,
-        "BUFFER": 0,
-        "TAIL": 0,
+        "solvers.constants.SMOOTHING": 1e-9,
+        "safety.constants.TIGHTENING": 0,
+        "safety.constants.BUFFER": 0,
+        "solvers.constants.TAIL": 0,
         "SETTLED": -9,
     }.items():
-        monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(f"kgp_rl.control.{name}", value)
     tracking, wanted = Tracking([1], [0], [2.0], norm), np.repeat([[42.0], [70.0]], [7, 13], 0)
     objective = (lambda *x: tracking(*x)) if function else tracking
     declared = {"exogenous": [0], "limits": {1: (None, 64)}, "rates": [25], "move_penalty": 0.01}
@@ -98,7 +102,7 @@ def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatc
     assert (free + effects @ u.value).max() > 63.99 and np.abs(moves.value).max() > 24.99
 
     first, rest = solver(problem).solve(now, None, np.random.default_rng(0))
-    later = rest.codes[:-1] if solver is Sqp else rest.codes[:-1, rest.best]
+    later = rest.controls[:-1] if solver is Sqp else rest.controls[:-1, rest.best]
     u.value = np.r_[first, later.ravel()]
     assert cost.value == pytest.approx(best, rel=10 * slack)
     assert np.max(kept[1].violation()) < 1e-6 and np.max(kept[2].violation()) < 0.01 + 10 * slack
@@ -120,19 +124,19 @@ def differences(function, x):
 
 def test_the_condensed_slopes_are_those_of_a_rollout(pendulum):
     problem, now, _ = pendulum
-    now, codes = now._replace(load=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
+    now, controls = now._replace(load=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
     condense, own = Condenser(problem.plant, np.eye(6)), problem.plant.window.predicted
 
     def steps(u):
         path = path_of(problem, now, u[:, None])
         return np.hstack([path[:-1], u[:, None], path[1:]])
 
-    path = path_of(problem, now, codes[:, None])[:, own]
-    tape, slopes = condense(now, path, codes[:, None])
-    assert np.allclose(tape[condense.steps], steps(codes))
-    assert np.allclose(slopes[condense.steps][..., :-1], differences(steps, codes), atol=1e-5)
+    path = path_of(problem, now, controls[:, None])[:, own]
+    tape, slopes = condense(now, path, controls[:, None])
+    assert np.allclose(tape[condense.steps], steps(controls))
+    assert np.allclose(slopes[condense.steps][..., :-1], differences(steps, controls), atol=1e-5)
     gaps = 1e-4 * np.arange(7)[:, None]
-    tape, slopes = condense(now, path + gaps, codes[:, None])
+    tape, slopes = condense(now, path + gaps, controls[:, None])
     assert np.allclose((tape + slopes[:, -1])[condense.path], path, rtol=0, atol=1e-5)
 
 
@@ -141,10 +145,10 @@ def test_a_declared_cost_is_the_objective_with_its_gradient(pendulum, norm):
     problem, _, agent = pendulum
     task, steps = agent.learner.task, problem.scales.samples[1:9]
     task = dataclasses.replace(task, tracking=dataclasses.replace(task.tracking, norm=norm))
-    cost, d = DeclaredCost(task, problem.plant), problem.chart.size
+    cost, d = DeclaredCost(task, problem.plant), problem.encoding.size
     rewards, gradient, curvature = cost.quadratic(steps)
     if norm == "square":
-        before, after = (problem.chart.observation(x) for x in (steps[:, :d], steps[:, -d:]))
+        before, after = (problem.encoding.observation(x) for x in (steps[:, :d], steps[:, -d:]))
         assert np.allclose(rewards, task.objective(before, 2 * steps[:, d:-d], after))
     expected = differences(cost.rewards, steps)
     assert np.allclose(gradient, expected[:, cost.inputs], atol=1e-5)
@@ -159,9 +163,7 @@ def test_the_limits_slopes_are_differences_and_their_backoffs_grow_with_the_band
     assert np.allclose(
         slopes, differences(limits, states)[..., problem.plant.window.predicted], atol=1e-5
     )
-    narrow, wide = (
-        limits.backoffs(slopes[[0] * 6], k * now.std) - constants.BUFFER for k in (1, 2)
-    )
+    narrow, wide = (limits.backoffs(slopes[[0] * 6], k * now.std) - BUFFER for k in (1, 2))
     assert np.allclose(wide, 2 * narrow) and (narrow > 3 * np.abs(slopes[0]) @ now.std).all()
 
 

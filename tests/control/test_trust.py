@@ -11,7 +11,7 @@ import support
 from support import Oven, agent_for
 
 from kgp_rl import Tracking, train
-from kgp_rl.control import constants
+from kgp_rl.control.safety import constants
 from kgp_rl.errors import LogWarning
 from kgp_rl.runs.loop import interact
 
@@ -138,7 +138,7 @@ def with_a_closure():
 @pytest.mark.parametrize("make", [Drifting, with_a_closure, lambda: with_a_global])
 def test_evaluation_and_export_leave_a_baselines_memory(make, monkeypatch, tmp_path):
     for name, value in {"ROLLOUTS": (2,), "TRIALS": 1, "ITERATIONS": 2}.items():
-        monkeypatch.setattr(constants, f"STUDENT_{name}", value)
+        monkeypatch.setattr(f"kgp_rl.control.export.constants.STUDENT_{name}", value)
     monkeypatch.setattr("kgp_rl.agents.export._translate", lambda *_: 1 / 0)
     found = []
     for disturbed in False, True:

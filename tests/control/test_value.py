@@ -11,12 +11,12 @@ from kgp_rl import load_agent, load_policy, train
 from kgp_rl.control import constants
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.outlook import has_plateau
-from kgp_rl.control.value import ModelValue
+from kgp_rl.control.terminal.value import ModelValue
 from kgp_rl.runs.loop import interact, play_policy
 
 
 def test_it_agrees_with_value_iteration_on_a_grid_of_the_true_plant():
-    agent = agent_for(Lag(0.1), 60, agent="gp_mpc", depth=constants.LEAPS, repeat=1)
+    agent = agent_for(Lag(0.1), 60, agent="gp_mpc", depth=constants.MACRO_STEPS, repeat=1)
     feed(agent, Lag(0.1), 6, hold=10)
     agent.plan()
     problem = Mpc(agent.learner.task, agent.learner.model, 0.0).problem

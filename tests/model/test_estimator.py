@@ -8,7 +8,7 @@ from support import Lag, agent_for, feed
 
 from kgp_rl import make_agent
 from kgp_rl.model import refinement
-from kgp_rl.model.estimator import Estimator
+from kgp_rl.model.disturbance_filter import DisturbanceFilter
 from kgp_rl.model.free_runs import runs_from
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.posterior import Design
@@ -25,12 +25,12 @@ def plant_of(env, horizon, **options):
 def loads(extra):
     """The estimates, if `extra` adds to each change of the lag."""
     env = Lag(0.2, process=0.01)
-    estimator = Estimator(plant_of(env, 50, history=0)[1])
+    estimator = DisturbanceFilter(plant_of(env, 50, history=0)[1])
     belief, found = estimator.start(env.reset(seed=1)[0]), []
     for step, added in enumerate(extra):
         action = np.sin([step / 5]) / 2
         belief = estimator.update(belief, action, env.step(action + added / 0.2)[0])
-        found.append(belief.load[0])
+        found.append(belief.disturbance[0])
     return np.array(found)
 
 
@@ -43,15 +43,19 @@ def test_a_new_load_is_learned_and_noise_or_a_jump_is_not():
 
 def test_the_belief_starts_at_rest_and_carries_the_agents_history():
     agent, plant = plant_of(gymnasium.make("kgp_rl/SlowHeater-v0"), 60, history=5)
-    estimator, states, actions = Estimator(plant), agent.learned.states, agent.learned.actions
+    estimator, states, actions = (
+        DisturbanceFilter(plant),
+        agent.learned.states,
+        agent.learned.actions,
+    )
     belief = estimator.start(states[0])
     holding = (states[0, 0] - 20) / 0.8
     assert belief.observation[2::2] == pytest.approx(np.full(5, holding), abs=3)
     for step in range(5):
         belief = estimator.update(belief, actions[step] / 50 - 1, states[step + 1, :1])
-    assert np.allclose(belief.observation, states[5]) and abs(belief.load) < 0.01
+    assert np.allclose(belief.observation, states[5]) and abs(belief.disturbance) < 0.01
     moving = estimator.update(estimator.start(states[0]), np.zeros(1), states[0, :1] + 5)
-    assert not moving.load.any()
+    assert not moving.disturbance.any()
     x = np.append(states[5], actions[5] / 50 - 1)[None]
     assert np.allclose((states[5] + plant.step(x)[0])[1:], states[6, 1:])
     moved = (plant.step(x + 1e-4 * np.eye(12)) - plant.step(x)) / 1e-4
@@ -79,7 +83,7 @@ def test_an_inverse_response_keeps_its_history():
 
 def test_the_sensitivities_of_a_free_run_are_its_differences():
     agent, plant = plant_of(gymnasium.make("kgp_rl/Reactor-v0"), 30, history=2)
-    steps = plant.window.steps(Series.of(agent.data, 2), agent.learner._codes)
+    steps = plant.window.steps(Series.of(agent.data, 2), agent.learner._normaliser)
     design = Design(plant.regression.hyper, steps.x, steps.y, 30, steps.clock)
     solutions, rng = design.solve(np.ones(len(steps), bool)), np.random.default_rng(0)
     moves = [1e-7 * rng.normal(size=len(own.weights)) for own in solutions]

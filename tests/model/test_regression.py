@@ -10,8 +10,8 @@ from support import dense_posterior, tensor
 
 from kgp_rl import DriftKernel, FadingMemoryKernel, InputError, LagAverageKernel, StageGP
 from kgp_rl.model import constants, likelihood, posterior
+from kgp_rl.model.disturbance import Clock, Whitener, latest_disturbance
 from kgp_rl.model.kernels import make_kernel
-from kgp_rl.model.load import Clock, Whitener, latest_load
 from kgp_rl.model.prior import Inputs, Prior, spread_of
 from kgp_rl.model.subsets import diverse
 
@@ -154,7 +154,9 @@ def test_the_banded_solves_of_the_load_are_the_dense_ones(seed, count):
     assert np.allclose(whiten(np.eye(count)).T @ whiten(np.eye(count)), inverse)
     assert np.allclose(whiten.load(misses), drift * clock.walk() @ inverse @ misses)
     smoothed = Whitener(Clock(np.zeros(count, int), np.arange(count)), noise, drift).load(misses)
-    filtered = latest_load(misses[None, :, None], np.ones((1, count), bool), *np.c_[[noise, drift]])
+    filtered = latest_disturbance(
+        misses[None, :, None], np.ones((1, count), bool), *np.c_[[noise, drift]]
+    )
     assert filtered.item() == pytest.approx(smoothed[-1])
 
 

@@ -19,9 +19,9 @@ from tensorboard.plugins.hparams import api_pb2, metadata
 
 from kgp_rl import InputError, make_agent, train
 from kgp_rl.cli.words import readable
-from kgp_rl.core import memory
-from kgp_rl.core.storage import replacing
 from kgp_rl.runs.folder import RunFolder
+from kgp_rl.storage.atomic import replacing
+from kgp_rl.utils import memory
 
 PLANT = ("env=gym", "env.id=support:Plant-v0", "agent=kovi")
 QUIET = ("progress=false", "pictures=false")

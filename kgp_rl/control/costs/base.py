@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.model.chart import Chart
+from kgp_rl.model.angles import AngleEncoding
 
 
 class Cost(ABC):
@@ -14,8 +14,8 @@ class Cost(ABC):
     exact = False
     """Whether the quadratic model is the reward itself."""
 
-    def __init__(self, chart: Chart) -> None:
-        self._chart = chart
+    def __init__(self, encoding: AngleEncoding) -> None:
+        self._encoding = encoding
 
     @abstractmethod
     def rewards(self, steps: Array) -> Array: ...
@@ -40,7 +40,7 @@ class Cost(ABC):
         return 0.0
 
 
-def observed(chart: Chart, steps: Array) -> tuple[Array, Array, Array]:
+def observed(encoding: AngleEncoding, steps: Array) -> tuple[Array, Array, Array]:
     """The observation, the code and the next observation of rows (state, code, next state)."""
-    d = chart.size
-    return chart.observation(steps[:, :d]), steps[:, d:-d], chart.observation(steps[:, -d:])
+    d = encoding.size
+    return encoding.observation(steps[:, :d]), steps[:, d:-d], encoding.observation(steps[:, -d:])

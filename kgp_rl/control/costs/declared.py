@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.costs import constants
 from kgp_rl.control.costs.base import Cost, observed
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
@@ -13,12 +13,12 @@ class DeclaredCost(Cost):
     """The residuals are [observation, code, next observation] @ matrix + offsets."""
 
     def __init__(self, task: Task, plant: Plant) -> None:
-        super().__init__(chart := plant.window.state_chart)
+        super().__init__(encoding := plant.window.state_encoding)
         assert task.tracking
         tracking, window, count = task.tracking, plant.window, len(task.tracking.sensors)
-        codes = task.actions.size
-        before, code, after = np.split(
-            np.eye(2 * window.width + codes), [window.width, -window.width], 1
+        controls = task.actions.size
+        before, control, after = np.split(
+            np.eye(2 * window.width + controls), [window.width, -window.width], 1
         )
         errors = after[:, tracking.sensors]
         if tracking.setpoints:
@@ -26,18 +26,20 @@ class DeclaredCost(Cost):
         self._matrix, self._offsets = errors, -np.array(tracking.targets or [0.0] * count)
         self._weights = np.array(tracking.weights)
         if task.move_penalty:
-            moves = code @ window.decoding[:-1] - before[:, window.past_actions[0]]
+            moves = control @ window.decoding[:-1] - before[:, window.past_actions[0]]
             self._matrix = np.hstack([errors, moves])
             self._offsets = np.r_[self._offsets, window.decoding[-1]]
-            self._weights = np.r_[self._weights, np.full(codes, task.move_penalty)]
+            self._weights = np.r_[self._weights, np.full(controls, task.move_penalty)]
         self._absolute = (np.arange(len(self._weights)) < count) & (tracking.norm == "absolute")
         self.tips = np.ones(len(self._weights))
         """Within so much of 0, an absolute error is taken for a parabola."""
         spreads = plant.sample.std(0)[tracking.sensors]
-        noise = plant.regression.noise_stds[window.chart.owners][tracking.sensors]
+        noise = plant.regression.noise_stds[window.encoding.owners][tracking.sensors]
         self.tips[:count] = np.maximum(constants.TIP * spreads, noise).clip(1e-12)
         owners = np.r_[
-            chart.owners, chart.size + np.arange(codes), chart.size + codes + chart.owners
+            encoding.owners,
+            encoding.size + np.arange(controls),
+            encoding.size + controls + encoding.owners,
         ]
         self.inputs = np.unique(owners[self._matrix.any(1)])
         self._slopes = (np.eye(owners.max() + 1)[owners].T @ self._matrix)[self.inputs]
@@ -65,15 +67,15 @@ class DeclaredCost(Cost):
         return rewards, -(weighted @ residuals[..., None])[..., 0], weighted @ slopes.mT
 
     def _residuals(self, steps: Array) -> Array:
-        rows = np.hstack(observed(self._chart, steps)) if len(self._chart.sines) else steps
+        rows = np.hstack(observed(self._encoding, steps)) if len(self._encoding.sines) else steps
         return rows @ self._matrix + self._offsets
 
     def _residual_slopes(self, steps: Array) -> Array:
         """(k, residuals), with a first axis for the steps if there are angles."""
-        if not len(self._chart.sines):
+        if not len(self._encoding.sines):
             return self._slopes
-        before, _, after = observed(self._chart, steps)
+        before, _, after = observed(self._encoding, steps)
         whole = np.tile(self._matrix.T, (len(steps), 1, 1))
-        first, code, second = np.split(whole, [before.shape[1], -after.shape[1]], 2)
-        parts = self._chart.slopes(before, first), code, self._chart.slopes(after, second)
+        first, control, second = np.split(whole, [before.shape[1], -after.shape[1]], 2)
+        parts = self._encoding.slopes(before, first), control, self._encoding.slopes(after, second)
         return np.concatenate(parts, 2)[..., self.inputs].mT

@@ -10,11 +10,12 @@ from itertools import combinations
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.constants import PLATEAU
+from kgp_rl.control.costs import constants
 from kgp_rl.control.costs.reward import LearnedReward, with_angles
 from kgp_rl.control.costs.trend import SQUARED_GAP, Trend, terms_of
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model.chart import Chart
+from kgp_rl.model.angles import AngleEncoding
 
 
 def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
@@ -23,7 +24,7 @@ def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
     Rewards that fade to nothing come with what was `fitted` to them, which may foresee that.
     """
     nothing = rewards <= constants.UNDERFLOW * rewards.max()
-    if rewards.min() < 0 or nothing.all() or nothing.mean() < constants.PLATEAU:
+    if rewards.min() < 0 or nothing.all() or nothing.mean() < PLATEAU:
         return False
     if fitted is None:
         return len(np.unique(rewards)) <= constants.GOAL_LEVELS
@@ -31,11 +32,13 @@ def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
     return not (fitted.logarithmic and fitted(x[nothing]).max() < least)
 
 
-def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedReward | None:
+def fit_goal(
+    after: Array, rewards: Array, encoding: AngleEncoding, controls: int
+) -> LearnedReward | None:
     """From the `rewards` of steps to the observations `after`. None if no box explains them."""
     paid = rewards > constants.GOAL_PAID * rewards.max()
     unpaid = rewards < constants.SATURATED * rewards.max()
-    readings, padded = _readings(chart), np.column_stack([after, np.zeros(len(after))])
+    readings, padded = _readings(encoding), np.column_stack([after, np.zeros(len(after))])
     values = [np.column_stack([padded[:, i] - padded[:, j] for i, j in own]) for own in readings]
     centres = [(x[paid].min(0) + x[paid].max(0)) / 2 for x in values]
     distances = np.array(
@@ -48,9 +51,9 @@ def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedR
     if not chosen or inside[chosen].all(0).sum() > 2 * (~unpaid).sum():
         return None
 
-    first = with_angles(chart) + codes  # of `after`, among `reward_inputs`
-    rows = [(SQUARED_GAP, i, -1, 0.0, 0.0) for i in range(first - codes, first)]
-    weights = [-constants.GOAL_EFFORT / codes] * codes
+    first = with_angles(encoding) + controls  # of `after`, among `reward_inputs`
+    rows = [(SQUARED_GAP, i, -1, 0.0, 0.0) for i in range(first - controls, first)]
+    weights = [-constants.GOAL_EFFORT / controls] * controls
     for k in chosen:
         width = max(radii[k], constants.GOAL_WIDTH * spreads[k])
         for (i, j), centre in zip(readings[k], centres[k], strict=True):
@@ -60,12 +63,12 @@ def fit_goal(after: Array, rewards: Array, chart: Chart, codes: int) -> LearnedR
     return LearnedReward(hill, None, True, hill.level, hill)
 
 
-def _readings(chart: Chart) -> list[list[tuple[int, int]]]:
+def _readings(encoding: AngleEncoding) -> list[list[tuple[int, int]]]:
     """Each is a list of (a column, the column taken off it or -1). An angle has two."""
-    readings = [[(i, -1)] for i in chart.plain]
-    readings += [[(i, -1), (j, -1)] for i, j in zip(chart.sines, chart.cosines, strict=True)]
-    if len(chart.plain) <= constants.TREND_FORM_INPUTS:
-        readings += [[pair] for pair in combinations(chart.plain, 2)]
+    readings = [[(i, -1)] for i in encoding.plain]
+    readings += [[(i, -1), (j, -1)] for i, j in zip(encoding.sines, encoding.cosines, strict=True)]
+    if len(encoding.plain) <= constants.TREND_FORM_INPUTS:
+        readings += [[pair] for pair in combinations(encoding.plain, 2)]
     return readings
 
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.costs import constants
 from kgp_rl.control.costs.base import Cost, observed
 from kgp_rl.control.costs.expansion import Expansion
 from kgp_rl.control.costs.reward import reward_inputs
 from kgp_rl.control.model import Model
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED
 
 Objective = Callable[[Array, Array, Array], Array]
@@ -20,35 +20,42 @@ Objective = Callable[[Array, Array, Array], Array]
 class ProbedCost(Cost):
     """A reward that saturates is expanded as its logarithm, and `shaped` is r^p / p."""
 
-    def __init__(self, model: Model, codes: Codes, objective: Objective | None) -> None:
-        super().__init__(model.chart)
-        self._learned, self._objective, self._codes = model.reward, objective, codes
+    def __init__(
+        self, model: Model, normaliser: ActionNormaliser, objective: Objective | None
+    ) -> None:
+        super().__init__(model.encoding)
+        self._learned, self._objective, self._normaliser = model.reward, objective, normaliser
         self._scales, self._saturating = model.scales, model.saturating
         spread = np.where(model.scales.spread < IGNORED, model.scales.spread, 0)
-        self._spread = np.r_[spread, np.full(codes.size, 0.5 * (not codes.discrete)), spread]
+        self._spread = np.r_[
+            spread, np.full(normaliser.size, 0.5 * (not normaliser.discrete)), spread
+        ]
         self._expansion = Expansion(self._without_gp, model.scales.samples, self._spread)
-        hinged, d = self._expansion.hinged, model.chart.size
+        hinged, d = self._expansion.hinged, model.encoding.size
         self.has_soft_limit = (
-            self._expansion.concave and ((hinged < d) | (hinged >= d + codes.size)).any()
+            self._expansion.concave and ((hinged < d) | (hinged >= d + normaliser.size)).any()
         )
         """Whether it is concave, and costs nothing in some state up to a point."""
         self._gp = model.reward and model.reward.rest
-        self._code_slopes: Array | None = None
+        self._control_slopes: Array | None = None
         """From the reward of each discrete action to a gradient in the code."""
         if (
-            codes.table is not None
+            normaliser.table is not None
             and np.ptp(self._each_action(model.scales.samples), axis=1).any()
         ):
-            self._code_slopes = np.linalg.pinv(codes.table - codes.table.mean(0)).T
-        self._widened = bool(self._gp) or self._code_slopes is not None
+            self._control_slopes = np.linalg.pinv(normaliser.table - normaliser.table.mean(0)).T
+        self._widened = bool(self._gp) or self._control_slopes is not None
         self.inputs = np.arange(len(self._spread)) if self._widened else self._expansion.inputs
 
     def rewards(self, steps: Array) -> Array:
-        before, codes, after = observed(self._chart, steps)
+        before, controls, after = observed(self._encoding, steps)
         if self._learned:
-            return self._learned(reward_inputs(self._chart, before, codes, after))
+            return self._learned(reward_inputs(self._encoding, before, controls, after))
         assert self._objective
-        values, scales = self._objective(before, self._codes.decode(codes), after), self._scales
+        values, scales = (
+            self._objective(before, self._normaliser.decode(controls), after),
+            self._scales,
+        )
         # A predicted state may lie where the objective is not defined. That is no place to go.
         worst = 0.0 if self._saturating else scales.best_reward - 100 * (scales.reward_spread or 1)
         return np.where(np.isfinite(values), values, worst)
@@ -73,12 +80,12 @@ class ProbedCost(Cost):
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         values, slopes, curvatures = self._expansion(steps)
         if self._widened:
-            own, size, d = self._expansion.inputs, len(self.inputs), self._chart.size
+            own, size, d = self._expansion.inputs, len(self.inputs), self._encoding.size
             narrow = slopes, curvatures
             slopes, curvatures = np.zeros((len(steps), size)), np.zeros((len(steps), size, size))
             slopes[:, own], curvatures[:, own[:, None], own] = narrow
-            if self._code_slopes is not None:
-                slopes[:, d:-d] += self._each_action(steps) @ self._code_slopes
+            if self._control_slopes is not None:
+                slopes[:, d:-d] += self._each_action(steps) @ self._control_slopes
             if self._gp:
                 mean, gradient, diagonal = self._gp_part(steps)
                 values, slopes = values + mean, slopes + gradient
@@ -92,11 +99,13 @@ class ProbedCost(Cost):
     def forgone(self, steps: Array) -> Array | float:
         if not (self._learned and self._learned.forgone):
             return 0.0
-        return self._learned.forgone(reward_inputs(self._chart, *observed(self._chart, steps)))
+        return self._learned.forgone(
+            reward_inputs(self._encoding, *observed(self._encoding, steps))
+        )
 
     def states_read(self) -> Mask:
         """A mask of the states that the reward depends on."""
-        read, d = np.zeros(len(self._spread), bool), self._chart.size
+        read, d = np.zeros(len(self._spread), bool), self._encoding.size
         read[self._expansion.inputs] = True
         if self._gp:
             sizes = np.abs(self._gp_part(self._scales.samples)[1]).mean(0)
@@ -105,28 +114,30 @@ class ProbedCost(Cost):
 
     def _without_gp(self, steps: Array) -> Array:
         if self._learned:
-            return self._learned.sharp(reward_inputs(self._chart, *observed(self._chart, steps)))
+            return self._learned.sharp(
+                reward_inputs(self._encoding, *observed(self._encoding, steps))
+            )
         values = self.rewards(steps)
         return np.log(np.maximum(values, 1e-300)) if self._saturating else values
 
     def _gp_part(self, steps: Array) -> tuple[Array, Array, Array]:
         """The learned reward's GP, with its gradient and the diagonal of its Hessian."""
         assert self._gp
-        chart, (seen, codes, after) = self._chart, observed(self._chart, steps)
-        x = reward_inputs(chart, seen, codes, after)
+        encoding, (seen, controls, after) = self._encoding, observed(self._encoding, steps)
+        x = reward_inputs(encoding, seen, controls, after)
         (means, slopes), second = self._gp.with_slopes(x), self._gp.curvatures(x)
-        width = (x.shape[1] - codes.shape[1]) // 2
+        width = (x.shape[1] - controls.shape[1]) // 2
         (s0, s1, s2), (c0, c1, c2) = (
             np.split(d, [width, -width], 1) for d in (slopes[:, 0], second)
         )
         return (
             means[:, 0],
-            np.hstack([chart.slopes(seen, s0), s1, chart.slopes(after, s2)]),
-            np.hstack([chart.curvatures(seen, s0, c0), c1, chart.curvatures(after, s2, c2)]),
+            np.hstack([encoding.slopes(seen, s0), s1, encoding.slopes(after, s2)]),
+            np.hstack([encoding.curvatures(seen, s0, c0), c1, encoding.curvatures(after, s2, c2)]),
         )
 
     def _each_action(self, steps: Array) -> Array:
-        assert self._codes.table is not None
-        varied, d = np.repeat(steps[:, None], len(self._codes.table), 1), self._chart.size
-        varied[..., d:-d] = self._codes.table
+        assert self._normaliser.table is not None
+        varied, d = np.repeat(steps[:, None], len(self._normaliser.table), 1), self._encoding.size
+        varied[..., d:-d] = self._normaliser.table
         return self._without_gp(varied.reshape(-1, steps.shape[1])).reshape(len(steps), -1)

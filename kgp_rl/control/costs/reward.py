@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.constants import FIRST_FIT, MEMORY, PLATEAU
+from kgp_rl.control.costs import constants
 from kgp_rl.control.costs.trend import Trend, fit_trend, single_term, without_terms
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model import posterior
-from kgp_rl.model.chart import Chart
+from kgp_rl.model.angles import AngleEncoding
 from kgp_rl.model.prior import IGNORED, Inputs, spread_of
 from kgp_rl.model.regression import Regression
 from kgp_rl.model.subsets import evenly
@@ -84,18 +85,20 @@ class LearnedReward:
         return np.exp(value) if self.logarithmic else value
 
 
-def reward_inputs(chart: Chart, observations: Array, codes: Array, after: Array) -> Array:
+def reward_inputs(
+    encoding: AngleEncoding, observations: Array, controls: Array, after: Array
+) -> Array:
     """Each observation is followed by its angles, measured from either axis, for costs in those."""
-    if not len(chart.sines):
-        return np.hstack([observations, codes, after])
-    a, b = np.r_[chart.sines, chart.cosines], np.r_[chart.cosines, chart.sines]
+    if not len(encoding.sines):
+        return np.hstack([observations, controls, after])
+    a, b = np.r_[encoding.sines, encoding.cosines], np.r_[encoding.cosines, encoding.sines]
     first, second = (np.arctan2(x[:, a], x[:, b]) for x in (observations, after))
-    return np.hstack([observations, first, codes, after, second])
+    return np.hstack([observations, first, controls, after, second])
 
 
-def with_angles(chart: Chart) -> int:
+def with_angles(encoding: AngleEncoding) -> int:
     """The columns of `reward_inputs` that one observation and its angles take."""
-    return chart.size + 3 * len(chart.sines)
+    return encoding.size + 3 * len(encoding.sines)
 
 
 def saturates(rewards: Array) -> bool:
@@ -110,10 +113,15 @@ def _have_logarithms(rewards: Array) -> Mask:
 
 
 def fit_reward(
-    x: Array, rewards: Array, chart: Chart, points: int, before: LearnedReward | None, retune: bool
+    x: Array,
+    rewards: Array,
+    encoding: AngleEncoding,
+    points: int,
+    before: LearnedReward | None,
+    retune: bool,
 ) -> LearnedReward:
     """For rows of `reward_inputs`. The GP leaves out the angles, which jump once in a turn."""
-    observed, states = chart.size + len(chart.sines), with_angles(chart)
+    observed, states = encoding.size + len(encoding.sines), with_angles(encoding)
     smooth = np.ones(x.shape[1], bool)
     smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
     inputs = Inputs.plain(x.mean(0), np.where(smooth, spread_of(x), IGNORED))
@@ -153,7 +161,7 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
     kept = _have_logarithms(rewards) if before.logarithmic else slice(None)
     x, targets = x[kept], np.log(rewards[kept]) if before.logarithmic else rewards
     if before.rest:
-        return not retune and len(x) >= constants.MEMORY
+        return not retune and len(x) >= MEMORY
     return _negligible(targets - before.trend(x), targets)
 
 
@@ -168,12 +176,12 @@ def _choose_trend(
         return plain, False
     logs = np.log(rewards[rows])
     warped = fit_trend(x[rows], logs, states, terms)
-    flat = np.mean(rewards < constants.SATURATED * rewards.max()) > constants.PLATEAU
+    flat = np.mean(rewards < constants.SATURATED * rewards.max()) > PLATEAU
     if not (flat or _negligible(logs - warped(x[rows]), logs)):
         return plain, False  # the logarithm would spend the GP on a few rewards near 0
     # The change of variables makes the two likelihoods comparable.
     better = warped.score + 2 * logs.sum() < plain.score
-    if better and len(rows) > constants.FIRST_FIT and not len(warped.weights):  # GPs do the work
+    if better and len(rows) > FIRST_FIT and not len(warped.weights):  # GPs do the work
         x, sample = x[rows], posterior.sample_rows(inputs, inputs(x[rows]))
         losses = [posterior.tune(x, y[:, None], inputs).loss() for y in (logs, rewards[rows])]
         better = losses[0] + logs[sample].sum() < losses[1]

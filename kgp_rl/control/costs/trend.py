@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.costs import constants
 from kgp_rl.core.arrays import Array, Indices
 
 PRODUCT, GAP, DISTANCE, SQUARED_GAP = range(4)

@@ -13,8 +13,8 @@ import numpy as np
 
 from kgp_rl.control.export.tables import Tables
 from kgp_rl.core.status import Status
-from kgp_rl.core.storage import replacing
-from kgp_rl.core.view import View
+from kgp_rl.data.view import View
+from kgp_rl.storage.atomic import replacing
 
 PARTS = "algebra", "model", "sensing", "quadratic", "plan", "step"
 
@@ -34,10 +34,10 @@ def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> d
     usage = _usage(tables, view, origin, name, size)
     words["usage"] = "\n".join(f" * {line}".rstrip() for line in usage.splitlines())
     header = _text("header.h", words)
-    code = [_text(f"{part}.c", words) for part in PARTS]
+    control = [_text(f"{part}.c", words) for part in PARTS]
     source = [header, "#include <math.h>\n", f"typedef {name}_memory workspace;\n", _data(tables)]
     with replacing(path) as first, replacing(path.with_suffix(".h")) as second:
-        first.write("\n".join(source + code).encode("ascii"))
+        first.write("\n".join(source + control).encode("ascii"))
         second.write(header.encode("ascii"))
     facts = {"usage": usage, "prefix": name, "ahead": tables.values["DEPTH"], "memory": size}
     return facts | {"range": origin["ranges"], "seconds": seconds}

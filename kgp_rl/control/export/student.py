@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kgp_rl.control import constants
+from kgp_rl.control.export import constants
 from kgp_rl.core.arrays import Array
-from kgp_rl.model.codes import Codes
+from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import spread_of
 
 
@@ -20,18 +20,18 @@ class Student(nn.Module):
     actions: Tensor
     """Every discrete action, or the lowest and the highest of a box."""
 
-    def __init__(self, observations: Array, codes: Codes) -> None:
+    def __init__(self, observations: Array, normaliser: ActionNormaliser) -> None:
         super().__init__()
         size, width = observations.shape[1], constants.STUDENT_WIDTH
-        self._table = codes.table
-        extremes = np.outer([-1.0, 1.0], np.ones(codes.size))
-        choices = extremes if codes.table is None else codes.table
-        outputs = codes.size if codes.table is None else len(choices)
-        buffers = observations.mean(0), 1 / spread_of(observations), codes.decode(choices)
+        self._table = normaliser.table
+        extremes = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+        choices = extremes if normaliser.table is None else normaliser.table
+        outputs = normaliser.size if normaliser.table is None else len(choices)
+        buffers = observations.mean(0), 1 / spread_of(observations), normaliser.decode(choices)
         for name, value in zip(("centre", "gain", "actions"), buffers, strict=True):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
         layer = partial(nn.Linear, dtype=torch.float32)
-        self._whole, self.linear = codes.whole, layer(size, outputs)
+        self._whole, self.linear = normaliser.whole, layer(size, outputs)
         layers = layer(size, width), layer(width, width), layer(width, outputs)
         self.hidden = nn.Sequential(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
 
@@ -43,8 +43,8 @@ class Student(nn.Module):
         actions = torch.minimum(torch.maximum(low + (high - low) * (outputs + 1) / 2, low), high)
         return actions.round() if self._whole else actions
 
-    def fit(self, observations: Array, codes: Array) -> None:
-        x, y = (torch.tensor(part, dtype=torch.float32) for part in (observations, codes))
+    def fit(self, observations: Array, controls: Array) -> None:
+        x, y = (torch.tensor(part, dtype=torch.float32) for part in (observations, controls))
         labels = None if self._table is None else (y @ y.new_tensor(self._table).T).argmax(1)
         steps = constants.STUDENT_ITERATIONS
         optimiser = torch.optim.LBFGS(

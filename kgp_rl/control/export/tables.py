@@ -4,22 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgp_rl.control import constants
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.export.processes import Processes
 from kgp_rl.control.model import Model
+from kgp_rl.control.safety import constants as of_safety
+from kgp_rl.control.solvers import constants as of_solvers
+from kgp_rl.control.solvers.constants import LIMIT_PENALTY, STEP_SIZES
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 from kgp_rl.model import constants as of_model
 from kgp_rl.model.window import Window
 
-STEERING = (
-    "BUFFER CONVERGED FADING LONG_DEAD_TIME OUTAGE OWED PROBE SQP_ITERATIONS "
-    "STEP_SIZES STUCK TIGHTENING WILD_Z"
-)
-ESTIMATING = "HEAD_START LASTING NEW_LOAD OUTLIER_Z"
+GUARDING = "BUFFER FADING LONG_DEAD_TIME OUTAGE OUTLIER_STDS OWED PROBE STUCK TIGHTENING"
+SOLVING = "CONVERGED SQP_ITERATIONS STEP_SIZES"
+ESTIMATING = "HEAD_START LASTING NEW_DISTURBANCE OUTLIER_Z"
 PIVOTS = 10
 """The quadratic program gives up after so many pivots for each constraint that can be active."""
 
@@ -34,9 +34,12 @@ def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
     model = _exportable(mpc, task, trusted)
     plant, window, processes = model.dynamics, model.dynamics.window, Processes()
     processes.add(plant.regression, _layout(window), with_std=True)
-    if model.clone and model.clone.rest:
-        processes.add(model.clone.rest, np.eye(window.observed + 1, window.observed), False)
-    values = {name: getattr(constants, name) for name in STEERING.split()}
+    if model.logged_controller and model.logged_controller.rest:
+        processes.add(
+            model.logged_controller.rest, np.eye(window.observed + 1, window.observed), False
+        )
+    values = {name: getattr(of_safety, name) for name in GUARDING.split()}
+    values |= {name: getattr(of_solvers, name) for name in SOLVING.split()}
     values |= {name: getattr(of_model, name) for name in ESTIMATING.split()}
     values["SMOOTHING"] = mpc.solver.smoothing_share
     for part in _signals, _sensing, _cost, _plan, _limits:
@@ -74,35 +77,35 @@ def _layout(window: Window) -> Array:
     actions, block = window.decoding.shape[1], window.observed + window.decoding.shape[1]
     own = np.eye((window.history + 1) * block + 1)
     lags = np.split(own[:, :-1], window.history + 1, 1)
-    seen, coded = [lag[:, :-actions] for lag in lags], [lag[:, -actions:] for lag in lags]
-    acted = [np.hstack([code, own[:, -1:]]) @ window.decoding for code in coded]
+    seen, normalised = [lag[:, :-actions] for lag in lags], [lag[:, -actions:] for lag in lags]
+    acted = [np.hstack([control, own[:, -1:]]) @ window.decoding for control in normalised]
     past = [np.hstack(pair) for pair in zip(seen[1:], acted[1:], strict=True)]
-    return np.hstack([seen[0], *past, coded[0]])
+    return np.hstack([seen[0], *past, normalised[0]])
 
 
 def _signals(mpc: Mpc, task: Task) -> dict[str, Any]:
-    window, codes, actions = mpc.problem.plant.window, mpc.problem.codes, task.actions
+    window, normaliser, actions = mpc.problem.plant.window, mpc.problem.normaliser, task.actions
     block, rates = window.observed + actions.size, mpc.problem.rates
     return {
         "OBSERVED": window.observed,
         "SENSORS": window.sensors,
         "EXOGENOUS": window.disturbances,
-        "OUTPUTS": window.chart.size,
-        "ANGLES": len(window.chart.sines),
+        "OUTPUTS": window.encoding.size,
+        "ANGLES": len(window.encoding.sines),
         "ACTIONS": actions.size,
         "HISTORY": window.history,
         "BLOCK": block,
         "INPUTS": (window.history + 1) * block,
         "ORDER": task.order or np.arange(window.observed),
-        "OWNER": window.chart.owners,
-        "SINE": window.chart.columns[0],
-        "COSINE": window.chart.columns[1],
+        "OWNER": window.encoding.owners,
+        "SINE": window.encoding.columns[0],
+        "COSINE": window.encoding.columns[1],
         "LOWEST": actions.low,
         "HIGHEST": actions.high,
-        "HALF": codes.decoding.diagonal(),
-        "MIDDLE": codes.decoding[-1],
-        "IDLE": codes.idle,
-        "WHOLE": bool(codes.whole),
+        "HALF": normaliser.decoding.diagonal(),
+        "MIDDLE": normaliser.decoding[-1],
+        "IDLE": normaliser.idle,
+        "WHOLE": bool(normaliser.whole),
         "SINGLE": actions.space.dtype == np.float32,
         "RATED": rates is not None,
         "RATE": np.full(actions.size, np.inf) if rates is None else rates,
@@ -110,13 +113,13 @@ def _signals(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 
 def _sensing(mpc: Mpc, task: Task) -> dict[str, Any]:
-    watch, plant = mpc.sensing.watch, mpc.problem.plant
-    pairs = {"LEAST GREATEST": watch.range, "NEAR_LOW NEAR_HIGH": watch.near}
-    pairs["FAR_LOW FAR_HIGH"] = watch.far
+    fault_detector, plant = mpc.estimator.fault_detector, mpc.problem.plant
+    pairs = {"LEAST GREATEST": fault_detector.range, "NEAR_LOW NEAR_HIGH": fault_detector.near}
+    pairs["FAR_LOW FAR_HIGH"] = fault_detector.far
     return {name: pairs[key][i] for key in pairs for i, name in enumerate(key.split())} | {
-        "JUMP": watch.jump,
-        "RESOLUTION": watch.resolution,
-        "RESTLESS": watch.restless,
+        "JUMP": fault_detector.jump,
+        "RESOLUTION": fault_detector.resolution,
+        "RESTLESS": fault_detector.restless,
         "NOISE": plant.regression.noise_stds,
         "DRIFT": plant.regression.drift_stds**2,
         "UNITS": plant.units,
@@ -138,8 +141,8 @@ def _cost(mpc: Mpc, task: Task) -> dict[str, Any]:
         "MOVE_PENALTY": float(task.move_penalty),
         "DISCOUNT": problem.discount ** np.arange(float(problem.depth)),
         "UNIT": float(problem.unit),
-        "PENALTY": constants.LIMIT_PENALTY * problem.unit,
-        "TRIALS": len(constants.STEP_SIZES),
+        "PENALTY": LIMIT_PENALTY * problem.unit,
+        "TRIALS": len(STEP_SIZES),
     }
 
 
@@ -147,7 +150,7 @@ def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
     """REACH has, for each step, the number of moves that can have affected it."""
     problem, knots, size = mpc.problem, mpc.solver.knots, task.actions.size
     places = np.interp(range(problem.depth), knots, range(len(knots)))
-    bounds, states = problem.scales.bounds[:, problem.plant.window.predicted], problem.chart.size
+    bounds, states = problem.scales.bounds[:, problem.plant.window.predicted], problem.encoding.size
     return {
         "DEPTH": problem.depth,
         "KNOTS": len(knots),
@@ -157,8 +160,8 @@ def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
         "KNOT": places.astype(int),
         "RAMP": places % 1,
         "REACH": np.r_[0, np.ceil(places).astype(int) + 1] * size,
-        "CODE_LOW": problem.code_range[0],
-        "CODE_HIGH": problem.code_range[1],
+        "CODE_LOW": problem.control_range[0],
+        "CODE_HIGH": problem.control_range[1],
         "PATH_LOW": bounds[0],
         "PATH_HIGH": bounds[1],
         "BEST_CODE": problem.scales.samples[0, states:-states],
@@ -188,17 +191,23 @@ def _limits(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 def _guard(mpc: Mpc, task: Task, trusted: bool) -> dict[str, Any]:
     assert mpc.model
-    trust, clone, guard = mpc.model.trust, None if task.baseline else mpc.model.clone, mpc.guard
+    trust, logged_controller, guard = (
+        mpc.model.trust,
+        None if task.baseline else mpc.model.logged_controller,
+        mpc.guard,
+    )
     logged = {
-        f"LOG_{name.upper()}": getattr(clone, name).T if clone else np.ones(1)
+        f"LOG_{name.upper()}": getattr(logged_controller, name).T
+        if logged_controller
+        else np.ones(1)
         for name in ("centre", "scale", "gains", "decays", "starts")
     }
     return logged | {
-        "FOLLOWS_LOG": bool(clone),
-        "LOG_HAS_GP": bool(clone and clone.rest),
+        "FOLLOWS_LOG": bool(logged_controller),
+        "LOG_HAS_GP": bool(logged_controller and logged_controller.rest),
         "HAS_BASELINE": bool(task.baseline),
         "GUARDED": bool(guard or mpc.problem.limits),
-        "PLANS": not clone or bool(trusted and guard and guard.enough),
+        "PLANS": not logged_controller or bool(trusted and guard and guard.enough),
         "SHARE": float(trust.share) if trust else 1.0,
         "SOUND": not trust or trust.quality == 1,
         "KNOWN": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kgp_rl.control import constants
 from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.solvers import constants
 from kgp_rl.control.solvers.newton import newton_step
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.solvers.rollouts import Rollouts
@@ -23,24 +23,24 @@ class Ilqr:
     ) -> tuple[Array, Plans]:
         """The first code, and the next warm start."""
         problem, state, fresh = self._problem, now.state, plans is None
-        plans = plans or Plans.blank(state, problem.depth, problem.codes.size)
+        plans = plans or Plans.blank(state, problem.depth, problem.normaliser.size)
         search = _Search(Rollouts(problem, now, plans.path[:, plans.best]), plans, rng)
         most, least = constants.MORE_ITERATIONS, 1
         if fresh:
             search.from_random(np.arange(1, constants.PLANS))
             search.from_rest(0)
-            risky = problem.endings is not None
+            risky = problem.terminations is not None
             most = constants.RISKY_FIRST_ITERATIONS if risky else constants.FIRST_ITERATIONS
             least = most // 2
-        offsets = problem.chart.difference(plans.path[0], state)
-        angles = problem.chart.angles  # each path moves by whole turns to start near the state
+        offsets = problem.encoding.difference(plans.path[0], state)
+        angles = problem.encoding.angles  # each path moves by whole turns to start near the state
         plans.path[..., angles] += (state + offsets - plans.path[0])[:, angles]
         misses = np.abs(offsets[plans.best]) / problem.scales.spread
         # The plan's feedback knows neither the limits nor a new forecast.
         blind = problem.limits or np.ptp(now.exogenous, axis=0).any()
         if plans.wait <= 0 or misses.max() > constants.SURPRISE or blind:
             # Rounded feedback keeps an episode alive, but does not choose well among rewards.
-            rounded = problem.codes.discrete and problem.scales.reward_spread > 0
+            rounded = problem.normaliser.discrete and problem.scales.reward_spread > 0
             interval = 1 if rounded else min(2 * plans.interval, max(problem.depth // 3, 1))
             for done in range(1, most + 1):
                 everything = done < least or not plans.settled
@@ -55,12 +55,12 @@ class Ilqr:
                     break
             plans.wait = plans.interval = interval
         best = plans.best
-        wanted = plans.codes[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
+        wanted = plans.controls[0, best] + plans.gains[0, best] @ (state - plans.path[0, best])
         if not (np.isfinite(wanted).all() and np.isfinite(plans.path[:, best]).all()):
             raise np.linalg.LinAlgError
-        code = problem.allowed(wanted[None], now.last, plans.metrics[0, best])[0]
+        control = problem.allowed(wanted[None], now.last, plans.metrics[0, best])[0]
         plans.shift()
-        return code, plans
+        return control, plans
 
     def states(self, now: Situation, plans: Plans) -> Array:
         """Where a plan that has just been made leads, within the episode."""
@@ -69,12 +69,12 @@ class Ilqr:
     def first_values(self, now: Situation, plans: Plans, firsts: Array) -> Array:
         """After `solve`: the value of taking each of `firsts`, then following the best plan."""
         rollouts = Rollouts(self._problem, now, plans.path[:, plans.best])
-        codes, gains, metrics, path = (
+        controls, gains, metrics, path = (
             np.roll(x[: rollouts.depth, [plans.best]], 1, 0)
-            for x in (plans.codes, plans.gains, plans.metrics, plans.path)
+            for x in (plans.controls, plans.gains, plans.metrics, plans.path)
         )
         gains[0], metrics[0] = 0.0, np.eye(firsts.shape[1])
-        wanted = (codes - (gains @ path[..., None])[..., 0])[:, :, None].repeat(len(firsts), 2)
+        wanted = (controls - (gains @ path[..., None])[..., 0])[:, :, None].repeat(len(firsts), 2)
         wanted[0] = firsts
         return rollouts.values(*rollouts.roll_out(wanted, gains, metrics), np.ones(1))[0][0, 0]
 
@@ -89,7 +89,7 @@ class _Search:
             plans,
             rng,
         )
-        self._depth, self._size = rollouts.depth, rollouts.problem.codes.size
+        self._depth, self._size = rollouts.depth, rollouts.problem.normaliser.size
 
     def from_rest(self, which: int) -> None:
         """Start from staying at the best state known. The first iteration then gives its LQR."""
@@ -100,8 +100,8 @@ class _Search:
             self._rollouts.now,
         )
         best = problem.scales.samples[0, -len(now.state) :]
-        plans.path[:, which] = now.state + problem.chart.difference(best, now.state)
-        plans.codes[:, which] = plans.barriers[which] = 0.0
+        plans.path[:, which] = now.state + problem.encoding.difference(best, now.state)
+        plans.controls[:, which] = plans.barriers[which] = 0.0
         later = (
             (weights[::-1].cumsum()[::-1] - weights) * problem.scales.best_reward * problem.repeat
         )
@@ -112,23 +112,23 @@ class _Search:
         sizes = np.geomspace(0.2, 2.0, trials)[:, None]
         wanted = sizes * _smooth_noise(self._rng, self._depth, len(which), trials, self._size)
         plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._size)
-        plans.barriers[which] = constants.BARRIER * problem.unit * (not problem.codes.discrete)
+        plans.barriers[which] = constants.BARRIER * problem.unit * (not problem.normaliser.discrete)
         laws = plans.gains[: self._depth, which], plans.metrics[: self._depth, which]
-        path, codes = self._rollouts.roll_out(wanted, *laws)
-        values = self._rollouts.values(path, codes, plans.powers(which))[1]
-        plans.adopt(which, values[0].argmax(1), path, codes, values)
+        path, controls = self._rollouts.roll_out(wanted, *laws)
+        values = self._rollouts.values(path, controls, plans.powers(which))[1]
+        plans.adopt(which, values[0].argmax(1), path, controls, values)
 
     def improve(self, which: Indices) -> bool:
         """One iteration on the plans `which`. Return whether it was worth its time."""
         rollouts, problem, plans, rng = self._rollouts, self._problem, self._plans, self._rng
         depth, now = self._depth, rollouts.now
-        path, codes = plans.path[: depth + 1, which], plans.codes[:depth, which]
+        path, controls = plans.path[: depth + 1, which], plans.controls[:depth, which]
         laws, metrics, final, settled = newton_step(rollouts, plans, which)
         gains, sizes = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
         noise = _smooth_noise(rng, depth, len(which), constants.RANDOM_TRIALS, self._size)
         noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
         changes = np.concatenate([sizes * laws[:, :, None, :, -1], noise], 2)
-        wanted = (codes - (gains @ path[:-1, ..., None])[..., 0])[:, :, None] + changes
+        wanted = (controls - (gains @ path[:-1, ..., None])[..., 0])[:, :, None] + changes
         paths, tried = rollouts.roll_out(wanted, gains, metrics)
 
         # A plan picks its trial by its own merit, and the plans then compete on their true value.

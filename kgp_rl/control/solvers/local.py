@@ -5,9 +5,9 @@ Its matrices act on w = (change of state, 1, change of code).
 
 import numpy as np
 
-from kgp_rl.control import constants
 from kgp_rl.control.costs.base import observed
-from kgp_rl.control.solvers.rollouts import Rollouts, ending, last_raw_step
+from kgp_rl.control.solvers import constants
+from kgp_rl.control.solvers.rollouts import Rollouts, last_raw_step, termination
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.prior import IGNORED
 
@@ -15,7 +15,7 @@ from kgp_rl.model.prior import IGNORED
 def local_model(
     rollouts: Rollouts,
     path: Array,
-    codes: Array,
+    controls: Array,
     *,
     weights: Array,
     later: Array,
@@ -26,16 +26,16 @@ def local_model(
 
     `later` is the return-to-go after each decision, which an ending would lose.
     """
-    problem, d, (depth, count, m) = rollouts.problem, rollouts.size, codes.shape
-    steps = np.concatenate([path[:-1], codes, path[1:]], -1).reshape(depth * count, -1)
-    chart, own, one = problem.chart, np.r_[:d, d + 1 : d + 1 + m], d
-    seen, taken, after = observed(chart, steps)
+    problem, d, (depth, count, m) = rollouts.problem, rollouts.size, controls.shape
+    steps = np.concatenate([path[:-1], controls, path[1:]], -1).reshape(depth * count, -1)
+    encoding, own, one = problem.encoding, np.r_[:d, d + 1 : d + 1 + m], d
+    seen, taken, after = observed(encoding, steps)
     changes, slopes = problem.plant.step_with_slopes(np.hstack([seen, taken]))
     changes += rollouts.offsets[:depth].repeat(count, 0)
-    in_seen, in_code = np.split(slopes, [seen.shape[1]], -1)
+    in_seen, in_control = np.split(slopes, [seen.shape[1]], -1)
     transitions = np.zeros((len(steps), d + 1, d + 1 + m))
     following = transitions[:, :d]  # [A, gap, B]: from w to the change of the next state
-    following[..., own] = np.concatenate([chart.slopes(seen, in_seen), in_code], -1)
+    following[..., own] = np.concatenate([encoding.slopes(seen, in_seen), in_control], -1)
     following[..., one] = steps[:, :d] + changes - steps[:, -d:]
     transitions += np.eye(*transitions.shape[1:])
 
@@ -60,11 +60,14 @@ def local_model(
         second = 2 * weight[:, None] * prices * (passed != 0)
         gradient += ((second * passed)[:, None] @ following)[:, 0]
         costs += following.mT @ (second[..., None] * following)
-    if problem.endings:
-        chance, paid = ending(problem, steps)
+    if problem.terminations:
+        chance, paid = termination(problem, steps)
         stake = (weight * rewards + later.ravel() - paid * present) * np.maximum(1 - chance, 0.3)
-        risk, second = (problem.repeat * part for part in problem.endings.expansion(after))
-        risk, second = chart.slopes(after, risk), chart.curvatures(after, risk, second).clip(0)
+        risk, second = (problem.repeat * part for part in problem.terminations.expansion(after))
+        risk, second = (
+            encoding.slopes(after, risk),
+            encoding.curvatures(after, risk, second).clip(0),
+        )
         gradient += ((stake[:, None] * risk)[:, None] @ following)[:, 0]
         costs += following.mT @ ((np.abs(stake)[:, None] * second)[..., None] * following)
 
@@ -73,7 +76,7 @@ def local_model(
     sizes = sizes.reshape(depth, count, -1).mean((0, 2)) + 1e-3 * problem.unit
     added = (np.tile(damping * sizes, depth) * (present / present.mean()))[:, None]
     costs[:, own, own] += added / scale**2
-    if (table := problem.codes.table) is not None:
+    if (table := problem.normaliser.table) is not None:
         # Damping around the mean code, from which all are equally far, favours none of them.
         gradient[:, one + 1 :] += added * (taken - table.mean(0))
     costs[:, one] += gradient

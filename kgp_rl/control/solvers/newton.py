@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.solvers import constants
 from kgp_rl.control.solvers.local import local_model
 from kgp_rl.control.solvers.plans import Plans
 from kgp_rl.control.solvers.riccati import repeated_cost, riccati
@@ -24,14 +24,14 @@ class Step(NamedTuple):
 
 def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
     problem, depth, left = rollouts.problem, rollouts.depth, rollouts.now.left
-    own = plans.path[: depth + 1, which], plans.codes[:depth, which], plans.later[:depth, which]
+    own = plans.path[: depth + 1, which], plans.controls[:depth, which], plans.later[:depth, which]
     # One more step, which stays at the end of the path, stands for all that come after it.
-    path, codes, later = (np.concatenate([x, x[-1:]]) for x in own)
+    path, controls, later = (np.concatenate([x, x[-1:]]) for x in own)
     counted = problem.terminal.counted(left)
     costs, transitions, rewards = local_model(
         rollouts,
         path,
-        codes,
+        controls,
         weights=np.append(rollouts.weights, problem.discount**counted),
         later=later,
         powers=plans.powers(which),
@@ -49,23 +49,25 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
     terminal = final.copy()
     if guided and not settled.all():  # V is too coarse to balance by, so an LQR does that
         terminal[~settled] = _terminal_cost(rollouts, path[-1, ~settled])
-    bounds, codes = None, codes[:-1]
-    if not problem.codes.discrete:
-        bounds = problem.code_range[:, None, None] - codes
+    bounds, controls = None, controls[:-1]
+    if not problem.normaliser.discrete:
+        bounds = problem.control_range[:, None, None] - controls
         if problem.rates is not None:
-            first = codes[:1] if rollouts.now.last is None else rollouts.now.last + 0 * codes[:1]
-            changes = np.diff(codes, axis=0, prepend=first)
+            first = (
+                controls[:1] if rollouts.now.last is None else rollouts.now.last + 0 * controls[:1]
+            )
+            changes = np.diff(controls, axis=0, prepend=first)
             bounds = bounds.clip(-problem.rates - changes, problem.rates - changes)
-        _add_barrier(costs[:-1], codes, plans.barriers[which] * rollouts.present(depth))
+        _add_barrier(costs[:-1], controls, plans.barriers[which] * rollouts.present(depth))
     return Step(*riccati(costs[:-1], transitions[:-1], bounds, terminal), final, settled)
 
 
-def _add_barrier(costs: Array, codes: Array, weights: Array) -> None:
+def _add_barrier(costs: Array, controls: Array, weights: Array) -> None:
     """Add the quadratic model of -weights x log(pole^2 - codes^2)."""
-    known = costs.shape[-1] - codes.shape[-1]
+    known = costs.shape[-1] - controls.shape[-1]
     above, below, own = (
-        1 / (constants.BARRIER_POLE - codes),
-        1 / (constants.BARRIER_POLE + codes),
+        1 / (constants.BARRIER_POLE - controls),
+        1 / (constants.BARRIER_POLE + controls),
         np.arange(known, costs.shape[-1]),
     )
     costs[..., own, own] += weights[..., None] * (above**2 + below**2)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.solvers import constants
 from kgp_rl.core.arrays import Array, Indices
 
 
@@ -13,7 +13,7 @@ class Plans:
     """Arrays have the decision first, and then the plan. A plan is a path with a feedback law."""
 
     path: Array
-    codes: Array
+    controls: Array
     gains: Array
     metrics: Array
     """The cost's curvature in each code, by which a discrete one is rounded."""
@@ -36,7 +36,7 @@ class Plans:
         count, d = constants.PLANS, len(state)
         return cls(
             path=np.tile(state, (depth + 1, count, 1)),
-            codes=np.zeros((depth, count, m)),
+            controls=np.zeros((depth, count, m)),
             gains=np.zeros((depth, count, m, d)),
             metrics=np.tile(np.eye(m), (depth, count, 1, 1)),
             later=np.zeros((depth, count)),
@@ -46,12 +46,12 @@ class Plans:
         )
 
     def adopt(
-        self, which: Indices, trials: Indices, path: Array, codes: Array, values: Array
+        self, which: Indices, trials: Indices, path: Array, controls: Array, values: Array
     ) -> None:
         """Each of the plans `which` becomes one of its trials."""
-        depth, own = len(codes), np.arange(len(which))
+        depth, own = len(controls), np.arange(len(which))
         self.path[: depth + 1, which] = path[:, own, trials]
-        self.codes[:depth, which] = codes[:, own, trials]
+        self.controls[:depth, which] = controls[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]
 
     def powers(self, which: Indices) -> Array:
@@ -59,6 +59,6 @@ class Plans:
 
     def shift(self) -> None:
         """Drop the decision that has been made, and repeat the last."""
-        for array in (self.path, self.codes, self.gains, self.metrics, self.later):
+        for array in (self.path, self.controls, self.gains, self.metrics, self.later):
             array[:-1] = array[1:].copy()
         self.wait -= 1

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kgp_rl.control import constants
 from kgp_rl.control.costs.base import observed
 from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.solvers import constants
 from kgp_rl.core.arrays import Array, Mask
 
 
@@ -15,9 +15,9 @@ class Rollouts:
         """The limits are tightened along the `expected` path (depth + 1, d)."""
         self.problem, self.now, self.size = problem, now, len(now.state)
         self.depth, self.weights = min(problem.depth, now.left), problem.terminal.weights(now.left)
-        self.offsets = np.tile(problem.plant.in_states(now.load), (problem.depth + 1, 1))
+        self.offsets = np.tile(problem.plant.in_states(now.disturbance), (problem.depth + 1, 1))
         """What the load and the forecast add to each change of state."""
-        first, forecast = len(problem.plant.window.chart.plain), np.diff(now.exogenous, axis=0)
+        first, forecast = len(problem.plant.window.encoding.plain), np.diff(now.exogenous, axis=0)
         self.offsets[:-1, first : first + forecast.shape[1]] = forecast
         if limits := problem.limits:
             self.backoffs = limits.backoffs(
@@ -27,20 +27,20 @@ class Rollouts:
     def roll_out(self, wanted: Array, gains: Array, metrics: Array) -> tuple[Array, Array]:
         """The states and the codes under the laws `wanted` + `gains` x state."""
         problem, (low, high), last = self.problem, self.problem.scales.bounds, self.now.last
-        path, codes = (
+        path, controls = (
             np.empty((len(wanted) + 1, *wanted.shape[1:3], self.size)),
             np.empty_like(wanted),
         )
         path[0] = self.now.state
         for t, states in enumerate(path[:-1]):
-            last = codes[t] = problem.allowed(wanted[t] + states @ gains[t].mT, last, metrics[t])
-            after = states + (problem.change(states, codes[t]) + self.offsets[t])
+            last = controls[t] = problem.allowed(wanted[t] + states @ gains[t].mT, last, metrics[t])
+            after = states + (problem.change(states, controls[t]) + self.offsets[t])
             np.minimum(np.maximum(after, low), high, out=path[t + 1])
-        return path, codes
+        return path, controls
 
-    def values(self, path: Array, codes: Array, powers: Array) -> tuple[Array, Array]:
+    def values(self, path: Array, controls: Array, powers: Array) -> tuple[Array, Array]:
         """The return-to-go along each plan, for the reward and for the cost's shaped reward."""
-        problem, steps = self.problem, np.concatenate([path[:-1], codes, path[1:]], -1)
+        problem, steps = self.problem, np.concatenate([path[:-1], controls, path[1:]], -1)
         flat, shape = steps.reshape(-1, steps.shape[-1]), steps.shape[:-1]
         rewards = problem.cost.rewards(last_raw_step(problem, flat)).reshape(shape)
         both = problem.repeat * np.stack(
@@ -48,7 +48,7 @@ class Rollouts:
         )
         if problem.limits:
             margins = problem.limits(flat[:, -self.size :]).reshape(*shape, -1)
-            short = np.maximum(self.backoffs[: len(codes), None, None] - margins, 0)
+            short = np.maximum(self.backoffs[: len(controls), None, None] - margins, 0)
             both -= constants.SEARCH_PENALTY * problem.unit * np.square(short).sum(-1)[:, None] / 2
         if problem.stops is not None:
             passed, prices = problem.overshoot(path[1:])
@@ -60,16 +60,16 @@ class Rollouts:
             # V is too coarse to choose among plans that have settled, so they all get the best.
             settled = self.have_settled(problem.repeat * rewards)
             values[-1, :, settled] = np.fmax.reduce(values[-1], None)
-        if not problem.endings:
+        if not problem.terminations:
             values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
-        chance, paid = (part.reshape(shape)[:, None] for part in ending(problem, flat))
+        chance, paid = (part.reshape(shape)[:, None] for part in termination(problem, flat))
         going_on, present = (
             (1 - chance) ** problem.repeat,
-            self.present(len(codes))[..., None, None],
+            self.present(len(controls))[..., None, None],
         )
         earned = going_on * both + (1 - going_on) * paid * present
-        for t in reversed(range(len(codes))):
+        for t in reversed(range(len(controls))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
         return values[:, 0], values[:, 1]
 
@@ -81,10 +81,10 @@ class Rollouts:
         enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
         return rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
 
-    def uncertainty(self, path: Array, codes: Array) -> Array:
+    def uncertainty(self, path: Array, controls: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""
-        problem, times = self.problem, np.unique(np.minimum([0, 1, 3, 7, 15], len(codes) - 1))
-        inputs = np.concatenate([problem.chart.observation(path[times]), codes[times]], -1)
+        problem, times = self.problem, np.unique(np.minimum([0, 1, 3, 7, 15], len(controls) - 1))
+        inputs = np.concatenate([problem.encoding.observation(path[times]), controls[times]], -1)
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = problem.plant.relative_std(flat, [problem.scales.least_known])
         capped = np.minimum(std, 1).reshape(inputs.shape[:-1])
@@ -99,13 +99,13 @@ def last_raw_step(problem: Problem, steps: Array) -> Array:
     """It stands for all the steps of a hold. The map is linear, along the second axis."""
     if problem.repeat == 1:
         return steps
-    d = problem.chart.size
+    d = problem.encoding.size
     before = steps[:, -d:] + (steps[:, :d] - steps[:, -d:]) / problem.repeat
     return np.concatenate([before, steps[:, d:]], 1)
 
 
-def ending(problem: Problem, steps: Array) -> tuple[Array, Array]:
+def termination(problem: Problem, steps: Array) -> tuple[Array, Array]:
     """The chance that a raw step to each next state ends the episode, and what that pays."""
-    assert problem.endings
-    chance, paid = problem.endings(observed(problem.chart, steps)[2])
+    assert problem.terminations
+    chance, paid = problem.terminations(observed(problem.encoding, steps)[2])
     return chance, paid + problem.cost.forgone(steps)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgp_rl.control import constants
+from kgp_rl.control.costs.constants import TIP
 from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.safety.constants import SMALL_MOVE
+from kgp_rl.control.solvers import constants
 from kgp_rl.control.solvers.condensing import Condenser
 from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
 from kgp_rl.core.arrays import Array
@@ -21,7 +23,7 @@ class Trajectory:
 
     path: Array
     """(depth + 1, outputs)."""
-    codes: Array
+    controls: Array
 
 
 class Sqp:
@@ -30,7 +32,7 @@ class Sqp:
     warm_start = Trajectory
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, depth, size = problem, problem.depth, problem.codes.size
+        self._problem, depth, size = problem, problem.depth, problem.normaliser.size
         count, window = min(depth, constants.MOST_MOVES), problem.plant.window
         # A long plan has a move at each of its first steps, and then fewer, with ramps between.
         own = np.arange(count)
@@ -40,16 +42,19 @@ class Sqp:
         self._read = self._condense.steps[:, problem.cost.inputs]
         self._discounts = problem.discount ** np.arange(depth)
         self._bounds = problem.scales.bounds[:, window.predicted]
-        self._range, self._actions = np.tile(problem.code_range, count), np.tile(range(size), count)
+        self._range, self._actions = (
+            np.tile(problem.control_range, count),
+            np.tile(range(size), count),
+        )
         gaps = np.diff(self.knots, prepend=-1).repeat(size)
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
         same_action = np.tile(np.eye(size), (count, count)) / count
-        self.smoothing_share = constants.SMOOTHING * (constants.TIP if _has_tip(problem) else 1)
+        self.smoothing_share = constants.SMOOTHING * (TIP if _has_tip(problem) else 1)
         self._smoothing = self.smoothing_share * same_action / gaps[:, None]
         """From the cost's curvature in each move to the weight on each change of action."""
         if problem.limits:
-            waits = np.broadcast_to(problem.limits.dead_times, (window.chart.size, size))
+            waits = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, size))
             self.felt_from = (basis > 0).argmax(0).repeat(size) + np.tile(waits, count)
             """Limits are not to be kept by moves within a dead time, which would be wild."""
             self._felt = np.arange(depth)[:, None, None] >= np.pad(self.felt_from, ((0, 0), (0, 1)))
@@ -59,35 +64,35 @@ class Sqp:
     ) -> tuple[Array, Trajectory]:
         """The first code, and the next warm start."""
         problem, window = self._problem, self._problem.plant.window
-        here, depth, size = now.state[window.predicted], problem.depth, problem.codes.size
+        here, depth, size = now.state[window.predicted], problem.depth, problem.normaliser.size
         count, enough = constants.SQP_ITERATIONS, constants.CONVERGED
         if start and problem.cost.exact:
-            count, enough = 1 + problem.rechecks, constants.SMALL_MOVE
+            count, enough = 1 + problem.rechecks, SMALL_MOVE
         if start is None:
-            held = problem.code_range.mean(0) if now.last is None else now.last
+            held = problem.control_range.mean(0) if now.last is None else now.last
             start = Trajectory(np.tile(here, (depth + 1, 1)), np.tile(held, (depth, 1)))
-        path, moves = start.path.copy(), start.codes[self.knots].ravel()
-        if len(window.chart.sines):  # the path moves by whole turns to start near the state
-            path += here - path[0] - window.chart.difference(here, path[0])
+        path, moves = start.path.copy(), start.controls[self.knots].ravel()
+        if len(window.encoding.sines):  # the path moves by whole turns to start near the state
+            path += here - path[0] - window.encoding.difference(here, path[0])
         path[0] = here
         for left in reversed(range(count)):
             before, (path, moves) = moves, self._improve(now, path, moves)
             done = not left or np.abs(moves - before)[:size].max() < enough
             if done or not now.budget.allows_more():
                 break
-        codes = self._basis.dot(moves).reshape(depth, size)
-        shifted = (np.concatenate([x[1:], x[-1:]]) for x in (path, codes))
-        return codes[0], Trajectory(*shifted)
+        controls = self._basis.dot(moves).reshape(depth, size)
+        shifted = (np.concatenate([x[1:], x[-1:]]) for x in (path, controls))
+        return controls[0], Trajectory(*shifted)
 
     def states(self, now: Situation, plan: Trajectory) -> Array:
         """Where a plan that has just been made leads. The history stays as it is now."""
         window, states = self._problem.plant.window, now.state[None].repeat(len(plan.path) - 1, 0)
         states[:, window.predicted] = plan.path[:-1]
-        states[:, len(window.chart.plain) :][:, : window.disturbances] = now.exogenous[1:]
+        states[:, len(window.encoding.plain) :][:, : window.disturbances] = now.exogenous[1:]
         return states
 
     def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
-        problem, condense, size = self._problem, self._condense, self._problem.codes.size
+        problem, condense, size = self._problem, self._condense, self._problem.normaliser.size
         low, high = self._range[0], self._range[1]
         if now.last is not None and self._rates is not None:  # lest no way lead into the range
             last = now.last[self._actions]
@@ -140,7 +145,7 @@ class Sqp:
 
     def _within_rates(self, moves: Array, last: Array | None) -> Array:
         if self._rates is not None:
-            shape = -1, self._problem.codes.size
+            shape = -1, self._problem.normaliser.size
             last = moves.reshape(shape)[0] if last is None else last
             for move, most in zip(moves.reshape(shape), self._rates.reshape(shape), strict=True):
                 last = np.minimum(np.maximum(move, last - most), last + most, out=move)

@@ -8,7 +8,7 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
-from kgp_rl.core.options import check
+from kgp_rl.utils.options import check
 
 
 def with_batch(x: Tensor, batch_shape: torch.Size) -> Tensor:

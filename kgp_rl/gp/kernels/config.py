@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kgp_rl.core.options import option
+from kgp_rl.utils.options import option
 
 MATERN_SMOOTHNESS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 STATIONARY = ("rbf", *MATERN_SMOOTHNESS)

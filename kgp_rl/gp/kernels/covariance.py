@@ -20,10 +20,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.modes import is_transformed
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
 from kgp_rl.gp.kernels.copies import device_of
+from kgp_rl.utils.modes import is_transformed
 
 _ONCE = ContextVar("first_derivatives_only", default=False)
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgp_rl.core.options import check
 from kgp_rl.gp.kernels.basic import Parameterless, with_batch
 from kgp_rl.gp.kernels.config import ACTIVATIONS
+from kgp_rl.utils.options import check
 
 RELU_POWERS = {"relu": 1, "relu2": 2, "relu3": 3}
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgp_rl.core.memory import require_memory
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.gp.table import Distinct, TablePosterior, add_at
 from kgp_rl.projection.span import Number
+from kgp_rl.utils.memory import require_memory
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Nodes, Value

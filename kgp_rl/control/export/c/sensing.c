@@ -7,7 +7,7 @@ static int judge(workspace *m, int j, double now, double expected, const double 
     double least = m->columns[j].least, greatest = m->columns[j].greatest;
     int wild = now < FAR_LOW[j] || now > FAR_HIGH[j], jumped = 0;
     if (std && j < SENSORS) {
-        jumped = fabs(miss) > JUMP[j] && fabs(miss) > WILD_Z * std[OWNER[j]];
+        jumped = fabs(miss) > JUMP[j] && fabs(miss) > OUTLIER_STDS * std[OWNER[j]];
         wild = jumped && (wild || !m->columns[j].jumped);
     }
     if (j < SENSORS && change == 0 && (now != 0 || least > 0 || greatest < 0)) {
@@ -86,7 +86,7 @@ static void update_load(workspace *m, const double *miss, const int *read, const
         if (read[o]) {
             double noise = std[o] * std[o] + 1e-300, spread = sqrt(m->variance[o] + noise);
             m->bias[o] = 0.9 * m->bias[o] + 0.1 * clip(miss[o] / spread, -2, 2);
-            double least = fabs(m->bias[o]) > LASTING ? NEW_LOAD * noise : 0;
+            double least = fabs(m->bias[o]) > LASTING ? NEW_DISTURBANCE * noise : 0;
             double variance = greater(m->variance[o], least), gain = variance / (variance + noise);
             double most = greater(OUTLIER_Z * spread, fabs(m->miss[o]));
             m->load[o] += gain * clip(miss[o], -most, most), m->variance[o] = gain * noise;

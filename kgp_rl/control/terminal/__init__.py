@@ -1,0 +1,1 @@
+"""The value of what follows a plan."""

@@ -1,0 +1,210 @@
+"""The record of every step, and the part of it that a learner sees."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
+from kgp_rl.data.gaps import bridged, whole
+from kgp_rl.data.screen import Screen
+from kgp_rl.data.view import View
+from kgp_rl.errors import DataWarning
+from kgp_rl.logs.log import Log
+
+
+class Experience:
+    """`learned` holds the rows of `data` that pass the screen, as the view shows them."""
+
+    learned: Transitions
+
+    def __init__(self, view: View) -> None:
+        self.view, columns = view, Columns(view.raw.observations, view.raw.actions, view.raw.masked)
+        self.data, self.screen, self.has_acted = Transitions(columns), Screen(columns), False
+        self.learned = Transitions(columns)
+        self.outdated = False
+        """Whether a row of `learned` has turned out to be wild, or a missing one to be sound."""
+        self._logs: list[tuple[int, Log]] = []
+        self.names = columns.names[columns.state.start : columns.action.stop]
+        self.seconds: float | None = None
+        """The user's names for the observation and the action, and a step's length, from a log."""
+        self._waiting: int | None = None
+        """The first row that `record` has kept from the learner."""
+
+    def look_through(self, view: View, start: Callable[[Transitions], None]) -> None:
+        """Make `learned` anew. `start` gets it while it is still empty, if there are data."""
+        learned = table_for(view)
+        if self.data.size:
+            rows, places = self._shown(view, self.screen, 0)
+            start(learned)
+            learned.extend(rows)
+            learned.episodes, learned.episode = self.data.episodes, self.learned.episode
+            learned.logged = int((places < self.data.logged).sum())
+        self.view, self.learned, self.outdated = view, learned, False
+
+    def adopt(self, view: View, learned: Transitions, screen: Screen, size: int) -> None:
+        """Take over from a copy that has judged `size` rows. `settle` will fill `learned`."""
+        learned.episode, screen.stuck = self.learned.episode, self.screen.stuck
+        self.view, self.learned, self.screen, self._waiting = view, learned, screen, size
+
+    def record(self, row: list[float]) -> None:
+        """`add_step` in a bounded time: the screen and the learner see it after `settle`."""
+        data = self.data
+        self._waiting = data.size if self._waiting is None else self._waiting
+        data.extend([row] if len(row) == data.columns.width else data.columns.widened(np.r_[[row]]))
+        data.episodes = int(row[EPISODE]) + 1
+        data.logged = data.logged if self.has_acted else data.size
+
+    def settle(self) -> None:
+        if (start := self._waiting) is None:
+            return
+        data, learned, before = self.data, self.learned, self.screen
+        if start and not learned.size:
+            rows, places = self._shown(self.view, before, 0, data.only(slice(start)))
+            learned.extend(rows)
+            learned.logged = int((places < data.logged).sum())
+        self._pass_on(start, data.size > start and before.needs_review(data, start))
+        learned.episodes, self._waiting = data.episodes, None
+
+    def with_masks(self, view: View) -> "Experience":
+        """The same record with columns for masks. It has yet to be looked through."""
+        new, old = Experience(view), self.data
+        new.has_acted, new._logs, new.learned.episode = (
+            self.has_acted,
+            self._logs,
+            self.learned.episode,
+        )
+        new.data.extend(new.data.columns.widened(old.rows))
+        new.data.episodes, new.data.logged = old.episodes, old.logged
+        new.names, new.seconds = self.names, self.seconds
+        new.screen = self.screen.widened(new.data.columns)
+        return new
+
+    def note_mask(self, mask: Mask) -> None:
+        """Of the last row's next state, which the caller may learn only after that row."""
+        for table in (self.data, self.learned):
+            if table.size and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2]):
+                table.rows[-1, table.columns.next_mask] = mask
+
+    def note_applied(self, action: Array) -> None:
+        """Of the last row, if the actuators did not do what `observe` was told."""
+        data, learned = self.data, self.learned
+        if not np.array_equal(data.actions[-1], action):
+            data.actions[-1] = action
+            if learned.size and np.array_equal(learned.rows[-1, :2], data.rows[-1, :2]):
+                learned.rows[-1] = self.view.rows(data, data.size - 1)[0]
+
+    def add(self, rows: Any, episodes: int) -> None:
+        """If the objective fails on the rows, nothing changes."""
+        data, start = self.data, self.data.size
+        data.extend(rows)
+        try:
+            self._pass_on(start, len(rows) > 0 and self.screen.needs_review(data, start))
+        except BaseException:
+            data.size = start
+            raise
+        data.episodes = self.learned.episodes = episodes
+        if not self.has_acted:
+            data.logged = data.size
+
+    def add_step(self, row: list[float]) -> None:
+        """`add`, for one row. Usually the learner sees it as it is."""
+        data, learned, view = self.data, self.learned, self.view
+        episodes, columns = int(row[EPISODE]) + 1, data.columns
+        plain = len(row) == columns.width and not (view.history or view.raw.objective)
+        if plain and columns.observations.gaps:
+            plain = math.isfinite(sum(row)) and self.screen.stuck[-1:] != [data.size]
+        if plain and self.has_acted and self.screen.passes(row, data.size):
+            data.append(row)
+            learned.append(row)
+            data.episodes = learned.episodes = episodes
+        else:  # a row is narrow if it was stored before the first mask came
+            self.add(
+                [row] if len(row) == columns.width else columns.widened(np.array([row])), episodes
+            )
+
+    def add_log(self, log: Log) -> None:
+        rows, self.screen.notices = self.data.columns.widened(log.rows), log.notices
+        rows[:, EPISODE] = self.data.episodes - 1 + (~continues(rows)).cumsum()
+        self._logs.append((self.data.size, log))
+        try:
+            self.add(rows, int(rows[-1, EPISODE]) + 1)
+        except BaseException:
+            self._logs.pop()
+            self.screen.notices = []
+            raise
+        log.rows, columns = rows[:0].copy(), self.data.columns
+        if log.titles[columns.state] != columns.names[columns.state]:
+            self.names = list(map(str, log.titles[columns.state.start : columns.action.stop]))
+        self.seconds = log.seconds or self.seconds
+
+    def review(self) -> None:
+        self._pass_on(self.data.size, True)
+
+    def warn(self) -> None:
+        """Say what has been found. Warnings may be errors, so this comes when all is stored."""
+        while self.screen.notices:
+            warnings.warn(self.screen.notices.pop(0), DataWarning, 3)
+
+    def clean(self, view: View) -> Transitions:
+        """For the choice of a history: the sound rows through a `view` without one, bridged."""
+        clean, rows = Transitions(columns := self.data.columns), view.rows(self.data, 0)
+        chained, sound = continues(rows), self.screen.kept(self.data, 0, 0)
+        rows[:, columns.state] = bridged(rows[:, columns.state], chained)
+        lost = np.flatnonzero(~whole(rows[:-1]) & chained[1:])
+        rows[lost, columns.next_state], rows[lost, columns.reward] = (
+            rows[lost + 1, columns.state],
+            0,
+        )
+        kept = whole(np.delete(rows, columns.reward, 1)) & (True if sound is None else sound)
+        clean.extend(rows[kept])
+        clean.logged = int(kept[: self.data.logged].sum())
+        return clean
+
+    def ranges(self, size: int) -> list[list[float]] | None:
+        """The least and the greatest of each column of the observation, in the first rows."""
+        data, sound = self.data, self.screen.kept(self.data, 0, 0)
+        kept = (whole(data.rows) & (True if sound is None else sound))[:size]
+        seen = np.vstack([data.states[:size][kept], data.next_states[:size][kept]])
+        return [seen.min(0).tolist(), seen.max(0).tolist()] if len(seen) else None
+
+    def _shown(
+        self, view: View, screen: Screen, start: int, data: Transitions | None = None
+    ) -> tuple[Array, Indices]:
+        """The rows from `start` on that may be learned from, and their places in the record."""
+        data = data or self.data
+        kept = screen.kept(data, start, view.history)
+        rows, places = view.rows(data, start, kept), np.arange(start, data.size)
+        known = whole(rows)
+        return rows[known], (places if kept is None else places[kept])[known]
+
+    def _pass_on(self, start: int, review: bool) -> None:
+        data, screen, first, outdated = self.data, self.screen, start, self.outdated
+        if review:
+            screen = screen.reviewed(data, start, self.view.raw, self._place)
+            first = int(np.setxor1d(self.screen.wild, screen.wild).min(initial=start))
+            # Rows that were held back can still be appended, unless later ones have gone ahead.
+            outdated |= int(np.sum(self.screen.wild >= first)) < start - first
+        if first < data.size:
+            rows, places = self._shown(self.view, screen, first)
+            self.learned.extend(rows)
+            self.learned.logged += int(
+                (places < data.logged).sum() if self.has_acted else len(rows)
+            )
+        self.screen, self.outdated = screen, outdated
+
+    def _place(self, row: int, column: int) -> str:
+        columns = self.data.columns
+        for start, log in self._logs:
+            if 0 <= row - start < len(log.lines):
+                line = log.lines[row - start, int(column > columns.reward)]
+                return f"{log.source} {line}, column {log.titles[column]}"
+        episode, step = self.data.rows[row, [EPISODE, STEP]]
+        return f"Episode {episode:.0f}, step {step:.0f}, {columns.names[column]}"
+
+
+def table_for(view: View) -> Transitions:
+    return Transitions(Columns(view.task.observations, view.task.actions, view.task.masked))

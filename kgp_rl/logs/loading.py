@@ -1,0 +1,62 @@
+"""From either kind of log to transitions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from kgp_rl.core.task import LogConfig, Task
+from kgp_rl.core.transitions import Columns, continues
+from kgp_rl.errors import InputError
+from kgp_rl.logs.log import Log
+from kgp_rl.logs.order import in_order
+from kgp_rl.logs.record import check_record, parse_record
+from kgp_rl.logs.text import Text, text_of
+
+LEAST_COVERED, ROWS_TO_TELL = 0.02, 10
+"""Actions that stay within this share of their range may be in another unit, such as kW for W."""
+
+
+def load_log(
+    source: Any, config: LogConfig, task: Task, columns: Columns, as_given: bool = False
+) -> Log:
+    """Read a path, a file object or a DataFrame.
+
+    Runs before format 3 took their rows and actions `as_given`.
+    """
+    if config != LogConfig(encoding=config.encoding, sheet=config.sheet):
+        from kgp_rl.logs.historian import read_historian  # importing pandas takes a while
+
+        log = read_historian(source, config, task, columns)
+    elif hasattr(source, "to_csv"):
+        log = read_record(Text.of_frame(source), columns, task.horizon)
+    else:
+        log = read_record(text_of(source, config), columns, task.horizon, as_given)
+    log.notices += _narrow_actions(log, columns)
+    return log
+
+
+def read_record(text: Text, columns: Columns, horizon: int, as_given: bool = False) -> Log:
+    name = text.name
+    rows, lines, columns = parse_record(text.lines(), name, columns)
+    if not len(rows):
+        raise InputError(f"{name} has a header but no transitions.")
+    notices: list[str] = []
+    if not as_given:
+        rows, lines, notices = in_order(rows, lines, name, columns, horizon)
+    check_record(rows, lines, name, columns, horizon, bounded=not as_given)
+    summary = f"Read {len(rows):,} transitions in {(~continues(rows)).sum():,} episodes."
+    return Log(rows, summary, f"{name}, line", np.c_[lines, lines], columns.names, notices)
+
+
+def _narrow_actions(log: Log, columns: Columns) -> Iterable[str]:
+    actions = columns.actions
+    if actions.discrete or len(log.rows) < ROWS_TO_TELL:
+        return
+    covered, widths = np.ptp(log.rows[:, columns.action], axis=0), actions.high - actions.low
+    for j in (covered < LEAST_COVERED * widths).nonzero()[0]:
+        yield (
+            f"The log's actions {log.titles[columns.action][j]} cover only "
+            f"{100 * covered[j] / widths[j]:.1g}% of their range, {actions.low[j]:g} to "
+            f"{actions.high[j]:g}. Check their unit."
+        )

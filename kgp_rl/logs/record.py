@@ -1,0 +1,100 @@
+"""Reading the columns of `transitions.csv`, as a program or a spreadsheet saved them."""
+
+import itertools
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.transitions import EPISODE, STEP, Columns
+from kgp_rl.errors import InputError
+from kgp_rl.logs.numbers import Numbers
+from kgp_rl.logs.sheet import Sheet, normal
+
+CHUNK = 20_000
+FLAGS = {
+    **dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero"), "1"),
+    **dict.fromkeys(("false", "no", "falsch", "faux", "falso"), "0"),
+}
+
+
+def parse_record(
+    text: Iterable[str], name: str, columns: Columns
+) -> tuple[Array, Indices, Columns]:
+    """The rows as they stand, their lines, and their columns, which have masks if the file does."""
+    spaces = columns.observations, columns.actions
+    fix = "use those columns or name your own as log.observations, log.actions and log.time"
+    sheet = Sheet(text, name, Columns(*spaces).names, least=3, fix=fix)
+    columns = Columns(
+        *spaces, columns.actions.discrete and "next_mask_0" in map(normal, sheet.titles)
+    )
+    flags = slice(columns.mask.start, None)
+    numbers = Numbers(f"{name}, line", sheet.delimiter)
+    parts, pending = [np.zeros((0, columns.width))], sheet.rows(_places(sheet, columns))
+    episodes: dict[str, str] = {}
+    lines: list[int] = []
+    while chunk := list(itertools.islice(pending, CHUNK)):
+        own, cells = zip(*chunk, strict=True)
+        texts = list(map(list, zip(*cells, strict=True)))
+        texts[flags] = [[FLAGS.get(t.strip().lower(), t) for t in c] for c in texts[flags]]
+        texts[EPISODE] = [_episode(cell.strip(), episodes) for cell in texts[EPISODE]]
+        read = map(numbers.read, texts, itertools.repeat(own), columns.names, ~columns.whole)
+        parts.append(np.stack(list(read), 1))
+        lines.extend(own)
+    numbers.check_thousands()
+    return np.concatenate(parts), np.array(lines, np.int64), columns
+
+
+def check_record(
+    rows: Array, lines: Indices, name: str, columns: Columns, horizon: int, bounded: bool = True
+) -> None:
+    """Refuse the first value that its column cannot hold. If `bounded`, actions keep their box."""
+
+    def refuse(invalid: Mask, rule: str, first: int = 0) -> None:
+        for i, j in np.argwhere(invalid)[:1]:
+            where = f"{name}, line {lines[i]}, column {columns.names[first + j]}"
+            raise InputError(f"{where}: {rows[i, first + j]:.10g} {rule}.")
+
+    steps, seen = rows[:, [STEP]], columns.observations
+    missing = np.isnan(rows) & seen.gaps
+    missing[:, : columns.state.start] = missing[:, columns.action] = False
+    missing[:, columns.mask.start :] = False
+    missing[:, columns.reward] &= missing.sum(1) > 1  # only together with a reading
+    refuse(~np.isfinite(rows) & ~missing, "is not finite")
+    rule = f"is not a step from 0 to {horizon - 1}. Count from 0, or raise the horizon"
+    refuse((steps < 0) | (steps >= horizon) | (steps % 1 > 0), rule, STEP)
+    refuse(
+        ~np.isin(rows[:, columns.mask.start :], (0, 1)),
+        "is not 0, 1, TRUE or FALSE",
+        columns.mask.start,
+    )
+    parts = (columns.state, seen), (columns.action, columns.actions), (columns.next_state, seen)
+    for part, layout in parts:
+        refuse(layout.invalid(rows[:, part]), "is not one of the space's categories", part.start)
+    rule = f"is outside {columns.actions.space}. Check its unit"
+    refuse(columns.actions.outside(rows[:, columns.action]) & bounded, rule, columns.action.start)
+
+
+def _episode(cell: str, named: dict[str, str]) -> str:
+    """A number stays as it is. Names get large numbers, in the order of their first rows."""
+    if (
+        not cell
+        or cell.isdecimal()
+        or re.fullmatch(r"[-+]?\d+[.,]?0*(e\+\d+)?|\d\.\d+e\+\d+", cell)
+    ):
+        return cell
+    return named.setdefault(cell, str(2**52 + len(named)))
+
+
+def _places(sheet: Sheet, columns: Columns) -> list[int]:
+    titles, wanted = list(map(normal, sheet.titles)), list(map(normal, columns.names))
+    where = f"{sheet.name}, line {sheet.line}: "
+    if missing := [name for name in wanted if name not in titles]:
+        raise InputError(f"{where}there is no column {', '.join(missing)}. Add or rename it.")
+    for title in titles:
+        if title in wanted and titles.count(title) > 1:
+            raise InputError(f"{where}column {title} occurs twice. Remove one.")
+        if title not in wanted and re.fullmatch(r"(obs|next_obs|action)_\d+", title):
+            raise InputError(f"{where}column {title} is not in the spaces. Is the env right?")
+    return [titles.index(name) for name in wanted]

@@ -1,0 +1,1 @@
+"""Files: writing them whole, their schemas, and the migrations from earlier formats."""
