@@ -40,7 +40,9 @@ class Agent:
         self.recipe = self._trainer.recipe
         """The arguments that make the agent again."""
         self.horizon: Any = None if self.task.endless else self.task.horizon
-        self._hold, self._next_observed, self._last = Hold(), 0, LastObservation()
+        self._hold = Hold()
+        self._next_observed = 0
+        self._last = LastObservation()
         self._past: list[float] | None = None
         self._asked: list[float] | None = None
         self._start_episode()
@@ -190,7 +192,8 @@ class Agent:
         if read.rows.shape[1] > self.columns.width:
             self.use_masks()
         self._trainer.experience.add_log(read)
-        self._next_observed, self._hold = 0, Hold()
+        self._next_observed = 0
+        self._hold = Hold()
         self._catch_up()
         log.info("%s", read.summary)
         self._trainer.experience.warn()
@@ -230,7 +233,8 @@ class Agent:
     def restore(self, state: dict[str, Any]) -> None:
         """Bring a new agent to a saved state."""
         self._trainer.load_state_dict(state)
-        self._past, (self._next_observed, step) = state["history"][2], state["steps"]
+        self._past = state["history"][2]
+        (self._next_observed, step) = state["steps"]
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
 
@@ -300,7 +304,9 @@ class Agent:
             self.use_masks()
             if step and step == self._next_observed:
                 self._trainer.experience.note_mask(mask)
-        view, hold, self._asked = self._trainer.experience.view, self._hold, observation
+        view = self._trainer.experience.view
+        hold = self._hold
+        self._asked = observation
         held = hold.lasts(step, view.raw.horizon, self._trainer.learner.repeat)
         if (given or view.raw.observations.gaps) and self._follows_last_row(step):
             if "applied" in given:

@@ -38,7 +38,8 @@ class AutoLearner(Learner):
 
     def __init__(self, task: Task, value: Any, mpc: MpcLearner | None) -> None:
         super().__init__(task)
-        self.value, self.mpc = value, mpc
+        self.value = value
+        self.mpc = mpc
         self.reason = self._forced() or Reason.TOO_FEW_STEPS
         self._judged = 0
         """The raw steps at the last look at the evidence."""
@@ -104,7 +105,8 @@ class AutoLearner(Learner):
 
     def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
         assert self.mpc
-        (self.reason, self._judged, own), self._data = fitted, data
+        (self.reason, self._judged, own) = fitted
+        self._data = data
         self.mpc.take_fitted(own, data)
 
     def succeed(self, other: "AutoLearner") -> None:
@@ -177,7 +179,8 @@ class AutoLearner(Learner):
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data, self.reason = data, Reason(state["reason"])
+        self._data = data
+        self.reason = Reason(state["reason"])
         self._judged = state["counts"][0]
         if state.get("guide"):  # format 4 ended plans that were too short in KOVI-Proj's value
             state = state | {"mpc": state["mpc"] | {"short": True}}
@@ -246,7 +249,9 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     for_mpc = {key: getattr(config, key) for key in vars(MpcConfig()) if key != "name"}
     for_value = {key: value for key, value in options.items() if key not in for_mpc}
     for_value |= {"repeat": config.repeat, "exploration": config.exploration, "value_step": step}
-    states, value, mpc = task.observations, None, None
+    states = task.observations
+    value = None
+    mpc = None
     modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
     for_mpc_alone = task.is_process or task.baseline or task.deadline or (task.endless and modelled)
     if modelled or for_mpc_alone or task.physics:

@@ -32,7 +32,8 @@ class Background:
     def __init__(self) -> None:
         self.size = 0
         """The rows of the latest fit that has begun."""
-        self._start, self._first = b"", 0
+        self._start = b""
+        self._first = 0
         """The study that the copy is made from, and its rows."""
         self._sent: int | None = None
         """The rows that the copy has, if there is one."""
@@ -50,7 +51,8 @@ class Background:
             self._start = cloudpickle.dumps((parts, state))
         except Exception as error:  # an object may raise anything as it is pickled
             raise InputError(f"With a deadline, fits run elsewhere, but {error}. {FIX}") from error
-        self.size, self._first = planned_on, len(state["transitions"])
+        self.size = planned_on
+        self._first = len(state["transitions"])
         self._sent = self._job = None
 
     def start(self) -> None:
@@ -64,7 +66,8 @@ class Background:
             gc.collect()  # or the imports' objects bring on a full collection within some step
 
     def fit(self, trainer: Trainer) -> None:
-        experience, data = trainer.experience, trainer.experience.data
+        experience = trainer.experience
+        data = trainer.experience.data
         start, first = (self._start, self._first) if self._sent is None else (b"", self._sent)
         marks = data.logged, experience.has_acted, experience.screen.stuck.copy()
         news = data.rows[first:].copy(), data.episodes, *marks
@@ -150,7 +153,9 @@ def _learn(
     trainer: Trainer, rows: Any, episodes: int, logged: int, has_acted: bool, stuck: list[int]
 ) -> Any:
     experience = trainer.experience
-    experience.data.logged, experience.has_acted, experience.screen.stuck = logged, has_acted, stuck
+    experience.data.logged = logged
+    experience.has_acted = has_acted
+    experience.screen.stuck = stuck
     experience.add(rows, episodes)
     trainer.catch_up()
     trainer.review()

@@ -43,7 +43,8 @@ class Hold:
         """Whether `step` follows one that was refused. It is then the expected one."""
         if self.refused is None or step != self.refused + 1:
             return False
-        self.step, self.refused = max(self.step, step), None
+        self.step = max(self.step, step)
+        self.refused = None
         return True
 
     def lasts(self, step: int, horizon: int, repeat: int) -> bool:
@@ -53,5 +54,7 @@ class Hold:
         return step % repeat != 0 and self.action is not None
 
     def take(self, action: list[float], step: int) -> list[float]:
-        self.action, self.step, self.refused = action, int(step) + 1, None
+        self.action = action
+        self.step = int(step) + 1
+        self.refused = None
         return action

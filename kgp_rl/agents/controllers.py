@@ -25,13 +25,15 @@ def restored_parts(
     saved: dict[str, Any], like: Task, own_class: Any, kernel: Any = None
 ) -> tuple[Controller, int, View, Any]:
     """The arguments of `Policy`, with the spaces and the functions of the task `like`."""
-    horizon, discount = saved["horizon"] or ENDLESS, saved.get("discount", 1.0)
+    horizon = saved["horizon"] or ENDLESS
+    discount = saved.get("discount", 1.0)
     raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
     raw = dataclasses.replace(raw, **saved.get("declarations", {}))
     if saved.get("tracking"):
         objective = {"objective": Tracking(**saved["tracking"])}
         raw = dataclasses.replace(raw, **wrapped(objective, raw.observations, raw.actions))
-    view, kind = View(raw, saved["history"], saved["move_penalty"]), saved["controller"]
+    view = View(raw, saved["history"], saved["move_penalty"])
+    kind = saved["controller"]
     if kind in BUILT_IN:
         controller = resolve_name(BUILT_IN[kind])(view.task, saved["saved"], kernel=kernel)
     elif own_class is None:

@@ -29,7 +29,8 @@ def export(
         raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
     with replacing(path) as file:
         module, facts = controller.as_module()
-        size, trained = view.raw.observations.size, facts.pop("trained_in", None)
+        size = view.raw.observations.size
+        trained = facts.pop("trained_in", None)
         names = view.names(origin["names"][:size], origin["names"][size:])
         ranges = np.array(trained)[:, view.columns.argsort()[:size]].tolist() if trained else None
         facts["range"] = ranges or origin["ranges"]
@@ -58,7 +59,8 @@ class _Float32(nn.Module):
 
     def __init__(self, module: nn.Module, columns: Indices) -> None:
         super().__init__()
-        self.module, self._columns = module, columns.tolist()
+        self.module = module
+        self._columns = columns.tolist()
 
     def forward(self, observation: Tensor) -> Tensor:
         if self._columns != sorted(self._columns):

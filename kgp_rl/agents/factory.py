@@ -76,7 +76,8 @@ def unplanned_agent(
     """`make_agent`, with every argument given, and before the learner's first update."""
     bounds = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
     declarations = {key: options.pop(key, None) for key in DECLARATIONS}
-    choice, actions = options.pop("agent"), Actions(action_space)
+    choice = options.pop("agent")
+    actions = Actions(action_space)
     plans = isinstance(choice, str) and choice in MODEL_BASED
     observations = Layout(observation_space, "observation", gaps=plans)
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
@@ -151,7 +152,8 @@ def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner,
 def _bounds(given: dict[str, Any]) -> DeclaredBounds:
     bounds = build(DeclaredBounds, given, "env.")
     for kind in ("value", "reward"):
-        low, high = getattr(bounds, f"min_{kind}"), getattr(bounds, f"max_{kind}")
+        low = getattr(bounds, f"min_{kind}")
+        high = getattr(bounds, f"max_{kind}")
         if None not in (low, high) and low > high:
             raise InputError(f"env.min_{kind} is above env.max_{kind}. Swap or correct them.")
     return bounds

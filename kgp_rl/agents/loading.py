@@ -38,7 +38,8 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     agent = unplanned_agent(**arguments)
     if saved["format_version"] == 1:
         agent = unplanned_agent(**arguments | options_of_format_1(agent))
-        index, grid = saved["held"], agent.task.actions.grid(arguments["action_grid"])
+        index = saved["held"]
+        grid = agent.task.actions.grid(arguments["action_grid"])
         held = None if index is None else grid[index].tolist()
         saved |= {"updates": saved["plans"], "learner": None, "held": held}
         saved |= {"history": [0, 0, None], "logged": [0, True]}

@@ -38,9 +38,13 @@ class Policy(Float64Module):
         self._origin: dict[str, Any] = origin or {"ranges": None, "names": names, "seconds": None}
         self.observations = Layout(view.raw.observations.space, "observation", gaps=controller.gaps)
         self._asked: list[float] | None = None
-        self.controller, self.repeat, self.view, self.task = controller, repeat, view, view.raw
+        self.controller = controller
+        self.repeat = repeat
+        self.view = view
+        self.task = view.raw
         self.horizon: Any = None if self.task.endless else self.task.horizon
-        self._hold, self._rng = Hold(), np.random.default_rng(self.task.seed)
+        self._hold = Hold()
+        self._rng = np.random.default_rng(self.task.seed)
         self._past: list[float] | None = None
         self.eval()
 
@@ -64,11 +68,14 @@ class Policy(Float64Module):
             given = step_inputs(self.task, forecast, applied)
         except NotFiniteError as error:
             raise self._hold.refusal(error, step) from None
-        actions, past, self._asked = self.task.actions, self._past if step else None, seen
+        actions = self.task.actions
+        past = self._past if step else None
+        self._asked = seen
         allowed = None if mask is None else flat_mask(actions, mask)
         if "applied" in given and self.view.history:
             past = self.view.corrected(seen, past, given["applied"])
-        action, held = self._hold.action, self._hold.lasts(step, self.task.horizon, self.repeat)
+        action = self._hold.action
+        held = self._hold.lasts(step, self.task.horizon, self.repeat)
         if not (held and allows(actions, allowed, action)):
             state = self.view.state(seen, past)
             action = chosen(self.controller, actions, allowed, state, step, self._rng, **given)
@@ -80,7 +87,8 @@ class Policy(Float64Module):
     @property
     def status(self) -> Status:
         """Why it cannot vouch for its last action, or `Status.FINE`."""
-        own, ranges = self.controller.status, self._origin["ranges"]
+        own = self.controller.status
+        ranges = self._origin["ranges"]
         if own is None and ranges and self._asked:
             return by_range(ranges, self._asked)
         return own or Status.FINE
@@ -108,10 +116,8 @@ class Policy(Float64Module):
     def forward(self, states: Tensor, step: int = 0) -> Tensor:
         """Q (n, A) of the grid's actions, at flattened observations (n, d) with any history."""
         check_within(step, self.task.horizon)
-        size, states = (
-            self.view.task.observations.size,
-            torch.as_tensor(states, dtype=torch.float64),
-        )
+        size = self.view.task.observations.size
+        states = torch.as_tensor(states, dtype=torch.float64)
         if states.ndim != 2 or states.shape[1] != size or not is_finite(states):
             raise InputError(f"states must be finite, with shape (n, {size}).")
         return self.controller(states, step)
@@ -146,7 +152,8 @@ class Policy(Float64Module):
             describe(x.space) for x in spaces
         ]:
             raise InputError("The state_dict is of a policy with other spaces.")
-        own, device = self.controller.own, next(self.buffers(), state).device
+        own = self.controller.own
+        device = next(self.buffers(), state).device
         controller, *rest = restored_parts(saved, self.task, type(self.controller), **own)
         self.__init__(controller.to(device), *rest)  # type: ignore[misc]
 
@@ -155,7 +162,8 @@ class Policy(Float64Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _content(self) -> dict[str, Any]:
-        task, kind = self.task, type(self.controller)
+        task = self.task
+        kind = type(self.controller)
         return {
             "observation_space": describe(task.observations.space),
             "action_space": describe(task.actions.space),
@@ -178,5 +186,6 @@ def isolated(policy: Policy) -> Policy:
     if not policy.task.baseline:
         return policy
     baseline: Any = policy.task.baseline
-    task, controller = dataclasses.replace(policy.task, baseline=baseline.copy()), policy.controller
+    task = dataclasses.replace(policy.task, baseline=baseline.copy())
+    controller = policy.controller
     return Policy(*restored_parts(policy._content(), task, type(controller), **controller.own))

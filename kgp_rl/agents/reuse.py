@@ -13,10 +13,13 @@ class LastObservation:
     def __init__(self) -> None:
         self._given: Any = None
         self._mask: Any = None
-        self._step, self._flat = -1, [0.0]
+        self._step = -1
+        self._flat = [0.0]
 
     def note(self, observation: Any, step: int, flat: list[float], mask: Any) -> None:
-        self._given, self._step, self._flat = observation, step, flat
+        self._given = observation
+        self._step = step
+        self._flat = flat
         self._mask = None if mask is None else snapshot(mask)
 
     def mask(self, step: int) -> Any:

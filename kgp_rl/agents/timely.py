@@ -79,7 +79,9 @@ class TimelyAgent(Agent):
         self._past = self.view.past(self.data)
 
     def _learn_if_due(self, step: int) -> None:
-        background, data, history = self._background, self.data, self.history
+        background = self._background
+        data = self.data
+        history = self.history
         if swap := background.finished():
             swap()
             self._past = self._past if self.history == history else self.view.past(data)
@@ -97,7 +99,8 @@ class TimelyAgent(Agent):
     def _share(self) -> None:
         """The other process starts anew from the study as it is now. It never calls a baseline."""
         if self.recipe["refit_in_episodes"]:
-            trainer, view = self._trainer, self.view
+            trainer = self._trainer
+            view = self.view
             raw = dataclasses.replace(view.raw, baseline=view.raw.baseline and _never_called)
             parts = View(raw, view.history, view.move_penalty), trainer.make, trainer.choose_history
             self._background.reset(parts, trainer.state_dict(), trainer.planned_on)

@@ -48,8 +48,10 @@ class Trainer:
     """The raw steps and the episodes that each `update` of the learner has seen."""
 
     def __init__(self, view: View, make: Make, choose_history: ChooseHistory) -> None:
-        self.make, self.choose_history = make, choose_history
-        self.experience, self._history_chosen_at = Experience(view), 0
+        self.make = make
+        self.choose_history = choose_history
+        self.experience = Experience(view)
+        self._history_chosen_at = 0
         self.recipe = self._start(view)
         self._ranges: tuple[int, Any] = 0, None
 
@@ -89,12 +91,14 @@ class Trainer:
     @in_default_modes
     def review(self, *, history: bool = True) -> None:
         """Look again at any reward that is taken on trust, and at the history."""
-        experience, size = self.experience, self.experience.data.size
+        experience = self.experience
+        size = self.experience.data.size
         if experience.screen.on_trust:
             experience.review()
             self.catch_up()
         if history and self.choose_history and size > GROWTH * self._history_chosen_at:
-            self._history_chosen_at, view = size, experience.view
+            self._history_chosen_at = size
+            view = experience.view
             least = int(view.move_penalty > 0)
             bare = View(dataclasses.replace(view.raw, objective=None), 0)
             chosen = self.choose_history(experience.clean(bare), bare.task, view.history > least)
@@ -137,7 +141,8 @@ class Trainer:
     def fitted(self) -> Fitted:
         """What has been learned, for a study in another process that has the same rows."""
         learner: Any = self.learner
-        experience, counts = self.experience, (self._updates[-1:], self._history_chosen_at)
+        experience = self.experience
+        counts = (self._updates[-1:], self._history_chosen_at)
         return Fitted(experience.view.history, learner.fitted(), experience.screen, *counts)
 
     def prepared(self, fitted: Fitted) -> Callable[[], None]:
@@ -151,13 +156,15 @@ class Trainer:
         def swap() -> None:
             learner.succeed(self.learner)
             self.experience.adopt(view, learned, fitted.screen, fitted.updates[-1][0])
-            self.learner, self._updates = learner, fitted.updates
+            self.learner = learner
+            self._updates = fitted.updates
             self._history_chosen_at = fitted.history_chosen_at
 
         return swap
 
     def state_dict(self) -> dict[str, Any]:
-        experience, data = self.experience, self.experience.data
+        experience = self.experience
+        data = self.experience.data
         return {
             "recipe": self.recipe,
             "transitions": torch.from_numpy(data.rows.copy()),
@@ -176,14 +183,14 @@ class Trainer:
         """Without the learner's state, its updates are replayed."""
         if state["transitions"].shape[1] > self.experience.data.columns.width:
             self.use_masks()
-        experience, data = self.experience, self.experience.data
-        rows, (history, self._history_chosen_at, *_) = (
-            state["transitions"].numpy(),
-            state["history"],
-        )
+        experience = self.experience
+        data = self.experience.data
+        rows = state["transitions"].numpy()
+        (history, self._history_chosen_at, *_) = state["history"]
         if history != experience.view.history:
             self._start(self._view(history))
-        experience.has_acted, data.logged = True, state["logged"][0]
+        experience.has_acted = True
+        data.logged = state["logged"][0]
         if state["learner"] is None:
             for size, episodes in state["updates"]:
                 experience.add(rows[data.size : size], episodes)
@@ -199,7 +206,8 @@ class Trainer:
                 experience.screen.load_state_dict(state["screen"])
             experience.look_through(experience.view, lambda _: None)
             self.learner.load_state_dict(state["learner"], experience.learned)
-        self._updates, experience.learned.episode = list(state["updates"]), state["episodes"][1]
+        self._updates = list(state["updates"])
+        experience.learned.episode = state["episodes"][1]
         experience.has_acted = state["logged"][1]
         experience.names, experience.seconds = state.get("source", (experience.names, None))
         if not math.isclose(earned := self._earned(), state.get("earned", earned), rel_tol=1e-6):

@@ -39,7 +39,9 @@ def short_errors() -> Iterator[None]:
 def short_notices() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     log = logging.getLogger("kgp_rl")
-    log.handlers, log.propagate, log.disabled = [logging.StreamHandler()], False, False
+    log.handlers = [logging.StreamHandler()]
+    log.propagate = False
+    log.disabled = False
     log.setLevel(logging.INFO)
 
 

@@ -15,10 +15,8 @@ def main() -> None:
     arguments = parser.parse_args()
     with short_errors():
         folder = RunFolder(arguments.run)
-        (config, started_in), path = (
-            folder.read_config(),
-            arguments.file or folder.path / "policy.onnx",
-        )
+        (config, started_in) = folder.read_config()
+        path = arguments.file or folder.path / "policy.onnx"
         from kgp_rl.runs.runner import fixed_threads
         from kgp_rl.runs.scoring import policy_of
 

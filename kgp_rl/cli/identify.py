@@ -44,7 +44,8 @@ def main() -> None:
     parser.add_argument("--test", metavar="LOG", help="validate on this log, not on held-out rows")
     parser.add_argument("--out", metavar="FOLDER", help="default: the log's name, plus -model")
     options = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
-    logs, test = options.pop("log"), options.pop("test", None)
+    logs = options.pop("log")
+    test = options.pop("test", None)
     folder = Path(options.pop("out", f"{Path(logs[0]).stem}-model"))
     with short_errors():
         from kgp_rl.model.identification import identify

@@ -49,7 +49,8 @@ def main() -> None:
 
 def _through_hydra(words: list[str]) -> None:
     register_defaults()
-    given, sys.argv[1:] = sys.argv[1:], words
+    given = sys.argv[1:]
+    sys.argv[1:] = words
     try:
         # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
         variables = _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1")
@@ -86,7 +87,8 @@ def task(options: DictConfig) -> None:
         config = run_config(values)
         if config.resume:
             raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
-        sweep, here = job.mode != RunMode.RUN, job.runtime.cwd
+        sweep = job.mode != RunMode.RUN
+        here = job.runtime.cwd
         config.progress &= not sweep
         with _environment(HYDRA_FULL_ERROR=None):  # a simulator's processes must not inherit it
             summary = launch.start(config, folder, instantiate, started_in=here, may_resume=sweep)
@@ -124,7 +126,8 @@ def _remove_if_unused(path: Path) -> None:
 
 
 def _announce(folder: RunFolder, summary: dict[str, Any], here: Path, *, brief: bool) -> None:
-    path, rows = folder.path.resolve(), folder.read_episodes()[-10:]
+    path = folder.path.resolve()
+    rows = folder.read_episodes()[-10:]
     place = str(path.relative_to(here) if path.is_relative_to(here) else path)
     facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
     if rows:

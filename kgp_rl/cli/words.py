@@ -25,7 +25,8 @@ def quoted(text: str) -> str:
 def readable(word: str, sweep: bool) -> str:
     """Quote a file's or a column's name if Hydra's grammar would refuse it or change it."""
     key, _, value = word.partition("=")
-    name, texts = key.lstrip("+"), value.split(",") if sweep else [value]
+    name = key.lstrip("+")
+    texts = value.split(",") if sweep else [value]
     if key[:1] == "-" or value[:1] in "'\"" or (value[:1] == "[" and name not in PATHS):
         return word
     if name == "log.time" and re.fullmatch(r"\{.+:.+\}", value):

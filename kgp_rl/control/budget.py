@@ -9,12 +9,14 @@ ROOM = 2.0
 
 class Budget:
     def __init__(self, seconds: float | None) -> None:
-        self._last, self._cut = time.perf_counter(), False
+        self._last = time.perf_counter()
+        self._cut = False
         self._until = self._last + (seconds or math.inf)
 
     def allows_more(self) -> bool:
         """A solver asks between its iterations."""
-        before, self._last = self._last, time.perf_counter()
+        before = self._last
+        self._last = time.perf_counter()
         self._cut = self._last + ROOM * (self._last - before) > self._until
         return not self._cut
 

@@ -45,8 +45,11 @@ class Mpc:
         *,
         learning: bool = False,
     ) -> None:
-        self._task, self.model, self._normaliser = task, model, ActionNormaliser(task.actions)
-        self._learning, self._observed = learning, task.observed
+        self._task = task
+        self.model = model
+        self._normaliser = ActionNormaliser(task.actions)
+        self._learning = learning
+        self._observed = task.observed
         self._rates = self._normaliser.changes(task.rates) if task.rates else None
         if model:
             # A plan beside a reference is for use, not for exploring: the guard's probes do that.
@@ -77,14 +80,17 @@ class Mpc:
         trusted: bool,
     ) -> Array:
         """The flat action. Unless the model is `trusted`, any reference acts alone."""
-        normaliser, budget, proposed = self._normaliser, Budget(self._task.deadline), memory.sent
+        normaliser = self._normaliser
+        budget = Budget(self._task.deadline)
+        proposed = memory.sent
         if applied is not None:
             memory.sent = normaliser.encode(applied).clip(-1, 1)
         if memory.rest is None:
             memory.rest = normaliser.idle if memory.sent is None else memory.sent
         with single_threaded_numpy(), np.errstate(all="ignore"):
             now, status = self._situation(memory, state, step, forecast, budget)
-            memory.share, fallback = 0.0, None
+            memory.share = 0.0
+            fallback = None
             if status & Status.HELD:
                 action = self._held(memory)
             else:
@@ -125,11 +131,15 @@ class Mpc:
         if not self.model:
             memory.anew = lost = bool(np.isnan(state[: self._observed]).any())
             return None, Status.READING_MISSING | Status.HELD if lost else Status.OUTSIDE_DATA
-        problem, window, last = self.problem, self.problem.plant.window, memory.sent
-        earlier, status = memory.belief, self.estimator.update(memory, state)
+        problem = self.problem
+        window = self.problem.plant.window
+        last = memory.sent
+        earlier = memory.belief
+        status = self.estimator.update(memory, state)
         if not (belief := memory.belief):
             return None, status | Status.HELD
-        before, seen = (earlier or belief).observation, belief.observation
+        before = (earlier or belief).observation
+        seen = belief.observation
         if last is None and window.history:
             last = self._normaliser.encode(seen[window.past_actions[0]])
         exogenous = seen[None, window.sensors : window.observed].repeat(problem.depth + 1, 0)
@@ -144,7 +154,8 @@ class Mpc:
         surprise = self._learning * (np.abs(belief.innovation) - std)
         # A declared loop needs no clock, so it does not let go as the episode ends.
         horizon = ENDLESS if self._task.tracking and problem.local else self._task.horizon
-        left, here = -(-(horizon - step) // problem.repeat), problem.encoding.state(seen)
+        left = -(-(horizon - step) // problem.repeat)
+        here = problem.encoding.state(seen)
         now = Situation(
             here, before, belief.disturbance, std, surprise, exogenous, last, left, budget
         )
@@ -166,7 +177,9 @@ class Mpc:
         rng: np.random.Generator,
         trusted: bool,
     ) -> tuple[Array, Status]:
-        normaliser, task, status = self._normaliser, self._task, Status.FINE
+        normaliser = self._normaliser
+        task = self._task
+        status = Status.FINE
         if task.limited and (task.margins(state[None]) < 0).any():
             status |= Status.LIMIT_NOT_KEPT
         if now and self.guard and not self.guard.knows(now):
@@ -175,23 +188,27 @@ class Mpc:
             if not (trusted and now and self.guard and self.guard.enough):
                 memory.plans = None
                 return fallback, status | Status.HANDED_BACK
-            (planned, remarks), own = self._solve(memory, now, rng), normaliser.encode(fallback)
+            (planned, remarks) = self._solve(memory, now, rng)
+            own = normaliser.encode(fallback)
             memory.share = self.guard.share(now, own, planned) if memory.plans else 0.0
             if not memory.share:
                 return fallback, status | Status.HANDED_BACK
             return normaliser.decode(own + memory.share * (planned - own)), status | remarks
         if now:
             planned, remarks = self._solve(memory, now, rng)
-            wary, status = bool(self.guard and self.guard.is_wary(now)), status | remarks
+            wary = bool(self.guard and self.guard.is_wary(now))
+            status = status | remarks
         elif task.limited and not normaliser.discrete:
             planned = memory.rest + PROBE * normaliser.random(rng)
             wary = Status.LIMIT_NOT_KEPT in status
         else:
-            planned, wary = normaliser.random(rng), False
+            planned = normaliser.random(rng)
+            wary = False
         if not wary:
             memory.retreat = LONG_DEAD_TIME
         elif memory.retreat and not normaliser.discrete:
-            memory.retreat, status = memory.retreat - 1, status | Status.HELD
+            memory.retreat = memory.retreat - 1
+            status = status | Status.HELD
             planned = np.clip(memory.rest, *self.problem.control_range) if now else memory.rest
         return normaliser.decode(planned), status
 
@@ -199,7 +216,9 @@ class Mpc:
         self, memory: ControllerState, now: Situation, rng: np.random.Generator
     ) -> tuple[Array, Status]:
         """If that fails, the last code is held, and the next decision starts afresh."""
-        start, memory.plans, limits = memory.plans, None, self.problem.limits
+        start = memory.plans
+        memory.plans = None
+        limits = self.problem.limits
         start = start if isinstance(start, self.solver.warm_start) else None
         with suppress(np.linalg.LinAlgError):
             control, memory.plans = self.solver.solve(now, start, rng)

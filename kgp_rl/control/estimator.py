@@ -18,13 +18,19 @@ class Estimator:
     """The estimator predicts through readings that are missing or at fault, for a while."""
 
     def __init__(self, plant: Plant, normaliser: ActionNormaliser, credulous: bool) -> None:
-        self.filter, self.fault_detector = DisturbanceFilter(plant), FaultDetector(plant, credulous)
-        self._window, self._normaliser = plant.window, normaliser
+        self.filter = DisturbanceFilter(plant)
+        self.fault_detector = FaultDetector(plant, credulous)
+        self._window = plant.window
+        self._normaliser = normaliser
 
     def update(self, memory: ControllerState, state: Array) -> Status:
         """Renew `memory.belief`, which is None if there is none to be had."""
-        kalman, belief, sent = self.filter, memory.belief, memory.sent
-        now, predicted, expected = state[: self._window.observed], None, None
+        kalman = self.filter
+        belief = memory.belief
+        sent = memory.sent
+        now = state[: self._window.observed]
+        predicted = None
+        expected = None
         if belief and sent is not None:
             predicted = kalman.predicted(belief, sent)
             expected = kalman.expected(belief, predicted)
@@ -57,7 +63,9 @@ class Estimator:
 
     def _start(self, memory: ControllerState, state: Array) -> Belief:
         """From the history in `state` if that is sound, and else as if the plant were at rest."""
-        window, sent, (low, high) = self._window, memory.sent, self.fault_detector.far
+        window = self._window
+        sent = memory.sent
+        (low, high) = self.fault_detector.far
         past = state[window.starts[1:, None] + np.arange(window.observed)]
         if sent is None or not (memory.anew or not ((past >= low) & (past <= high)).all()):
             return self.filter.start(state, actions_known=sent is not None)

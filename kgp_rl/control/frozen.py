@@ -39,7 +39,8 @@ class MpcController(Controller):
         if self.model:
             self.model.attach(task)
         self.repeat = self.model.repeat if self.model else None
-        self._mpc, self._memory = Mpc(task, self.model, saved["beta"], value), ControllerState()
+        self._mpc = Mpc(task, self.model, saved["beta"], value)
+        self._memory = ControllerState()
         if task.baseline or (self.model and self.model.logged_controller):
             trust = saved["trusted"] and self.model and self.model.trust
             self.plan_share = trust.share if trust else 0.0

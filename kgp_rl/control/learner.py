@@ -75,16 +75,17 @@ class MpcLearner(Learner):
             raise InputError(f"{given} at every step. Leave out agent.repeat.")
         if task.physics and task.history and (config.repeat or 1) > 1:
             raise InputError("With physics, a history needs single steps. Leave out agent.repeat.")
-        self.config, self._schedule, self._normaliser = (
-            config,
-            schedule,
-            ActionNormaliser(task.actions),
-        )
-        self.repeat, self._record, self._beta = config.repeat or 1, Record(), 0.0
+        self.config = config
+        self._schedule = schedule
+        self._normaliser = ActionNormaliser(task.actions)
+        self.repeat = config.repeat or 1
+        self._record = Record()
+        self._beta = 0.0
         self.model: Model | None = None
         self.trusted = True
         """If not, a baseline acts alone."""
-        self._memory, self._counts = ControllerState(), Counts()
+        self._memory = ControllerState()
+        self._counts = Counts()
         self._mpc: Mpc | None = None
         self._short = False
         """Whether some episode's plans were too short."""
@@ -126,8 +127,10 @@ class MpcLearner(Learner):
         """The time step changes only between episodes."""
         if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
             (self._record, model), before = fitted, self.model
-            self.model, self.repeat = model, model.repeat
-            self._beta, self._mpc = self._next_beta(model, self._data.episodes), None
+            self.model = model
+            self.repeat = model.repeat
+            self._beta = self._next_beta(model, self._data.episodes)
+            self._mpc = None
             self._leave(before)
 
     def fitted(self) -> tuple[Any, ...]:
@@ -136,13 +139,15 @@ class MpcLearner(Learner):
 
     def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
         """Make a new learner ready to act. `data` need only be whole before it learns."""
-        (self._record, self.model, self._beta, self.trusted), self._data = fitted, data
+        (self._record, self.model, self._beta, self.trusted) = fitted
+        self._data = data
         self.repeat = self.model.repeat if self.model else self.repeat
         self._mpc = self._new_mpc()
 
     def succeed(self, other: "MpcLearner") -> None:
         """Go on with the episode that `other` has played so far."""
-        self._memory, self._counts = other._memory, other._counts
+        self._memory = other._memory
+        self._counts = other._counts
         self._leave(other.model)
 
     def act(
@@ -155,10 +160,13 @@ class MpcLearner(Learner):
         applied: Array | None = None,
     ) -> Array:
         if not step:
-            self._memory, self._counts = ControllerState.at_start(), Counts()
+            self._memory = ControllerState.at_start()
+            self._counts = Counts()
             if self.config.exploration == "sample" and not self.task.deadline:
                 self._mpc = None
-        task, memory, data = self.task, self._memory, self._data
+        task = self.task
+        memory = self._memory
+        data = self._data
         if step and data.size and memory.rest is None:  # it has taken over within the episode
             memory.rest = self._normaliser.encode(data.actions[max(data.size - step, 0)])
             memory.retreat = LONG_DEAD_TIME
@@ -191,11 +199,10 @@ class MpcLearner(Learner):
     def dynamics_model(self) -> DynamicsModel:
         if not (fitted := self._of_single_steps()):
             raise InputError(self._too_few)
-        columns, (plant, experiment) = self._data.columns, fitted
-        seen, count = (
-            [f"obs_{j}" for j in self.task.order or range(self.task.observed)],
-            self.task.sensors,
-        )
+        columns = self._data.columns
+        (plant, experiment) = fitted
+        seen = [f"obs_{j}" for j in self.task.order or range(self.task.observed)]
+        count = self.task.sensors
         names = Names(seen[:count], seen[count:], columns.names[columns.action], None)
         source = Source(names, {}, ranges_of(Series.of(self._data, len(seen)).values))
         return DynamicsModel(plant, self.task.actions, experiment, source)
@@ -261,14 +268,15 @@ class MpcLearner(Learner):
         return {name: pack(part) for name, part in parts.items()} | numbers
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data, self._beta, self.trusted = data, state["beta"], state["trusted"]
+        self._data = data
+        self._beta = state["beta"]
+        self.trusted = state["trusted"]
         self._short = bool(state.get("short"))
-        self._record, self._memory = unpack(state["record"]), unpack(state["course"])
-        self.model, self._counts, self._mpc = (
-            unpack(state["model"]),
-            Counts(**state["tally"]),
-            None,
-        )
+        self._record = unpack(state["record"])
+        self._memory = unpack(state["course"])
+        self.model = unpack(state["model"])
+        self._counts = Counts(**state["tally"])
+        self._mpc = None
         if self.model:
             self.model.attach(self.task)
             self.repeat = self.model.repeat
@@ -284,7 +292,9 @@ class MpcLearner(Learner):
 
     def _needs_new_rows(self) -> bool:
         """Whether a guarded model is held back without them, or has just been far off."""
-        model, belief, size = self.model, self._memory.belief, self._data.size
+        model = self.model
+        belief = self._memory.belief
+        size = self._data.size
         if not (model and model.trust):
             return False
         missed = (
@@ -299,13 +309,15 @@ class MpcLearner(Learner):
 
     def _new_mpc(self) -> Mpc:
         """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
-        model, beta = self.model, self._beta
+        model = self.model
+        beta = self._beta
         if self.config.exploration == "sample" and model and not model.has_fallback(self.task):
             rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
             drawn = dataclasses.replace(
                 model.dynamics, regression=sample(model.dynamics.regression, rng)
             )
-            model, beta = dataclasses.replace(model, dynamics=drawn), 0.0
+            model = dataclasses.replace(model, dynamics=drawn)
+            beta = 0.0
         return Mpc(self.task, model, beta, learning=True)
 
     def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
@@ -332,13 +344,15 @@ class MpcLearner(Learner):
         """A plant from all the data so far, which is validated over the length of a plan."""
         if not (fitted := self._fit(False, config=dataclasses.replace(self.config, repeat=1))):
             return None
-        timing, sensors = self.model or fitted[1], self.task.sensors
+        timing = self.model or fitted[1]
+        sensors = self.task.sensors
         series = Series.of(self._data, self.task.observed).thinned(sensors, constants.MEMORY)
         length = timing.depth * timing.repeat
         return fitted[1].dynamics, Experiment(series, length, self.config.model_points)
 
     def _clone(self) -> LoggedController | None:
-        data, config = self._data, self.config
+        data = self._data
+        config = self.config
         if self.task.baseline or not config.follow_log:
             return None
         if self.model and self.model.seen >= data.logged:
@@ -379,7 +393,8 @@ def make_mpc_learner(
     for key in ("kernel", "value_kernel"):
         if options.pop(key, None) not in (None, vars(KernelConfig())):
             raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
-    config, schedule = build(MpcConfig, options, "agent."), make_schedule(beta)
+    config = build(MpcConfig, options, "agent.")
+    schedule = make_schedule(beta)
     if isinstance(schedule, Cme):
         raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")
     recipe = {key: value for key, value in vars(config).items() if key != "name"}

@@ -73,13 +73,15 @@ class Model:
             if plant and plant.physics:
                 plant.physics.attach(task.physics)
         if self.twin:
-            normaliser, enough = ActionNormaliser(task.actions), are_enough(self.seen, task)
+            normaliser = ActionNormaliser(task.actions)
+            enough = are_enough(self.seen, task)
             whole = np.outer([-1.0, 1.0], np.ones(normaliser.size))
             trust = assess(
                 self.dynamics, self.twin, self.scales.spread, whole, enough, normaliser.table
             )
             # Its history was chosen sparingly, so it keeps the stricter doubt that it had then.
-            self.trust, self.twin = replace(trust, doubts=2.5 * trust.doubts), None
+            self.trust = replace(trust, doubts=2.5 * trust.doubts)
+            self.twin = None
 
     def continues(self, other: "Model") -> bool:
         """Whether plans and beliefs made with `other` fit this model."""

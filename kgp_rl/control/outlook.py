@@ -30,7 +30,8 @@ class Evidence(NamedTuple):
 
 
 def evidence_of(model: Model, task: Task) -> Evidence:
-    plant, regression = model.dynamics, model.dynamics.regression
+    plant = model.dynamics
+    regression = model.dynamics.regression
     own = plant.window.predicted
     read = ProbedCost(model, ActionNormaliser(task.actions), task.objective).states_read()[own]
     spread = model.scales.spread[own]
@@ -68,7 +69,9 @@ def look_beyond(
 
 def _has_slope(objective: Objective, data: Transitions, rows: Indices) -> bool:
     """Whether some step pays differently with its states moved a little either way."""
-    before, actions, after = data.states[rows], data.actions[rows], data.next_states[rows]
+    before = data.states[rows]
+    actions = data.actions[rows]
+    after = data.next_states[rows]
     nudges = 1e-6 * after.std(0) * np.random.default_rng(0).standard_normal(after.shape)
     down, own, up = (
         objective(before + k * nudges, actions, after + k * nudges) for k in (-1, 0, 1)

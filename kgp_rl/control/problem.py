@@ -120,12 +120,10 @@ def pose(
     task: Task, model: Model, bonus: float, value: ValueFunction | None, learning: bool
 ) -> Problem:
     """`value` gives what can still be earned after a plan."""
-    normaliser, plant, terminations, trust = (
-        ActionNormaliser(task.actions),
-        model.dynamics,
-        model.terminations,
-        model.trust,
-    )
+    normaliser = ActionNormaliser(task.actions)
+    plant = model.dynamics
+    terminations = model.terminations
+    trust = model.trust
     margins: list[Any] = [task.margins] * task.limited
     discount = task.discount**model.repeat
     cost: Cost

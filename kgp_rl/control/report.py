@@ -48,7 +48,8 @@ class Report:
         if np.isnan(self.errors).any():
             return "\n".join([*lines, f"Judging a model takes {AHEAD} decisions with one."])
         for j, name in enumerate(self.sensors):
-            (near, far), moved = self.errors[:, j], self.changes[1, j]
+            (near, far) = self.errors[:, j]
+            moved = self.changes[1, j]
             lines.append(
                 f"{name}: it missed by {near:.3g} one step ahead, {self.in_band[j]:.0%} within its "
                 f"95% band, and by {far:.3g} {AHEAD} steps ahead, in which it moved by {moved:.3g}."
@@ -62,7 +63,8 @@ def report(
     """`names` are those of the observation's columns, in the user's order, and of the actions."""
     if len(decisions := list(decisions)) < 2:
         raise InputError("There is nothing to report yet. Call act for some steps, with applied=.")
-    normaliser, order = ActionNormaliser(task.actions), task.order or range(task.observed)
+    normaliser = ActionNormaliser(task.actions)
+    order = task.order or range(task.observed)
     applied = np.array([one.applied for one in decisions[1:]])
     figures = np.full((5, task.sensors), np.nan)
     if model:
@@ -81,24 +83,27 @@ def report(
 
 def _predictions(plant: Plant, decisions: list[Decision], applied: Array) -> Array:
     """(5, sensors), from free runs that start at each belief and have the measured disturbances."""
-    window, encoding = plant.window, plant.window.state_encoding
-    seen, loads = (
-        np.full((len(decisions), window.width), np.nan),
-        np.zeros((len(decisions), encoding.size)),
-    )
+    window = plant.window
+    encoding = plant.window.state_encoding
+    seen = np.full((len(decisions), window.width), np.nan)
+    loads = np.zeros((len(decisions), encoding.size))
     for t, (belief, *_) in enumerate(decisions):
         if belief and len(belief.observation) == window.width:
-            seen[t], loads[t] = belief.observation, plant.in_states(belief.disturbance)
+            seen[t] = belief.observation
+            loads[t] = plant.in_states(belief.disturbance)
     read = np.array([not one.status & UNREAD for one in decisions]) & ~np.isnan(seen[:, 0])
     starts = np.arange(len(decisions) - AHEAD)
     unbroken = ~np.isnan(seen[starts[:, None] + np.arange(AHEAD), 0]).any(1)
     if not len(starts := starts[unbroken & read[starts + 1] & read[starts + AHEAD]]):
         return np.full((5, window.sensors), np.nan)
-    now, misses, given = seen[starts], [], slice(window.sensors, window.observed)
+    now = seen[starts]
+    misses = []
+    given = slice(window.sensors, window.observed)
     stds = plant.noisy_std(np.hstack([now, applied[starts]]))[:, window.encoding.owners]
     for t in range(AHEAD):
         change = plant.step(np.hstack([now, applied[starts + t]])) + loads[starts]
-        now, true = encoding.observation(encoding.state(now) + change), seen[starts + t + 1]
+        now = encoding.observation(encoding.state(now) + change)
+        true = seen[starts + t + 1]
         misses.append((now - true)[:, : window.sensors])
         now[:, given] = true[:, given]
     moved = [(seen[starts + t] - seen[starts])[:, : window.sensors] for t in (1, AHEAD)]

@@ -40,7 +40,8 @@ class Controller(nn.Module, ABC):
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
-        self.task, self.saved = task, saved
+        self.task = task
+        self.saved = saved
         self.own: dict[str, Any] = {}
         """The user's code that it was built with, apart from the task's."""
 

@@ -28,7 +28,8 @@ def mask_of(env: Any, info: Any) -> Any:
         env = env.env
     if not hasattr(env, "action_masks"):
         return None
-    mask, space = snapshot(env.action_masks()), getattr(env, "action_space", None)
+    mask = snapshot(env.action_masks())
+    space = getattr(env, "action_space", None)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         counts = _counts(Actions(space))
         if _is_ambiguous(counts, mask):
@@ -42,7 +43,8 @@ def flat_mask(actions: Actions, mask: Any, *, may_be_empty: bool = False) -> Mas
     """One flag for each row of the grid. A mask may also have flags for each part in turn."""
     if not actions.discrete:
         raise InputError("A mask needs discrete actions. For a Box, use constraints.")
-    grid, counts = actions.grid(2), _counts(actions)
+    grid = actions.grid(2)
+    counts = _counts(actions)
     if _is_ambiguous(counts, mask):
         raise InputError(
             f"This mask could be meant for each part or each combination. {BOTH_FORMS}"

@@ -183,12 +183,15 @@ def _leaves(space: Any, path: tuple[Any, ...], role: str) -> Iterator[_Leaf]:
             yield from _leaves(part, (*path, key), role)
         return
     if isinstance(space, spaces.Box):
-        low, high = space.low, space.high
+        low = space.low
+        high = space.high
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        low, high = np.asarray(space.start), space.start + (counts - 1)
+        low = np.asarray(space.start)
+        high = space.start + (counts - 1)
     elif isinstance(space, spaces.MultiBinary):
-        low, high = np.zeros(space.shape), np.ones(space.shape)
+        low = np.zeros(space.shape)
+        high = np.ones(space.shape)
     else:
         raise InputError(
             f"The {role} space {space!r} is not supported. Use Box, Discrete, MultiDiscrete, "

@@ -17,7 +17,9 @@ class Columns:
     """Where each field lies in a row. A mask of zeros is one that is not known."""
 
     def __init__(self, observations: Layout, actions: Actions, masked: bool = False) -> None:
-        self.observations, self.actions, self.masked = observations, actions, masked
+        self.observations = observations
+        self.actions = actions
+        self.masked = masked
         self.reward = 2 + observations.size + actions.size
         self.state = slice(2, 2 + observations.size)
         self.action = slice(self.state.stop, self.reward)
@@ -36,10 +38,12 @@ class Columns:
             "terminated",
             "truncated",
         ]
-        self.width, self.shift = len(self.names), self.next_state.start - self.state.start
+        self.width = len(self.names)
+        self.shift = self.next_state.start - self.state.start
         self.whole = np.ones(self.width, bool)
         self.whole[self.state] = self.whole[self.next_state] = observations.categorical
-        self.whole[self.action], self.whole[self.reward] = actions.categorical, False
+        self.whole[self.action] = actions.categorical
+        self.whole[self.reward] = False
 
     def limits(self) -> Array:
         """(2, width): what the spaces allow in each column."""
@@ -106,7 +110,8 @@ class Columns:
         """
         if repeat == 1 or not len(rows):
             return rows, len(rows)
-        first, actions = rows[:, STEP] % repeat == 0, rows[:, self.action]
+        first = rows[:, STEP] % repeat == 0
+        actions = rows[:, self.action]
         held = continues(rows) & ~first
         if (held[1:] & (actions[1:] != actions[:-1]).any(1)).any():
             return None
@@ -134,7 +139,8 @@ def as_series(rows: Array, columns: Columns, sensors: int) -> tuple[Array, Any]:
 
     Each episode's last observation gets a row too, with NaN for its action.
     """
-    ends, actions = np.r_[~continues(rows)[1:], True].nonzero()[0], rows[:, columns.action]
+    ends = np.r_[~continues(rows)[1:], True].nonzero()[0]
+    actions = rows[:, columns.action]
     final = np.hstack([rows[ends, columns.next_state][:, :sensors], np.nan * actions[ends]])
     values = np.insert(
         np.hstack([rows[:, columns.state][:, :sensors], actions]), ends + 1, final, 0
@@ -152,7 +158,8 @@ class Table:
     """Rows that only grow, at a constant cost for each."""
 
     def __init__(self, width: int) -> None:
-        self._buffer, self.size = np.empty((256, width)), 0
+        self._buffer = np.empty((256, width))
+        self.size = 0
 
     @property
     def rows(self) -> Array:
@@ -161,7 +168,8 @@ class Table:
     def extend(self, rows: Any) -> None:
         end = self.size + len(rows)
         if end > len(self._buffer):
-            old, self._buffer = self.rows, np.empty((self.size + end, self._buffer.shape[1]))
+            old = self.rows
+            self._buffer = np.empty((self.size + end, self._buffer.shape[1]))
             self._buffer[: self.size] = old
         self._buffer[self.size : end] = rows
         self.size = end

@@ -17,7 +17,8 @@ def declared(
 ) -> Task:
     """`task` with these as plain data. The set-points of its `Tracking` are exogenous too."""
     columns = [] if exogenous is None else numbers_of("exogenous", exogenous, int, least=0)
-    size, tracking = task.observations.size, task.tracking
+    size = task.observations.size
+    tracking = task.tracking
     if len(set(columns)) < len(columns) or max(columns, default=0) >= size:
         raise InputError(f"exogenous must list different columns under {size}, not {columns}.")
     if implied := set((tracking and tracking.setpoints) or ()) - set(columns):

@@ -22,8 +22,11 @@ class Experience:
     learned: Transitions
 
     def __init__(self, view: View) -> None:
-        self.view, columns = view, Columns(view.raw.observations, view.raw.actions, view.raw.masked)
-        self.data, self.screen, self.has_acted = Transitions(columns), Screen(columns), False
+        self.view = view
+        columns = Columns(view.raw.observations, view.raw.actions, view.raw.masked)
+        self.data = Transitions(columns)
+        self.screen = Screen(columns)
+        self.has_acted = False
         self.learned = Transitions(columns)
         self.outdated = False
         """Whether a row of `learned` has turned out to be wild, or a missing one to be sound."""
@@ -41,14 +44,21 @@ class Experience:
             rows, places = self._shown(view, self.screen, 0)
             start(learned)
             learned.extend(rows)
-            learned.episodes, learned.episode = self.data.episodes, self.learned.episode
+            learned.episodes = self.data.episodes
+            learned.episode = self.learned.episode
             learned.logged = int((places < self.data.logged).sum())
-        self.view, self.learned, self.outdated = view, learned, False
+        self.view = view
+        self.learned = learned
+        self.outdated = False
 
     def adopt(self, view: View, learned: Transitions, screen: Screen, size: int) -> None:
         """Take over from a copy that has judged `size` rows. `settle` will fill `learned`."""
-        learned.episode, screen.stuck = self.learned.episode, self.screen.stuck
-        self.view, self.learned, self.screen, self._waiting = view, learned, screen, size
+        learned.episode = self.learned.episode
+        screen.stuck = self.screen.stuck
+        self.view = view
+        self.learned = learned
+        self.screen = screen
+        self._waiting = size
 
     def record(self, row: list[float]) -> None:
         """`add_step` in a bounded time: the screen and the learner see it after `settle`."""
@@ -61,25 +71,29 @@ class Experience:
     def settle(self) -> None:
         if (start := self._waiting) is None:
             return
-        data, learned, before = self.data, self.learned, self.screen
+        data = self.data
+        learned = self.learned
+        before = self.screen
         if start and not learned.size:
             rows, places = self._shown(self.view, before, 0, data.only(slice(start)))
             learned.extend(rows)
             learned.logged = int((places < data.logged).sum())
         self._pass_on(start, data.size > start and before.needs_review(data, start))
-        learned.episodes, self._waiting = data.episodes, None
+        learned.episodes = data.episodes
+        self._waiting = None
 
     def with_masks(self, view: View) -> "Experience":
         """The same record with columns for masks. It has yet to be looked through."""
-        new, old = Experience(view), self.data
-        new.has_acted, new._logs, new.learned.episode = (
-            self.has_acted,
-            self._logs,
-            self.learned.episode,
-        )
+        new = Experience(view)
+        old = self.data
+        new.has_acted = self.has_acted
+        new._logs = self._logs
+        new.learned.episode = self.learned.episode
         new.data.extend(new.data.columns.widened(old.rows))
-        new.data.episodes, new.data.logged = old.episodes, old.logged
-        new.names, new.seconds = self.names, self.seconds
+        new.data.episodes = old.episodes
+        new.data.logged = old.logged
+        new.names = self.names
+        new.seconds = self.seconds
         new.screen = self.screen.widened(new.data.columns)
         return new
 
@@ -91,7 +105,8 @@ class Experience:
 
     def note_applied(self, action: Array) -> None:
         """Of the last row, if the actuators did not do what `observe` was told."""
-        data, learned = self.data, self.learned
+        data = self.data
+        learned = self.learned
         if not np.array_equal(data.actions[-1], action):
             data.actions[-1] = action
             if learned.size and np.array_equal(learned.rows[-1, :2], data.rows[-1, :2]):
@@ -99,7 +114,8 @@ class Experience:
 
     def add(self, rows: Any, episodes: int) -> None:
         """If the objective fails on the rows, nothing changes."""
-        data, start = self.data, self.data.size
+        data = self.data
+        start = self.data.size
         data.extend(rows)
         try:
             self._pass_on(start, len(rows) > 0 and self.screen.needs_review(data, start))
@@ -112,8 +128,11 @@ class Experience:
 
     def add_step(self, row: list[float]) -> None:
         """`add`, for one row. Usually the learner sees it as it is."""
-        data, learned, view = self.data, self.learned, self.view
-        episodes, columns = int(row[EPISODE]) + 1, data.columns
+        data = self.data
+        learned = self.learned
+        view = self.view
+        episodes = int(row[EPISODE]) + 1
+        columns = data.columns
         plain = len(row) == columns.width and not (view.history or view.raw.objective)
         if plain and columns.observations.gaps:
             plain = math.isfinite(sum(row)) and self.screen.stuck[-1:] != [data.size]
@@ -127,7 +146,8 @@ class Experience:
             )
 
     def add_log(self, log: Log) -> None:
-        rows, self.screen.notices = self.data.columns.widened(log.rows), log.notices
+        rows = self.data.columns.widened(log.rows)
+        self.screen.notices = log.notices
         rows[:, EPISODE] = self.data.episodes - 1 + (~continues(rows)).cumsum()
         self._logs.append((self.data.size, log))
         try:
@@ -136,7 +156,8 @@ class Experience:
             self._logs.pop()
             self.screen.notices = []
             raise
-        log.rows, columns = rows[:0].copy(), self.data.columns
+        log.rows = rows[:0].copy()
+        columns = self.data.columns
         if log.titles[columns.state] != columns.names[columns.state]:
             self.names = list(map(str, log.titles[columns.state.start : columns.action.stop]))
         self.seconds = log.seconds or self.seconds
@@ -151,14 +172,14 @@ class Experience:
 
     def clean(self, view: View) -> Transitions:
         """For the choice of a history: the sound rows through a `view` without one, bridged."""
-        clean, rows = Transitions(columns := self.data.columns), view.rows(self.data, 0)
-        chained, sound = continues(rows), self.screen.kept(self.data, 0, 0)
+        clean = Transitions(columns := self.data.columns)
+        rows = view.rows(self.data, 0)
+        chained = continues(rows)
+        sound = self.screen.kept(self.data, 0, 0)
         rows[:, columns.state] = bridged(rows[:, columns.state], chained)
         lost = np.flatnonzero(~whole(rows[:-1]) & chained[1:])
-        rows[lost, columns.next_state], rows[lost, columns.reward] = (
-            rows[lost + 1, columns.state],
-            0,
-        )
+        rows[lost, columns.next_state] = rows[lost + 1, columns.state]
+        rows[lost, columns.reward] = 0
         kept = whole(np.delete(rows, columns.reward, 1)) & (True if sound is None else sound)
         clean.extend(rows[kept])
         clean.logged = int(kept[: self.data.logged].sum())
@@ -166,7 +187,8 @@ class Experience:
 
     def ranges(self, size: int) -> list[list[float]] | None:
         """The least and the greatest of each column of the observation, in the first rows."""
-        data, sound = self.data, self.screen.kept(self.data, 0, 0)
+        data = self.data
+        sound = self.screen.kept(self.data, 0, 0)
         kept = (whole(data.rows) & (True if sound is None else sound))[:size]
         seen = np.vstack([data.states[:size][kept], data.next_states[:size][kept]])
         return [seen.min(0).tolist(), seen.max(0).tolist()] if len(seen) else None
@@ -177,12 +199,16 @@ class Experience:
         """The rows from `start` on that may be learned from, and their places in the record."""
         data = data or self.data
         kept = screen.kept(data, start, view.history)
-        rows, places = view.rows(data, start, kept), np.arange(start, data.size)
+        rows = view.rows(data, start, kept)
+        places = np.arange(start, data.size)
         known = whole(rows)
         return rows[known], (places if kept is None else places[kept])[known]
 
     def _pass_on(self, start: int, review: bool) -> None:
-        data, screen, first, outdated = self.data, self.screen, start, self.outdated
+        data = self.data
+        screen = self.screen
+        first = start
+        outdated = self.outdated
         if review:
             screen = screen.reviewed(data, start, self.view.raw, self._place)
             first = int(np.setxor1d(self.screen.wild, screen.wild).min(initial=start))
@@ -194,7 +220,8 @@ class Experience:
             self.learned.logged += int(
                 (places < data.logged).sum() if self.has_acted else len(rows)
             )
-        self.screen, self.outdated = screen, outdated
+        self.screen = screen
+        self.outdated = outdated
 
     def _place(self, row: int, column: int) -> str:
         columns = self.data.columns

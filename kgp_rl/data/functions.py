@@ -21,7 +21,8 @@ class Objective:
     """It replaces the environment's reward in all that an agent learns."""
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
-        self._function, states = _callable("objective", function), _varied(observations, actions)
+        self._function = _callable("objective", function)
+        states = _varied(observations, actions)
         if isinstance(function, Tracking):
             if (last := max(function.sensors + (function.setpoints or []))) >= observations.size:
                 size = observations.size
@@ -46,7 +47,8 @@ class Constraints:
     """From states (n, d), whose history it ignores, to margins (n, k)."""
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
-        self._function, self._size = _callable("constraints", function), observations.size
+        self._function = _callable("constraints", function)
+        self._size = observations.size
         _require_rows_apart(self, "constraints(states)", _varied(observations, actions))
         # A margin such as a logarithm is defined only in places, so it is tried far and wide.
         sizes = np.outer([1, -1], np.geomspace(1e-3, 1e6, 2000)).reshape(-1, 1)
@@ -80,11 +82,13 @@ class Baseline:
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
         self._function = _callable("baseline", function)
-        self._observations, self._actions = observations, actions
+        self._observations = observations
+        self._actions = actions
 
     def __call__(self, state: Array, step: int) -> Array:
         """The flat action. One beyond its bounds saturates, as an actuator does."""
-        seen, actions = self._observations, self._actions
+        seen = self._observations
+        actions = self._actions
         action = self._function(spaces.unflatten(seen.space, state[: seen.size].copy()), step)
         action = without_tensors(action)
         if np.size(action) == actions.size:

@@ -12,7 +12,8 @@ def bridged(readings: Array, chained: Mask) -> Array:
     """`readings` (n, d) with their short gaps interpolated. `chained` rows follow the last one."""
     if not (lost := np.isnan(readings)).any():
         return readings
-    own, episodes = np.arange(len(readings))[:, None], (~chained).cumsum()
+    own = np.arange(len(readings))[:, None]
+    episodes = (~chained).cumsum()
     before = np.maximum.accumulate(np.where(lost, 0, own))
     after = np.minimum.accumulate(np.where(lost, own[-1], own)[::-1])[::-1]
     first, last = (np.take_along_axis(readings, ends, 0) for ends in (before, after))

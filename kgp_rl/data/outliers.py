@@ -60,16 +60,20 @@ def wild_readings(data: Transitions, sensor: int) -> Mask:
 
 def _spikes(data: Transitions, sensor: int, values: Array, beyond: Array) -> Mask:
     """Of the readings that lie `beyond` the usual, those that no plant would give."""
-    far, layout = beyond > 0, data.columns.observations
-    rows, chained = np.flatnonzero(far.any(1)), continues(data.rows)
+    far = beyond > 0
+    layout = data.columns.observations
+    rows = np.flatnonzero(far.any(1))
+    chained = continues(data.rows)
     runs = np.split(rows, ((np.diff(rows) > 1) | ~chained[rows[1:]]).nonzero()[0] + 1)
-    sizes, wild = np.array([beyond[run].max() for run in runs]), np.zeros_like(far)
+    sizes = np.array([beyond[run].max() for run in runs])
+    wild = np.zeros_like(far)
     for like in _alike(sizes):
         own = np.concatenate([values[runs[i]][far[runs[i]]] for i in like])
         if len(like) > max(2, SPIKE_SHARE * data.size) and len(np.unique(own)) > 2:
             continue
         for i in like:
-            run, last = runs[i], runs[i][-1]
+            run = runs[i]
+            last = runs[i][-1]
             stuck = sizes[i] > STUCK and not np.ptp(values[run][far[run]])
             crash = far[last, 1] and data.rows[last, TERMINATED] and sizes[i] <= FINAL
             crash = crash and not layout.outside(data.next_states[last])[sensor]
@@ -89,15 +93,19 @@ def wild_rewards(data: Transitions, rows: Indices, declared: DeclaredBounds) -> 
     low, high = _usual(rewards, rewards=True)
     if len(np.unique(rewards[(rewards >= low) & (rewards <= high)])) <= LEVELS:
         reach = FAR_GOAL * max(abs(low), abs(high))
-        low, high = low - reach, high + reach
+        low = low - reach
+        high = high + reach
     high = max([high, *filter(None, (declared.max_reward, declared.max_value))])
     low = min([low, *filter(None, (declared.min_reward, declared.min_value))])
-    wild, real, trusted = np.zeros(len(rows), bool), 0.0, False
+    wild = np.zeros(len(rows), bool)
+    real = 0.0
+    trusted = False
     for side in (rewards > high, rewards < low):
         for group in filter(len, _alike(np.abs(rewards[side]))):
             like = np.flatnonzero(side)[group]
             confirmed, new = _support(data, rows, like) if len(like) < MANY else (True, False)
-            wild[like], trusted = not (confirmed or new), trusted or new
+            wild[like] = not (confirmed or new)
+            trusted = trusted or new
             real = max(real, np.abs(rewards[like]).max() * confirmed)
     return wild & (np.abs(rewards) > FAR_REWARD * real), trusted
 
@@ -110,11 +118,15 @@ def _alike(sizes: Array) -> list[Indices]:
 
 def _support(data: Transitions, rows: Indices, like: Indices) -> tuple[bool, bool]:
     """Whether two of the rewards `like` were paid near each other, and one somewhere new."""
-    states, ended = data.next_states[rows], data.terminated[rows]
-    others, categorical = np.ones(len(rows), bool), data.columns.observations.categorical
+    states = data.next_states[rows]
+    ended = data.terminated[rows]
+    others = np.ones(len(rows), bool)
+    categorical = data.columns.observations.categorical
     others[like] = False
-    sparse, new = len(np.unique(data.rewards[rows[others]])) <= LEVELS, False
-    usual, widths = states[others], np.maximum(np.ptp(states, axis=0), 1e-300)
+    sparse = len(np.unique(data.rewards[rows[others]])) <= LEVELS
+    new = False
+    usual = states[others]
+    widths = np.maximum(np.ptp(states, axis=0), 1e-300)
     revisits = 2 * len(np.unique(usual, axis=0)) < len(usual) or categorical.all()
     for i in like:
         gaps = np.where(categorical, states != states[i], (states - states[i]) / widths)
@@ -145,4 +157,5 @@ def _usual(values: Array, start: Any = None, *, rewards: bool) -> tuple[float, f
         reached = values[(values >= least) & (values <= most)]
         if reached.min() == low and reached.max() == high:
             return low, high
-        low, high = reached.min(), reached.max()
+        low = reached.min()
+        high = reached.max()

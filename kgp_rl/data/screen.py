@@ -34,8 +34,10 @@ class Screen:
         self.notices: list[str] = []
         self.on_trust = False
         """Whether later rows may yet contradict a far reward that is believed."""
-        self._named, self._due = self.wild, FIRST_REVIEW
-        self._space, self._usual = columns.limits(), np.tile([[-np.inf], [np.inf]], columns.width)
+        self._named = self.wild
+        self._due = FIRST_REVIEW
+        self._space = columns.limits()
+        self._usual = np.tile([[-np.inf], [np.inf]], columns.width)
         self._set_alarm()
 
     def needs_review(self, data: Transitions, start: int) -> bool:
@@ -56,14 +58,16 @@ class Screen:
         if (known := whole(data.rows)).sum() >= FIRST_REVIEW:
             cells = np.zeros(data.rows.shape, bool)
             cells[known] = new._judge(data if known.all() else data.only(known), task)
-            new.wild, new._due = np.flatnonzero(cells.any(1)), 2 * data.size
+            new.wild = np.flatnonzero(cells.any(1))
+            new._due = 2 * data.size
             new._name(data, cells, place)
         new._set_alarm()
         return new
 
     def widened(self, columns: Columns) -> "Screen":
         """The same screen, for rows that have gained masks."""
-        new, places = copy.copy(self), [columns.mask.start] * (columns.width - len(self._low))
+        new = copy.copy(self)
+        places = [columns.mask.start] * (columns.width - len(self._low))
         free = [[-np.inf], [np.inf]]
         new._space, new._usual = (np.insert(x, places, free, 1) for x in (self._space, self._usual))
         new._set_alarm()
@@ -75,7 +79,8 @@ class Screen:
         stuck = np.array(self.stuck[bisect_left(self.stuck, first) :], int)
         if not (len(stuck) or (len(self.wild) and self.wild[-1] >= first)):
             return None
-        tainted, chained = np.zeros(data.size - first, bool), continues(data.rows[first:])
+        tainted = np.zeros(data.size - first, bool)
+        chained = continues(data.rows[first:])
         tainted[self.wild[self.wild >= first] - first] = True
         tainted[stuck[stuck < data.size] - first] = True
         for _ in range(history):
@@ -90,7 +95,8 @@ class Screen:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         arrays: Any = map(np.array, state["arrays"], (int, int, float, float))
         self.wild, self._named, self._space, self._usual = arrays
-        self._due, self.on_trust = state["due"], state["on_trust"]
+        self._due = state["due"]
+        self.on_trust = state["on_trust"]
         self.stuck = list(state.get("stuck", []))
         self._set_alarm()
 
@@ -100,12 +106,16 @@ class Screen:
 
     def _check_spaces(self, data: Transitions, start: int, place: Place) -> None:
         """Each sensor and each action is named once."""
-        rows, columns, self._space = data.rows[start:], data.columns, self._space.copy()
-        outside, shift = (rows < self._space[0]) | (rows > self._space[1]), columns.shift
+        rows = data.rows[start:]
+        columns = data.columns
+        self._space = self._space.copy()
+        outside = (rows < self._space[0]) | (rows > self._space[1])
+        shift = columns.shift
         for j in sorted(outside.any(0).nonzero()[0], key=lambda j: outside[:, j].argmax()):
             if np.isinf(self._space[:, j]).all():
                 continue
-            acted, i = columns.action.start <= j < columns.reward, int(outside[:, j].argmax())
+            acted = columns.action.start <= j < columns.reward
+            i = int(outside[:, j].argmax())
             space = (columns.actions if acted else columns.observations).space
             self.notices.append(
                 f"{place(start + i, j)}: {rows[i, j]:.6g} is outside {space}. Check its unit, and "
@@ -116,8 +126,10 @@ class Screen:
 
     def _judge(self, data: Transitions, task: Task) -> Mask:
         """Return the wild cells."""
-        columns, cells = data.columns, np.zeros(data.rows.shape, bool)
-        self._usual, self.on_trust = self._usual.copy(), False
+        columns = data.columns
+        cells = np.zeros(data.rows.shape, bool)
+        self._usual = self._usual.copy()
+        self.on_trust = False
         for sensor in np.flatnonzero(~columns.observations.categorical).tolist():
             both = columns.state.start + sensor + np.array([0, columns.shift])
             cells[:, both] = wild = outliers.wild_readings(data, sensor)
@@ -125,12 +137,14 @@ class Screen:
             self._usual[:, both] = np.c_[list(outliers.reading_limits(sound.min(), sound.max()))]
         if not task.objective and len(rows := np.flatnonzero(~cells.any(1))):
             wild, self.on_trust = outliers.wild_rewards(data, rows, task.bounds)
-            cells[rows[wild], columns.reward], sound = True, data.rewards[rows[~wild]]
+            cells[rows[wild], columns.reward] = True
+            sound = data.rewards[rows[~wild]]
             self._usual[:, columns.reward] = outliers.reward_limits(sound.min(), sound.max())
         return cells
 
     def _name(self, data: Transitions, cells: Mask, place: Place) -> None:
-        fresh, columns = np.setdiff1d(self.wild, self._named), data.columns
+        fresh = np.setdiff1d(self.wild, self._named)
+        columns = data.columns
         if cells[-1, columns.next_state].any() and not data.rows[-1, TERMINATED:].any():
             # The sensor has not come back yet, so this may be a real jump.
             fresh = fresh[

@@ -24,8 +24,11 @@ class View:
     """
 
     def __init__(self, raw: Task, history: int, move_penalty: float = 0.0) -> None:
-        self.raw, self.history, self.move_penalty = raw, history, move_penalty
-        self._size, actions = raw.observations.size, raw.actions
+        self.raw = raw
+        self.history = history
+        self.move_penalty = move_penalty
+        self._size = raw.observations.size
+        actions = raw.actions
         middle = (actions.low + actions.high) / 2
         self._rest = np.floor(middle) if actions.discrete else middle
         order = [j for j in range(self._size) if j not in raw.exogenous] + raw.exogenous
@@ -66,7 +69,9 @@ class View:
         """The `past` of the step after the last row."""
         if not (self.history and data.size):
             return None
-        past, rows, columns = None, data.rows[-self.history :], data.columns
+        past = None
+        rows = data.rows[-self.history :]
+        columns = data.columns
         for row, chained in zip(rows, continues(rows), strict=True):
             action = row[columns.action].tolist()
             past = self.following(row[columns.state], past if chained else None, action)
@@ -78,7 +83,8 @@ class View:
         A row holds a NaN if one of its own readings is missing, or its history has a long gap.
         """
         first = max(start - self.history - (BRIDGE + 1) * self.raw.observations.gaps, 0)
-        rows, columns = data.rows[first:].copy(), data.columns
+        rows = data.rows[first:].copy()
+        columns = data.columns
         wanted = np.arange(start - first, len(rows))[slice(None) if kept is None else kept]
         if self.raw.objective and len(scored := wanted[whole(rows[wanted])]):
             rows[scored, columns.reward] = rewards_of(self.raw.objective, rows[scored], columns)
@@ -87,7 +93,8 @@ class View:
                 rows[:, part] = rows[:, part][:, self.columns[: self._size]]
         if not self.history:
             return rows[wanted]
-        own, chained = np.arange(len(rows)), continues(rows)
+        own = np.arange(len(rows))
+        chained = continues(rows)
         begun = np.maximum.accumulate(np.where(chained, 0, own))
         pairs = bridged(rows[:, columns.state.start : columns.action.stop], chained)
         before = np.hstack([rows[begun, columns.state], np.tile(self._rest, (len(rows), 1))])
@@ -104,7 +111,9 @@ class View:
 
     def _in_order(self, order: list[int]) -> Task:
         """The user's functions go on seeing the user's order."""
-        raw, places, tracking = self.raw, self._places, self.raw.tracking
+        raw = self.raw
+        places = self._places
+        tracking = self.raw.tracking
         box = spaces.Box(
             raw.observations.low[order], raw.observations.high[order], dtype=np.float64
         )
@@ -130,7 +139,8 @@ class View:
         return function(states[..., self._places], *rest)
 
     def _with_history(self, raw: Task) -> Task:
-        size, actions = self._size, raw.actions
+        size = self._size
+        actions = raw.actions
         if size + self.history * (size + actions.size) > MAX_DIMENSIONS:
             raise InputError(
                 f"With history={self.history} a state has over {MAX_DIMENSIONS} numbers. Lower it."
@@ -162,7 +172,8 @@ class View:
 class _ReorderedPhysics(nn.Module):
     def __init__(self, function: Any, order: list[int]) -> None:
         super().__init__()
-        self.function, self._order = function, np.array(order)
+        self.function = function
+        self._order = np.array(order)
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
         return self.function(states[:, self._order.argsort()], actions)[:, self._order]

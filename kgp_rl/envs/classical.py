@@ -46,7 +46,8 @@ class Loops:
     def __call__(self, state: Array, step: int) -> Array:
         if step == 0:
             self._integral = self._output = self.rest
-        count, most = len(self.gains), np.array(self.rates or np.inf)
+        count = len(self.gains)
+        most = np.array(self.rates or np.inf)
         wanted = self._integral + self.gains * (state[self.sensors :][:count] - state[:count])
         reachable = wanted.clip(self._output - most, self._output + most)
         self._output = reachable.clip(self.limits.low, self.limits.high)
@@ -64,9 +65,12 @@ def lqr(
     action_costs: Any,
 ) -> Law:
     """The regulator for the true dynamics `advance`, linearised at `state` and `action`."""
-    size, point = len(state), np.concatenate([state, action]).astype(float)
+    size = len(state)
+    point = np.concatenate([state, action]).astype(float)
     slopes = approx_fprime(point, lambda z: advance(z[:size], z[size:]), 1e-6)
-    a, b, r = slopes[:, :size], slopes[:, size:], np.diag(action_costs)
+    a = slopes[:, :size]
+    b = slopes[:, size:]
+    r = np.diag(action_costs)
     cost_to_go = solve_discrete_are(a, b, np.diag(state_costs), r)
     gain = np.linalg.solve(r + b.T @ cost_to_go @ b, b.T @ cost_to_go @ a)
     return lambda x, _: np.clip(point[size:] + gain @ (point[:size] - x), limits.low, limits.high)

@@ -28,12 +28,10 @@ class GridMDP(Unrendered):
         render_mode: None = None,
     ) -> None:
         super().__init__(render_mode)
-        self.size, self.moves, self.payoffs, self.start_weights = (
-            size,
-            moves,
-            payoffs,
-            start_weights,
-        )
+        self.size = size
+        self.moves = moves
+        self.payoffs = payoffs
+        self.start_weights = start_weights
         self.states = grid_points(size)
         self._rewards = (moves * payoffs).sum(-1)
         self.observation_space = gymnasium.spaces.Box(0.0, 1.0, (2,), np.float64)
@@ -41,7 +39,8 @@ class GridMDP(Unrendered):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
         super().reset(seed=seed)
-        self._cell, self._stage = self.np_random.choice(len(self.states), p=self.start_weights), 0
+        self._cell = self.np_random.choice(len(self.states), p=self.start_weights)
+        self._stage = 0
         return self.states[self._cell].copy(), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
@@ -53,7 +52,8 @@ class GridMDP(Unrendered):
 
     def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
         """The "known" reward of [P]. A point between cells counts as the nearest one."""
-        cells, chosen = self._cells(states.numpy(force=True)), actions.numpy(force=True)[:, 0]
+        cells = self._cells(states.numpy(force=True))
+        chosen = actions.numpy(force=True)[:, 0]
         return torch.from_numpy(self._rewards[step % len(self.moves), cells, chosen.astype(int)])
 
     def oracle_model(self) -> Model:

@@ -44,11 +44,13 @@ class Plant(Unrendered, ABC):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
         super().reset(seed=seed)
-        self.state, self.steps = np.array(self.initial(), float), 0
+        self.state = np.array(self.initial(), float)
+        self.steps = 0
         return self.state.copy(), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
-        applied, before = np.clip(action, self.action_space.low, self.action_space.high), self.state
+        applied = np.clip(action, self.action_space.low, self.action_space.high)
+        before = self.state
         self.state = self.advance(before, applied)
         self.steps += 1
         reward = float(self.objective(before, applied, self.state))

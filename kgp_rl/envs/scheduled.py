@@ -79,13 +79,15 @@ class Process(Unrendered, ABC):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
         """The reward is of the true readings, and `info["excess"]` is how far they pass a limit."""
-        before, now = self.applied, self.signals[self.steps % PERIOD]
+        before = self.applied
+        now = self.signals[self.steps % PERIOD]
         most = np.array(self.RATES or np.inf)
         wanted = np.clip(action, self.action_space.low, self.action_space.high)
         self.applied = wanted.clip(before - most, before + most)
         self.state = self.advance(self.state, self.applied, now[self.SETPOINTS :])
         self.steps += 1
-        true, (observation, info) = self.sense(self.state), self._observation()
+        true = self.sense(self.state)
+        (observation, info) = self._observation()
         cost = np.square(true[: self.SETPOINTS] - now[: self.SETPOINTS]).sum()
         cost += self.MOVE_PENALTY * np.square(self.applied - before).sum()
         beyond = [max(low - true[j], true[j] - high) for j, (low, high) in self.LIMITS.items()]
@@ -141,7 +143,8 @@ class Column(Process):
         return [*setpoints, self.levels(-0.3, 0.3), self.levels(-0.02, 0.02, 40, 70)]
 
     def advance(self, state: Array, action: Array, inputs: Array) -> Array:
-        (feed, load), outputs = inputs, state[..., :6]
+        (feed, load) = inputs
+        outputs = state[..., :6]
         past = np.concatenate([action @ np.eye(2, 3) + [0, load, feed], state[..., 6:]], -1)
         settled = self.GAINS * past[..., 3 * self.DEAD_TIMES + np.arange(6) % 3]
         return np.concatenate(
@@ -164,9 +167,11 @@ class Crane(Process):
 
     def advance(self, state: Array, action: Array, inputs: Array) -> Array:
         """The state is the place and the sway, and then their rates."""
-        where, rates = state[..., :2], state[..., 2:]
+        where = state[..., :2]
+        rates = state[..., 2:]
         for _ in range(4):
-            pull, sway = (action[..., 0] - rates[..., 0]) / 0.3, where[..., 1]
+            pull = (action[..., 0] - rates[..., 0]) / 0.3
+            sway = where[..., 1]
             swing = -(9.8 * np.sin(sway) + pull * np.cos(sway)) / 3 - 0.05 * rates[..., 1]
             rates = rates + 0.05 * np.stack([pull, swing], -1)
             where = where + 0.05 * rates

@@ -58,7 +58,8 @@ def _swing(pose: Array, action: Array) -> Array:
 
     def rate(now: Array) -> Array:
         _, velocity, angle, spin = now
-        sin, cos = math.sin(angle), math.cos(angle)
+        sin = math.sin(angle)
+        cos = math.cos(angle)
         push = action[0] - FRICTION * velocity + POLE * LENGTH / 2 * spin**2 * sin
         acceleration = (4 * push + 3 * POLE * GRAVITY * sin * cos) / (
             4 * (CART + POLE) - 3 * POLE * cos**2

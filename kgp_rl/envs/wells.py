@@ -60,7 +60,8 @@ class _Well(Unrendered, ABC):
     expected_reward.takes_lists = True  # type: ignore[attr-defined]
 
     def _expected_reward(self, position: Any, cdf: Any = ndtr) -> Any:
-        (low, high), z = self.goal, position / self.noise
+        (low, high) = self.goal
+        z = position / self.noise
         return cdf(z - low / self.noise) - cdf(z - high / self.noise) - STEP_COST
 
     def oracle_model(self) -> Model:
@@ -73,7 +74,8 @@ class _Well(Unrendered, ABC):
         def step(observations: Array, stage: int) -> tuple[Array, Any]:
             pushes = np.tile([-1.0, 0.0, 1.0], len(observations))
             means = self.drift(observations.repeat(3, 0).T, pushes)
-            index, mass = np.zeros((len(pushes), 1), np.int32), np.ones((len(pushes), 1))
+            index = np.zeros((len(pushes), 1), np.int32)
+            mass = np.ones((len(pushes), 1))
             for mean, edge in zip(means, edges, strict=True):
                 bins, share = _bin_masses(mean, self.noise, edge)
                 index = (index[:, :, None] * (len(edge) - 1) + bins[:, None]).reshape(len(mean), -1)
@@ -95,7 +97,8 @@ def _normal_cdf(z: float) -> float:
 
 def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:
     """The bins within five deviations of each mean, and their masses, tails included."""
-    width, count = edges[1] - edges[0], len(edges) - 1
+    width = edges[1] - edges[0]
+    count = len(edges) - 1
     reach = math.ceil(5 * noise / width)
     first = (((mean - edges[0]) // width).astype(np.int32) - reach).clip(0, count - 2 * reach - 1)
     bins = first[:, None] + np.arange(2 * reach + 1, dtype=np.int32)

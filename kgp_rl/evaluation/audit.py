@@ -45,7 +45,9 @@ class Audit:
             )
         if len(learner.plan.stages) != oracle.horizon:
             raise InputError("diagnostics=true needs agent.repeat=1 and agent.lookahead=null.")
-        self._learner, self._columns, self._oracle = learner, agent.columns, oracle
+        self._learner = learner
+        self._columns = agent.columns
+        self._oracle = oracle
         self._index = thin(torch.arange(len(oracle.model.states)), MAX_STATES).numpy()
         self._points = oracle.model.states[self._index]
         self._states = learner.setup.tensor(self._points)
@@ -56,10 +58,12 @@ class Audit:
 
     def measure(self, rows: Array, earlier_bound: float = 0.0) -> dict[str, float]:
         """For the plan that has just played the episode `rows`."""
-        plan, columns = self._learner.plan, self._columns
+        plan = self._learner.plan
+        columns = self._columns
         if self._audited is None or self._audited[0] is not plan:
             self._audited = plan, self._band(plan) | self._ball(plan)
-        states, bound = self._learner.setup.tensor(rows[:, columns.state]), 0.0
+        states = self._learner.setup.tensor(rows[:, columns.state])
+        bound = 0.0
         for h, action in enumerate(rows[:, columns.action][:, 0] - columns.actions.low[0]):
             bound += (
                 2
@@ -73,7 +77,8 @@ class Audit:
 
     def _centre_and_width(self, plan: Plan, states: Any, h: int) -> tuple[Array, Array]:
         """The band around r + P V_h+1."""
-        stage, (q, _, std) = plan.stages[h], plan.predict(states, h)
+        stage = plan.stages[h]
+        (q, _, std) = plan.predict(states, h)
         width = stage.beta * std
         if isinstance(stage.reward, RewardBand):
             width = width + stage.reward.beta * stage.reward.predict(states)[1]
@@ -97,7 +102,8 @@ class Audit:
 
     def _ball(self, plan: Plan) -> dict[str, float]:
         """The ball holds V less its base, so the same is taken from V*."""
-        infos, kernels = [stage.info for stage in plan.stages], self._learner.planner.kernels
+        infos = [stage.info for stage in plan.stages]
+        kernels = self._learner.planner.kernels
         if not plan.on_anchors or not any(info.span for info in infos):
             return {}
         key = (kernels, [(info.base, info.radius) for info in infos])

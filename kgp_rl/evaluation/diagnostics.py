@@ -36,7 +36,8 @@ def epsilon_b(optimal: Array, radii: Sequence[float], smallest: SmallestRadius) 
     """max over stages of inf over the ball of |V* - V|_inf, [P] theorem 5.1, by bisection."""
     worst = 0.0
     for row, radius in zip(optimal, radii, strict=True):
-        low, high = worst, np.abs(row).max()
+        low = worst
+        high = np.abs(row).max()
         precision = 1e-4 * high
         if smallest(row - low - precision, row + low + precision) <= radius:
             continue

@@ -17,7 +17,10 @@ class EndlessOracle:
     """
 
     def __init__(self, model: Model, discount: float, values: Array, gain: float) -> None:
-        self.model, self.discount, self.values, self.gain = model, discount, values, gain
+        self.model = model
+        self.discount = discount
+        self.values = values
+        self.gain = gain
 
     @property
     def optimal_value(self) -> float | None:
@@ -39,8 +42,10 @@ def endless_oracle(model: Model, discount: float) -> EndlessOracle | None:
     """None if value iteration does not settle, as when some states cannot reach the best gain."""
     if not model.stationary:
         return None
-    dynamics, values = model.step(model.states, 0), np.zeros(len(model.states))
-    closed, size = np.allclose(dynamics[1].sum(1), 1), np.abs(dynamics[0]).max()
+    dynamics = model.step(model.states, 0)
+    values = np.zeros(len(model.states))
+    closed = np.allclose(dynamics[1].sum(1), 1)
+    size = np.abs(dynamics[0]).max()
     for _ in range(MOST_SWEEPS):
         change = backup(dynamics, discount * values).max(1) - values
         # If nothing terminates, a change that is the same everywhere only shifts the values.

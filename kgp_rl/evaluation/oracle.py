@@ -23,7 +23,9 @@ class Oracle:
     """V* and Q* over a horizon. `values[h]` is V* at step h on the model's states."""
 
     def __init__(self, model: Model, horizon: int, discount: float = 1.0) -> None:
-        self.model, self.horizon, self.discount = model, horizon, discount
+        self.model = model
+        self.horizon = horizon
+        self.discount = discount
         self.values = np.zeros((horizon + 1, len(model.states)))
         self._fixed = model.step(model.states, 0) if model.stationary else None
         for step in reversed(range(horizon)):
@@ -70,7 +72,8 @@ class Oracle:
         return best is not None and math.isclose(self._start_value(lambda q, *_: q.min(1)), best)
 
     def _start_value(self, choose: Any) -> float:
-        model, value = self.model, np.zeros(len(self.model.states))
+        model = self.model
+        value = np.zeros(len(self.model.states))
         for step in range(self.horizon - 1, 0, -1):
             value = choose(backup(self.dynamics(step), self.discount * value), model.states, step)
         q = backup(model.step(model.starts, 0), self.discount * value)

@@ -35,7 +35,8 @@ class Scorer:
             self._judge = endless_oracle(model, discount)
         self._stated = self._judge.optimal_value if self._judge else None
         self._at_starts: list[float] = []
-        self._discount, self._first_action = discount, getattr(env.action_space, "start", 0)
+        self._discount = discount
+        self._first_action = getattr(env.action_space, "start", 0)
         self.kind = "oracle" if self._judge else None if self._reference is None else "realised"
         if self._judge and not horizon and discount == 1:
             self.kind = "average_reward"
@@ -53,7 +54,8 @@ class Scorer:
 
     def regret(self, rows: Array, columns: Columns) -> float | None:
         """Of one episode."""
-        states, steps = rows[:, columns.state], np.arange(len(rows))
+        states = rows[:, columns.state]
+        steps = np.arange(len(rows))
         if not self._judge:
             earned = math.fsum(np.nan_to_num(rows[:, columns.reward]) * self._discount**steps)
             return None if self._reference is None else self._reference - earned
@@ -61,7 +63,8 @@ class Scorer:
             raise InputError("An oracle's regret needs every state, and a reading is missing.")
         if self._stated is None:
             self._at_starts.append(self._judge.q(states[:1], 0).max())
-        gaps, actions = self._judge.gaps(states), rows[:, columns.action.start].astype(int)
+        gaps = self._judge.gaps(states)
+        actions = rows[:, columns.action.start].astype(int)
         if (masks := rows[:, columns.mask] > 0).size and _hides_the_best(gaps, masks):
             message = "A mask forbids the oracle's best action, so the regret is too high."
             warnings.warn(f"{message} Leave masked actions out of the model.", DataWarning, 1)

@@ -95,9 +95,13 @@ class Cme:
             raise InputError("beta=cme needs a fixed radius. Set agent.projection.radius.")
         if self.embedding_norm is None:
             raise InputError("This environment does not know U. Set beta.embedding_norm.")
-        radius, norm, noise = context.radius, self.embedding_norm, self.noise
+        radius = context.radius
+        norm = self.embedding_norm
+        noise = self.noise
         if context.for_rewards:
-            radius, norm, noise = 1.0, self.reward_norm, self.reward_noise
+            radius = 1.0
+            norm = self.reward_norm
+            noise = self.reward_noise
         events = 2 * context.horizon * context.total_episodes() * context.regressions
         return radius * confidence_multiplier(
             norm=norm,
@@ -119,7 +123,9 @@ class Spectral:
     scale: float = option(0.01, above=0)
 
     def __call__(self, context: BetaContext) -> float:
-        h, t, gamma = context.horizon, context.total_episodes(), self.gamma
+        h = context.horizon
+        t = context.total_episodes()
+        gamma = self.gamma
         if self.decay == "finite":
             if gamma % 1:
                 raise InputError(f"A finite spectrum needs a whole beta.gamma, not {gamma}.")
@@ -132,8 +138,10 @@ class Spectral:
 
     def exponent(self, d: int) -> float:
         """kappa* of (4.9), if the corollary's condition kappa* + xi* < 1/2 holds."""
-        gamma, rate = self.gamma, self.gamma * (1 - 2 * self.tau)
-        xi, kappa = (d + 1) / (2 * (gamma + d)), math.inf
+        gamma = self.gamma
+        rate = self.gamma * (1 - 2 * self.tau)
+        xi = (d + 1) / (2 * (gamma + d))
+        kappa = math.inf
         if rate > 3:
             kappa = max(xi, (2 * d + gamma + 1) / ((d + gamma) * (rate - 1)), 2 / (rate - 3))
         if kappa + xi >= 0.5:

@@ -97,13 +97,15 @@ class Conditioned(BotorchModel):
 
     def __init__(self, model: BotorchModel, x: Tensor, y: Tensor, noises: Tensor) -> None:
         super().__init__()
-        self.model, self.likelihood = model, model.likelihood
+        self.model = model
+        self.likelihood = model.likelihood
         for name, tensor in (("x", x), ("y", y), ("noises", noises)):
             self.register_buffer(name, tensor.clone(), persistent=False)
         self.batch_shape = torch.broadcast_shapes(model.batch_shape, x.shape[:-2], y.shape[:-1])
 
     def forward(self, x: Tensor) -> ExactNormal:
-        x, n = x.to(self.x), self.x.shape[-2]
+        x = x.to(self.x)
+        n = self.x.shape[-2]
         shape = torch.broadcast_shapes(x.shape[:-2], self.x.shape[:-2])
         prior = self.model.eval()(torch.cat([p.expand(*shape, -1, -1) for p in (self.x, x)], -2))
         joint = prior.covariance_matrix

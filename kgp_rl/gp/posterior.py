@@ -132,13 +132,15 @@ class ExactPosterior(GrowingPosterior):
     """`lower` is L with L L^T = K + ridge I, and M = (L L^T)^-1. It grows by bordering."""
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, like: Tensor) -> None:
-        self.covariance, self.ridge = covariance, ridge
+        self.covariance = covariance
+        self.ridge = ridge
         self.points = like[..., :0, :].detach()
         self.lower = like.new_zeros(*like.shape[:-2], 0, 0)
 
     def extend(self, x: Tensor) -> None:
         """Add the inputs `x` (k, d) in O(k n^2), or (batch, k, d) to a batch of factors."""
-        old, added = self.points.shape[-2], x.shape[-2]
+        old = self.points.shape[-2]
+        added = x.shape[-2]
         require_exact_memory(old + added)
         points = torch.cat([self.points, x], -2)
         columns = self.covariance.matrix(points, x)
@@ -147,7 +149,8 @@ class ExactPosterior(GrowingPosterior):
         corner.diagonal(0, -2, -1).add_(self.ridge)
         lower = torch.constant_pad_nd(self.lower, (0, added, 0, added))
         lower[..., old:, :] = torch.cat([border, cholesky(corner)], -1)
-        self.points, self.lower = points, lower
+        self.points = points
+        self.lower = lower
 
     def whiten(self, columns: Tensor) -> Tensor:
         """L^-1 columns."""
@@ -192,7 +195,9 @@ class InducingPosterior(GrowingPosterior):
     """
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, points: Tensor) -> None:
-        self.covariance, self.ridge, self.points = covariance, ridge, points
+        self.covariance = covariance
+        self.ridge = ridge
+        self.points = points
         self.root = cholesky(covariance.matrix(points, points))
         self.precision = ridge * torch.eye(len(points)).to(points)
 

@@ -77,11 +77,13 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
             raise InputError(f"x must have shape (n, d), not {tuple(x.shape)}.")
         y = self._targets(y, len(x))
         if self.train_inputs is not None:
-            x, y = torch.cat([self.train_inputs[0], x]), torch.cat([self.train_targets, y])
+            x = torch.cat([self.train_inputs[0], x])
+            y = torch.cat([self.train_targets, y])
         if len(x):
             if not is_traced():
                 self._current(x)
-            self.train_inputs, self.train_targets = (x.clone(),), y
+            self.train_inputs = (x.clone(),)
+            self.train_targets = y
 
     def set_targets(self, y: Tensor) -> None:
         """Replace all targets. The factor stays."""
@@ -152,7 +154,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
 
     def _current(self, x: Tensor) -> GrowingPosterior:
         """The factor, grown or rebuilt to hold the inputs `x`."""
-        x, (before, held) = x.detach(), self._factored
+        x = x.detach()
+        (before, held) = self._factored
         if self._marks(x) != before or not torch.equal(held, x[: len(held)]):
             kernel = covariance(frozen(initialised(self.covar_module, x)))
             self.factor, before = self._fit(kernel, self.likelihood.noise.item(), x), self._marks(x)
@@ -160,7 +163,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
             self.factor.extend(x[len(held) :])
         else:
             return self.factor
-        self._factored, self._solved = (before, x.clone()), None
+        self._factored = (before, x.clone())
+        self._solved = None
         return self.factor
 
     def _marks(self, x: Tensor) -> list[Any]:
@@ -199,7 +203,9 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
         The kept factor knows nothing of the hyperparameters and the training inputs, so a
         derivative in those refits it.
         """
-        inputs, noise, kernel = self.train_inputs[0], self.likelihood.noise, self.covar_module
+        inputs = self.train_inputs[0]
+        noise = self.likelihood.noise
+        kernel = self.covar_module
         if is_traced():
             with evaluating(kernel):
                 return compute(self._fit(covariance(kernel), noise[0], inputs), inputs, *arguments)

@@ -18,7 +18,8 @@ class Distinct:
 
     def add(self, rows: Tensor) -> Tensor:
         """The numbers of `rows`, of which the new ones get the next free numbers."""
-        known, keys = len(self._ids), list(map(tuple, rows.tolist()))
+        known = len(self._ids)
+        keys = list(map(tuple, rows.tolist()))
         ids = [self._ids.setdefault(key, len(self._ids)) for key in keys]
         if fresh := {number: key for number, key in zip(ids, keys, strict=True) if number >= known}:
             self.rows = torch.cat([self.rows, rows.new_tensor(list(fresh.values()))])
@@ -41,8 +42,11 @@ class TablePosterior(GrowingPosterior):
     """
 
     def __init__(self, kernel: StateActionCovariance, ridge: float, grid: Tensor) -> None:
-        self.covariance, self.ridge, self._width = kernel.joint, ridge, kernel.state_dim
-        self.states, self.actions = Distinct(grid.new_zeros(0, self._width)), Distinct(grid)
+        self.covariance = kernel.joint
+        self.ridge = ridge
+        self._width = kernel.state_dim
+        self.states = Distinct(grid.new_zeros(0, self._width))
+        self.actions = Distinct(grid)
         self.actions.add(grid)
         self.counts = grid.new_zeros(1, len(grid))
 

@@ -30,13 +30,15 @@ class Cells:
                 source.lines(), source.name, names, least=least, fix="check the names"
             )
             sheet = self._open()
-            self.place, self.titles = f"{source.name}, line", sheet.titles
+            self.place = f"{source.name}, line"
+            self.titles = sheet.titles
             self._delimiter = sheet.delimiter
             return
         table = source.reset_index(drop=source.index.name in source.columns)
         # The index goes last, so that the columns keep their numbers.
         table = table.iloc[:, np.roll(range(table.shape[1]), source.shape[1])]
-        self.place, self.titles = "The DataFrame, row", list(map(str, table.columns))
+        self.place = "The DataFrame, row"
+        self.titles = list(map(str, table.columns))
         self._delimiter = ","
         self._columns = {place: table.iloc[:, place] for place in range(table.shape[1])}
         self.lines = table.index
@@ -64,7 +66,8 @@ class Cells:
         """Read those columns in one pass."""
         if not (places := sorted(set(places) - set(self._columns))):
             return
-        pending, lines = self._open().rows(places), [np.zeros(0, int)]
+        pending = self._open().rows(places)
+        lines = [np.zeros(0, int)]
         parts: list[list[Any]] = [[] for _ in places]
         while chunk := list(itertools.islice(pending, CHUNK)):
             own, cells = zip(*chunk, strict=True)
@@ -97,7 +100,8 @@ class Cells:
 
     def numbers(self, places: list[int], lines: Any = slice(None)) -> list[pd.Series]:
         """A word such as Bad is BAD. `lines` picks the rows."""
-        reader, columns = Numbers(self.place, self._delimiter), []
+        reader = Numbers(self.place, self._delimiter)
+        columns = []
         for place in places:
             if self.kind(place) in "biuf":
                 values = self.column(place).loc[lines].astype(float)

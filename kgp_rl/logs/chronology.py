@@ -55,7 +55,8 @@ def _restarts(times: Array) -> Indices:
     steps = np.diff(times)
     if not (steps < 0).any() or not (steps > 0).any():
         return np.zeros(0, int)
-    runs, order = np.r_[0, (steps < 0).cumsum()], times.argsort(kind="stable")
+    runs = np.r_[0, (steps < 0).cumsum()]
+    order = times.argsort(kind="stable")
     switches = np.diff(runs[order]) != 0
     if switches.sum() <= 4 * (runs[-1] + 1):
         return np.zeros(0, int)

@@ -25,7 +25,8 @@ def sentinels(values: Array, measured: bool) -> Mask:
     if not measured or len(starts) < FEWEST_CHANGES:
         return found
     low, high = usual_readings(np.unique(rest))
-    levels, brief = values[starts], lengths < SPIKE_ROWS
+    levels = values[starts]
+    brief = lengths < SPIKE_ROWS
     far = ((levels < low) | (levels > high)) & (levels != 0)
     if len(np.unique(levels[far])) > max(SPIKE_ROWS, SPIKE_SHARE * len(values)):
         far[:] = False  # the plant itself goes there
@@ -41,15 +42,20 @@ def frozen(values: Array, actions: Array) -> Mask:
     That takes either `actions` that move meanwhile, or a restless sensor that stops at once. A stay
     on its extreme is a saturation, unless it jumped there. Ramps are set-points.
     """
-    (starts, lengths), found = _stays(values), np.zeros(len(values), bool)
+    (starts, lengths) = _stays(values)
+    found = np.zeros(len(values), bool)
     changes = np.diff(values[starts])
     if len(starts) < FEWEST_CHANGES or np.isclose(changes[1:], changes[:-1]).mean() > 0.7:
         return found
-    sizes, long = np.abs(changes), lengths >= FROZEN * np.median(lengths)
+    sizes = np.abs(changes)
+    long = lengths >= FROZEN * np.median(lengths)
     restless = (lengths[~long] == 1).mean() > 0.9
-    usual, extremes, spreads = np.median(sizes), (values.min(), values.max()), actions.std(0)
+    usual = np.median(sizes)
+    extremes = (values.min(), values.max())
+    spreads = actions.std(0)
     for i in long.nonzero()[0]:
-        start, stop = starts[i], starts[i] + lengths[i]
+        start = starts[i]
+        stop = starts[i] + lengths[i]
         jumped = i > 0 and sizes[i - 1] > JUMP * usual
         # What moves late may lie within the dead time.
         driven = (np.ptp(actions[start : (start + stop) // 2], axis=0) > spreads / 2).any()

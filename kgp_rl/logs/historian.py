@@ -19,7 +19,8 @@ from kgp_rl.logs.readings import Readings, Roles, readings_of
 
 def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns) -> Log:
     sensors = _names(config.observations, "observations", task.observations)
-    actuators, size = _names(config.actions, "actions", task.actions), task.observations.size
+    actuators = _names(config.actions, "actions", task.actions)
+    size = task.observations.size
     if not task.objective:
         raise InputError("Such a log has no rewards. Give the agent an objective (env.objective).")
     tags = read_tags(source, sensors + actuators, config)
@@ -46,7 +47,8 @@ def _names(given: Any, key: str, layout: Layout) -> list[Any]:
 
 def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
     values = table.replace(np.inf, np.nan).to_numpy()
-    (seen, taken), actions = np.split(values, [task.observations.size], 1), task.actions
+    (seen, taken) = np.split(values, [task.observations.size], 1)
+    actions = task.actions
     outside = actions.outside(taken)
     invalid = np.hstack([task.observations.invalid(seen), actions.invalid(taken) | outside])
     for i, j in np.argwhere(invalid & ~np.isnan(values))[:1]:
@@ -57,21 +59,22 @@ def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
 
 def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Array, Indices]:
     """An episode ends at a gap, at a missing reading, and after `horizon` steps."""
-    values, lines, size = readings.values, readings.lines, task.observations.size
+    values = readings.values
+    lines = readings.lines
+    size = task.observations.size
     starts = step_rows(values, readings.linked, size)
     if not len(starts):
         raise InputError("The log has no two whole rows in succession, so no transition.")
-    rows, own = np.zeros((len(starts), len(columns.names))), np.arange(len(starts))
+    rows = np.zeros((len(starts), len(columns.names)))
+    own = np.arange(len(starts))
     begun = np.maximum.accumulate(np.where(np.diff(starts, prepend=-2) == 1, 0, own))
     rows[:, STEP] = (own - begun) % task.horizon
     rows[:, EPISODE], rows[:, TRUNCATED] = (
         (rows[:, STEP] == 0).cumsum() - 1,
         np.roll(rows[:, STEP] == 0, -1),
     )
-    rows[:, columns.state], rows[:, columns.next_state] = (
-        values[starts, :size],
-        values[starts + 1, :size],
-    )
+    rows[:, columns.state] = values[starts, :size]
+    rows[:, columns.next_state] = values[starts + 1, :size]
     rows[:, columns.action] = values[starts, size:].clip(task.actions.low, task.actions.high)
     rows[:, columns.reward] = rewards_of(task.objective, rows, columns)
     return rows, lines[np.c_[starts, starts + 1]].astype(int)

@@ -75,7 +75,9 @@ def _wide(cells: Cells, names: list[Any], places: list[int], config: LogConfig) 
         p for p in quality_columns(cells, listed(config.quality), "quality") if p not in places
     ]
     marks = [marks_of(cells, columns, place, bool(config.quality)) for place in places]
-    values, parts, assumed = cells.numbers(places), [], False
+    values = cells.numbers(places)
+    parts = []
+    assumed = False
     for clock in dict.fromkeys(clocks):
         own = {
             j: marked(cells, values[j], marks[j]) for j in range(len(names)) if clocks[j] == clock
@@ -110,7 +112,8 @@ def _tall(source: Any, names: list[Any], times: list[Any], config: LogConfig) ->
         )
     if not times:
         raise InputError(f"{tall}. Name the column of its times, as time.")
-    clock, tags = _time_places(cells, times, len(cells.titles)), tags.dropna()
+    clock = _time_places(cells, times, len(cells.titles))
+    tags = tags.dropna()
     marks = quality_columns(cells, listed(config.quality), "quality|status")
     others = [p for p in everything if p not in (place, *clock, *marks)]
     valued = cells.places(config.value) if config.value is not None else others
@@ -130,7 +133,8 @@ def _tall(source: Any, names: list[Any], times: list[Any], config: LogConfig) ->
 def _tags_in(cells: Cells, place: int, names: list[Any]) -> pd.Series:
     """For each row, the number of the name that the column holds, or NaN."""
     numbers = {normal(name): j for j, name in enumerate(names) if isinstance(name, str)}
-    exact, text = {name: j for j, name in enumerate(names)}, cells.text(place)
+    exact = {name: j for j, name in enumerate(names)}
+    text = cells.text(place)
     found = text.unique() if text.nunique() <= MOST_TAGS else []
     return text.map({tag: exact.get(tag, numbers.get(normal(tag), np.nan)) for tag in found})
 

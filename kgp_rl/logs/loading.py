@@ -53,7 +53,8 @@ def _narrow_actions(log: Log, columns: Columns) -> Iterable[str]:
     actions = columns.actions
     if actions.discrete or len(log.rows) < ROWS_TO_TELL:
         return
-    covered, widths = np.ptp(log.rows[:, columns.action], axis=0), actions.high - actions.low
+    covered = np.ptp(log.rows[:, columns.action], axis=0)
+    widths = actions.high - actions.low
     for j in (covered < LEAST_COVERED * widths).nonzero()[0]:
         yield (
             f"The log's actions {log.titles[columns.action][j]} cover only "

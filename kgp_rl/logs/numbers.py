@@ -18,7 +18,8 @@ class Numbers:
     """Reads the columns of one file. `place` is what goes before a line's number in a message."""
 
     def __init__(self, place: str, delimiter: str) -> None:
-        self._place, self._delimiter = place, delimiter
+        self._place = place
+        self._delimiter = delimiter
         self._marks: dict[str, tuple[int, str, str]] = {}
         """The first cell with a point, and the first with a comma."""
         self._surely_decimal = self._among_whole = False
@@ -30,7 +31,8 @@ class Numbers:
             self._note(mark, texts, lines, title)
         if measured and not (self._surely_decimal or self._among_whole):
             self._among_whole = not all(map(GROUPED.fullmatch, texts))
-        values, plain = np.empty(len(texts)), texts
+        values = np.empty(len(texts))
+        plain = texts
         if "," in joined or not joined.isascii():
             plain = [text.replace(",", ".").replace("\N{MINUS SIGN}", "-") for text in texts]
         with suppress(ValueError):

@@ -13,18 +13,21 @@ def in_order(
     rows: Array, lines: Indices, name: str, columns: Columns, horizon: int
 ) -> tuple[Array, Indices, list[str]]:
     """The rows and their lines, with steps from 0, and a sentence on each thing that was wrong."""
-    notices, end = [], _before_totals(rows, columns)
+    notices = []
+    end = _before_totals(rows, columns)
     if end < len(rows):
         notices.append(
             f"{name}, line {lines[end]}: totals or means of the rows above are left out."
         )
-    rows, lines = rows[:end], lines[:end]
+    rows = rows[:end]
+    lines = lines[:end]
 
     order = np.lexsort((rows[:, STEP], rows[:, EPISODE]))
     same_key = (np.diff(rows[order, :2], axis=0) == 0).all(1)
     if (rows[order[1:][same_key]] == rows[order[:-1][same_key]]).all():
         kept = order[np.r_[True, ~same_key]]
-        as_given, rank = np.sort(kept), kept.argsort()
+        as_given = np.sort(kept)
+        rank = kept.argsort()
         misplaced = (np.diff(rank, prepend=-1) != 1) & ~_starts(rows[kept])[rank]
         if misplaced.any():
             line = lines[as_given[misplaced][0]]
@@ -44,7 +47,8 @@ def _before_totals(rows: Array, columns: Columns) -> int:
     """The number of rows, less any last ones that hold the sums or the means of the others."""
     values = rows[:, columns.state.start : columns.next_state.stop]
     for end in range(max(len(rows) - MOST_TOTALS, 3), len(rows)):
-        sums, alone = values[:end].sum(0), not continues(rows[end - 1 : end + 1])[1]
+        sums = values[:end].sum(0)
+        alone = not continues(rows[end - 1 : end + 1])[1]
         varies = np.ptp(values[:end], axis=0).any()
         if alone and varies and any(np.allclose(values[end], x, 2e-3) for x in (sums, sums / end)):
             return end

@@ -33,7 +33,8 @@ def marks_of(cells: Cells, marks: list[int], place: int, named: bool) -> list[in
 
     A title such as `TT1 quality` is its tag's. One that comes again is for the column before it.
     """
-    titles, own = list(map(normal, cells.titles)), []
+    titles = list(map(normal, cells.titles))
+    own = []
     for mark in marks:
         stem = re.sub(r"[_\W]*[a-z]+$", "", titles[mark])
         alike = [p for p in marks if titles[p] == titles[mark]]

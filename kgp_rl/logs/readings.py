@@ -61,7 +61,8 @@ def readings_of(
     table, left_out, notices = in_time(tags, roles.measured)
     if check:
         check(table.drop(columns=TIME))
-    times, values = table[TIME].to_numpy(), table.drop(columns=TIME).to_numpy(float, copy=True)
+    times = table[TIME].to_numpy()
+    values = table.drop(columns=TIME).to_numpy(float, copy=True)
     for j in (~np.isfinite(values).any(0)).nonzero()[0]:
         raise InputError(f"The log's column {tags.names[j]} holds no numbers.")
     if len(table) < 2:
@@ -73,7 +74,8 @@ def readings_of(
     )
     wild = not roles.keeps_wild or staggered or bool(sampling)
     notices += _screen(tags, roles, values, table.index, wild)
-    lines, seconds = table.index.to_numpy(), None
+    lines = table.index.to_numpy()
+    seconds = None
     if sampling or staggered:
         own = [Tag.of(times, column) for column in values.T]
         clock = slowest(own[: roles.sensors])
@@ -86,11 +88,13 @@ def readings_of(
             own, clock, seconds, roles.sensors, roles.measured, roles.categorical
         )
         notices += _invented(tags, usual, seconds)
-        lines, how = lines[np.searchsorted(times, grid + 1e-6 * seconds) - 1], "resampled to"
+        lines = lines[np.searchsorted(times, grid + 1e-6 * seconds) - 1]
+        how = "resampled to"
     else:
         step, linked = _steps(tags, table[TIME])
         values[np.isinf(values)] = np.nan
-        seconds, how = None if tags.time is None else step, "sampled every"
+        seconds = None if tags.time is None else step
+        how = "sampled every"
     read = f"Read {len(tags.cells.lines):,} rows" + (f", {how} {seconds:.4g} s" if seconds else "")
     counts = [f"{n:,} {why}" for why, n in left_out.items() if n]
     remarks = f"Rows left out: {', '.join(counts) or 'none'}."
@@ -140,7 +144,8 @@ def _steps(tags: Tags, times: pd.Series) -> tuple[float, Mask]:
     """The sampling time, and for each row but the last whether the next is one step later."""
     intervals = np.diff(times)
     step = float(np.quantile(intervals, 0.5, method="lower"))
-    linked, gaps = np.abs(intervals / step - 1) <= JITTER, intervals > GAP * step
+    linked = np.abs(intervals / step - 1) <= JITTER
+    gaps = intervals > GAP * step
     uneven = ~linked if gaps.mean() > MOST_GAPS else ~linked & ~gaps
     for i in uneven.nonzero()[0][:1]:
         assert tags.time is not None

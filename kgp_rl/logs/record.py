@@ -31,7 +31,8 @@ def parse_record(
     )
     flags = slice(columns.mask.start, None)
     numbers = Numbers(f"{name}, line", sheet.delimiter)
-    parts, pending = [np.zeros((0, columns.width))], sheet.rows(_places(sheet, columns))
+    parts = [np.zeros((0, columns.width))]
+    pending = sheet.rows(_places(sheet, columns))
     episodes: dict[str, str] = {}
     lines: list[int] = []
     while chunk := list(itertools.islice(pending, CHUNK)):
@@ -56,7 +57,8 @@ def check_record(
             where = f"{name}, line {lines[i]}, column {columns.names[first + j]}"
             raise InputError(f"{where}: {rows[i, first + j]:.10g} {rule}.")
 
-    steps, seen = rows[:, [STEP]], columns.observations
+    steps = rows[:, [STEP]]
+    seen = columns.observations
     missing = np.isnan(rows) & seen.gaps
     missing[:, : columns.state.start] = missing[:, columns.action] = False
     missing[:, columns.mask.start :] = False
@@ -88,7 +90,8 @@ def _episode(cell: str, named: dict[str, str]) -> str:
 
 
 def _places(sheet: Sheet, columns: Columns) -> list[int]:
-    titles, wanted = list(map(normal, sheet.titles)), list(map(normal, columns.names))
+    titles = list(map(normal, sheet.titles))
+    wanted = list(map(normal, columns.names))
     where = f"{sheet.name}, line {sheet.line}: "
     if missing := [name for name in wanted if name not in titles]:
         raise InputError(f"{where}there is no column {', '.join(missing)}. Add or rename it.")

@@ -49,13 +49,15 @@ def resample(
     The first tags are the `sensors`. All `measured` ones are interpolated. An actuator, which holds
     its value, is averaged over each step. Categories keep their last value.
     """
-    times, longest = clock.good.times, clock.longest(step)
+    times = clock.good.times
+    longest = clock.longest(step)
     if np.minimum(np.diff(times), longest).sum() > MOST_ROWS * step:
         raise InputError(f"sampling={step} would make over {MOST_ROWS:,} rows. Raise it.")
     firsts = np.r_[True, np.diff(times) > longest]
     counts = ((times[np.roll(firsts, -1)] - times[firsts]) / step + 1e-6).astype(int) + 1
     within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-    grid, columns = times[firsts].repeat(counts) + step * within, []
+    grid = times[firsts].repeat(counts) + step * within
+    columns = []
     for j, tag in enumerate(tags):
         # A historian may log an input only when it changes.
         held = j >= sensors and 2 * len(tag.times) < len(clock.times)
@@ -83,7 +85,8 @@ def _last(tag: Tag, times: Array) -> Indices:
 
 
 def _interpolated(tag: Tag, grid: Array, longest: float, slack: float) -> Array:
-    before, spans = _last(tag, grid + slack), np.diff(tag.times, append=np.inf)
+    before = _last(tag, grid + slack)
+    spans = np.diff(tag.times, append=np.inf)
     known = (before >= 0) & ((spans[before] <= longest) | (grid - tag.times[before] <= slack))
     return np.where(known, np.interp(grid, *tag), np.nan)
 
@@ -93,10 +96,13 @@ def _mean(tag: Tag, grid: Array, length: float, longest: float, step: float) -> 
     ends = np.append(
         tag.times[1:], grid[-1] + 2 * step if np.isinf(longest) else tag.times[-1] + step
     )
-    spans, slack = np.maximum(ends - tag.times, 0), 1e-6 * step
+    spans = np.maximum(ends - tag.times, 0)
+    slack = 1e-6 * step
     unknown = (spans > longest) | ~np.isfinite(tag.values)
-    first, last = _last(tag, grid + slack), _last(tag, grid + max(length - slack, slack))
-    faults, values = np.r_[0, unknown.cumsum()], np.where(np.isfinite(tag.values), tag.values, 0)
+    first = _last(tag, grid + slack)
+    last = _last(tag, grid + max(length - slack, slack))
+    faults = np.r_[0, unknown.cumsum()]
+    values = np.where(np.isfinite(tag.values), tag.values, 0)
     known = (first >= 0) & (faults[last + 1] == faults[first]) & (grid + length <= ends[-1] + slack)
     if not length:
         read = (first >= 0) & (grid - tag.times[first] <= slack) & np.isfinite(tag.values[first])

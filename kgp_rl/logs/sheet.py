@@ -27,8 +27,10 @@ class Sheet:
     def __init__(
         self, lines: Iterable[str], name: str, names: list[Any], *, least: int, fix: str
     ) -> None:
-        lines, wanted = iter(lines), {normal(str(one)) for one in names}
-        self.name, head = name, list(itertools.islice(lines, HEADER_WITHIN))
+        lines = iter(lines)
+        wanted = {normal(str(one)) for one in names}
+        self.name = name
+        head = list(itertools.islice(lines, HEADER_WITHIN))
         numbered = all(isinstance(one, numbers.Integral) for one in names)
         for by_number in (True, False)[not numbered :]:
             for (number, line), delimiter in itertools.product(
@@ -41,7 +43,9 @@ class Sheet:
                     titles = above if len(above) == len(titles) else counted
                 elif by_number or len(wanted.intersection(map(normal, titles))) < least:
                     continue
-                self.line, self.delimiter, self.titles = number, delimiter, titles
+                self.line = number
+                self.delimiter = delimiter
+                self.titles = titles
                 self._lines = itertools.chain(head[number:], lines)
                 return
         raise InputError(
@@ -51,7 +55,8 @@ class Sheet:
 
     def rows(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
         """The line of each row that is not empty, and its cells at `places`."""
-        reader, width = self._reader(self._lines, self.delimiter), len(self.titles)
+        reader = self._reader(self._lines, self.delimiter)
+        width = len(self.titles)
         line = self.line + 1
         try:
             for cells in reader:

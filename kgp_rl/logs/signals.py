@@ -36,7 +36,8 @@ def read_signals(source: Any, config: LogConfig, disturbances: Any, screened: bo
         )
     tags = read_tags(source, [name for group in groups for name in group], config)
     sensors, measured, count = np.cumsum(list(map(len, groups))).tolist()
-    roles, names = Roles(sensors, measured, np.zeros(count, bool), screened), tags.names
+    roles = Roles(sensors, measured, np.zeros(count, bool), screened)
+    names = tags.names
     readings = readings_of(tags, roles, config.sampling)
     return Signals(readings, names[:sensors], names[sensors:measured], names[measured:])
 

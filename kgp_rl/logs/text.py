@@ -29,9 +29,11 @@ class Text:
 def text_of(source: Any, config: LogConfig) -> Text:
     content: Any
     if isinstance(source, str | os.PathLike):
-        name, content = str(source), Path(source).read_bytes()
+        name = str(source)
+        content = Path(source).read_bytes()
     elif hasattr(source, "read"):
-        name, content = str(getattr(source, "name", "The log")), source.read()
+        name = str(getattr(source, "name", "The log"))
+        content = source.read()
     else:
         kind = type(source).__name__
         raise InputError(f"A log is a path, a file object or a DataFrame, not a {kind}.")

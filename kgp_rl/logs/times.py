@@ -44,7 +44,8 @@ def read_times(cells: Cells, places: list[int], config: LogConfig) -> Times:
     text = text[text.str.contains(r"\d") & (text != cells.titles[last].strip())]
     if not len(text):
         raise InputError(f"The log's column {cells.titles[last]} holds no times.")
-    first, form = text.iloc[0], config.time_format
+    first = text.iloc[0]
+    form = config.time_format
     if len(places) == 1 and not form:
         if re.fullmatch(NUMBER, first) and text.str.fullmatch(NUMBER).all():
             if config.time_unit or not (form := _compact(text)):
@@ -73,8 +74,10 @@ def _seconds(times: pd.Series) -> pd.Series:
 
 def _plain(cells: Cells, place: int, lines: pd.Index, config: LogConfig) -> Times:
     """The unit is given, stands in the title, or shows in the numbers' size. Else it is seconds."""
-    (numbers,), title = cells.numbers([place], lines), cells.titles[place].strip()
-    size, distinct = numbers.median(), np.unique(numbers)
+    (numbers,) = cells.numbers([place], lines)
+    title = cells.titles[place].strip()
+    size = numbers.median()
+    distinct = np.unique(numbers)
     step = np.median(np.diff(distinct)) if len(distinct) > 1 else 1
     named = (
         u

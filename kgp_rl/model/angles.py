@@ -50,8 +50,10 @@ class AngleEncoding:
         if not len(self.sines):
             return states
         result = np.empty((*states.shape[:-1], self.size + len(self.sines)))
-        result[..., self.plain], angles = states[..., : len(self.plain)], states[..., self.angles]
-        result[..., self.sines], result[..., self.cosines] = np.sin(angles), np.cos(angles)
+        result[..., self.plain] = states[..., : len(self.plain)]
+        angles = states[..., self.angles]
+        result[..., self.sines] = np.sin(angles)
+        result[..., self.cosines] = np.cos(angles)
         return result
 
     def difference(self, after: Array, before: Array) -> Array:
@@ -70,7 +72,8 @@ class AngleEncoding:
 
     def curvatures(self, observations: Array, slopes: Array, second: Array) -> Array:
         """Likewise for a diagonal Hessian (n, observations)."""
-        sin, cos = observations[:, self.sines], observations[:, self.cosines]
+        sin = observations[:, self.sines]
+        cos = observations[:, self.cosines]
         turning = second[:, self.sines] * cos**2 + second[:, self.cosines] * sin**2
         turning -= slopes[:, self.sines] * sin + slopes[:, self.cosines] * cos
         return np.hstack([second[:, self.plain], turning])

@@ -37,7 +37,8 @@ class Whitener:
     """
 
     def __init__(self, clock: Clock, noise: float, drift: float) -> None:
-        (ages, first), self._noise = clock.ages(), noise
+        (ages, first) = clock.ages()
+        self._noise = noise
         self._follows = ~first[1:]
         own = np.where(first, noise + drift * ages, 2 * noise + drift * np.diff(ages, prepend=0))
         self._root = cholesky_banded([own, np.append(-noise * self._follows, 0)], lower=True)
@@ -62,5 +63,6 @@ def latest_disturbance(misses: Array, seen: Mask, noise: Array, drift: Array) ->
     doubt = load + constants.HEAD_START * drift
     for miss, counts in zip(misses.swapaxes(0, 1), seen.T[..., None], strict=True):
         gain = counts * doubt / np.maximum(doubt + noise, 1e-300)
-        load, doubt = load + gain * (miss - load), (1 - gain) * doubt + counts * drift
+        load = load + gain * (miss - load)
+        doubt = (1 - gain) * doubt + counts * drift
     return load

@@ -39,7 +39,8 @@ class DisturbanceFilter:
     """
 
     def __init__(self, plant: Plant) -> None:
-        self._plant, self._drift = plant, plant.regression.drift_stds**2
+        self._plant = plant
+        self._drift = plant.regression.drift_stds**2
 
     def start(self, observation: Array, actions_known: bool = False) -> Belief:
         """From an observation with its history.
@@ -47,7 +48,8 @@ class DisturbanceFilter:
         A history in which nothing has moved is a guess. The plant is then taken to have been at
         rest, under the actions that would hold it there, unless those are known.
         """
-        window, nothing = self._plant.window, np.zeros(len(self._drift))
+        window = self._plant.window
+        nothing = np.zeros(len(self._drift))
         readings = observation[window.readings].reshape(-1, window.sensors)
         guessed = window.history * (readings == readings[0]).all().item()
         if guessed and not (window.discrete or actions_known):
@@ -57,7 +59,9 @@ class DisturbanceFilter:
 
     def at_rest(self, measured: Array, applied: Array) -> Belief:
         """Under an action that is known. What the model would have it do is taken for a load."""
-        plant, window, nothing = self._plant, self._plant.window, np.zeros(len(self._drift))
+        plant = self._plant
+        window = self._plant.window
+        nothing = np.zeros(len(self._drift))
         block = np.r_[measured, np.append(applied, 1) @ window.decoding]
         observation = np.r_[measured, np.tile(block, window.history)]
         load = -np.nan_to_num(plant.predict(np.r_[observation, applied][None])[0])
@@ -70,7 +74,8 @@ class DisturbanceFilter:
 
     def expected(self, belief: Belief, predicted: Array) -> Array:
         """The next observation. Disturbances are held."""
-        window, before = self._plant.window, belief.observation
+        window = self._plant.window
+        before = belief.observation
         sensors = window.encoding.observation(
             window.encoding.state(before) + predicted + belief.disturbance
         )
@@ -88,24 +93,32 @@ class DisturbanceFilter:
 
         `std` is `step_std` at the belief, if the caller has it, and likewise `predicted`.
         """
-        plant, window, before = self._plant, self._plant.window, belief.observation
-        acted, seen = applied.dot(window.decoding[:-1]) + window.decoding[-1], window.observed
+        plant = self._plant
+        window = self._plant.window
+        before = belief.observation
+        acted = applied.dot(window.decoding[:-1]) + window.decoding[-1]
+        seen = window.observed
         observation = np.concatenate([measured, before[:seen], acted, before[seen:]])[
             : window.width
         ]
         predicted = self.predicted(belief, applied) if predicted is None else predicted
-        encoding, lost = window.encoding, np.isnan(measured)
+        encoding = window.encoding
+        lost = np.isnan(measured)
         read: Any = True
-        gaps, spans = None, np.ones(encoding.size)
+        gaps = None
+        spans = np.ones(encoding.size)
         if lost.any() or belief.gaps is not None:
-            expected, spans = self.expected(belief, predicted), np.ones(seen)
+            expected = self.expected(belief, predicted)
+            spans = np.ones(seen)
             spans += 0 if belief.gaps is None else belief.gaps
             observation[:seen] = measured = np.where(lost, expected, measured)
             # What a returning reading shows is spread evenly over the steps of its gap.
             shares = np.maximum(1 - np.arange(1, window.history + 1)[:, None] / spans, 0)
             observation[window.starts[1:, None] + np.arange(seen)] += shares * (measured - expected)
-            gaps, pairs = spans * lost if lost.any() else None, encoding.columns
-            spans, read = spans[pairs].max(0), ~lost[pairs].any(0)
+            gaps = spans * lost if lost.any() else None
+            pairs = encoding.columns
+            spans = spans[pairs].max(0)
+            read = ~lost[pairs].any(0)
         change = encoding.difference(encoding.state(measured), encoding.state(before))
         miss = (change - predicted - belief.disturbance) / spans
         miss[~(np.isfinite(miss) & (plant.usual_changes > 0) & read)] = 0.0
@@ -137,9 +150,12 @@ class DisturbanceFilter:
 
     def _held(self, observation: Array) -> Array:
         """With the past actions that would move the sensors least, by damped Gauss-Newton steps."""
-        plant, window = self._plant, self._plant.window
-        size, past = window.decoding.shape[1], window.past_actions.ravel()
-        x, control = np.append(observation, np.zeros(size)), np.zeros(size)
+        plant = self._plant
+        window = self._plant.window
+        size = window.decoding.shape[1]
+        past = window.past_actions.ravel()
+        x = np.append(observation, np.zeros(size))
+        control = np.zeros(size)
         x[past] = np.tile(window.decoding[-1], window.history)
         moves = np.eye(len(x), size, -window.width)  # of x, for a change of the code at every lag
         moves[past] = np.tile(window.decoding[:-1], (window.history, 1))

@@ -37,8 +37,10 @@ class DynamicsModel(TorchPlant):
         self, plant: Plant, actions: Actions, experiment: Experiment, source: Source
     ) -> None:
         super().__init__(plant, ActionNormaliser(actions))
-        self._plant, self._actions = plant, actions
-        self._experiment, self._source = experiment, source
+        self._plant = plant
+        self._actions = actions
+        self._experiment = experiment
+        self._source = source
 
     @property
     def history(self) -> int:
@@ -52,7 +54,8 @@ class DynamicsModel(TorchPlant):
         Those are 20 unless the history needs more, and come back as they were read. Later readings
         are not looked at, and may be empty. It starts again after a gap in time or in an input.
         """
-        series, known = self._source.read(log, options, screened=False), self._known(known)
+        series = self._source.read(log, options, screened=False)
+        known = self._known(known)
         with single_threaded_numpy():
             result = simulate(self._plant, self._normaliser, series, known)
         if not result.predicted.any():
@@ -67,7 +70,8 @@ class DynamicsModel(TorchPlant):
     @in_default_modes
     def validate(self, log: Any = None, known: int | None = None, **options: Any) -> Report:
         """A report on another `log` or, without one, on held-out blocks of the model's own data."""
-        parts, source = (self._plant, self._normaliser, self._experiment), self._source
+        parts = (self._plant, self._normaliser, self._experiment)
+        source = self._source
         with single_threaded_numpy():
             if log is None:
                 scores = validation.on_blocks(*parts)

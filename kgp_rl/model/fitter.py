@@ -28,16 +28,22 @@ class Fitter:
     def __init__(
         self, window: Window, steps: Steps, points: int, physics: Physics | None = None
     ) -> None:
-        self.window, self.steps, self._points, self._physics = window, steps, points, physics
-        self.x, self._y = steps.x, steps.y
+        self.window = window
+        self.steps = steps
+        self._points = points
+        self._physics = physics
+        self.x = steps.x
+        self._y = steps.y
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
-            self.x, self._y = np.hstack([steps.x, guess]), steps.y - guess
+            self.x = np.hstack([steps.x, guess])
+            self._y = steps.y - guess
         self._limits = saturations(window, steps)
         self._designs: dict[int, Design] = {}
 
     def tune(self, starts: Sequence[Prior] | None = None, fresh: bool = True) -> Hyperparameters:
-        inputs, robust = self.window.inputs(self.x), ~_is_quantised(self.steps.y)
+        inputs = self.window.inputs(self.x)
+        robust = ~_is_quantised(self.steps.y)
         return posterior.tune(
             self.x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
         )
@@ -48,7 +54,9 @@ class Fitter:
 
     def tune_smooth(self, linear: Hyperparameters) -> Hyperparameters:
         """Each average of the RBF starts at the lag that matters most to the `linear` model."""
-        inputs, outputs, starts = linear.inputs, self.plant(Recipe([linear])).regression.outputs, []
+        inputs = linear.inputs
+        outputs = self.plant(Recipe([linear])).regression.outputs
+        starts = []
         for fit, output in zip(linear.fits, outputs, strict=True):
             lags = inputs.lags[(np.abs(output.slopes)[:, None] * inputs.members).argmax(0)]
             usual = Prior.default(len(lags))
@@ -65,7 +73,8 @@ class Fitter:
         if id(hyper) not in self._designs:
             design = Design(hyper, self.x, self._y, self._points, self.steps.clock)
             self._designs[id(hyper)] = design
-        design, usual = self._designs[id(hyper)], np.array([fit.scale for fit in hyper.fits])
+        design = self._designs[id(hyper)]
+        usual = np.array([fit.scale for fit in hyper.fits])
         rows = np.ones(len(self.x), bool) if rows is None else rows
         if self._physics:
             usual = np.std(self.steps.y, 0, where=~design.jumps)
@@ -83,11 +92,13 @@ class Fitter:
 
 def averaged(plants: Sequence[Plant]) -> Plant:
     """The mean of their predictions, with the last one's std. Only that one may have an RBF."""
-    last, outputs = plants[-1], []
+    last = plants[-1]
+    outputs = []
     if len(plants) == 1:
         return last
     for own in zip(*(plant.regression.outputs for plant in plants), strict=True):
-        slopes, level = np.mean([o.slopes for o in own], 0), float(np.mean([o.level for o in own]))
+        slopes = np.mean([o.slopes for o in own], 0)
+        level = float(np.mean([o.level for o in own]))
         outputs.append(
             replace(own[-1], weights=own[-1].weights / len(own), slopes=slopes, level=level)
         )
@@ -103,10 +114,12 @@ def _is_quantised(changes: Array) -> Mask:
 
 def saturations(window: Window, steps: Steps) -> Array:
     """A sensor saturates if it has twice stayed on its extreme, and seldom repeats elsewhere."""
-    seen, limits = steps.x, window.far_limits(steps)
+    seen = steps.x
+    limits = window.far_limits(steps)
     for j, changes in zip(window.encoding.plain, steps.y.T, strict=False):
         for side, edge in enumerate([seen[:, j].min(), seen[:, j].max()]):
-            there, still = seen[:, j] == edge, changes == 0
+            there = seen[:, j] == edge
+            still = changes == 0
             arrivals = (~there[:-1] & (there & still)[1:] & (np.diff(steps.times) == 1)).sum()
             if arrivals >= 2 and still[~there].mean() < 0.2:
                 limits[side, j] = edge

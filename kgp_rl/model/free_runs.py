@@ -34,16 +34,22 @@ def run(plant: Plant, x: Array, loads: Array) -> Array:
 
     After the first step, the readings in x are overwritten with the predictions.
     """
-    window, (steps, runs, _), (low, high) = plant.window, x.shape, plant.limits
-    size, columns, encoding = window.sensors, window.readings, window.encoding
-    loads, angular = np.broadcast_to(loads, (steps, runs, encoding.size)), len(encoding.sines)
+    window = plant.window
+    (steps, runs, _) = x.shape
+    (low, high) = plant.limits
+    size = window.sensors
+    columns = window.readings
+    encoding = window.encoding
+    loads = np.broadcast_to(loads, (steps, runs, encoding.size))
+    angular = len(encoding.sines)
     # Time runs backward here, so that the latest readings are one slice.
     trail = np.empty((runs, steps * size + len(columns)))
     trail[:, steps * size :] = x[0][:, columns]
     with np.errstate(all="ignore"):
         for now, load, at in zip(x, loads, range(steps * size, 0, -size), strict=True):
             now[:, columns] = trail[:, at : at + len(columns)]
-            change, seen = plant.predict(now) + load, now[:, :size]
+            change = plant.predict(now) + load
+            seen = now[:, :size]
             after = (
                 encoding.observation(encoding.state(seen) + change) if angular else seen + change
             )
@@ -57,7 +63,9 @@ def runs_from(
     """`loads` has a row for each step. Without it, the rows before a start show its load."""
     rows, valid = steps.around(starts, np.arange(length))
     kept = max(valid.sum(1).tolist(), default=1)
-    rows, valid, encoding = rows.T[:kept], valid.T[:kept], plant.window.encoding
+    rows = rows.T[:kept]
+    valid = valid.T[:kept]
+    encoding = plant.window.encoding
     x = steps.x[rows]
     measured = encoding.observation(encoding.state(x) + steps.y[rows])
     loads = disturbance_before(plant, steps, starts) if loads is None else loads[rows]
@@ -72,7 +80,8 @@ def disturbance_before(
     rows, seen = steps.around(starts, np.arange(plant.window.history + 1 - known, 0))
     needed, places = np.unique(rows, return_inverse=True)
     misses = (steps.y[needed] - plant.predict(steps.x[needed]))[places.reshape(rows.shape)]
-    noise, drift = plant.regression.noise_stds, plant.regression.drift_stds
+    noise = plant.regression.noise_stds
+    drift = plant.regression.drift_stds
     most = constants.OUTLIER_Z * np.hypot(noise, constants.HEAD_START**0.5 * drift)
     return latest_disturbance(misses.clip(-most, most), seen, noise**2, drift**2)
 
@@ -96,7 +105,8 @@ def doubts(plant: Plant, x: Array) -> Array:
 
 def growth(plant: Plant, ahead: Indices) -> Array:
     """(len(ahead), outputs): the std of a free run of so many steps, over that of one step."""
-    encoding, widenings = plant.window.encoding, [o.widening for o in plant.regression.outputs]
+    encoding = plant.window.encoding
+    widenings = [o.widening for o in plant.regression.outputs]
     if plant.band is None:  # a model of an earlier format
         return np.outer(ahead**0.5, np.ones(encoding.size))
     return band_factors(plant.band, ahead)[:, np.r_[encoding.plain, encoding.sines]] / widenings

@@ -25,14 +25,17 @@ class Folds:
     """The steps in blocks. Each block is predicted by a plant that was fitted to the others."""
 
     def __init__(self, steps: Steps, history: int, length: int) -> None:
-        self.steps, self.length, rows = steps, length, np.arange(len(steps))
+        self.steps = steps
+        self.length = length
+        rows = np.arange(len(steps))
         self.blocks = np.array_split(rows, min(constants.FOLDS, len(rows)))
         # The rows just after a block hold its readings in their history.
         self.others = [(rows < own[0]) | (rows > own[-1] + history) for own in self.blocks]
 
     def runs(self, plants: Sequence[Plant], length: int | None = None) -> list[Runs]:
         """In each block, several overlapping runs. With a `length` of 1, one from each row."""
-        length, runs = length or self.length, []
+        length = length or self.length
+        runs = []
         for plant, block in zip(plants, self.blocks, strict=True):
             starts = block[:: max(min(length, len(block)) // constants.STARTS, 1)]
             runs.append(runs_from(plant, self.steps[: block[-1] + 1], starts, length))
@@ -41,7 +44,8 @@ class Folds:
     def curve(self, plants: Sequence[Plant]) -> Array:
         """(length, sensors + 1): sums of squared errors over the spread, and their count."""
         sensors = plants[0].window.sensors
-        spread, sums = spread_of(self.steps.x[:, :sensors]), np.zeros((self.length, sensors + 1))
+        spread = spread_of(self.steps.x[:, :sensors])
+        sums = np.zeros((self.length, sensors + 1))
         for runs in self.runs(plants):
             squares = np.minimum(np.abs(runs.errors) / spread, 2) ** 2
             sums[: len(squares)] += np.column_stack([squares.sum(1), runs.valid.sum(1)])
@@ -50,7 +54,8 @@ class Folds:
 
 def scores(curves: Sequence[Array]) -> Array:
     """Each curve's rms error over the spread, as a geometric mean over the sensors."""
-    sums, counts = np.array(curves)[..., :-1], curves[0][:, -1:]
+    sums = np.array(curves)[..., :-1]
+    counts = curves[0][:, -1:]
     by_step = np.sqrt(sums / np.maximum(counts, 1)).mean(-1).min(0)
     useful = 1 + np.logical_and.accumulate(by_step < constants.LOST).sum()
     errors = np.sqrt(sums[:, :useful].sum(1) / counts[:useful].sum())
@@ -69,7 +74,8 @@ class Misses(NamedTuple):
     def of(cls, folds: Folds, plants: Sequence[Plant], length: int | None = None) -> "Misses":
         parts = []
         for block, (plant, runs) in enumerate(zip(plants, folds.runs(plants, length), strict=True)):
-            ahead, valid = runs.valid.nonzero()[0] + 1, runs.valid
+            ahead = runs.valid.nonzero()[0] + 1
+            valid = runs.valid
             parts.append(
                 (runs.errors[valid], doubts(plant, runs.x)[valid], ahead, 0 * ahead + block)
             )
@@ -88,7 +94,8 @@ class Misses(NamedTuple):
 
 def calibrated_band(plant: Plant, single: Misses, free: Misses) -> Array:
     """`Plant.band`. Past the longest runs it grows as the noise and the load do in the plant."""
-    band, growth = [single.needed()], _growth(plant)
+    band = [single.needed()]
+    growth = _growth(plant)
     for k in range(1, DOUBLINGS + 1):
         rows = np.abs(np.log2(free.ahead) - k) <= 0.5
         enough = rows.sum() >= FEWEST
@@ -103,16 +110,20 @@ def _growth(plant: Plant) -> Array:
 
     The linearised state is followed by the load. A run of 2 n steps is two of n steps in a row.
     """
-    window, x, noise = plant.window, plant.sample, plant.regression.noise_stds**2
+    window = plant.window
+    x = plant.sample
+    noise = plant.regression.noise_stds**2
     slopes = plant.step_with_slopes(x)[1][..., : window.width]
     changes = np.nan_to_num(window.state_encoding.slopes(x[:, : window.width], slopes)).mean(0)
-    carry, variances = np.eye(len(changes) + len(noise)), []
+    carry = np.eye(len(changes) + len(noise))
+    variances = []
     carry[: len(changes)] += np.hstack([changes, plant.in_states(np.eye(len(noise))).T])
     drift = np.maximum(plant.regression.drift_stds**2 - SHOWN_DRIFT**2 * noise, 0)
     covariance = np.diag(np.r_[plant.in_states(noise), drift])
     with np.errstate(all="ignore"):
         for _ in range(DOUBLINGS + 1):
             variances.append(covariance.diagonal()[window.predicted][window.encoding.owners])
-            covariance, carry = covariance + carry @ covariance @ carry.T, carry @ carry
+            covariance = covariance + carry @ covariance @ carry.T
+            carry = carry @ carry
         ratios = np.sqrt(np.divide(variances[1:], variances[:-1]))
     return np.nan_to_num(ratios, nan=2.0).clip(1, 2)

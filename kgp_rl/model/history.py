@@ -46,10 +46,12 @@ def choose_history(
     hypers = [linear, full.tune_smooth(linear)]
     losses = _losses(full, hypers[1], range(most + 1), bare)
     history = int(np.argmin(losses + price * np.arange(most + 1)))
-    beaten, beats = _leaves_far_more(bare, linear), _leaves_far_more(linear, bare)
+    beaten = _leaves_far_more(bare, linear)
+    beats = _leaves_far_more(linear, bare)
     if not (gain and history) or (beaten and not beats):
         return history
-    lagged, curves = fitter(history, history), []
+    lagged = fitter(history, history)
+    curves = []
     hypers = [lagged.tune([fit.prior for fit in own.fits], fresh=False) for own in hypers]
     for own, hyper in (fitter(0, history), bare), (lagged, hypers[0]), (lagged, hypers[1]):
         folds = own.folds(length)
@@ -64,7 +66,8 @@ def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
     if (most := longest.affordable(steps)) <= usual:
         return None
     full = Fitter(*longest.shortened(steps[steps.times >= most], most), POINTS)
-    linear, tried = full.tune_linear(), np.linspace(usual, most, 12).round().astype(int).tolist()
+    linear = full.tune_linear()
+    tried = np.linspace(usual, most, 12).round().astype(int).tolist()
     losses = _losses(full, linear, tried)
     if losses[0] - losses.min() < constants.LONG_GAIN:
         return None
@@ -93,10 +96,12 @@ def _losses(
     """A row's negative log likelihood with the memory cut to each history. At 0 it is `bare`'s."""
     rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.steps.x))
     moving = [j for j, fit in enumerate(hyper.fits) if fit.scale]
-    walk, totals = full.steps.clock.of(rows).walk(), []
+    walk = full.steps.clock.of(rows).walk()
+    totals = []
     for history in histories:
         window, steps = full.window.shortened(full.steps, history)
-        inputs, fits = window.inputs(steps.x), hyper.fits
+        inputs = window.inputs(steps.x)
+        fits = hyper.fits
         if bare and not history:
             pairs = zip(hyper.fits, bare.fits, strict=True)
             inputs = bare.inputs

@@ -51,7 +51,8 @@ def identify(
     """
     history = check("history", history, int | None, least=0)
     series, source = read_logs(log, options)
-    sensors, disturbances = len(source.names.sensors), len(source.names.disturbances)
+    sensors = len(source.names.sensors)
+    disturbances = len(source.names.disturbances)
     _check_size(series.values.shape[1], history)
     series = series.thinned(sensors, MOST_STEPS)
     values = series.values[series.step_rows(sensors)]
@@ -77,7 +78,8 @@ def identify(
 
 def _history(like: Window, series: Series, normaliser: ActionNormaliser) -> int:
     longest = replace(like, history=constants.MOST_LAGGED // series.values.shape[1])
-    steps, usual = longest.steps(series, normaliser), min(constants.KNOWN - 1, longest.history)
+    steps = longest.steps(series, normaliser)
+    usual = min(constants.KNOWN - 1, longest.history)
     # In a log of many episodes, each further lag costs the fit the first row of each.
     price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
     return long_dead_time(longest, steps, usual) or choose_history(

@@ -57,7 +57,8 @@ class FadingMemoryKernel(_OverLags):
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         self._check(x1)
-        own, lags = self.signals, self.lags
+        own = self.signals
+        lags = self.lags
         sizes = (self.log_slopes[own] - lags / self.log_fading[own].exp() / 2).exp()
         alike = (-(lags[:, None] - lags).abs() / self.log_likeness[own].exp()).exp()
         pulled = x1 @ (sizes[:, None] * sizes * alike * (own[:, None] == own)).to(x1)
@@ -84,7 +85,8 @@ class LagAverageKernel(_OverLags):
         others = self.signals[:, None] != torch.arange(len(self.centres), device=x1.device)
         bells = (-offsets.square().clamp_max(200)).masked_fill(others, -torch.inf)
         averages = (bells.softmax(0) / self.log_lengths.exp()).to(x1)
-        a, b = x1 @ averages, x2 @ averages
+        a = x1 @ averages
+        b = x2 @ averages
         if diag:
             return (-(a - b).square().sum(-1) / 2).exp()
         halves = [x.square().sum(-1, keepdim=True) / 2 for x in (a, b)]
@@ -108,8 +110,10 @@ class DriftKernel(kernels.Kernel):
 def make_kernel(prior: Prior, inputs: Inputs) -> Any:
     """The RBF, the linear kernel and the constant of `prior`, in that order and in float64."""
     lags = inputs.members.sum(0).astype(int).tolist()
-    averaged, linear = LagAverageKernel(lags).double(), FadingMemoryKernel(lags).double()
-    smooth, constant = kernels.ScaleKernel(averaged).double(), kernels.ConstantKernel().double()
+    averaged = LagAverageKernel(lags).double()
+    linear = FadingMemoryKernel(lags).double()
+    smooth = kernels.ScaleKernel(averaged).double()
+    constant = kernels.ConstantKernel().double()
     for parameter, values in (
         (averaged.log_lengths, prior.lengths),
         (averaged.centres, prior.centres),

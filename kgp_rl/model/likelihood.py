@@ -58,10 +58,13 @@ def fit_output(
 
     The RBF stays off if it is so at the `start`. A start that is not `fresh` is an earlier fit.
     """
-    y, prior = sample.y, start or Prior.default(sample.inputs.members.shape[1])
-    trusted, allowed = np.arange(len(y)), int(constants.OUTLIER_SHARE * len(y)) * robust
+    y = sample.y
+    prior = start or Prior.default(sample.inputs.members.shape[1])
+    trusted = np.arange(len(y))
+    allowed = int(constants.OUTLIER_SHARE * len(y)) * robust
     for turn in range(3):
-        centre, scale = float(y[trusted].mean()), float(y[trusted].std())
+        centre = float(y[trusted].mean())
+        scale = float(y[trusted].std())
         if scale <= 1e-12 * abs(centre) or scale == 0:
             return Fit(prior, centre, 0.0, trusted, robust)
         standard = sample.of(trusted, centre, scale)
@@ -80,14 +83,18 @@ def is_jump(misses: Array, variances: Array) -> Mask:
 
 def loss_and_gradient(prior: Prior, sample: Sample) -> tuple[float, Array]:
     """The negative log marginal likelihood up to a constant, and its gradient in the vector."""
-    solved, z = _Solved(prior, sample), sample.z
+    solved = _Solved(prior, sample)
+    z = sample.z
     # Twice the loss's gradient in the kernel matrix.
     slope = solved.inverse - np.outer(solved.weights, solved.weights)
-    in_averages, smooth = np.zeros_like(solved.matrices.averages), 0.0
+    in_averages = np.zeros_like(solved.matrices.averages)
+    smooth = 0.0
     if prior.height:
-        weighted, u = np.multiply(solved.smooth, slope, out=solved.smooth), solved.averaged
+        weighted = np.multiply(solved.smooth, slope, out=solved.smooth)
+        u = solved.averaged
         sums = weighted.sum(1)
-        in_averages, smooth = z.T @ (weighted @ u - sums[:, None] * u), sums.sum()
+        in_averages = z.T @ (weighted @ u - sums[:, None] * u)
+        smooth = sums.sum()
     drift = 0.0 if sample.walk is None else prior.drift_variance * np.vdot(slope, sample.walk)
     noise = math.exp(2 * prior.noise) * slope.trace() + drift
     each = solved.matrices.gradient(z.T @ (slope @ z) / 2, in_averages)
@@ -95,7 +102,8 @@ def loss_and_gradient(prior: Prior, sample: Sample) -> tuple[float, Array]:
 
 
 def _maximise(start: Prior, sample: Sample, effort: int) -> Prior:
-    count, longest = len(start.lengths), sample.inputs.lags.max() / LAGS_PER_UNIT
+    count = len(start.lengths)
+    longest = sample.inputs.lags.max() / LAGS_PER_UNIT
     usual = replace(Prior.default(count), centres=start.centres)
     centre = (usual if start.height else replace(usual, smooth=OFF)).vector()
 
@@ -137,7 +145,8 @@ class _Solved:
     """The exact GP on a sample."""
 
     def __init__(self, prior: Prior, sample: Sample) -> None:
-        z, self.matrices = sample.z, Matrices(prior, sample.inputs)
+        z = sample.z
+        self.matrices = Matrices(prior, sample.inputs)
         matrix = z @ self.matrices.linear @ z.T + 1
         if prior.height:
             self.averaged = z @ self.matrices.averages

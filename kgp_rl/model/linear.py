@@ -25,7 +25,8 @@ def best_linear(
     longest = replace(like, history=HISTORIES[-1])
     steps = longest.steps(series, normaliser)
     most = longest.affordable(steps)
-    curves, whole = [], steps[steps.times >= most]
+    curves = []
+    whole = steps[steps.times >= most]
     for history in (tried := [history for history in HISTORIES if history <= most]):
         window, own = longest.shortened(whole, history)
         folds = Folds(own, history, length)
@@ -36,7 +37,8 @@ def best_linear(
 
 def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -> Plant:
     inputs = Inputs.plain(steps.x.mean(0), spread_of(steps.x))
-    z, y = inputs(steps.x[rows]), steps.y[rows]
+    z = inputs(steps.x[rows])
+    y = steps.y[rows]
     fitted = np.linalg.lstsq(np.column_stack([z, np.ones(len(z))]), y, 1e-8)[0]
     size = z.shape[1]
     basis = Basis(np.zeros((size, size)), 0.0, z[:0], np.eye(0), np.zeros((size, 0)))
@@ -53,10 +55,12 @@ def needless_disturbances(series: Series, sensors: int, disturbances: int) -> li
     rows = series.step_rows(sensors)
     lags = np.arange(min(SCREEN_LAGS, len(rows) // (4 * series.values.shape[1])) + 1)
     rows = rows[np.isin(rows[:, None] - lags, rows).all(1)]
-    x, y = series.values[rows[:, None] - lags], series.values[rows + 1, :sensors]
+    x = series.values[rows[:, None] - lags]
+    y = series.values[rows + 1, :sensors]
     if len(rows) < 2 * series.values.shape[1]:
         return []
-    x, y = (x - x.mean(0)) / spread_of(x[:, 0]), y - y.mean(0)
+    x = (x - x.mean(0)) / spread_of(x[:, 0])
+    y = y - y.mean(0)
 
     def misfit(without: list[int]) -> Array:
         columns = np.delete(x, without, 2).reshape(len(x), -1)

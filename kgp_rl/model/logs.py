@@ -33,7 +33,8 @@ class Source:
 
     def read(self, logs: Any, options: dict[str, Any], screened: bool = True) -> Series:
         series, source = read_logs(logs, self.options | options, screened)
-        ours, theirs = self.names, source.names
+        ours = self.names
+        theirs = source.names
         seen = ours.sensors + ours.disturbances
         if ours.disturbances and sorted(seen) == sorted(theirs.sensors):
             # A transitions.csv does not say which of its observations are exogenous.

@@ -11,20 +11,25 @@ from kgp_rl.core.spaces import Actions
 
 class ActionNormaliser:
     def __init__(self, actions: Actions) -> None:
-        self._low, self._high = actions.low, actions.high
-        self._middle, self._half = (self._high + self._low) / 2, (self._high - self._low) / 2
+        self._low = actions.low
+        self._high = actions.high
+        self._middle = (self._high + self._low) / 2
+        self._half = (self._high - self._low) / 2
         self._unit = np.where(self._half > 0, self._half, 1.0)
         self.whole = np.issubdtype(actions.space.dtype, np.integer)
         self.table: Array | None = None
         """The code of every discrete action."""
         self.size = self.actions = actions.size
-        self.discrete, self.owners = actions.discrete, np.arange(actions.size)
+        self.discrete = actions.discrete
+        self.owners = np.arange(actions.size)
         """`owners` has the action that each number of a code belongs to."""
         if actions.discrete:
-            self._grid, counts = actions.grid(2), (self._high - self._low + 1).astype(int)
+            self._grid = actions.grid(2)
+            counts = (self._high - self._low + 1).astype(int)
             self.owners = np.repeat(np.arange(actions.size), counts)
             self._values = np.concatenate(list(map(np.arange, self._low, self._high + 1)))
-            self.table, self.size = self.encode(self._grid), len(self._values)
+            self.table = self.encode(self._grid)
+            self.size = len(self._values)
 
     @property
     def decoding(self) -> Array:

@@ -41,9 +41,12 @@ class Physics:
 
     def change(self, window: Window, x: Tensor) -> Tensor:
         """Of the predicted states, for inputs x (n, d)."""
-        seen, sensors, encoding = x[:, : window.observed], window.sensors, window.encoding
+        seen = x[:, : window.observed]
+        sensors = window.sensors
+        encoding = window.encoding
         decoding = x.new_tensor(window.decoding)
-        actions, after = x[:, window.width :] @ decoding[:-1] + decoding[-1], seen
+        actions = x[:, window.width :] @ decoding[:-1] + decoding[-1]
+        after = seen
         for _ in range(self.repeat):
             result = self.function(after.clone(), actions.clone())
             after = torch.cat([result[:, :sensors].to(x), seen[:, sensors:]], 1)
@@ -66,7 +69,8 @@ class Physics:
         nudges = np.eye(x.shape[1])[read] * sizes[:, None]
         tried = x + np.vstack([0 * nudges[:1], nudges, -nudges])[:, None]
         values = self(window, tried.reshape(-1, x.shape[1])).reshape(*tried.shape[:2], -1)
-        (up, down), slopes = np.split(values[1:], 2), np.zeros((*values.shape[1:], x.shape[1]))
+        (up, down) = np.split(values[1:], 2)
+        slopes = np.zeros((*values.shape[1:], x.shape[1]))
         slopes[..., read] = np.moveaxis(up - down, 0, -1) / (2 * sizes)
         return values[0], slopes
 
@@ -74,12 +78,15 @@ class Physics:
 def fit_physics(function: Any, window: Window, steps: Steps, repeat: int) -> Physics:
     """Fit a module's parameters to the changes, each under a prior as wide as its given value."""
     physics = Physics(np.zeros(0), repeat, own_copy(function))
-    free, x, y = _free(physics.function), torch.from_numpy(steps.x), torch.from_numpy(steps.y)
+    free = _free(physics.function)
+    x = torch.from_numpy(steps.x)
+    y = torch.from_numpy(steps.y)
     require_finite(physics(window, steps.x), window, steps.x)
     if not free:
         return physics
     given = parameters_to_vector(free).detach()
-    units, floors = torch.where(given != 0, given.abs(), 1.0), 1e-12 * y.var(0) + 1e-300
+    units = torch.where(given != 0, given.abs(), 1.0)
+    floors = 1e-12 * y.var(0) + 1e-300
 
     def loss_and_gradient(moves: Array) -> tuple[float, Array]:
         vector_to_parameters(given + units * torch.from_numpy(moves), free)
@@ -91,7 +98,8 @@ def fit_physics(function: Any, window: Window, steps: Steps, repeat: int) -> Phy
         return loss.item() + float(moves @ moves) / 2 / len(x), gradient + moves / len(x)
 
     with torch.enable_grad():
-        start, effort = np.zeros(len(given)), {"maxfun": EVALUATIONS}
+        start = np.zeros(len(given))
+        effort = {"maxfun": EVALUATIONS}
         best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=effort)
     physics.parameters = given.numpy() + units.numpy() * best.x
     physics.attach(function)

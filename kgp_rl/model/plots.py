@@ -34,13 +34,15 @@ def steps(
 ) -> bytes:
     from matplotlib.figure import Figure
 
-    inputs, sensors = inputs[:MOST_PANELS], sensors[:MOST_PANELS]
+    inputs = inputs[:MOST_PANELS]
+    sensors = sensors[:MOST_PANELS]
     figure = Figure((2 + 3.2 * len(inputs), 1 + 2 * len(sensors)), dpi=100, layout="constrained")
     grid = figure.subplots(len(sensors), len(inputs), sharex=True, sharey="row", squeeze=False)
     times = np.arange(len(responses.curves)) * (seconds or 1)
     for (j, i), plot in np.ndenumerate(grid):
         size = responses.sizes[i]
-        curve, half = size * responses.curves[:, i, j], abs(size) * responses.bands[:, i, j]
+        curve = size * responses.curves[:, i, j]
+        half = abs(size) * responses.bands[:, i, j]
         plot.axhline(0, color="0.7", lw=0.8)
         plot.plot(times, curve, label="response")
         plot.fill_between(times, curve - half, curve + half, alpha=0.25, lw=0, label="95% band")

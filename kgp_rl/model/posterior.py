@@ -72,7 +72,9 @@ class Design:
     def __init__(
         self, hyper: Hyperparameters, x: Array, y: Array, points: int, clock: Clock | None
     ) -> None:
-        self.hyper, self._clock, z = hyper, clock, hyper.inputs(x)
+        self.hyper = hyper
+        self._clock = clock
+        z = hyper.inputs(x)
         candidates = z[diverse(z, constants.CANDIDATES)]
         self.bases = [_basis(fit, hyper.inputs, candidates, points) for fit in hyper.fits]
         self._features = [basis(z) for basis in self.bases]
@@ -105,25 +107,32 @@ class Design:
         return Regression(self.hyper, outputs)
 
     def _solve(self, j: int, rows: Mask) -> Solution:
-        fit, features, load = self.hyper.fits[j], self._features[j][rows], np.zeros(len(rows))
+        fit = self.hyper.fits[j]
+        features = self._features[j][rows]
+        load = np.zeros(len(rows))
         if not (fit.scale and rows.any()):
             size = features.shape[1]
             return Solution(np.zeros(size), np.eye(size), float(fit.scale > 0), load)
-        targets, noise = self._targets[rows, j], fit.prior.noise_variance
+        targets = self._targets[rows, j]
+        noise = fit.prior.noise_variance
         table = np.column_stack([features, targets])
         whiten = self._clock and Whitener(self._clock.of(rows), noise, fit.prior.drift_variance)
         weights, root = _weights(whiten(table) if whiten else table / noise**0.5)
         misses = targets - features @ weights
         if whiten:  # the mean load goes into the constant, as the best guess at a new episode's
             drifted = whiten.load(misses)
-            misses, load[rows] = misses - drifted, drifted - drifted.mean()
+            misses = misses - drifted
+            load[rows] = drifted - drifted.mean()
             weights[-1] += drifted.mean()
         return Solution(weights, root, max(noise, float(np.square(misses).mean())), load)
 
     def _jumps(self, j: int) -> Mask:
         """Rows are judged by the GP of the trusted sample, which no jump has bent."""
-        hyper, basis, features = self.hyper, self.bases[j], self._features[j]
-        fit, jumps = hyper.fits[j], np.zeros(len(features), bool)
+        hyper = self.hyper
+        basis = self.bases[j]
+        features = self._features[j]
+        fit = hyper.fits[j]
+        jumps = np.zeros(len(features), bool)
         if not fit.robust:
             return jumps
         scatter = fit.prior.noise_variance
@@ -134,7 +143,8 @@ class Design:
         misses = np.abs(self._targets[:, j] - features @ weights)
         large = (misses > constants.OUTLIER_SIZE).nonzero()[0]
         large = large[np.argsort(-misses[large])]
-        own, spanned = features[large], features[large, : basis.whitener.shape[1]]
+        own = features[large]
+        spanned = features[large, : basis.whitener.shape[1]]
         variances = np.vecdot(own, cho_solve((root, True), own.T).T) + scatter
         variances += np.maximum(basis.height - np.vecdot(spanned, spanned), 0)
         found = large[likelihood.is_jump(misses[large], variances)]
@@ -150,9 +160,11 @@ def _weights(white: Array) -> tuple[Array, Array]:
 
 
 def _basis(fit: Fit, inputs: Inputs, candidates: Array, limit: int) -> Basis:
-    matrices, height = Matrices(fit.prior, inputs), fit.prior.height * (fit.scale > 0)
+    matrices = Matrices(fit.prior, inputs)
+    height = fit.prior.height * (fit.scale > 0)
     least = constants.INDUCING_NOVELTY * fit.prior.noise_variance
-    points, whitener = candidates[:0].copy(), np.eye(0)
+    points = candidates[:0].copy()
+    whitener = np.eye(0)
     if height > least:
         averaged = candidates @ matrices.averages
         root, order, rank, _ = dpstrf(height * unit_rbf(averaged, averaged), tol=least, lower=1)

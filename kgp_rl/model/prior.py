@@ -111,7 +111,9 @@ class Matrices:
     """P as `linear` and A as `averages`."""
 
     def __init__(self, prior: Prior, inputs: Inputs) -> None:
-        own, lags, self._members = inputs.signals, inputs.lags, inputs.members
+        own = inputs.signals
+        lags = inputs.lags
+        self._members = inputs.members
         self._faded = lags * np.exp(-prior.fading[own])
         self._apart = np.abs(lags[:, None] - lags) * np.exp(-prior.likeness[own])
         sizes = np.exp(prior.slopes[own] - self._faded / 2)
@@ -124,7 +126,8 @@ class Matrices:
 
     def gradient(self, in_linear: Array, in_averages: Array) -> Array:
         """From a loss's gradients in P and in A to that in the six arrays of `Prior`, joined."""
-        linear, averages = in_linear * self.linear, (in_averages * self.averages).sum(1)
+        linear = in_linear * self.linear
+        averages = (in_averages * self.averages).sum(1)
         sizes = linear.sum(1)
         bell = 2 * self._offsets * (averages - self._shares * self._signal_sums(averages))
         each = [-averages, 2 * sizes, sizes * self._faded, (linear * self._apart).sum(1)]

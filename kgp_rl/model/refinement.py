@@ -29,7 +29,8 @@ def refined(
 ) -> Iterator[Plant]:
     """The plant of the `solutions`, and then each further refinement on those rows of `steps`."""
     yield (plant := plant_of(solutions))
-    size, length = sum(len(own.weights) for own in solutions), constants.REFINEMENT_STEPS
+    size = sum(len(own.weights) for own in solutions)
+    length = constants.REFINEMENT_STEPS
     count = int(constants.REFINEMENT_SIZE / (length * plant.window.sensors * size))
     if len(plant.window.encoding.sines) or count * length < size or not rows.any():
         yield from [plant] * len(constants.REFINEMENTS)  # angles, or too large a model
@@ -53,7 +54,9 @@ class _Descent:
         rows: Mask,
         count: int,
     ) -> None:
-        self._plant_of, self._solutions, self._steps = plant_of, solutions, steps[rows]
+        self._plant_of = plant_of
+        self._solutions = solutions
+        self._steps = steps[rows]
         self._first = self._weights = np.concatenate([own.weights for own in solutions])
         self._precision = block_diag(*(own.root @ own.root.T for own in solutions))
         scales = [output.scale for output in plant_of(solutions).regression.outputs]
@@ -84,7 +87,9 @@ class _Descent:
         for size in STEP_SIZES:
             plant, runs = self._tried(weights := self._weights + size * move)
             if self._cost(weights, runs, units) < self._cost(self._weights, self._runs, units):
-                self._weights, self.plant, self._runs = weights, plant, runs
+                self._weights = weights
+                self.plant = plant
+                self._runs = runs
                 return True
         return False
 
@@ -96,14 +101,19 @@ class _Descent:
         return plant, runs_from(plant, self._steps, self._starts, length, self._loads)
 
     def _cost(self, weights: Array, runs: Runs, units: Array) -> float:
-        moved, errors = weights - self._first, runs.errors[self._counted] / units
+        moved = weights - self._first
+        errors = runs.errors[self._counted] / units
         return float(np.square(errors).sum() + moved @ self._precision @ moved)
 
 
 def _sensitivities(plant: Plant, runs: Runs) -> Array:
     """(steps, runs, sensors, weights): the predictions' derivatives in the features' weights."""
-    window, regression, (steps, count, _) = plant.window, plant.regression, runs.x.shape
-    flat, sensors, lags = runs.x.reshape(steps * count, -1), window.sensors, window.history + 1
+    window = plant.window
+    regression = plant.regression
+    (steps, count, _) = runs.x.shape
+    flat = runs.x.reshape(steps * count, -1)
+    sensors = window.sensors
+    lags = window.history + 1
     with np.errstate(all="ignore"):
         slopes = plant.predict_with_slopes(flat)[1][..., window.readings]
         slopes = (slopes + np.eye(*slopes.shape[1:])).reshape(steps, count, sensors, -1)

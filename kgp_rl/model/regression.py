@@ -107,9 +107,11 @@ class Regression:
         """The means, and their Jacobians (n, outputs, d)."""
         if self._affine:
             return Regression.__call__(self, x), self._affine[0].T[None].repeat(len(x), 0)
-        (squared, exponents, weights, linear), size = self._flat, x.shape[1]
+        (squared, exponents, weights, linear) = self._flat
+        size = x.shape[1]
         features, smooth = self._features(x)
-        sums, start = np.empty((len(x), len(self.outputs), len(exponents) - 1)), 0
+        sums = np.empty((len(x), len(self.outputs), len(exponents) - 1))
+        start = 0
         for j, output in enumerate(self.outputs):
             own = slice(start, start := start + len(output.weights))
             sums[:, j] = (smooth[:, own] * weights[own, j]) @ exponents[:-1, own].T
@@ -123,21 +125,27 @@ class Regression:
 
     def curvatures(self, x: Array) -> Array:
         """The second derivative (n, d) in each input, for a single output without lags."""
-        (_, exponents, weights, _), size = self._flat, x.shape[1]
+        (_, exponents, weights, _) = self._flat
+        size = x.shape[1]
         features, smooth = self._features(x)
         smooth *= weights[:, 0]
         # An exponent is a v + b v^2 + c, so its term has the factor (a + 2 b v)^2 + 2 b.
-        a, b = exponents[:size].T, -(self.outputs[0].basis.averages.diagonal() ** 2) / 2
-        pull, total = 2 * b * features[:, :size], smooth.sum(1, keepdims=True)
+        a = exponents[:size].T
+        b = -(self.outputs[0].basis.averages.diagonal() ** 2) / 2
+        pull = 2 * b * features[:, :size]
+        total = smooth.sum(1, keepdims=True)
         second = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
         return second / self.hyper.inputs.scale**2
 
     def std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """The calibrated posterior std (n, outputs), without the noise."""
-        z, columns = self.hyper.inputs(x), []
+        z = self.hyper.inputs(x)
+        columns = []
         for output in self.outputs if outputs is None else [self.outputs[j] for j in outputs]:
-            basis, (in_smooth, in_z, constant) = output.basis, output.deviations
-            drawn, unspanned = z.dot(in_z) + constant, basis.height
+            basis = output.basis
+            (in_smooth, in_z, constant) = output.deviations
+            drawn = z.dot(in_z) + constant
+            unspanned = basis.height
             if len(basis.points):
                 spanned = basis.smooth(z).dot(basis.whitener)
                 drawn += spanned.dot(in_smooth)
@@ -162,7 +170,9 @@ class Regression:
 
     def _features(self, x: Array) -> tuple[Array, Array]:
         """f of `_Flat`, and the RBF at all outputs' points."""
-        (squared, exponents, *_), inputs, size = self._flat, self.hyper.inputs, x.shape[1]
+        (squared, exponents, *_) = self._flat
+        inputs = self.hyper.inputs
+        size = x.shape[1]
         features = np.empty((len(x), len(exponents)))
         v = np.divide(x - inputs.centre, inputs.scale, out=features[:, :size])
         np.square(v if squared is None else v.dot(squared), out=features[:, size:-1])
@@ -173,16 +183,21 @@ class Regression:
     @cached_property
     def _affine(self) -> tuple[Array, Array] | None:
         """The slopes and the levels, if no output has an RBF."""
-        linear, scale = self._flat.linear, self.hyper.inputs.scale
+        linear = self._flat.linear
+        scale = self.hyper.inputs.scale
         return (
             None if len(self._flat.weights) else (linear[: len(scale)] / scale[:, None], linear[-1])
         )
 
     @cached_property
     def _flat(self) -> _Flat:
-        inputs, count = self.hyper.inputs, len(self.outputs)
+        inputs = self.hyper.inputs
+        count = len(self.outputs)
         maps = [inputs.pulled_back(output.basis.averages) for output in self.outputs]
-        crosses, squares, levels, weights = [], [], [], []
+        crosses = []
+        squares = []
+        levels = []
+        weights = []
         for j, (output, averages) in enumerate(zip(self.outputs, maps, strict=True)):
             points = output.basis.points @ output.basis.averages
             crosses.append(averages @ points.T)

@@ -64,8 +64,10 @@ class Report:
         series: Series,
         ranges: Array,
     ) -> None:
-        self._names, self._history = names, history
-        self._validation, self._responses = validation, responses
+        self._names = names
+        self._history = history
+        self._validation = validation
+        self._responses = responses
         for key in FIGURES:
             setattr(
                 self, key, dict(zip(names.sensors, getattr(validation, key).tolist(), strict=True))
@@ -77,7 +79,8 @@ class Report:
         self.settling_times: dict[tuple[str, str], float] = {}
         if responses:
             for i, j in np.argwhere(responses.doubts < CLEAR_EFFECT):
-                pair, seconds = (names.inputs[i], names.sensors[j]), names.seconds or 1
+                pair = (names.inputs[i], names.sensors[j])
+                seconds = names.seconds or 1
                 self.gains[pair] = float(responses.gains[i, j])
                 self.dead_times[pair] = float(responses.dead_times[i, j] * seconds)
                 self.settling_times[pair] = float(responses.settling_times[i, j] * seconds)
@@ -98,7 +101,8 @@ class Report:
         return [Path(folder, f"{name}.png") for name in images]
 
     def __repr__(self) -> str:
-        names, errors = self._names, [getattr(self, key) for key in FIGURES[:-1]]
+        names = self._names
+        errors = [getattr(self, key) for key in FIGURES[:-1]]
         step = f" of {names.seconds:.4g} s" if names.seconds else ""
         lines = [f"The model keeps {self._history} past steps{step}.", ""]
         lines += [f"Errors (rms) of {self._validation.method}:"]
@@ -187,7 +191,9 @@ class Report:
 def _moves(series: Series, column: int) -> tuple[int, int]:
     """How often an input has gone up, and down, by `MOVE` of its range since its last move."""
     values = series.values[:, column][~np.isnan(series.values[:, column])]
-    last, least, counts = values[0], MOVE * np.ptp(values), [0, 0]
+    last = values[0]
+    least = MOVE * np.ptp(values)
+    counts = [0, 0]
     for value in values.tolist():
         if abs(value - last) > least:
             counts[int(value < last)] += 1

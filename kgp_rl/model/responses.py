@@ -44,7 +44,8 @@ def step_responses(
     plant: Plant, twin: Plant, normaliser: ActionNormaliser, series: Series
 ) -> Responses:
     """From the mean of the data. The band comes from draws of the cautious `twin`."""
-    sensors, values = plant.window.sensors, series.values
+    sensors = plant.window.sensors
+    values = series.values
     rest, low, high = (f(values, axis=0) for f in (np.nanmean, np.nanmin, np.nanmax))
     rest[:sensors] = plant.window.encoding.observation(plant.window.encoding.state(rest))
     settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), WARM_UP)[-1, 0]
@@ -70,7 +71,8 @@ def step_responses(
     # The peak of a response that runs away is no measure of its start.
     dead = np.where(runaway, _dead_times(curves[: plant.window.history + 10]), _dead_times(curves))
     length = int(np.where(np.isfinite(settling), 1.5 * settling, UNSETTLED_STEPS).max(initial=20))
-    curves, rng = curves[: length + 1], np.random.default_rng(0)
+    curves = curves[: length + 1]
+    rng = np.random.default_rng(0)
     draws = [
         curves_of(replace(twin, regression=sample(twin.regression, rng)), length)
         for _ in range(DRAWS)
@@ -86,7 +88,8 @@ def _runs(
     plant: Plant, normaliser: ActionNormaliser, rest: Array, moves: Array, length: int
 ) -> Array:
     """(length, moves, sensors): from the row `rest`, after each of the `moves` is added to it."""
-    window, inputs = plant.window, []
+    window = plant.window
+    inputs = []
     for move in moves:
         values = np.vstack([rest, np.tile(rest + move, (length + 1, 1))])
         inputs.append(window.steps(Series(values, np.ones(len(values), bool)), normaliser).x[1:])

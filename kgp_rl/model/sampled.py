@@ -36,7 +36,8 @@ def sample(model: Regression, rng: np.random.Generator) -> SampledRegression:
     """It has the mean and the calibrated covariance of `model`."""
     parts = []
     for output in model.outputs:
-        basis, unit = output.basis, output.scale * output.widening
+        basis = output.basis
+        unit = output.scale * output.widening
         frequencies = basis.averages @ rng.normal(size=(basis.averages.shape[1], WAVES))
         phases = rng.uniform(0, math.tau, WAVES)
         heights = rng.normal(0, math.sqrt(2 * basis.height / WAVES), WAVES)

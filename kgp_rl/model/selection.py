@@ -28,7 +28,8 @@ def fit_without_choice(fitter: Fitter, length: int, before: Plant | None) -> Pla
 
 
 def _finished(fitter: Fitter, length: int, recipe: Recipe, held_out: list[Plant]) -> Plant:
-    plant, folds = fitter.plant(recipe), fitter.folds(length)
+    plant = fitter.plant(recipe)
+    folds = fitter.folds(length)
     band = calibrated_band(plant, Misses.of(folds, held_out, 1), Misses.of(folds, held_out))
     return calibrated(plant, band)
 
@@ -47,7 +48,8 @@ def without_input_selection(fitter: Fitter, plant: Plant) -> Plant:
     their range, so one that has used little of it needs a steeper slope to take that credit.
     """
     hyper = plant.regression.hyper
-    members, z = hyper.inputs.members, hyper.inputs(fitter.x)
+    members = hyper.inputs.members
+    z = hyper.inputs(fitter.x)
     spreads = np.sqrt(z.var(0) @ members / members.sum(0)).clip(constants.LEAST_SPREAD, 1)
     usual = Prior.default(len(spreads)).slopes - np.log(spreads)
     priors = [replace(fit.prior, slopes=np.maximum(fit.prior.slopes, usual)) for fit in hyper.fits]
@@ -73,9 +75,11 @@ def calibrated(plant: Plant, band: Array | None) -> Plant:
 def _choose(fitter: Fitter, folds: Folds) -> tuple[Recipe, list[Plant]]:
     """Among the linear GP, the whole one, and their average. Also the winner's held-out plants."""
     hypers = [linear := fitter.tune_linear(), fitter.tune_smooth(linear)]
-    most, mixes = len(constants.REFINEMENTS), {(0,): 0, (0, 1): 2, (1,): 4}
+    most = len(constants.REFINEMENTS)
+    mixes = {(0,): 0, (0, 1): 2, (1,): 4}
     plants = [[fitter.refinements(own, rows, most) for own in hypers] for rows in folds.others]
-    options, handicaps = [], []
+    options = []
+    handicaps = []
     for (mix, handicap), k in itertools.product(mixes.items(), range(most + 1)):
         held_out = [averaged([fold[i][k] for i in mix]) for fold in plants]
         options.append((Recipe([hypers[i] for i in mix], k), held_out))

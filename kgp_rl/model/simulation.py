@@ -25,9 +25,11 @@ class Simulation(NamedTuple):
 
 def simulate(plant: Plant, normaliser: ActionNormaliser, series: Series, known: int) -> Simulation:
     """Each unbroken stretch starts from its first `known` whole rows, and reads no later sensor."""
-    values, sensors = series.values.copy(), plant.window.sensors
+    values = series.values.copy()
+    sensors = plant.window.sensors
     std = np.tile(plant.regression.noise_stds[plant.window.encoding.owners], (len(values), 1))
-    predicted, read = np.zeros(len(values), bool), ~np.isnan(values[:, :sensors].sum(1))
+    predicted = np.zeros(len(values), bool)
+    read = ~np.isnan(values[:, :sensors].sum(1))
     leads_on = series.linked[:-1] & ~np.isnan(values[:-1, sensors:]).any(1)
     edges = np.r_[0, (~leads_on).nonzero()[0] + 1, len(values)]
     for start, stop in np.c_[edges[:-1], edges[1:]][np.diff(edges) > known]:
@@ -40,7 +42,9 @@ def simulate(plant: Plant, normaliser: ActionNormaliser, series: Series, known: 
 
 def _stretch(plant: Plant, normaliser: ActionNormaliser, values: Array, known: int) -> Array:
     """Overwrite the sensors after the `known` rows with predictions, and return their stds."""
-    window, stds, load = plant.window, [], np.zeros(0)
+    window = plant.window
+    stds = []
+    load = np.zeros(0)
     values[known:, : window.sensors] = values[known - 1, : window.sensors]
     for at in range(known, len(values), CHUNK):
         before = at if at == known else window.history + 1

@@ -28,7 +28,8 @@ def diverse(x: Array, count: int) -> Indices:
 
 def farthest_first(x: Array, row: int) -> Iterator[tuple[int, float]]:
     """From `row` on, each row farthest from those before, with half its squared distance."""
-    halves, gaps = (x * x).sum(1) / 2, np.full(len(x), np.inf)
+    halves = (x * x).sum(1) / 2
+    gaps = np.full(len(x), np.inf)
     for _ in range(len(x)):
         yield row, gaps[row]
         gaps[row] = -np.inf

@@ -37,7 +37,9 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
 
     def __init__(self, plant: Plant, normaliser: ActionNormaliser) -> None:
         super().__init__()
-        hyper, self._window, self._normaliser = plant.regression.hyper, plant.window, normaliser
+        hyper = plant.regression.hyper
+        self._window = plant.window
+        self._normaliser = normaliser
         for name in "centre", "scale", "mixing":
             array = getattr(hyper.inputs, name)
             self.register_buffer(name, None if array is None else torch.tensor(array))
@@ -68,8 +70,10 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
 
     def _predict(self, x: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
         """The mean (..., n, d), and the variance (d, n) or the covariance (..., d, n, n)."""
-        window, encoding = self._window, self._window.encoding
-        seen, actions = x[..., : window.width], x[..., window.width :]
+        window = self._window
+        encoding = self._window.encoding
+        seen = x[..., : window.width]
+        actions = x[..., window.width :]
         x, guess = (
             torch.cat([seen, self._normaliser.encode(actions)], -1),
             x.new_zeros(encoding.size),
@@ -103,7 +107,7 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
     def _checked(self, x: Tensor) -> Tensor:
         x = torch.as_tensor(x, dtype=torch.float64, device=self.centre.device)
         if x.ndim < 2 or x.shape[-1] != self._window.width + self._normaliser.actions:
-            shape = f"(n, {self._window.width + self._codes.actions})"
+            shape = f"(n, {self._window.width + self._normaliser.actions})"
             raise InputError(f"x must have shape {shape}, not {tuple(x.shape)}.")
         if not is_finite(x):
             raise InputError("x holds a NaN or an infinity.")
@@ -132,8 +136,10 @@ class _Change(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(output, name)))
 
     def forward(self, z: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
-        (level, unit, variance), kernel = self.levels.unbind(), self.covar_module.kernels[0]
-        height, rbf = kernel.outputscale, kernel.base_kernel.forward
+        (level, unit, variance) = self.levels.unbind()
+        kernel = self.covar_module.kernels[0]
+        height = kernel.outputscale
+        rbf = kernel.base_kernel.forward
         smooth = height * rbf(z, self.points)
         spanned = smooth @ self.whitener
         features = torch.cat([spanned, z @ self.roots, z.new_ones(*z.shape[:-1], 1)], -1)

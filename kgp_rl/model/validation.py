@@ -56,11 +56,15 @@ class Validation:
 def on_blocks(plant: Plant, normaliser: ActionNormaliser, experiment: Experiment) -> Validation:
     """Each block of the plant's own data is predicted from the others, and so is its band."""
     assert plant.recipe
-    fitter, length = experiment.fitter(plant, normaliser), experiment.length
-    folds, steps = fitter.folds(length), fitter.steps
+    fitter = experiment.fitter(plant, normaliser)
+    length = experiment.length
+    folds = fitter.folds(length)
+    steps = fitter.steps
     plants = [fitter.plant(plant.recipe, rows) for rows in folds.others]
-    single, free = Misses.of(folds, plants, 1), Misses.of(folds, plants)
-    inside, runs = [], []
+    single = Misses.of(folds, plants, 1)
+    free = Misses.of(folds, plants)
+    inside = []
+    runs = []
     for k, (own, block) in enumerate(zip(plants, folds.blocks, strict=True)):
         band = calibrated_band(own, single.where(single.blocks != k), free.where(free.blocks != k))
         inside.append(free.where(free.blocks == k).inside(band))
@@ -100,7 +104,8 @@ def on_series(
     scored = ours.predicted & ~np.isnan(measured).any(1)
     if not scored.any():
         raise InputError(f"The log has no readings after its {known} known rows, so no error.")
-    single, thinned = [], series.thinned(plant.window.sensors, 20_000)
+    single = []
+    thinned = series.thinned(plant.window.sensors, 20_000)
     for one in plant, linear:
         steps = one.window.steps(thinned, normaliser)
         starts = (steps.times >= min(known - 1, steps.times.max())).nonzero()[0]

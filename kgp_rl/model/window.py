@@ -90,7 +90,8 @@ class Window:
     @cached_property
     def shift(self) -> Array:
         """[x, 1] times this is the change of the state's history. Disturbances are held."""
-        own, seen = np.eye(self.width + len(self.decoding)), self.observed
+        own = np.eye(self.width + len(self.decoding))
+        seen = self.observed
         acted = own[:, self.width :] @ self.decoding
         first = len(self.encoding.plain) + self.disturbances
         later = np.hstack([own[:, :seen], acted, own[:, seen:]])[:, : self.width - seen]
@@ -104,7 +105,9 @@ class Window:
 
     def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
         """Before each unbroken stretch of rows, the plant is taken to have been at rest."""
-        rows, values, encoding = series.step_rows(self.sensors), series.values, self.encoding
+        rows = series.step_rows(self.sensors)
+        values = series.values
+        encoding = self.encoding
         first = np.diff(rows, prepend=-2) > 1
         begun = rows[first][first.cumsum() - 1]
         past = [values[np.maximum(rows - lag, begun)] for lag in range(1, self.history + 1)]
@@ -161,13 +164,18 @@ class Window:
         nearly collinear.
         """
         control = np.arange(self.width, self.width + len(self.decoding) - 1)
-        centre, scale, seen = x.mean(0), spread_of(x), self.observed
-        scale[control], scale[self.unread] = CONTROL_SPREAD, IGNORED
+        centre = x.mean(0)
+        scale = spread_of(x)
+        seen = self.observed
+        scale[control] = CONTROL_SPREAD
+        scale[self.unread] = IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
-        own, observations = np.eye(x.shape[1]), self.starts[:, None] + np.arange(seen)
+        own = np.eye(x.shape[1])
+        observations = self.starts[:, None] + np.arange(seen)
         actions = self.past_actions
-        centre[observations], scale[observations] = centre[:seen], scale[:seen]
+        centre[observations] = centre[:seen]
+        scale[observations] = scale[:seen]
         signals = [own[[i]] for i in (*range(self.sensors), *range(control[-1] + 1, len(own)))]
         signals += [own[lags] for lags in np.delete(observations.T, self.unread, 0)[self.sensors :]]
         for lags in observations.T[: self.sensors]:
@@ -182,5 +190,6 @@ class Window:
             scale[actions] = np.where(half > 0, CONTROL_SPREAD * half, IGNORED)
             signals += [own[lags] for lags in np.vstack([control, actions]).T]
         lengths = [len(signal) for signal in signals]
-        numbers, lags = np.arange(len(signals)).repeat(lengths), map(np.arange, lengths)
+        numbers = np.arange(len(signals)).repeat(lengths)
+        lags = map(np.arange, lengths)
         return Inputs(centre, scale, np.vstack(signals).T.copy(), numbers, np.hstack(list(lags)))

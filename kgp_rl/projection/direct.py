@@ -36,7 +36,9 @@ class Box:
 
     def excess(self, w: Array) -> float:
         """By how much `w` breaks the bounds, relative to `scale`."""
-        values, lower, upper = self.factor.dot(w), self.lower, self.upper
+        values = self.factor.dot(w)
+        lower = self.lower
+        upper = self.upper
         if isinstance(lower, float) and isinstance(upper, float):
             return max(lower - values.item(values.argmin()), largest(values) - upper) / self.scale
         return max(largest(lower - values), largest(values - upper)) / self.scale
@@ -63,13 +65,16 @@ def solve(curvature: Array, slope: Array, radius: float, box: Box) -> Array | No
     if box.excess(w) <= TOLERANCE:
         return w
 
-    below, above, active = -math.inf, math.inf, np.zeros(0, np.intp)
+    below = -math.inf
+    above = math.inf
+    active = np.zeros(0, np.intp)
     for _ in range(100):
         stretch = (curvature + mu) ** -0.5
         nearest = _nearest(box, slope * stretch**2, stretch, active)
         if nearest is None:
             return None
-        w, active = nearest.point, nearest.active
+        w = nearest.point
+        active = nearest.active
         norm = math.sqrt(w @ w)
         if norm <= radius * (1 + 100 * TOLERANCE) and (
             mu == least or norm >= radius * (1 - 100 * TOLERANCE)
@@ -136,17 +141,16 @@ def _nearest(box: Box, centre: Array, stretch: Array, guess: NDArray[np.intp]) -
         rows = box.factor[index % size] * stretch
         rows[index >= size] *= -1
         lengths = np.sqrt((rows * rows).sum(1)).clip(1e-150)
-        rows, gaps = rows / lengths[:, None], need[index] / lengths
+        rows = rows / lengths[:, None]
+        gaps = need[index] / lengths
         tight = _by_block_pivots(rows, gaps, start[index]) if len(index) > MANY else None
         tight = _by_nnls(rows, gaps) if tight is None else tight
         if tight is None or not 0 < tight.sum() <= len(centre):
             return None
         # QR meets the active constraints to full precision.
         packed, reflectors, *_ = dgeqrf(rows[tight].T, lwork=64 * len(index))
-        normals, triangle = (
-            dorgqr(packed, reflectors, lwork=64 * len(index))[0],
-            packed[: len(reflectors)],
-        )
+        normals = dorgqr(packed, reflectors, lwork=64 * len(index))[0]
+        triangle = packed[: len(reflectors)]
         along, singular = dtrtrs(triangle, gaps[tight], trans=1)
         if singular:
             return None

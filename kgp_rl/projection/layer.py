@@ -43,12 +43,14 @@ class Layers:
 
         Pass `factor` only if a gradient in it is needed: as a parameter it costs much memory.
         """
-        device, lengths = values.device, torch.from_numpy(self._lengths)
+        device = values.device
+        lengths = torch.from_numpy(self._lengths)
         values, radius, lower, upper, weights = (
             tensor.cpu() for tensor in (values, radius, lower, upper, weights)
         )
         reach = radius.item() * self._lengths.max()
-        unit, weights = min(scale, reach), weights / weights.detach().max()
+        unit = min(scale, reach)
+        weights = weights / weights.detach().max()
         basis = torch.from_numpy(self._basis) if factor is None else factor.cpu() / lengths
         roots = (weights * unit / scale).clamp_min(1e-300).sqrt()
         inputs = [
@@ -56,7 +58,8 @@ class Layers:
             radius / radius.item(),
             unit / lengths / radius.item(),
         ]
-        floors, caps = lower.isfinite(), upper.isfinite()
+        floors = lower.isfinite()
+        caps = upper.isfinite()
         inputs.append(roots if factor is None else roots[:, None] * basis)
         inputs += [basis] if factor is not None and (floors | caps).any() else []
         # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
@@ -73,15 +76,21 @@ class Layers:
     def _build(self, constant: bool, floors: np.ndarray, caps: np.ndarray) -> Any:
         cp, layer = _libraries()
         size, rank = self._basis.shape
-        x, slope, shrink = cp.Variable(rank), cp.Parameter(rank), cp.Parameter(rank)
+        x = cp.Variable(rank)
+        slope = cp.Parameter(rank)
+        shrink = cp.Parameter(rank)
         radius = cp.Parameter(nonneg=True)
         if constant:
-            roots, fitted = cp.Parameter(size), cp.Variable(size)
-            own, weighted = [roots], cp.multiply(roots, fitted)
+            roots = cp.Parameter(size)
+            fitted = cp.Variable(size)
+            own = [roots]
+            weighted = cp.multiply(roots, fitted)
             constraints = [fitted == self._basis @ x]
         else:
-            own, constraints = [cp.Parameter((size, rank)), cp.Parameter((size, rank))], []
-            weighted, fitted = own[0] @ x, own[1] @ x
+            own = [cp.Parameter((size, rank)), cp.Parameter((size, rank))]
+            constraints = []
+            weighted = own[0] @ x
+            fitted = own[1] @ x
             own = own if (floors | caps).any() else own[:1]
         constraints.append(cp.norm(cp.multiply(shrink, x)) <= radius)
         for at, sign in ((floors, 1), (caps, -1)):

@@ -73,7 +73,9 @@ class RKHSProjection(Float64Module):
             raise InputError(f"values must have shape {shapes}, not {tuple(values.shape)}.")
         options = _checked(values, self.radius if radius is None else radius, lower, upper, weights)
 
-        span, live, gram = self._span(anchors), None, None
+        span = self._span(anchors)
+        live = None
+        gram = None
         sources = (anchors, *self.kernel.parameters()) if torch.is_grad_enabled() else ()
         if any(tensor.requires_grad for tensor in sources):
             live = covariance(linked(self.kernel))
@@ -90,7 +92,8 @@ class RKHSProjection(Float64Module):
             result = RKHSFunction(span.covariance, anchors, *(torch.stack(p) for p in parts))
         result.values = result.values.to(dtype)
         if live:
-            result.covariance, result.anchors = live, anchors
+            result.covariance = live
+            result.anchors = anchors
         return result
 
     def __getstate__(self) -> dict[str, Any]:

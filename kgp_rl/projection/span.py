@@ -64,7 +64,9 @@ class AnchorSpan:
     """A kernel at fixed hyperparameters on fixed anchors, with what projections can share."""
 
     def __init__(self, covariance: Covariance, anchors: Tensor, solver: str = "auto") -> None:
-        self.covariance, self.anchors, self.solver = covariance, anchors, solver
+        self.covariance = covariance
+        self.anchors = anchors
+        self.solver = solver
         self.gram = covariance.matrix(anchors, anchors)
         self._weighted: tuple[Array, Array, Array, Array] | None = None
         if not self.gram.isfinite().all() or not self.gram.diagonal().max() > 0:
@@ -121,7 +123,8 @@ class AnchorSpan:
     def _whitening(self) -> _Whitening:
         eigenvalues, vectors = (_array(t.flip(-1)) for t in torch.linalg.eigh(self.gram.detach()))
         kept = eigenvalues > CUTOFF * eigenvalues[0]
-        eigenvalues, vectors = eigenvalues[kept], vectors[:, kept]
+        eigenvalues = eigenvalues[kept]
+        vectors = vectors[:, kept]
         return _Whitening(eigenvalues, vectors * eigenvalues**0.5, vectors / eigenvalues**0.5)
 
     @cached_property
@@ -157,7 +160,9 @@ class AnchorSpan:
         self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
     ) -> tuple[Array, float]:
         """The optimal w, and the size of the values."""
-        target, low, high = _array(values), _plain(lower), _plain(upper)
+        target = _array(values)
+        low = _plain(lower)
+        high = _plain(upper)
         limit = float(_plain(radius))
         forced = max(direct.largest(low), direct.largest(-high))
         scale = max(direct.largest(np.abs(target)), forced) or 1.0
@@ -229,9 +234,11 @@ class AnchorSpan:
 
     def _function(self, w: Array) -> RKHSFunction:
         _, factor, dual = self._whitening
-        coefficients, values = torch.from_numpy(dual.dot(w)), torch.from_numpy(factor.dot(w))
+        coefficients = torch.from_numpy(dual.dot(w))
+        values = torch.from_numpy(factor.dot(w))
         if not self.anchors.is_cpu:
-            coefficients, values = coefficients.to(self.anchors), values.to(self.anchors)
+            coefficients = coefficients.to(self.anchors)
+            values = values.to(self.anchors)
         return RKHSFunction(
             self.covariance, self.anchors, coefficients, values, math.sqrt(w.dot(w))
         )

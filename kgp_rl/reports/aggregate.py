@@ -31,7 +31,8 @@ def aggregate(groups: list[Group], question: Question, alpha: float) -> list[dic
     rows = []
     for options, scores in zip(firsts, zip(*by_task, strict=True), strict=True):
         shown = {k: v for k, v in options.items() if any(o.get(k, v) != v for o in firsts)}
-        mean, ends = float(np.mean([x.mean() for x in scores])), (None, None)
+        mean = float(np.mean([x.mean() for x in scores]))
+        ends = (None, None)
         if min(map(len, scores)) > 1:
             half = _margin(scores, alpha)
             ends = mean - half, mean + half  # type: ignore[assignment]
@@ -50,6 +51,7 @@ def _scores(groups: list[Group], question: Question) -> list[Any]:
 
 def _margin(scores: Any, alpha: float) -> float:
     """Of a mean of means, with Satterthwaite's degrees of freedom."""
-    variances, sizes = np.array([x.var(ddof=1) for x in scores]), np.array([list(map(len, scores))])
+    variances = np.array([x.var(ddof=1) for x in scores])
+    sizes = np.array([list(map(len, scores))])
     error, freedom = welch_error(variances, sizes)
     return float(stats.t.ppf(1 - alpha / 2, freedom[0]) * error[0] / len(scores))

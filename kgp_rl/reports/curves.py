@@ -54,7 +54,8 @@ def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> N
     plot.set(xlabel="environment steps" if against_steps else "episode")
     plot.set(ylabel=column.replace("_", " "))
     plot.spines[["top", "right"]].set_visible(False)
-    width, lowest = np.ptp(late) or 0.1 * abs(late[0]), plot.dataLim.y0
+    width = np.ptp(late) or 0.1 * abs(late[0])
+    lowest = plot.dataLim.y0
     if column != "cumulative_regret" and 0 < 2 * width < min(late) - lowest:
         plot.set_ylim(min(late) - width / 2, max(plot.dataLim.y1, max(late)) + width / 10)
         plot.set_title(f"the first episodes go down to {lowest:.4g}", loc="left", size=8)

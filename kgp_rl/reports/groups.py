@@ -127,11 +127,9 @@ def _runs_under(top: Path) -> Iterator[Path]:
 
 
 def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:
-    (config, _), summary, table = (
-        folder.read_config(),
-        folder.read_summary(),
-        folder.read_episodes(),
-    )
+    (config, _) = folder.read_config()
+    summary = folder.read_summary()
+    table = folder.read_episodes()
     progress = f"{len(table)} of {config.episodes} episodes"
     if summary.get("status") == "failed":
         raise InputError(f"it failed after {progress} ({summary.get('error')}).")

@@ -44,7 +44,8 @@ class Question:
 
     def metrics(self, group: Group) -> dict[str, Array]:
         """One value per run, for each metric that the group has."""
-        regrets, returns = group.curves("cumulative_regret"), group.curves("return")
+        regrets = group.curves("cumulative_regret")
+        returns = group.curves("return")
         values = {} if returns is None else {"mean_return": returns[1].mean(1)}
         if regrets is not None:
             values["final_regret"] = regrets[1][:, -1]
@@ -85,6 +86,7 @@ class Question:
         episodes, values = self._curves(group)
         window = self.last or (1 if self.evaluation else min(WINDOW, len(episodes)))
         means = np.lib.stride_tricks.sliding_window_view(values, window, 1).mean(-1)
-        good, steps = means >= self.threshold, group.steps()
+        good = means >= self.threshold
+        steps = group.steps()
         first = episodes[window - 1 + good.argmax(1)].astype(int)
         return np.where(good.any(1), steps[np.arange(len(steps)), first], steps[:, -1]), good.any(1)

@@ -37,7 +37,8 @@ def write_report(
         raise InputError(f"{out} holds a run. Choose another folder for --out.")
     names = [*USUAL, *filter(None, [question.metric])]
     records = [_record(group, question.metrics(group), names) for group in groups]
-    comparisons, scores = compare(groups, question), aggregate.aggregate(groups, question, ALPHA)
+    comparisons = compare(groups, question)
+    scores = aggregate.aggregate(groups, question, ALPHA)
     notes += [note for group in groups for note in question.notes(group)]
     summary = [["group", "runs", "episodes", *(name.replace("_", " ") for name in names)]]
     for r in records:
@@ -77,21 +78,27 @@ def compare(groups: list[Group], question: Question) -> list[dict[str, Any]]:
         for a, b in itertools.combinations(groups, 2)
         if (a.task, a.episodes) == (b.task, b.episodes)
     ]
-    rows, alpha = [], ALPHA / max(len(pairs), 1)
+    rows = []
+    alpha = ALPHA / max(len(pairs), 1)
     for a, b in pairs:
-        first, second = question.metrics(a), question.metrics(b)
+        first = question.metrics(a)
+        second = question.metrics(b)
         metric = question.compared([first, second])
-        x, y = first[metric], second[metric]
-        difference, runs = float(x.mean() - y.mean()), min(len(x), len(y))
+        x = first[metric]
+        y = second[metric]
+        difference = float(x.mean() - y.mean())
+        runs = min(len(x), len(y))
         ends: tuple[Any, Any] = None, None
         verdict = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
         needed: Any = None
         if runs >= statistics.MIN_RUNS:
             margin = statistics.difference_margin(x, y, alpha)
             better = "first" if (difference < 0) == (metric in LOWER_IS_BETTER) else "second"
-            verdict, ends = f"{better} is better", (difference - margin, difference + margin)
+            verdict = f"{better} is better"
+            ends = (difference - margin, difference + margin)
             if abs(difference) <= margin + 1e-9 * np.abs(x).max():
-                verdict, needed = "within noise", statistics.seeds_needed(x, y, alpha)
+                verdict = "within noise"
+                needed = statistics.seeds_needed(x, y, alpha)
                 needed = max(needed, runs + 1) if needed else f"over {statistics.MOST_SEEDS}"
         cells = a.label, b.label, metric, difference, *ends, verdict, needed
         rows.append(dict(zip(COMPARISON, cells, strict=True)))

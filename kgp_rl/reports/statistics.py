@@ -44,7 +44,8 @@ def seeds_needed(a: Array, b: Array, alpha: float) -> int | None:
 
     It takes the means and spreads seen for the true ones. It is None beyond `MOST_SEEDS`.
     """
-    sizes, gap = np.arange(MIN_RUNS, MOST_SEEDS + 1), abs(a.mean() - b.mean())
+    sizes = np.arange(MIN_RUNS, MOST_SEEDS + 1)
+    gap = abs(a.mean() - b.mean())
     error, freedom = welch_error(np.array([a.var(ddof=1), b.var(ddof=1)]), np.c_[sizes, sizes])
     enough = gap > error * (stats.t.ppf(1 - alpha / 2, freedom) + stats.t.ppf(POWER, freedom))
     return int(sizes[enough.argmax()]) if enough.any() else None

@@ -90,7 +90,9 @@ def _own_learner(config: RunConfig, instantiate: Instantiate) -> dict[str, Any]:
 
 
 def _built_in(config: RunConfig, env: gymnasium.Env, instantiate: Instantiate) -> dict[str, Any]:
-    options, beta, plant = dict(config.agent), dict(config.beta), env.unwrapped
+    options = dict(config.agent)
+    beta = dict(config.beta)
+    plant = env.unwrapped
     if options.get("value_step"):
         options["value_step"] = own_part(options["value_step"], instantiate)
     if options.get("rescale_kernel", False) is None:

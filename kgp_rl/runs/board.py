@@ -83,7 +83,8 @@ class Board:
 
         It shows the first five in alphabetical order, so the details go under "settings".
         """
-        values, settings = {"seed": config["seed"]}, {"episodes": config["episodes"]}
+        values = {"seed": config["seed"]}
+        settings = {"episodes": config["episodes"]}
         for group in ("agent", "beta", "env", "kernel"):
             names = (config[group].get(key) for key in ("name", "id", "_target_"))
             values[group] = next(filter(None, names), "default")

@@ -20,7 +20,9 @@ MIN_SECONDS, WORK_PER_SAVE = 1.0, 20
 
 class Checkpoints:
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
-        self._agent, self._path, self._due = agent, folder.agent, MIN_SECONDS
+        self._agent = agent
+        self._path = folder.agent
+        self._due = MIN_SECONDS
 
     def write_if_due(self, agent_seconds: float) -> None:
         if agent_seconds >= self._due:
@@ -37,7 +39,8 @@ class Checkpoints:
         except NewerFormatError:
             raise
         except InputError:
-            episodes, obstacle = 0, "is damaged"
+            episodes = 0
+            obstacle = "is damaged"
         if not obstacle and saved:
             self._agent.restore(saved)
         elif history.finished:
@@ -50,11 +53,14 @@ class Checkpoints:
         """The number of episodes, or what keeps the checkpoint from being used."""
         if saved.get("learner") is None:
             return 0, "does not hold the learner's state"
-        rows, record, episodes = saved["transitions"].numpy(), [self._agent.data.rows], 0
+        rows = saved["transitions"].numpy()
+        record = [self._agent.data.rows]
+        episodes = 0
         size = len(record[0])
         for attempts in history.attempts[: len(history.scores)]:
             if size < len(rows) and is_complete(attempts[-1]):
-                record, episodes = record + attempts, episodes + 1
+                record = record + attempts
+                episodes = episodes + 1
                 size += sum(map(len, attempts))
         # The agent numbers a log's episodes, and broken ones, together with the run's.
         recorded = np.concatenate(list(map(self._agent.columns.widened, record)))

@@ -24,10 +24,14 @@ SYNC_SECONDS = 0.05
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        self.config, self.summary = self.path / "config.json", self.path / "summary.json"
-        self.episodes, self.transitions = self.path / "episodes.csv", self.path / "transitions.csv"
-        self.policy, self.agent = self.path / "policy.pt", self.path / "agent.pt"
-        self.data, self.plots = self.path / "data.csv", self.path / "plots"
+        self.config = self.path / "config.json"
+        self.summary = self.path / "summary.json"
+        self.episodes = self.path / "episodes.csv"
+        self.transitions = self.path / "transitions.csv"
+        self.policy = self.path / "policy.pt"
+        self.agent = self.path / "agent.pt"
+        self.data = self.path / "data.csv"
+        self.plots = self.path / "plots"
 
     @property
     def files(self) -> list[Path]:
@@ -63,7 +67,8 @@ class RunFolder:
 
     def log_source(self, original: str) -> Path:
         """The run's copy of its log or, if that is missing, the unchanged `original`."""
-        expected, source = self.log_digest(), self.data if self.data.exists() else Path(original)
+        expected = self.log_digest()
+        source = self.data if self.data.exists() else Path(original)
         if expected and source.exists() and digest(source) == expected:
             return source
         if not expected and (source == self.data or not self.transitions.exists()):
@@ -142,7 +147,9 @@ class RowWriter:
     """
 
     def __init__(self, path: Path, header: Sequence[str]) -> None:
-        self._path, size, self._synced = path, len(_complete(path)), time.monotonic()
+        self._path = path
+        size = len(_complete(path))
+        self._synced = time.monotonic()
         self.width = len(next(csv.reader(io.StringIO(complete_lines(path))), header))
         self._file = path.open("a", encoding="utf-8", newline="")
         self._file.truncate(size)
@@ -159,7 +166,8 @@ class RowWriter:
 
     def widen(self, header: Sequence[str], place: int) -> None:
         """Write the file anew under a longer header, with zeros at `place` in the rows so far."""
-        text, zeros = io.StringIO(), [0] * (len(header) - self.width)
+        text = io.StringIO()
+        zeros = [0] * (len(header) - self.width)
         rows = list(csv.reader(io.StringIO(complete_lines(self._path))))[1:]
         wider = ([*row[:place], *zeros, *row[place:]] for row in rows)
         csv.writer(text, lineterminator="\n").writerows([header, *wider])

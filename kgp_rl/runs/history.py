@@ -37,7 +37,8 @@ def is_complete(rows: Array) -> bool:
 
 def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
     history = History([], folder.read_episodes(), folder.read_summary())
-    path, text = folder.transitions, complete_lines(folder.transitions)
+    path = folder.transitions
+    text = complete_lines(folder.transitions)
     if folder.policy.exists():
         files.read(folder.policy, "policy", "Remove it, and resume will write it again.")
     rows, lines, columns = parse_record(
@@ -65,7 +66,8 @@ def _split(rows: Any, columns: Columns, history: History, damaged: str) -> None:
     chained = continues(rows)
     pairs = rows[1:, columns.state], rows[:-1, columns.next_state]
     chained[1:] &= np.isclose(*pairs, rtol=0, atol=0, equal_nan=True).all(1)
-    starts, expected = (~chained).nonzero()[0], 0
+    starts = (~chained).nonzero()[0]
+    expected = 0
     for start, attempt in zip(starts, np.split(rows, starts[1:]), strict=True):
         if attempt[0, STEP] != 0 or attempt[0, EPISODE] != expected:
             raise InputError(

@@ -34,7 +34,8 @@ def start(
     """
     config.data = config.data and str((started_in / Path(config.data).expanduser()).resolve())
     if may_resume and folder.config.exists() and _is_run(config, folder):
-        stored, summary = folder.read_config()[0], folder.read_summary()
+        stored = folder.read_config()[0]
+        summary = folder.read_summary()
         done = summary.get("status") == "finished" and folder.policy.exists()
         if done and summary["episodes"] >= config.episodes:
             return summary

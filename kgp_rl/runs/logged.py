@@ -32,6 +32,7 @@ def _in_checkpoint(agent: Agent, folder: RunFolder) -> Log | None:
         return None
     if not (count := saved.get("logged", [0])[0]):
         return None
-    rows, lines = saved["transitions"].numpy()[:count], np.arange(count).repeat(2).reshape(-1, 2)
+    rows = saved["transitions"].numpy()[:count]
+    lines = np.arange(count).repeat(2).reshape(-1, 2)
     summary = f"The checkpoint has the log's {count:,} transitions."
     return Log(rows, summary, "The log, row", lines, agent.columns.names)

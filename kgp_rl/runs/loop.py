@@ -73,7 +73,8 @@ def train(
     After every `eval_every` episodes the frozen policy plays `eval_episodes`, which are not learned
     from. After each, `callback(agent, result so far)` is called, and ends the training with True.
     """
-    episodes, clock = check("episodes", episodes, int, least=1), Stopwatch()
+    episodes = check("episodes", episodes, int, least=1)
+    clock = Stopwatch()
     check("eval_every", eval_every, int | None, least=1)
     check("eval_episodes", eval_episodes, int, least=1)
     if not (callback is None or callable(callback)):
@@ -86,7 +87,8 @@ def train(
 
     def result() -> Result:
         steps, returns, regrets = map(np.array, zip(*played, strict=True))
-        known, optimal = regrets if scorer.kind else None, scorer.optimal_value
+        known = regrets if scorer.kind else None
+        optimal = scorer.optimal_value
         return Result(
             returns, steps, known, scorer.kind, optimal, clock.seconds, evaluations.copy()
         )
@@ -116,9 +118,11 @@ def play_policy(
     policy: Policy, env: gymnasium.Env, episodes: int, seed: int, scorer: Scorer | None = None
 ) -> dict[str, Array]:
     """Each episode's return and, if the `scorer` has one, regret."""
-    columns, scores = Columns(policy.observations, policy.task.actions), []
+    columns = Columns(policy.observations, policy.task.actions)
+    scores = []
     for episode in range(episodes):
-        start, told = episode_seed(seed, episode, EVALUATION), bool(policy.task.exogenous)
+        start = episode_seed(seed, episode, EVALUATION)
+        told = bool(policy.task.exogenous)
         steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=told)
         rows = np.array([columns.row(episode, *step) for step in steps])
         scores.append(score(scorer, columns, rows))
@@ -140,7 +144,8 @@ def play(
         with clock:
             return agent.act(observation, step, mask, **forecast)
 
-    start, told = episode_seed(agent.task.seed, episode), bool(agent.task.exogenous)
+    start = episode_seed(agent.task.seed, episode)
+    told = bool(agent.task.exogenous)
     try:
         for step in interact(env, act, agent.horizon, start, masks=True, forecasts=told):
             with clock:
@@ -178,10 +183,12 @@ def interact(
     for step in range(horizon or ENDLESS):
         # An environment may reuse the array that it returned, or change the one it is given.
         told = {"forecast": info.get("forecast")} if forecasts else {}
-        before, action = snapshot(observation), act(observation, step, *now, **told)
+        before = snapshot(observation)
+        action = act(observation, step, *now, **told)
         observation, reward, terminated, truncated, info = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
-        earlier, now = now, [mask_of(env, info) for _ in now]
+        earlier = now
+        now = [mask_of(env, info) for _ in now]
         yield step, before, action, reward, observation, terminated, truncated, *earlier, *now
         if terminated or truncated:
             return

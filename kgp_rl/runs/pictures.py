@@ -25,13 +25,12 @@ def draw(
     if points is None or (maps := agent.learner.maps(points)) is None:
         return {}
     value, action, std = maps
-    values, actions = {"V as planned": value}, {"greedy": action}
+    values = {"V as planned": value}
+    actions = {"greedy": action}
     if oracle:
         best = oracle.q(points, 0)
-        values["V*"], actions["optimal"] = (
-            best.max(1),
-            agent.task.actions.low + best.argmax(1)[:, None],
-        )
+        values["V*"] = best.max(1)
+        actions["optimal"] = agent.task.actions.low + best.argmax(1)[:, None]
     shown, index = np.unique(np.concatenate(list(actions.values())), axis=0, return_inverse=True)
     actions = dict(zip(actions, index.reshape(len(actions), -1), strict=True))
     names = [f"obs_{name}" for name in agent.columns.observations.names]
@@ -59,7 +58,8 @@ def draw(
 
 
 def _axes(agent: Agent, visited: Array) -> list[Array]:
-    layout, axes = agent.columns.observations, []
+    layout = agent.columns.observations
+    axes = []
     if (
         agent.history
         or layout.size > 2
@@ -74,7 +74,8 @@ def _axes(agent: Agent, visited: Array) -> list[Array]:
             continue
         # Bounds that are far wider than the states seen would squeeze them into a few pixels.
         if not high / 20 - low / 20 <= np.ptp(seen) and (np.ptp(seen) or high - low > 1e30):
-            low, high = seen.min(), seen.max()
+            low = seen.min()
+            high = seen.max()
         axes.append(np.linspace(low, high if high > low else low + 1, POINTS[layout.size]))
     return axes
 

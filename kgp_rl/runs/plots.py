@@ -18,7 +18,8 @@ MOST_STEPS, MOST_PANELS = 1000, 8
 
 def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     """PNG images of the latest episode, by name."""
-    task, columns = agent.task, agent.columns
+    task = agent.task
+    columns = agent.columns
     latest = agent.data.rows[-MOST_STEPS:]
     rows = latest[(~continues(latest)).nonzero()[0][-1] :]
     sensors, actuators = (
@@ -34,7 +35,8 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     for j, plot in enumerate(plots[: len(sensors[:MOST_PANELS])]):
         plot.plot(steps, states[:, j], label="happened")
         if task.tracking and j in (tracked := task.tracking.sensors):
-            own, given = tracked.index(j), task.tracking.setpoints
+            own = tracked.index(j)
+            given = task.tracking.setpoints
             wanted = states[:-1, given[own]] if given else [task.tracking.targets[own]] * len(rows)
             plot.stairs(wanted, steps, baseline=None, color="k", ls=":", label="set-point")
         if task.limited and (read := whole(states)).sum() > 1:
@@ -59,7 +61,8 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
 
         images["prediction"] = free_run(validation, in_model[: task.sensors])
     if insight.influence is not None:
-        inputs, own = [*in_model, *actuators], in_model[: task.sensors]
+        inputs = [*in_model, *actuators]
+        own = in_model[: task.sensors]
         images["influence"] = _influence(insight.influence[: len(own)], inputs, own)
     return images
 
@@ -76,7 +79,8 @@ def _shade_limits(plot: Any, constraints: Any, steps: Array, states: Array, j: i
         plot.contourf(steps, levels, margins, [margins.min(), 0], colors="C3", alpha=0.25)
         plot.fill([], [], "C3", alpha=0.25, lw=0, label="beyond a limit")
         edges = levels[1:][np.diff(margins < 0, axis=0).any(1)]
-        low, high = edges.min(initial=low), edges.max(initial=high)
+        low = edges.min(initial=low)
+        high = edges.max(initial=high)
         plot.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
 
 

@@ -52,8 +52,10 @@ class Runner:
     """Building one checks everything and changes no file of the run. `run` does the work."""
 
     def __init__(self, config: RunConfig, folder: RunFolder, instantiate: Instantiate) -> None:
-        self._started, self._clock = time.perf_counter(), Stopwatch()
-        self._config, self._folder = config, folder
+        self._started = time.perf_counter()
+        self._clock = Stopwatch()
+        self._config = config
+        self._folder = folder
         self._env, horizon = make_env(config.env)
         try:
             self._prepare(horizon, instantiate)
@@ -62,7 +64,8 @@ class Runner:
             raise
 
     def _prepare(self, horizon: int, instantiate: Instantiate) -> None:
-        config, folder = self._config, self._folder
+        config = self._config
+        folder = self._folder
         with self._clock:
             self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
             if folder.format_version() == 1 and (changes := options_of_format_1(self._agent)):
@@ -121,7 +124,8 @@ class Runner:
         return self._write_summary("finished")
 
     def _open(self, stack: ExitStack) -> None:
-        config, folder = self._config, self._folder
+        config = self._config
+        folder = self._folder
         for left_by_a_kill in folder.path.glob("*.partial"):
             left_by_a_kill.unlink()
         if config.data and not folder.data.exists():
@@ -261,7 +265,8 @@ class Runner:
                 file.write(png)
 
     def _write_summary(self, status: str, error: BaseException | None = None) -> dict[str, Any]:
-        scores, earlier = self._scores, self._history.summary
+        scores = self._scores
+        earlier = self._history.summary
         elapsed = time.perf_counter() - self._started
         summary = {
             "status": status,

@@ -26,7 +26,8 @@ class _Handler:
     """The first signal raises `Stopped` in a run. Later ones must not cut the closing short."""
 
     def __init__(self, numbers: list[int]) -> None:
-        self.running, self.received = False, 0
+        self.running = False
+        self.received = 0
         self._replaced = {number: signal.signal(number, self) for number in numbers}
         _restore_in_forks()
 
@@ -50,7 +51,8 @@ def stopping_in_order() -> Iterator[None]:
         return
     outer = _installed()
     handler = outer or _Handler([n for n in SIGNALS if signal.getsignal(n) == signal.SIG_DFL])
-    before, handler.running = handler.running, True
+    before = handler.running
+    handler.running = True
     try:
         if handler.received:
             raise Stopped(handler.received)

@@ -34,7 +34,8 @@ def png(figure: Any) -> bytes:
     """`savefig` would draw a figure with a layout engine twice."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    drawn_before, file = isinstance(figure.canvas, FigureCanvasAgg), io.BytesIO()
+    drawn_before = isinstance(figure.canvas, FigureCanvasAgg)
+    file = io.BytesIO()
     canvas = figure.canvas if drawn_before else FigureCanvasAgg(figure)
     canvas.draw()
     pixels = Image.fromarray(np.asarray(canvas.buffer_rgba()))

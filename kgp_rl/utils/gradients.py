@@ -47,7 +47,8 @@ class _Deferred(_Passed):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (twin, known, only_once), inputs = ctx.parts, ctx.saved_tensors
+        (twin, known, only_once) = ctx.parts
+        inputs = ctx.saved_tensors
         again = torch.is_grad_enabled()
         if not again:
             known = [tensor.detach() for tensor in known]
@@ -64,7 +65,8 @@ class _Mixed(_Passed):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (twin, inputs), known = ctx.parts, ctx.saved_tensors
+        (twin, inputs) = ctx.parts
+        known = ctx.saved_tensors
         if not torch.is_grad_enabled():
             return None, upstream, *[None] * len(known)
         return None, None, *_pull(lambda *own: twin(*inputs, *own), known, upstream, True)
@@ -89,7 +91,8 @@ def _pull(twin: Twin, inputs: Sequence[Tensor], upstream: Tensor, graph: bool) -
         aliases = [
             x.view_as(x) if graph else x.detach().requires_grad_(x.requires_grad) for x in inputs
         ]
-        output, wanted = twin(*aliases), [x for x in aliases if x.requires_grad]
+        output = twin(*aliases)
+        wanted = [x for x in aliases if x.requires_grad]
     if not output.requires_grad:
         return [None] * len(inputs)
     found = iter(

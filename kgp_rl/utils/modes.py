@@ -22,7 +22,8 @@ def in_default_modes(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-        inference, autocast = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cpu")
+        inference = torch.is_inference_mode_enabled()
+        autocast = torch.is_autocast_enabled("cpu")
         # A default device is a function mode. Asking for it costs more, and this runs at each step.
         moved = torch._C._len_torch_function_stack() and torch.get_default_device().type != "cpu"
         if not (inference or autocast or moved):

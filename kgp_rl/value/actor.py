@@ -20,7 +20,9 @@ class Actor:
     """Reads a plan one state at a time. If the plan allows, fresh decisions refresh it."""
 
     def __init__(self, plan: Plan, discount: float) -> None:
-        self.plan, self._stages, self._discount = plan, plan.stages, discount
+        self.plan = plan
+        self._stages = plan.stages
+        self._discount = discount
         self._lookups: dict[int, Lookup] = {}
         self._pooled = plan.stages[0].surrogate is plan.stages[-1].surrogate
 
@@ -64,7 +66,8 @@ class Actor:
 
     def _later_values(self, state: Array, allowed: Array) -> Array:
         """V_2 ... V_H at one state."""
-        first, later = self._stages[0], self._levels[:, 1:]
+        first = self._stages[0]
+        later = self._levels[:, 1:]
         if self.plan.on_anchors:
             if first.info.span is None:
                 return later[1]

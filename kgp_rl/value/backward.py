@@ -78,7 +78,8 @@ def backward_pass(
 
 
 def _next_value(stage: Stage, value_step: ValueStep) -> Value:
-    values, info = stage.optimistic_values, stage.info
+    values = stage.optimistic_values
+    info = stage.info
     if not values.shape[0]:
         return Value(info.base)
     if info.span is not None:

@@ -24,8 +24,10 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, rows: Array, columns: Columns, device: torch.device, discount: float) -> "Batch":
         table = torch.from_numpy(rows).to(device)
-        inputs, rewards = table[:, columns.state.start : columns.reward], table[:, columns.reward]
-        alive, stages = discount * (1 - table[:, TERMINATED]), table[:, STEP].long()
+        inputs = table[:, columns.state.start : columns.reward]
+        rewards = table[:, columns.reward]
+        alive = discount * (1 - table[:, TERMINATED])
+        stages = table[:, STEP].long()
         return cls(
             inputs,
             rewards,

@@ -29,8 +29,11 @@ class BatchedStages:
     def __init__(
         self, kernels: Kernels, grid: Tensor, ridge: float, anchors: Anchors, stages: int
     ) -> None:
-        self.kernels, self._anchors, self._stages = kernels, anchors, stages
-        self._template, product = _Stage(kernels, grid, ridge), kernels.product
+        self.kernels = kernels
+        self._anchors = anchors
+        self._stages = stages
+        self._template = _Stage(kernels, grid, ridge)
+        product = kernels.product
 
         def unless_blank(a: Tensor, b: Tensor) -> Tensor:
             return product.matrix(a[..., :-1], b[..., :-1]) * a[..., -1:] * b[..., -1:].mT
@@ -49,7 +52,8 @@ class BatchedStages:
         """Take in the new decisions, and return each stage as a surrogate of its own."""
         if new.size or not self._tables:
             self._extend(new)
-        factor, (rows, bases, columns, rewards, alive) = self._factor, self._tables
+        factor = self._factor
+        (rows, bases, columns, rewards, alive) = self._tables
         inputs, present = factor.points.tensor_split([-1], -1)
         states = inputs[..., : self.kernels.product.state_dim]
         tensors = _Tables(inputs, present, factor.lower, states, columns, rewards, alive, bases)
@@ -57,7 +61,8 @@ class BatchedStages:
         for h, stage in enumerate(self._surrogates):
             stage.take(tensors, arrays, h)
         queries = map(KernelQuery, rows.mT.numpy(force=True), standard_deviation(self._variance))
-        sizes, gains = self._sizes.tolist(), factor.information_gain().tolist()
+        sizes = self._sizes.tolist()
+        gains = factor.information_gain().tolist()
         nodes = [self._anchors] * self._stages
         return list(map(Fitted, self._surrogates, nodes, queries, sizes, gains))
 
@@ -70,15 +75,18 @@ class BatchedStages:
 
     def _extend(self, new: Batch) -> None:
         counts = new.stages.bincount(minlength=self._stages)
-        new, added = new.rows(new.stages.argsort(stable=True)), int(counts.max())
+        new = new.rows(new.stages.argsort(stable=True))
+        added = int(counts.max())
         slots = torch.arange(new.size).to(counts) - (counts.cumsum(0) - counts)[new.stages]
 
         def padded(column: Tensor) -> Tensor:
             table = column.new_zeros(self._stages, added, *column.shape[1:])
             return table.index_put_((new.stages, slots), column)
 
-        product, grid = self.kernels.product, self._template.grid
-        inputs, present = padded(new.inputs), padded(torch.ones_like(new.rewards)).unsqueeze(-1)
+        product = self.kernels.product
+        grid = self._template.grid
+        inputs = padded(new.inputs)
+        present = padded(torch.ones_like(new.rewards)).unsqueeze(-1)
         states, actions = inputs.tensor_split([product.state_dim], -1)
         tables = [
             product.state.matrix(states, self._anchors.states),
@@ -92,7 +100,8 @@ class BatchedStages:
         self._factor.extend(torch.cat([inputs, present], -1))
 
         # Only the new rows of L^-1 k(points, anchors x actions) are missing from the variance.
-        lower, (rows, _, columns, *_) = self._factor.lower, self._tables
+        lower = self._factor.lower
+        (rows, _, columns, *_) = self._tables
         size = lower.shape[-1]
         last = torch.eye(size).to(lower)[size - added :].expand(self._stages, -1, -1)
         inverse = torch.linalg.solve_triangular(lower, last, upper=False, left=False)
@@ -102,7 +111,8 @@ class BatchedStages:
 
     def _append(self, new: list[Tensor]) -> None:
         old = self._tables or [rows[:, :0] for rows in new]
-        start, end = old[0].shape[1], old[0].shape[1] + new[0].shape[1]
+        start = old[0].shape[1]
+        end = old[0].shape[1] + new[0].shape[1]
         if not self._room or end > self._room[0].shape[1]:
             spare = (t.new_empty(len(t), end, *t.shape[2:]) for t in old)
             self._room = [torch.cat(pair, 1) for pair in zip(old, spare, strict=True)]
@@ -183,8 +193,11 @@ class _StagePosterior(ExactPosterior):
     def __init__(
         self, covariance: Covariance, ridge: float, points: Tensor, lower: Tensor, present: Tensor
     ) -> None:
-        self.covariance, self.ridge = covariance, ridge
-        self.points, self.lower, self._present = points, lower, present
+        self.covariance = covariance
+        self.ridge = ridge
+        self.points = points
+        self.lower = lower
+        self._present = present
 
     def columns(self, x: Tensor) -> Tensor:
         return super().columns(x) * self._present

@@ -35,18 +35,22 @@ class Seen:
     @classmethod
     def of(cls, data: Batch, decisions: int) -> "Seen":
         """`decisions` is the length of an episode."""
-        rewards, alive = data.rewards, data.alive > 0
-        steps, exits = rewards[alive], rewards[~alive]
+        rewards = data.rewards
+        alive = data.alive > 0
+        steps = rewards[alive]
+        exits = rewards[~alive]
         worst, best = map(float, steps.aminmax() if len(steps) else (0, 0))
         worst_exit, best_exit = map(float, torch.cat([exits, exits.new_zeros(1)]).aminmax())
         levels = (worst, best, worst_exit, best_exit) if len(exits) else (worst, best)
         rounding = constants.SAME_REWARD * max(map(abs, levels))
-        flat, scale = max(levels) - min(levels) <= rounding, abs(best)
+        flat = max(levels) - min(levels) <= rounding
+        scale = abs(best)
         if not flat:
             # Terminations forfeit the steady reward, so as they get common the distance is from 0.
             forfeited = min(len(exits) * decisions / data.size, 1.0)
             scale = min((rewards - (1 - forfeited) * x).abs().mean().item() for x in (worst, best))
-        ended, scale = bool(len(exits)), scale or 1.0
+        ended = bool(len(exits))
+        scale = scale or 1.0
         return cls(best, worst, best_exit, worst_exit, ended, max(levels), rounding, flat, scale)
 
 
@@ -80,7 +84,8 @@ class ValueBounds:
         return self._worth(decisions, self.repeat)
 
     def ceiling(self, left: int) -> float:
-        known, seen = [], self.seen
+        known = []
+        seen = self.seen
         if self.declared.max_value is not None:
             known.append(self.declared.max_value)
         if self.declared.max_reward is not None:
@@ -94,7 +99,8 @@ class ValueBounds:
         return max(self._at_last(left, step, max(step, seen.best_exit)), seen.best_exit)
 
     def floor(self, left: int) -> float:
-        known, seen = [], self.seen
+        known = []
+        seen = self.seen
         if self.declared.min_value is not None:
             known.append(self.declared.min_value)
         if self.declared.min_reward is not None:

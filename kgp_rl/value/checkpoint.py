@@ -48,7 +48,8 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
         planner.kernels = Kernels(setup, saved["placements"])
     for name in PLAIN_PARTS:
         vars(getattr(planner, name)).update(saved[name])
-    ridge, planner.data = planner.scales.ridge, data
+    ridge = planner.scales.ridge
+    planner.data = data
     planner.relabel = saved.get("relabel", False)  # new in format 4
     planner.estimate_bounds()
     fitted = planner.regressions.restore(saved["regressions"], data, planner.kernels, ridge)
@@ -59,7 +60,8 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     planner.latest = Plan(stages, setup.value_step, planner.decisions, saved["refresh"])
     if planner.known_rewards and not _solves(planner.latest):
         log.info("reward_fn is not the one it was saved with, so the agent plans anew.")
-        planner.relabel, planner.latest = True, None
+        planner.relabel = True
+        planner.latest = None
     return planner.latest
 
 
@@ -74,7 +76,9 @@ def _solves(plan: Plan) -> bool:
 
 
 def _save_stage(stage: Stage) -> dict[str, Any]:
-    info, function, band = stage.info, stage.function, stage.reward
+    info = stage.info
+    function = stage.function
+    band = stage.reward
     return {
         "numbers": [stage.prior, stage.beta, stage.step_penalty],
         "levels": [info.floor, info.ceiling, info.base, info.radius],
@@ -85,12 +89,14 @@ def _save_stage(stage: Stage) -> dict[str, Any]:
 
 
 def _load_stage(saved: dict[str, Any], own: Fitted) -> Stage:
-    (prior, beta, penalty), span = saved["numbers"], own.nodes.span
+    (prior, beta, penalty) = saved["numbers"]
+    span = own.nodes.span
     floor, ceiling, base, radius = saved["levels"]
     info = StageInfo(floor, ceiling, base, radius, span, own.nodes.weights)
     stage = Stage(own.surrogate, own.nodes, None, prior, beta, info, step_penalty=penalty)
     stage.weights, stage.optimistic_values, *value = saved["solution"]
-    stage.weights, stage.value = own.surrogate.restored_weights(stage.weights), Value(*value)
+    stage.weights = own.surrogate.restored_weights(stage.weights)
+    stage.value = Value(*value)
     if span and saved["function"]:
         stage.function = RKHSFunction(span.covariance, span.anchors, *saved["function"])
     if own.reward_surrogate:

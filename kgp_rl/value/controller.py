@@ -36,7 +36,8 @@ class GreedyController(Controller):
         self, task: Task, saved: dict[str, Any], kernel: Kernel | None = None, **_: Any
     ) -> None:
         super().__init__(task, saved)
-        stored, self._grid = saved["kernel"], task.actions.grid(saved["action_grid"])
+        stored = saved["kernel"]
+        self._grid = task.actions.grid(saved["action_grid"])
         choice = (
             restored_kernel(stored, kernel, "kernel", task.observations.size)
             if "own" in stored
@@ -65,7 +66,8 @@ class GreedyController(Controller):
             "reward": self.reward.content(),
             "masks": self.masks.content(),
         }
-        heads, state = [head.content() for head in self.heads], self.kernel.state_dict()
+        heads = [head.content() for head in self.heads]
+        state = self.kernel.state_dict()
         return self.saved | tensors | {"heads": heads, "kernel_state": dict(state)}
 
     def act(
@@ -96,10 +98,15 @@ class GreedyController(Controller):
         left = -(-self.task.horizon // repeat) - step // repeat
         h = max(len(self.priors) - left, 0)
         index, row = (0, h) if len(self.heads) == 1 else (h, 0)
-        head, beta, prior = self.heads[index].content(), self.betas[h], self.priors[h]
-        kernel, weights, std = covariance(self.kernel), head["weights"][row], std or self._bonus[h]
+        head = self.heads[index].content()
+        beta = self.betas[h]
+        prior = self.priors[h]
+        kernel = covariance(self.kernel)
+        weights = head["weights"][row]
+        std = std or self._bonus[h]
         predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
-        known, masks = self.reward.content(), self.masks.content() if usual_masks else {}
+        known = self.reward.content()
+        masks = self.masks.content() if usual_masks else {}
 
         def read(states: Any) -> tuple[Tensor, Tensor]:
             states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
@@ -121,7 +128,8 @@ class GreedyController(Controller):
 class _Greedy(nn.Module):
     def __init__(self, read: Reader, grid: Array) -> None:
         super().__init__()
-        self._read, self._grid = read, torch.from_numpy(grid)
+        self._read = read
+        self._grid = torch.from_numpy(grid)
 
     def forward(self, states: Tensor) -> Tensor:
         return self._grid[self._read(states.double())[0].argmax(1)]
@@ -147,7 +155,8 @@ class _Buffers(nn.Module):
 
 
 def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
-    setup, stages = planner.setup, plan.stages
+    setup = planner.setup
+    stages = plan.stages
     own = setup.kernel if isinstance(setup.kernel, Kernel) else None
     heads = [
         {**one.freeze(), "weights": torch.stack([s.weights for s in stages if s.surrogate is one])}

@@ -49,13 +49,15 @@ def interpolated(
 
     At step h it is levels[rows[h]] + k(s, states) weights[rows[h]]. Steps with one reward share it.
     """
-    visited, novelty = torch.cat([data.states, data.next_states]), constants.REWARD_NOVELTY
+    visited = torch.cat([data.states, data.next_states])
+    novelty = constants.REWARD_NOVELTY
     states = pick_pivots(
         kernel, visited[:0], visited, novelty=novelty, limit=constants.REWARD_POINTS
     )
     tables = torch.stack([reward(states) for reward in rewards])
     tables, rows = tables.unique(dim=0, return_inverse=True)
-    levels, root = tables.mean(1, keepdim=True), cholesky(kernel.matrix(states, states))
+    levels = tables.mean(1, keepdim=True)
+    root = cholesky(kernel.matrix(states, states))
     weights = torch.cholesky_solve(tables - levels, root)
     return {"states": states, "rows": rows, "levels": levels, "weights": weights}
 
@@ -76,7 +78,8 @@ def prior_from_data(
             samples[stage.surrogate] = sample, following.nodes.reader(sample.next_states)
 
     def adapt(stage: Stage, value: Value) -> None:
-        (sample, read), info = samples[stage.surrogate], stage.info
+        (sample, read) = samples[stage.surrogate]
+        info = stage.info
         targets = bellman_target(sample.rewards, read(value), alive=sample.alive)
         low, high = map(float, targets.aminmax() if sample.size else [info.floor] * 2)
         stage.prior = prior = float(targets.mean()) if sample.size and not optimism else low

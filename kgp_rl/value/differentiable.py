@@ -82,10 +82,12 @@ def plan_values(
     product = StateActionCovariance.of(first, DeltaKernel(), states.shape[1])
     span = AnchorSpan(covariance(second), anchors, solver)
     factor = ExactPosterior(product.joint, ridge, inputs)
-    surrogate, nodes = KernelSurrogate(product, actions.unique()[:, None], factor), Anchors(span)
+    surrogate = KernelSurrogate(product, actions.unique()[:, None], factor)
+    nodes = Anchors(span)
     surrogate.update(data, data, nodes)
 
-    query, info = surrogate.query(anchors), StageInfo(floor, ceiling, 0.0, radius, span)
+    query = surrogate.query(anchors)
+    info = StageInfo(floor, ceiling, 0.0, radius, span)
     count = check("horizon", horizon, int, least=1)
     stages = [Stage(surrogate, nodes, query, 0.0, beta, info) for _ in range(count)]
     backward_pass(stages, Project())

@@ -75,7 +75,8 @@ def _value_kernel(
 
 def _check_together(setup: Setup) -> None:
     """Refuse options that are each valid but make no sense together."""
-    config, known = setup.config, setup.config.reward == "known"
+    config = setup.config
+    known = setup.config.reward == "known"
     if not callable(config.value_step):
         check("agent.value_step", config.value_step, str | None, choices=VALUE_STEPS)
     if known != callable(setup.reward_fn):

@@ -35,7 +35,9 @@ class ValueLearner(Learner):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.task)
-        self.setup, self.repeat, self._actions = setup, setup.repeat, setup.grid.tolist()
+        self.setup = setup
+        self.repeat = setup.repeat
+        self._actions = setup.grid.tolist()
         self._data: Transitions = None  # type: ignore[assignment]
         self._absorbed: int = 0
         self._last_plan = [0, 0]
@@ -51,7 +53,8 @@ class ValueLearner(Learner):
         if self._data is None:
             self._data = data
             self._restart(self.repeat)
-        config, (rows, episodes) = self.setup.config, self._last_plan
+        config = self.setup.config
+        (rows, episodes) = self._last_plan
         early = rows and config.plan_every > 1 and data.episodes < episodes + config.plan_every
         self._merge()
         if self.planner.latest is None or (data.episodes >= config.warm_start and not early):
@@ -60,7 +63,9 @@ class ValueLearner(Learner):
     def act(
         self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
     ) -> list[float]:
-        setup, config, episode = self.setup, self.setup.config, self._data.episode
+        setup = self.setup
+        config = self.setup.config
+        episode = self._data.episode
         allowed: Any = range(len(self._actions)) if mask is None else np.flatnonzero(mask).tolist()
         at_random = episode < config.warm_start
         if not setup.parts.bonus:
@@ -86,12 +91,14 @@ class ValueLearner(Learner):
         if plan is None or plan.refresh or self.repeat > 1:
             plan = self.plan
         if self.task.endless:  # the window has moved on by its own length, as an episode would have
-            plan, waited = self.plan, self._decisions.size - self.planner.data.size
+            plan = self.plan
+            waited = self._decisions.size - self.planner.data.size
             if waited >= self.planner.depth * self.setup.config.plan_every:
                 plan = self._replan()
         if plan.refresh:
             plan = self._replan() if self._first_news() else self._with_room(plan)
-            learned, columns = self.setup.config.reward == "learned", self._data.columns
+            learned = self.setup.config.reward == "learned"
+            columns = self._data.columns
             for row in self._decisions.rows[self._absorbed :]:
                 after = None if row[TERMINATED] else row[columns.next_state]
                 reward = row[columns.reward] * learned
@@ -100,7 +107,8 @@ class ValueLearner(Learner):
                 )
                 self._absorbed += 1
         h = plan.index(step // self.repeat)
-        q, stage = self._actor.scores(state, h), plan.stages[h]
+        q = self._actor.scores(state, h)
+        stage = plan.stages[h]
         if self.setup.config.textbook and not self.setup.on_anchors:
             q = q.clip(stage.info.floor, stage.info.ceiling)
         return q.tolist(), abs(float(stage.prior))
@@ -121,7 +129,8 @@ class ValueLearner(Learner):
         return dict.fromkeys(STATISTICS) | (plan.statistics() if plan else {})
 
     def maps(self, states: Array) -> tuple[Array, Array, Array]:
-        plan, points = self.plan, self.setup.tensor(states)
+        plan = self.plan
+        points = self.setup.tensor(states)
         q, _, std = plan.predict(points, 0)
         best = q.argmax(1)
         fields = plan.value(points, 0), self.setup.grid[best], std[torch.arange(len(q)), best]
@@ -136,7 +145,8 @@ class ValueLearner(Learner):
         return stage_snapshot(self.planner, plan, step // self.repeat, fresh)
 
     def state_dict(self) -> dict[str, Any]:
-        planner, plan = self.planner, self.planner.latest
+        planner = self.planner
+        plan = self.planner.latest
         return {
             "repeat": self.repeat,
             "counts": [self._merged, planner.data.size],
@@ -145,7 +155,8 @@ class ValueLearner(Learner):
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data, self._last_plan = data, state["last_plan"]
+        self._data = data
+        self._last_plan = state["last_plan"]
         self._restart(state["repeat"])
         if state["planner"]:
             merged, planned = state["counts"]
@@ -167,7 +178,8 @@ class ValueLearner(Learner):
 
     def _first_news(self) -> bool:
         """Whether the plan had to guess the rewards' level or scale, and a fresh one now tells."""
-        seen, fresh = self.planner.bounds.seen, self._decisions.rows[self._absorbed :]
+        seen = self.planner.bounds.seen
+        fresh = self._decisions.rows[self._absorbed :]
         if not (seen.flat and len(fresh) and self.setup.config.plan_every == 1):
             return False
         gap = np.abs(fresh[:, self._data.columns.reward] - seen.best_step).max()
@@ -178,18 +190,22 @@ class ValueLearner(Learner):
 
         Where plans are to be rare, or grow dearer with the data, the refresh starts again instead.
         """
-        config, planned, size = self.setup.config, self.planner.data.size, self._decisions.size
+        config = self.setup.config
+        planned = self.planner.data.size
+        size = self._decisions.size
         limit = max(config.max_points, constants.LEAST_FRESH)
         if size - planned < limit or self.setup.surrogate == "table":
             return plan
         if config.plan_every == 1 and (plan.on_anchors or outgrown(planned, size)):
             return self._replan()
         if self._absorbed < (start := size - (size - planned) % limit):
-            self._actor, self._absorbed = Actor(plan, self._discount), start
+            self._actor = Actor(plan, self._discount)
+            self._absorbed = start
         return plan
 
     def _restart(self, repeat: int) -> None:
-        self._decisions, self._merged = Table(len(self._data.columns.names)), 0
+        self._decisions = Table(len(self._data.columns.names))
+        self._merged = 0
         self.repeat, self.planner = repeat, Planner(self.setup, repeat, self.batch())
 
     def _merge(self, stop: int | None = None) -> None:

@@ -22,10 +22,12 @@ class Masks:
     """
 
     def __init__(self, data: Batch, kernel: Covariance) -> None:
-        known, width = (data.alive > 0) & (data.allowed.sum(1) > 0), data.next_states.shape[1]
+        known = (data.alive > 0) & (data.allowed.sum(1) > 0)
+        width = data.next_states.shape[1]
         pairs = torch.cat([data.next_states, data.allowed], 1)[known]
         pairs, counts = pairs.unique(dim=0, return_counts=True)  # sorted, so by state
-        self._kernel, self._states = kernel, Distinct(data.next_states)
+        self._kernel = kernel
+        self._states = Distinct(data.next_states)
         self._owners = self._states.add(pairs[:, :width])
         # A last entry, which allows everything, serves the number -1.
         self._allowed = torch.constant_pad_nd(pairs[:, width:], (0, 0, 0, 1), 1) > 0
@@ -39,24 +41,28 @@ class Masks:
             self._last = states, *self._entries(states)
         _, rows, entries = self._last
         maxima = q[rows].masked_fill(~self._allowed[entries], -math.inf).amax(1)
-        counts, zeros = self._counts[entries], q.new_zeros(len(q))
+        counts = self._counts[entries]
+        zeros = q.new_zeros(len(q))
         return zeros.index_add(0, rows, counts * maxima) / zeros.index_add(0, rows, counts)
 
     def freeze(self, exact: bool) -> dict[str, Tensor]:
         """Each state with all the actions ever allowed there. Unless `exact`, a sample of them."""
-        states, each = self._states.rows, self._allowed[:-1].to(self._counts)
+        states = self._states.rows
+        each = self._allowed[:-1].to(self._counts)
         ever = each.new_zeros(len(states), each.shape[1]).index_add(0, self._owners, each) > 0
         rows = thin(torch.arange(len(states)), len(states) if exact else NEIGHBOURS)
         return {"states": states[rows], "allowed": ever[rows]}
 
     def _entries(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """One pair of a row of `states` and an entry for each mask of that row."""
-        numbers, reached = self._states.find(states), self._states.rows
+        numbers = self._states.find(states)
+        reached = self._states.rows
         if len(reached) and (numbers < 0).any():
             sample = thin(torch.arange(len(reached)), NEIGHBOURS).to(numbers)
             found = nearest(self._kernel, states[numbers < 0], reached[sample])
             numbers[numbers < 0] = torch.constant_pad_nd(sample, (0, 1), -1)[found]
-        sizes, firsts = self._sizes[numbers], (self._sizes.cumsum(0) - self._sizes)[numbers]
+        sizes = self._sizes[numbers]
+        firsts = (self._sizes.cumsum(0) - self._sizes)[numbers]
         rows = torch.arange(len(states)).to(numbers).repeat_interleave(sizes)
         return rows, (firsts - sizes.cumsum(0) + sizes)[rows] + torch.arange(len(rows)).to(rows)
 

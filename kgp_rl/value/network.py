@@ -45,7 +45,8 @@ class TwoLayerNetwork(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.activation, self.input_scale = activation, input_scale
+        self.activation = activation
+        self.input_scale = input_scale
         self.options = {
             "width": width,
             "activation": activation,
@@ -170,7 +171,8 @@ def fit_network(
     This is gradient descent preconditioned by `gram`, which is exact in one step while the
     network is linear in its weights. If that is slow, it becomes Gauss-Newton.
     """
-    ridge, weights = gram.ridge, start
+    ridge = gram.ridge
+    weights = start
 
     def assess(candidate: Tensor) -> tuple[Tensor, float]:
         errors = targets - network(z, candidate)
@@ -185,7 +187,8 @@ def fit_network(
         descent = network.pull_back(z, weights, errors)
         descent = (descent - ridge * (weights - network.initial)).flatten()
         direction = gram.solve(descent)
-        promise, length = (descent @ direction).item(), 1.0
+        promise = (descent @ direction).item()
+        length = 1.0
         while True:
             if length * promise <= TOLERANCE * loss + 1e-20:
                 return weights
@@ -197,7 +200,9 @@ def fit_network(
         linear = length == 1 and network.input_scale * direction.abs().max() < SMALL_MOVE
         if linear and abs(loss - trial_loss - promise) <= LINEAR * promise:
             return trial
-        weights, errors, loss = trial, trial_errors, trial_loss
+        weights = trial
+        errors = trial_errors
+        loss = trial_loss
     message = "A network's fit did not converge. Raise agent.network.width or output_scale."
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return weights

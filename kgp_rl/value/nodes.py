@@ -37,7 +37,8 @@ class Anchors:
     """V is a function in the span of the value kernel at the anchors."""
 
     def __init__(self, span: AnchorSpan) -> None:
-        self.span, self.states = span, span.anchors
+        self.span = span
+        self.states = span.anchors
         self.weights: Tensor | None = None
 
     def basis(self, states: Tensor) -> Tensor:
@@ -91,7 +92,9 @@ def _widen(sums: Tensor, width: int) -> Tensor:
 
 def grid_anchors(space: Layout, limit: int) -> Tensor:
     """The finest regular grid over the observation space that has at most `limit` points."""
-    low, high, categorical = space.low, space.high, space.categorical
+    low = space.low
+    high = space.high
+    categorical = space.categorical
     if not (np.abs([low, high]) < 1e30).all():
         raise InputError("Grid anchors need a bounded observation space. Use anchors=pivoted.")
     varying = ~categorical & (high > low)

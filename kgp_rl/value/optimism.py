@@ -62,7 +62,8 @@ def _is_ordinary(free: Mask, offers: Mask, cells: Indices, actions: Indices, sta
 
     `free` marks the decisions that earned it, and `offers` the cells in which one did.
     """
-    few, tries = constants.FEW_CELLS, np.bincount(actions)
+    few = constants.FEW_CELLS
+    tries = np.bincount(actions)
     by_one_action = ((np.bincount(actions, free) == tries) & (tries > few)).any()
     in_most_cells = (~offers).sum() <= offers.sum() + few
     return bool(offers[cells[starts]].any() and (by_one_action or in_most_cells))

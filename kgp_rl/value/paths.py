@@ -29,7 +29,9 @@ class Paths:
         seed: list[int],
         count: int = PATHS,
     ) -> None:
-        self._surrogate, self._seed, rng = surrogate, seed, np.random.default_rng(seed)
+        self._surrogate = surrogate
+        self._seed = seed
+        rng = np.random.default_rng(seed)
         self._width = kernels.product.state_dim
         self._of_states = random_features(kernels.state, grid.new_zeros(1, self._width), rng)
         self._of_actions = random_features(kernels.action, grid, rng)
@@ -58,7 +60,9 @@ class PathReader:
     """The paths at one state at a time, conditioned on the decisions made since the plan."""
 
     def __init__(self, paths: Paths, lookup: Lookup, ridge: float) -> None:
-        self._paths, self._lookup, self._noise = paths, lookup, math.sqrt(ridge)
+        self._paths = paths
+        self._lookup = lookup
+        self._noise = math.sqrt(ridge)
         self._rng = np.random.default_rng([*paths._seed, 1])
 
     @torch.inference_mode()

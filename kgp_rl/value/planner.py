@@ -34,23 +34,33 @@ class Planner:
     """
 
     def __init__(self, setup: Setup, repeat: int, empty: Batch, optimism: int = 1) -> None:
-        self.setup, self.repeat, self._optimism = setup, repeat, optimism
-        self.decisions, self.depth = setup.decisions(repeat), setup.depth(repeat)
-        self.regressions, self.data = Regressions(setup, self.depth, empty), empty
-        self.scales, self.stage_check = Scales(setup), StageCheck()
+        self.setup = setup
+        self.repeat = repeat
+        self._optimism = optimism
+        self.decisions = setup.decisions(repeat)
+        self.depth = setup.depth(repeat)
+        self.regressions = Regressions(setup, self.depth, empty)
+        self.data = empty
+        self.scales = Scales(setup)
+        self.stage_check = StageCheck()
         self.relabel = setup.deployed
         """Whether a known reward may differ from the rewards in the data."""
         self.latest: Plan | None = None
-        self._empty, self._learned = empty, tuning.what_to_learn(setup)
+        self._empty = empty
+        self._learned = tuning.what_to_learn(setup)
         self._rescale()
-        function, steps = setup.reward_fn, range(self.depth)
+        function = setup.reward_fn
+        steps = range(self.depth)
         self.known_rewards = [KnownReward(function, setup.grid, h) for h in steps if function]
         self.estimate_bounds()
 
     def plan(self, data: Batch, episode: int) -> Plan:
         """Run a backward pass on `data`, which extends the data of the call before."""
-        setup, config, seen = self.setup, self.setup.config, self.data.size
-        self.data, new = data, data.rows(slice(seen, None))
+        setup = self.setup
+        config = self.setup.config
+        seen = self.data.size
+        self.data = data
+        new = data.rows(slice(seen, None))
         scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
         if (scaled or self._learned.lengths) and self.scales.cover(new):
             self._rescale()
@@ -79,10 +89,8 @@ class Planner:
 
     def equip(self, stages: list[Stage], regressions: Regressions, data: Batch) -> None:
         """Give the stages their masks and their paths, which follow from the data and the seed."""
-        setup, sampled = (
-            self.setup,
-            self.setup.config.exploration == "sample" and self._optimism > 0,
-        )
+        setup = self.setup
+        sampled = self.setup.config.exploration == "sample" and self._optimism > 0
         masks = paths = None
         for h, stage in enumerate(stages if sampled or setup.task.masked else ()):
             if not (h and setup.config.pooled):
@@ -92,11 +100,15 @@ class Planner:
                 if sampled:
                     seed = [setup.task.seed, 3, data.size, h]
                     paths = Paths(stage.surrogate, self.kernels, setup.grid, seed)
-            stage.masks, stage.paths = masks, paths
+            stage.masks = masks
+            stage.paths = paths
 
     def estimate_bounds(self) -> None:
         """Set `bounds` and `hope` from the data, and from nothing else."""
-        setup, config, task, data = self.setup, self.setup.config, self.setup.task, self.data
+        setup = self.setup
+        config = self.setup.config
+        task = self.setup.task
+        data = self.data
         if self.relabel and self.known_rewards:
             data = deployment.labelled(data, self.known_rewards)
         seen = Seen.of(data, self.depth if task.endless else self.decisions)
@@ -124,13 +136,16 @@ class Planner:
 
     @torch.inference_mode()
     def _solve(self, regressions: Regressions, data: Batch, episode: int) -> Plan:
-        setup, config, stages = self.setup, self.setup.config, []
+        setup = self.setup
+        config = self.setup.config
+        stages = []
         share = config.impatience / self.depth
         penalty = self.bounds.step_penalty(share) if setup.stationary else 0.0
         for h, own in enumerate(regressions.update(data, self.kernels, self.scales.ridge)):
             context = self._context(own, h, episode)
             prior, info = self._levels(h, own.nodes, penalty)
-            beta, reward = self._beta(context), self._reward(own, context)
+            beta = self._beta(context)
+            reward = self._reward(own, context)
             stages.append(
                 Stage(own.surrogate, own.nodes, own.query, prior, beta, info, reward, penalty)
             )
@@ -148,9 +163,12 @@ class Planner:
 
     def _levels(self, h: int, nodes: Nodes, step_penalty: float) -> tuple[float, StageInfo]:
         """The prior mean of the regression, and the box and the ball of V."""
-        config, bounds = self.setup.config, self.bounds
-        left, radius = self.depth - h, 0.0
-        floor, ceiling = bounds.floor(left), bounds.ceiling(left)
+        config = self.setup.config
+        bounds = self.bounds
+        left = self.depth - h
+        radius = 0.0
+        floor = bounds.floor(left)
+        ceiling = bounds.ceiling(left)
         prior = base = {"ceiling": ceiling, "floor": floor}.get(config.prior_mean, 0.0)
         if config.reward == "known" and config.prior_mean in ("ceiling", "floor"):
             prior = bounds.discount * getattr(bounds, config.prior_mean)(left - 1)
@@ -162,7 +180,8 @@ class Planner:
         return prior, StageInfo(floor, ceiling, base, radius, nodes.span, nodes.weights)
 
     def _fixed_radius(self) -> float | None:
-        options, total = self.setup.config.projection, self.setup.task.planned_episodes
+        options = self.setup.config.projection
+        total = self.setup.task.planned_episodes
         if options.radius is None:
             return None
         growth = math.sqrt(max(math.log(total), 1.0)) if options.grow_radius and total else 1.0

@@ -16,20 +16,26 @@ MAX_BATCHED = 200
 
 class Regressions:
     def __init__(self, setup: Setup, stages: int, empty: Batch) -> None:
-        self._setup, self._stages, self._empty = setup, stages, empty
+        self._setup = setup
+        self._stages = stages
+        self._empty = empty
         self._parts: list[StageData] = []
         self._batched: BatchedStages | None = None
         self._seen = 0
 
     def update(self, data: Batch, kernels: Kernels, ridge: float) -> list[Fitted]:
         """One entry for each stage. `data` only grows."""
-        new, self._seen = data.rows(slice(self._seen, None)), data.size
+        new = data.rows(slice(self._seen, None))
+        self._seen = data.size
         if kernels.anchor_grid and self._can_batch(data):
             if self._batched is None or self._batched.kernels is not kernels:
-                self._batched, new = self._new_batch(kernels, ridge), data
+                self._batched = self._new_batch(kernels, ridge)
+                new = data
             return self._batched.update(self._setup.regressed(new))
         if not self._parts:
-            self._parts, self._batched, new = self._new_parts(), None, data
+            self._parts = self._new_parts()
+            self._batched = None
+            new = data
         for part, rows in zip(self._parts, self._split(new), strict=True):
             part.update(rows, kernels, ridge)
         return self._fitted(queried=True)
@@ -73,7 +79,8 @@ class Regressions:
         return fitted * (self._stages // len(fitted))
 
     def _can_batch(self, data: Batch) -> bool:
-        setup, config = self._setup, self._setup.config
+        setup = self._setup
+        config = self._setup.config
         if config.pooled or setup.surrogate != "kernel" or config.reward == "separate":
             return False
         limit = min(MAX_BATCHED, config.max_points, config.buffer or MAX_BATCHED)

@@ -21,15 +21,19 @@ class KnownReward:
     """
 
     def __init__(self, function: RewardFunction, grid: Tensor, step: int) -> None:
-        self._function, self._grid, self._step = function, grid, step
-        self._count, self._on_host = len(grid), grid.is_cpu
+        self._function = function
+        self._grid = grid
+        self._step = step
+        self._count = len(grid)
+        self._on_host = grid.is_cpu
         self._actions = grid.tolist() if hasattr(function, "takes_lists") else None
         self._remembered: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
         """The rewards (n, A). Those at the nodes, which come back each pass, are remembered."""
         if self._remembered is None or self._remembered[0] is not states:
-            count, actions = len(states), len(self._grid)
+            count = len(states)
+            actions = len(self._grid)
             if not count:
                 return states.new_zeros(0, actions)
             rewards = self.pairs(states.repeat_interleave(actions, 0), self._grid.repeat(count, 1))
@@ -65,7 +69,9 @@ class RewardBand:
     """The upper confidence bound of the rewards' own regression: [P] section 4, remark (iv)."""
 
     def __init__(self, surrogate: Surrogate, beta: float, weights: Tensor) -> None:
-        self._surrogate, self.beta, self.weights = surrogate, beta, weights
+        self._surrogate = surrogate
+        self.beta = beta
+        self.weights = weights
 
     def __call__(self, states: Tensor) -> Tensor:
         return optimistic_q(*self.predict(states), beta=self.beta)

@@ -31,8 +31,11 @@ class Scales:
 
     def __init__(self, setup: Setup) -> None:
         zeros = setup.grid.new_zeros(setup.state_dim)
-        self.low, self.high = zeros + math.inf, zeros - math.inf
-        self.centre, self.width, self.stretch = zeros, zeros, zeros + 1
+        self.low = zeros + math.inf
+        self.high = zeros - math.inf
+        self.centre = zeros
+        self.width = zeros
+        self.stretch = zeros + 1
         self.ridge = setup.config.ridge or constants.RIDGE
         self.radius_factor = 1.0
         self.fitted_on = 0
@@ -43,11 +46,13 @@ class Scales:
             return False
         low, high = torch.cat([new.states, new.next_states]).aminmax(dim=0)
         self.low, self.high = self.low.minimum(low), self.high.maximum(high)
-        width, centre = self.high - self.low, (self.high + self.low) / 2
+        width = self.high - self.low
+        centre = (self.high + self.low) / 2
         width = torch.where(width > 1e-13 * centre.abs(), width, 0.0)
         if not (width > constants.RESCALE_GROWTH * self.width).any():
             return False
-        self.centre, self.width = centre, width
+        self.centre = centre
+        self.width = width
         return True
 
     def varying(self, setup: Setup) -> Tensor:
@@ -96,15 +101,20 @@ class Kernels:
     """The GPyTorch kernels at the result of `Scales.placements`, and their fast forms."""
 
     def __init__(self, setup: Setup, placements: list[tuple[Tensor, Tensor]]) -> None:
-        task, options, grid = setup.task, setup.config.projection, setup.grid
-        self.placements, (self.centre, self.lengths) = placements, placements[0]
-        categorical, sharing = setup.tensor(setup.categorical), setup.action_sharing
+        task = setup.task
+        options = setup.config.projection
+        grid = setup.grid
+        self.placements = placements
+        (self.centre, self.lengths) = placements[0]
+        categorical = setup.tensor(setup.categorical)
+        sharing = setup.action_sharing
         self.state = self.value = state_kernel(setup.kernel, categorical, *placements[0])
         if setup.value_kernel is not None:
             self.value = state_kernel(setup.value_kernel, categorical, *placements[1])
         self.action = action_kernel(grid, task.actions.discrete, sharing, constants.ACTION_LENGTH)
         self.product = StateActionCovariance.of(self.state, self.action, setup.state_dim)
-        self.value_covariance, self._action_dim = covariance(self.value), grid.shape[1]
+        self.value_covariance = covariance(self.value)
+        self._action_dim = grid.shape[1]
         self.anchor_grid: Anchors | None = None
         if setup.on_anchors and options.anchors == "grid":
             points = grid_anchors(task.observations, options.max_anchors).to(grid)

@@ -19,10 +19,14 @@ MAX_DENSE_TABLE = 2000
 
 def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) -> StageGP:
     """The model of Q at a decision. `fresh` holds the decisions made since the plan."""
-    setup, kernels, h = planner.setup, planner.kernels, plan.index(decision)
-    stage, data = plan.stages[h], planner.regressions.rows_of(planner.data, h)
+    setup = planner.setup
+    kernels = planner.kernels
+    h = plan.index(decision)
+    stage = plan.stages[h]
+    data = planner.regressions.rows_of(planner.data, h)
     data = data.join(fresh) if plan.refresh else data
-    width, ridge = setup.state_dim, planner.scales.ridge
+    width = setup.state_dim
+    ridge = planner.scales.ridge
     kernel = state_action_kernel(kernels.state, kernels.action, width, setup.grid.shape[1])
 
     inducing = None
@@ -53,7 +57,8 @@ def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) ->
             reward = _Regressed(
                 model(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards)
             )
-        mean, targets = _Sum(mean, reward), targets + reward(data.inputs).detach()
+        mean = _Sum(mean, reward)
+        targets = targets + reward(data.inputs).detach()
     return model(ridge, mean, targets)
 
 
@@ -62,7 +67,8 @@ class _Sum(gpytorch.means.Mean):
 
     def __init__(self, constant: gpytorch.means.Mean, reward: torch.nn.Module) -> None:
         super().__init__()
-        self.constant, self.reward = constant, reward
+        self.constant = constant
+        self.reward = reward
 
     def forward(self, x: Tensor) -> Tensor:
         return self.constant(x) + self.reward(x)
@@ -71,7 +77,8 @@ class _Sum(gpytorch.means.Mean):
 class _Known(torch.nn.Module):
     def __init__(self, reward: KnownReward, state_dim: int) -> None:
         super().__init__()
-        self.reward, self.state_dim = reward, state_dim
+        self.reward = reward
+        self.state_dim = state_dim
 
     def forward(self, x: Tensor) -> Tensor:
         return self.reward.pairs(*x.flatten(0, -2).tensor_split([self.state_dim], 1)).view(

@@ -39,7 +39,8 @@ class StageData:
     """The data of one stage, or of all of them if they are pooled."""
 
     def __init__(self, setup: Setup, empty: Batch) -> None:
-        self._setup, self.data = setup, empty
+        self._setup = setup
+        self.data = empty
         self.nodes: Nodes = NextStates(empty.next_states)
         self._surrogates: list[Surrogate] = []
         """That of Q, and that of the rewards if they have their own."""
@@ -50,11 +51,13 @@ class StageData:
 
     def update(self, new: Batch, kernels: Kernels, ridge: float) -> None:
         """Take in `new`. The surrogate grows if it can, and is built again if it must."""
-        setup, config = self._setup, self._setup.config
+        setup = self._setup
+        config = self._setup.config
         self.data = self.data.join(new) if new.size else self.data
         rebuild = kernels is not self._kernels
         if config.buffer and self.data.size > config.buffer:
-            self.data, rebuild = self.data.rows(slice(-config.buffer, None)), True
+            self.data = self.data.rows(slice(-config.buffer, None))
+            rebuild = True
         automatic = config.model == "auto" and setup.surrogate == "kernel"
         approximate = automatic and self.data.size > config.max_points
         if approximate and (self._inducing is None or outgrown(self._built_on, self.data.size)):
@@ -88,7 +91,8 @@ class StageData:
 
     def restore(self, saved: dict[str, Any], data: Batch, kernels: Kernels, ridge: float) -> None:
         self.data = self.data.join(data)
-        self._inducing, self._built_on = saved["inducing"], saved["built_on"]
+        self._inducing = saved["inducing"]
+        self._built_on = saved["built_on"]
         states, weights = saved["nodes"]
         if self._setup.on_anchors and len(states):
             self.nodes = self._anchors(kernels, states)
@@ -102,7 +106,8 @@ class StageData:
             surrogate.restore(own, part, self.nodes)
 
     def _build(self, kernels: Kernels, ridge: float) -> None:
-        setup, config = self._setup, self._setup.config
+        setup = self._setup
+        config = self._setup.config
 
         def make(ridge: float) -> Surrogate:
             if setup.surrogate == "network":
@@ -111,12 +116,14 @@ class StageData:
                 return InducingSurrogate(kernels, setup.grid, ridge, self._inducing)
             return GPS[setup.surrogate](kernels, setup.grid, ridge)
 
-        self._kernels, self._surrogates = kernels, [make(ridge)]
+        self._kernels = kernels
+        self._surrogates = [make(ridge)]
         if config.reward == "separate":
             self._surrogates.append(make(config.reward_ridge or ridge))
 
     def _pick_inducing(self, kernels: Kernels) -> None:
-        inputs, limit = self.data.inputs, self._setup.config.max_points
+        inputs = self.data.inputs
+        limit = self._setup.config.max_points
         if self._inducing is None and not self._setup.deployed:
             log.info("%d decisions: moving from the exact GP to inducing points.", len(inputs))
         kept = inputs[:0] if self._inducing is None else self._inducing
@@ -127,7 +134,8 @@ class StageData:
         self, kernel: Covariance, kept: Tensor, new: Tensor, novelty: float, limit: int
     ) -> Tensor:
         if self._setup.deployed and self.data.size <= constants.POLICY_MAX_DATA:
-            novelty, more = novelty / constants.POLICY_REFINEMENT, constants.POLICY_CANDIDATES
+            novelty = novelty / constants.POLICY_REFINEMENT
+            more = constants.POLICY_CANDIDATES
             return pick_pivots(kernel, kept, new, novelty=novelty, limit=limit, candidates=more)
         return pick_pivots(kernel, kept, new, novelty=novelty, limit=limit)
 
@@ -148,17 +156,20 @@ class StageData:
             self.nodes.weigh_by_visits(self.data.live_next_states)
 
     def _anchors(self, kernels: Kernels, states: Tensor) -> Anchors:
-        options, grid = self._setup.config.projection, kernels.anchor_grid
+        options = self._setup.config.projection
+        grid = kernels.anchor_grid
         if grid:
             return grid if options.weights == "uniform" else Anchors(grid.span)
         return Anchors(AnchorSpan(kernels.value_covariance, states, options.solver))
 
     def _pick_anchors(self, new: Batch, kernels: Kernels) -> Tensor:
-        options, kept = self._setup.config.projection, self.nodes.states
+        options = self._setup.config.projection
+        kept = self.nodes.states
         limit = options.max_anchors
         if options.anchors == "observed":
             return thin(self.data.live_next_states.unique(dim=0), limit)
-        value, fresh = kernels.value_covariance, new.live_next_states
+        value = kernels.value_covariance
+        fresh = new.live_next_states
         states = self._pivots(value, kept, fresh, constants.ANCHOR_NOVELTY, limit)
         if len(states) == limit and self._setup.categorical_states and not self._warned:
             self._warned = True

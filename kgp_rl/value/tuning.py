@@ -37,7 +37,8 @@ class Learned(NamedTuple):
 
 def what_to_learn(setup: Setup) -> Learned:
     """By default, whatever the user has left unset. A table and a network have only a radius."""
-    config, kernel = setup.config, setup.kernel
+    config = setup.config
+    kernel = setup.kernel
     smooth = setup.parts.surrogate == "gp" and not setup.categorical_states
     if config.learn_hyperparameters is not None:
         asked = config.learn_hyperparameters
@@ -52,7 +53,8 @@ def what_to_learn(setup: Setup) -> Learned:
 
 def learns_more_than_format_1(setup: Setup) -> bool:
     """Agents of format 1 learned nothing by default, unless they pooled and learned the lengths."""
-    learned, config = what_to_learn(setup), setup.config
+    learned = what_to_learn(setup)
+    config = setup.config
     unchanged = config.learn_hyperparameters is not None or (learned.lengths and config.pooled)
     return any(learned) and not unchanged
 
@@ -80,7 +82,8 @@ def tune(
     length-scale then makes V flat along its dimension, which makes it look longer still, until
     that dimension is no longer explored. So only dimensions of noise may pass `stretch`.
     """
-    learned, depth = what_to_learn(setup), len(plan.stages)
+    learned = what_to_learn(setup)
+    depth = len(plan.stages)
     sample = data.rows(thin(torch.arange(data.size), constants.FIT_SAMPLE))
     scales.fitted_on = data.size
     if learned.radius:
@@ -114,7 +117,8 @@ def _fit_kernel(
     `longest` has the largest factor on each default length-scale.
     """
     learned = what_to_learn(setup)
-    varying, size = scales.varying(setup) & learned.lengths, sample.size
+    varying = scales.varying(setup) & learned.lengths
+    size = sample.size
     centre, lengths = scales.placement(setup, setup.kernel)
     if isinstance(setup.kernel, Kernel) and not setup.config.rescale_kernel:
         defaults = torch.ones_like(lengths)
@@ -125,13 +129,15 @@ def _fit_kernel(
     defaults = torch.where(varying, defaults, lengths)
     ones = torch.ones_like(lengths)
     unit = state_kernel(setup.kernel, setup.tensor(setup.categorical), 0 * ones, ones)
-    matrix, states = covariance(unit).matrix, (sample.states - centre) / defaults
+    matrix = covariance(unit).matrix
+    states = (sample.states - centre) / defaults
     between_actions = kernels.product.action.matrix(sample.actions, sample.actions)
 
     def loss_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
         logs = states.new_tensor(vector).requires_grad_()
         scaled = states * torch.zeros_like(ones).masked_scatter(varying, -logs[:-1]).exp()
-        gram, ridge = matrix(scaled, scaled) * between_actions, RIDGE * logs[-1].exp()
+        gram = matrix(scaled, scaled) * between_actions
+        ridge = RIDGE * logs[-1].exp()
         root = cholesky(gram.detach() + ridge.item() * torch.eye(size).to(gram))
         inverse = torch.cholesky_inverse(root)
         solved = inverse @ targets
@@ -186,10 +192,12 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
         function = plan.value_step(stage.optimistic_values - info.base, info)
         return (function(states) - wanted).norm().item()
 
-    best, least = 1.0, error(1.0)
+    best = 1.0
+    least = error(1.0)
     for step in (2.0, 0.5):
         while 2**-10 < best < 2**10 and (trial := error(best * step)) < 0.999 * least:
-            best, least = best * step, trial
+            best = best * step
+            least = trial
         if best != 1:
             break
     return best

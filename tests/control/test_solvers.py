@@ -78,7 +78,7 @@ def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatc
         "safety.constants.TIGHTENING": 0,
         "safety.constants.BUFFER": 0,
         "solvers.constants.TAIL": 0,
-        "SETTLED": -9,
+        "solvers.constants.SETTLED": -9,
     }.items():
         monkeypatch.setattr(f"kgp_rl.control.{name}", value)
     tracking, wanted = Tracking([1], [0], [2.0], norm), np.repeat([[42.0], [70.0]], [7, 13], 0)

@@ -15,7 +15,9 @@ class DeclaredCost(Cost):
     def __init__(self, task: Task, plant: Plant) -> None:
         super().__init__(encoding := plant.window.state_encoding)
         assert task.tracking
-        tracking, window, count = task.tracking, plant.window, len(task.tracking.sensors)
+        tracking = task.tracking
+        window = plant.window
+        count = len(task.tracking.sensors)
         controls = task.actions.size
         before, control, after = np.split(
             np.eye(2 * window.width + controls), [window.width, -window.width], 1
@@ -23,7 +25,8 @@ class DeclaredCost(Cost):
         errors = after[:, tracking.sensors]
         if tracking.setpoints:
             errors = errors - before[:, tracking.setpoints]
-        self._matrix, self._offsets = errors, -np.array(tracking.targets or [0.0] * count)
+        self._matrix = errors
+        self._offsets = -np.array(tracking.targets or [0.0] * count)
         self._weights = np.array(tracking.weights)
         if task.move_penalty:
             moves = control @ window.decoding[:-1] - before[:, window.past_actions[0]]
@@ -52,7 +55,8 @@ class DeclaredCost(Cost):
 
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         """For an absolute error e, that of the parabola which touches it at e and at -e."""
-        residuals, slopes = self._residuals(steps), self._residual_slopes(steps)
+        residuals = self._residuals(steps)
+        slopes = self._residual_slopes(steps)
         if self.exact and slopes is self._slopes:
             curvature = self._doubled.dot(slopes.T)[None]
             return (

@@ -20,7 +20,8 @@ class Expansion:
     """
 
     def __init__(self, function: Callable[[Array], Array], samples: Array, scale: Array) -> None:
-        self._function, moves = function, np.diag(scale)
+        self._function = function
+        moves = np.diag(scale)
         # Mixing the samples' columns also reaches places that the plant has not visited.
         mixed = np.random.default_rng(0).permuted(samples, axis=0)
         samples = np.vstack([samples, mixed])
@@ -28,14 +29,16 @@ class Expansion:
         alone = self._at(samples, moves) - base
         sizes = np.abs(alone).mean(0)
         self.inputs = (sizes > 1e-3 * sizes.max()).nonzero()[0]
-        self._moves, self._scale = moves[self.inputs], scale[self.inputs]
+        self._moves = moves[self.inputs]
+        self._scale = scale[self.inputs]
         both_ways = np.abs([alone, self._at(samples, -moves) - base])[..., self.inputs]
         self.hinged = self.inputs[(both_ways < 1e-6 * sizes[self.inputs]).any((0, 1))]
         """The inputs in which it is flat up to a kink."""
         dips = (base + base[::-1])[:, 0] / 2 - function((samples + samples[::-1]) / 2)
         self.concave = bool(dips.max() <= 1e-6 * sizes.max())
         i, j = np.array(list(combinations(range(len(self.inputs)), 2)), int).reshape(-1, 2).T
-        alone, sizes = alone[::4, self.inputs], sizes[self.inputs]
+        alone = alone[::4, self.inputs]
+        sizes = sizes[self.inputs]
         both = self._at(samples[::4], self._moves[i] + self._moves[j]) - base[::4]
         joint = np.abs(both - alone[:, i] - alone[:, j]).mean(0) > 0.05 * np.sqrt(
             sizes[i] * sizes[j]
@@ -44,11 +47,14 @@ class Expansion:
 
     def __call__(self, x: Array) -> tuple[Array, Array, Array]:
         """The values, the gradient (n, k) in `inputs`, and minus a Hessian (n, k, k)."""
-        (i, j), count, moves = self._pairs, len(self.inputs), STEP * self._moves
+        (i, j) = self._pairs
+        count = len(self.inputs)
+        moves = STEP * self._moves
         near = self._at(x, np.vstack([np.zeros(x.shape[1]), moves, -moves, moves[i] + moves[j]]))
         base = near[:, :1]
         up, down, both = np.split(near[:, 1:] - base, [count, 2 * count], 1)
-        slope, bend = (up - down) / (2 * STEP), -(up + down) / STEP**2
+        slope = (up - down) / (2 * STEP)
+        bend = -(up + down) / STEP**2
         curvature = np.zeros((len(x), count, count))
         diagonal = curvature.reshape(len(x), -1)[:, :: count + 1]
         diagonal[:] = np.maximum(bend, 0)

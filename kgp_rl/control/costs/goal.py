@@ -38,7 +38,8 @@ def fit_goal(
     """From the `rewards` of steps to the observations `after`. None if no box explains them."""
     paid = rewards > constants.GOAL_PAID * rewards.max()
     unpaid = rewards < constants.SATURATED * rewards.max()
-    readings, padded = _readings(encoding), np.column_stack([after, np.zeros(len(after))])
+    readings = _readings(encoding)
+    padded = np.column_stack([after, np.zeros(len(after))])
     values = [np.column_stack([padded[:, i] - padded[:, j] for i, j in own]) for own in readings]
     centres = [(x[paid].min(0) + x[paid].max(0)) / 2 for x in values]
     distances = np.array(

@@ -24,14 +24,18 @@ class ProbedCost(Cost):
         self, model: Model, normaliser: ActionNormaliser, objective: Objective | None
     ) -> None:
         super().__init__(model.encoding)
-        self._learned, self._objective, self._normaliser = model.reward, objective, normaliser
-        self._scales, self._saturating = model.scales, model.saturating
+        self._learned = model.reward
+        self._objective = objective
+        self._normaliser = normaliser
+        self._scales = model.scales
+        self._saturating = model.saturating
         spread = np.where(model.scales.spread < IGNORED, model.scales.spread, 0)
         self._spread = np.r_[
             spread, np.full(normaliser.size, 0.5 * (not normaliser.discrete)), spread
         ]
         self._expansion = Expansion(self._without_gp, model.scales.samples, self._spread)
-        hinged, d = self._expansion.hinged, model.encoding.size
+        hinged = self._expansion.hinged
+        d = model.encoding.size
         self.has_soft_limit = (
             self._expansion.concave and ((hinged < d) | (hinged >= d + normaliser.size)).any()
         )
@@ -52,10 +56,8 @@ class ProbedCost(Cost):
         if self._learned:
             return self._learned(reward_inputs(self._encoding, before, controls, after))
         assert self._objective
-        values, scales = (
-            self._objective(before, self._normaliser.decode(controls), after),
-            self._scales,
-        )
+        values = self._objective(before, self._normaliser.decode(controls), after)
+        scales = self._scales
         # A predicted state may lie where the objective is not defined. That is no place to go.
         worst = 0.0 if self._saturating else scales.best_reward - 100 * (scales.reward_spread or 1)
         return np.where(np.isfinite(values), values, worst)
@@ -80,15 +82,19 @@ class ProbedCost(Cost):
     def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
         values, slopes, curvatures = self._expansion(steps)
         if self._widened:
-            own, size, d = self._expansion.inputs, len(self.inputs), self._encoding.size
+            own = self._expansion.inputs
+            size = len(self.inputs)
+            d = self._encoding.size
             narrow = slopes, curvatures
-            slopes, curvatures = np.zeros((len(steps), size)), np.zeros((len(steps), size, size))
+            slopes = np.zeros((len(steps), size))
+            curvatures = np.zeros((len(steps), size, size))
             slopes[:, own], curvatures[:, own[:, None], own] = narrow
             if self._control_slopes is not None:
                 slopes[:, d:-d] += self._each_action(steps) @ self._control_slopes
             if self._gp:
                 mean, gradient, diagonal = self._gp_part(steps)
-                values, slopes = values + mean, slopes + gradient
+                values = values + mean
+                slopes = slopes + gradient
                 curvatures[:, self.inputs, self.inputs] += np.maximum(-diagonal, 0)
         if not self._saturating:
             return values, slopes, curvatures
@@ -105,7 +111,8 @@ class ProbedCost(Cost):
 
     def states_read(self) -> Mask:
         """A mask of the states that the reward depends on."""
-        read, d = np.zeros(len(self._spread), bool), self._encoding.size
+        read = np.zeros(len(self._spread), bool)
+        d = self._encoding.size
         read[self._expansion.inputs] = True
         if self._gp:
             sizes = np.abs(self._gp_part(self._scales.samples)[1]).mean(0)
@@ -123,9 +130,11 @@ class ProbedCost(Cost):
     def _gp_part(self, steps: Array) -> tuple[Array, Array, Array]:
         """The learned reward's GP, with its gradient and the diagonal of its Hessian."""
         assert self._gp
-        encoding, (seen, controls, after) = self._encoding, observed(self._encoding, steps)
+        encoding = self._encoding
+        (seen, controls, after) = observed(self._encoding, steps)
         x = reward_inputs(encoding, seen, controls, after)
-        (means, slopes), second = self._gp.with_slopes(x), self._gp.curvatures(x)
+        (means, slopes) = self._gp.with_slopes(x)
+        second = self._gp.curvatures(x)
         width = (x.shape[1] - controls.shape[1]) // 2
         (s0, s1, s2), (c0, c1, c2) = (
             np.split(d, [width, -width], 1) for d in (slopes[:, 0], second)
@@ -138,6 +147,7 @@ class ProbedCost(Cost):
 
     def _each_action(self, steps: Array) -> Array:
         assert self._normaliser.table is not None
-        varied, d = np.repeat(steps[:, None], len(self._normaliser.table), 1), self._encoding.size
+        varied = np.repeat(steps[:, None], len(self._normaliser.table), 1)
+        d = self._encoding.size
         varied[..., d:-d] = self._normaliser.table
         return self._without_gp(varied.reshape(-1, steps.shape[1])).reshape(len(steps), -1)

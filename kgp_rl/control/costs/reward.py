@@ -36,7 +36,8 @@ class LearnedReward:
 
         A controller that never overshoots does not show that the reward turns at its set-point.
         """
-        widths, sample = np.ptp(x, axis=0), x[evenly(len(x), 50)]
+        widths = np.ptp(x, axis=0)
+        sample = x[evenly(len(x), 50)]
         base = self.planned(sample)
         moves = [self.planned(sample + step) - base for step in np.diag(widths / 100)]
         slopes = np.abs(moves).mean(1) * 100 / np.where(widths > 0, widths, np.inf)
@@ -56,7 +57,8 @@ class LearnedReward:
         Summed over a plan, the first depends only on where the plan ends, and leaves the way there
         open. The second is what it comes to when discounted over that many steps.
         """
-        trend, lagged = self.trend, self.trend.terms.lags > 0
+        trend = self.trend
+        lagged = self.trend.terms.lags > 0
         if not lagged.any() or self.logarithmic:
             return self
         terms = replace(trend.terms, lags=0 * trend.terms.lags)
@@ -91,7 +93,8 @@ def reward_inputs(
     """Each observation is followed by its angles, measured from either axis, for costs in those."""
     if not len(encoding.sines):
         return np.hstack([observations, controls, after])
-    a, b = np.r_[encoding.sines, encoding.cosines], np.r_[encoding.cosines, encoding.sines]
+    a = np.r_[encoding.sines, encoding.cosines]
+    b = np.r_[encoding.cosines, encoding.sines]
     first, second = (np.arctan2(x[:, a], x[:, b]) for x in (observations, after))
     return np.hstack([observations, first, controls, after, second])
 
@@ -103,7 +106,8 @@ def with_angles(encoding: AngleEncoding) -> int:
 
 def saturates(rewards: Array) -> bool:
     """Whether the rewards fade toward 0. They may reach it, but only by underflow."""
-    positive, share = rewards[rewards > 0], constants.SATURATED
+    positive = rewards[rewards > 0]
+    share = constants.SATURATED
     share = share if len(positive) == len(rewards) else constants.UNDERFLOW**0.5
     return bool(rewards.min() >= 0 and len(positive) and positive.min() < share * positive.max())
 
@@ -121,20 +125,24 @@ def fit_reward(
     retune: bool,
 ) -> LearnedReward:
     """For rows of `reward_inputs`. The GP leaves out the angles, which jump once in a turn."""
-    observed, states = encoding.size + len(encoding.sines), with_angles(encoding)
+    observed = encoding.size + len(encoding.sines)
+    states = with_angles(encoding)
     smooth = np.ones(x.shape[1], bool)
     smooth[observed:states] = smooth[x.shape[1] - states + observed :] = False
     inputs = Inputs.plain(x.mean(0), np.where(smooth, spread_of(x), IGNORED))
     if before and _still_serves(before, x, rewards, retune):
-        trend, logarithmic = before.trend, before.logarithmic
+        trend = before.trend
+        logarithmic = before.logarithmic
         if len(trend.weights) > 1 and not (logarithmic or before.rest):
             # Several terms may be exact only because the agent stays where they say is best.
             rows = evenly(len(x), constants.TREND_ROWS)
             trend = single_term(x[rows], rewards[rows], trend)
     else:
-        (trend, logarithmic), retune = _choose_trend(x, rewards, states, before, inputs), True
+        (trend, logarithmic) = _choose_trend(x, rewards, states, before, inputs)
+        retune = True
     kept = _have_logarithms(rewards) if logarithmic else slice(None)
-    x, targets = x[kept], np.log(rewards[kept]) if logarithmic else rewards
+    x = x[kept]
+    targets = np.log(rewards[kept]) if logarithmic else rewards
     rest = None
     if not _negligible(targets - trend(x), targets):
         hyper = before.rest.hyper if before and before.rest else None
@@ -144,7 +152,8 @@ def fit_reward(
             trends = trend, without_terms(trend)
             tuned = [posterior.tune(x, (targets - t(x))[:, None], inputs) for t in trends]
             scores = [t.cost + 2 * h.loss() for t, h in zip(trends, tuned, strict=True)]
-            trend, hyper = trends[np.argmin(scores)], tuned[np.argmin(scores)]
+            trend = trends[np.argmin(scores)]
+            hyper = tuned[np.argmin(scores)]
         rest = posterior.condition(hyper, x, (targets - trend(x))[:, None], points)
         # Beside a trend that is nearly right, a GP of noisy readings only shifts the optimum.
         left = (targets - trend(x)).std()
@@ -159,7 +168,8 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
     if before.logarithmic and not saturates(rewards):
         return False
     kept = _have_logarithms(rewards) if before.logarithmic else slice(None)
-    x, targets = x[kept], np.log(rewards[kept]) if before.logarithmic else rewards
+    x = x[kept]
+    targets = np.log(rewards[kept]) if before.logarithmic else rewards
     if before.rest:
         return not retune and len(x) >= MEMORY
     return _negligible(targets - before.trend(x), targets)
@@ -168,7 +178,8 @@ def _still_serves(before: LearnedReward, x: Array, rewards: Array, retune: bool)
 def _choose_trend(
     x: Array, rewards: Array, states: int, before: LearnedReward | None, inputs: Inputs
 ) -> tuple[Trend, bool]:
-    terms, fading = before.trend.terms if before else None, saturates(rewards)
+    terms = before.trend.terms if before else None
+    fading = saturates(rewards)
     rows = _have_logarithms(rewards).nonzero()[0] if fading else np.arange(len(x))
     rows = rows[evenly(len(rows), constants.TREND_ROWS)]
     plain = fit_trend(x[rows], rewards[rows], states, terms)

@@ -38,23 +38,29 @@ class TerminationModel:
 
     def __call__(self, states: Array) -> tuple[Array, Array]:
         """The chance of ending at `states` (n, d), and the reward if it does."""
-        limits, base = self._excess(states) ** 3, self._base(states)
-        hazard, paid = limits.sum(1) + base, limits @ self.rewards[:-1] + base * self.rewards[-1]
+        limits = self._excess(states) ** 3
+        base = self._base(states)
+        hazard = limits.sum(1) + base
+        paid = limits @ self.rewards[:-1] + base * self.rewards[-1]
         if self.rest:
             chance, reward = self._rest(self.rest(states))
-            hazard, paid = hazard + chance, paid + chance * reward
+            hazard = hazard + chance
+            paid = paid + chance * reward
         return -np.expm1(-hazard), paid / np.maximum(hazard, 1e-300)
 
     def expansion(self, states: Array) -> tuple[Array, Array]:
         """The hazard's gradient, and a diagonal that is not negative for its curvature."""
         curvature = np.zeros_like(states) + 2 * self.base_risk / len(self.reach) / self.reach**2
-        slope, excess = curvature * (states - self.centre), self._excess(states)
+        slope = curvature * (states - self.centre)
+        excess = self._excess(states)
         rate = np.eye(len(self.reach))[self.sensors] / self.margins[:, None]
-        slope, curvature = slope + 3 * excess**2 @ rate, curvature + 6 * excess @ rate**2
+        slope = slope + 3 * excess**2 @ rate
+        curvature = curvature + 6 * excess @ rate**2
         if self.rest:
             means, slopes = self.rest.with_slopes(states)
             own = slopes[:, 0] * (means[:, :1] > 0)
-            slope, curvature = slope + own, curvature + own**2 / np.maximum(means[:, :1], 0.05)
+            slope = slope + own
+            curvature = curvature + own**2 / np.maximum(means[:, :1], 0.05)
         return slope, curvature
 
     def sure_margins(self, states: Array, sensors: int) -> Array:
@@ -80,7 +86,8 @@ class TerminationModel:
 
     def _rest(self, means: Array) -> tuple[Array, Array]:
         assert self.rest
-        chance, seen = np.maximum(means[:, 0], 0), self.rest.hyper.y[:, 1]
+        chance = np.maximum(means[:, 0], 0)
+        seen = self.rest.hyper.y[:, 1]
         return chance, np.clip(means[:, 1] / np.maximum(chance, 1e-9), seen.min(), seen.max())
 
 
@@ -91,11 +98,15 @@ def fit_terminations(
 
     `rate` is the endings per step, and `moves` how far each sensor typically moves in a decision.
     """
-    low, centre, high = alive.min(0), np.median(alive, 0), alive.max(0)
+    low = alive.min(0)
+    centre = np.median(alive, 0)
+    high = alive.max(0)
     reach = np.where(spread_of(alive) < IGNORED, (high - low) / 2, IGNORED)
     beyond = np.hstack([final - high, low - final]) / np.tile(reach, 2)
-    crossed, size = beyond > 1e-9, len(low)
-    left, rivals = np.ones(len(final), bool), np.zeros(2 * size, int)
+    crossed = beyond > 1e-9
+    size = len(low)
+    left = np.ones(len(final), bool)
+    rivals = np.zeros(2 * size, int)
     while (counts := crossed[left].sum(0).reshape(2, size).sum(0)).any():
         explained = crossed.reshape(-1, 2, size).any(1) & left[:, None]
         alike = (explained == explained[:, [counts.argmax()]]).all(0)
@@ -106,7 +117,8 @@ def fit_terminations(
     gaps = np.where(crossed, beyond, np.inf).min(0)[used] * np.tile(reach, 2)[used]
     sides, sensors = np.divmod(used.nonzero()[0], size)
     edges = np.r_[high - centre, centre - low][used]
-    signs, distances = 1 - 2 * sides, edges + gaps / 2
+    signs = 1 - 2 * sides
+    distances = edges + gaps / 2
     margins = np.minimum(distances / 2, gaps / 2 + constants.LIMIT_MARGIN * moves[sensors])
     onsets = centre[sensors] + signs * (distances - margins)
     paid = np.append(rewards @ crossed[:, used] / crossed[:, used].sum(0), rewards.mean())
@@ -119,13 +131,15 @@ def fit_terminations(
 
 def _smooth(alive: Array, final: Array, rewards: Array, points: int) -> Regression:
     """A few endings cannot fit hyperparameters, so these are fixed: local, with no linear part."""
-    x, size = np.vstack([alive, final]), alive.shape[1]
+    x = np.vstack([alive, final])
+    size = alive.shape[1]
     y = np.vstack([np.zeros((len(alive), 2)), np.column_stack([np.ones(len(final)), rewards])])
     lengths, slopes = np.log(np.outer([size**0.5 / 2, 1e-4], np.ones(size)))
     prior = replace(
         Prior.default(size), lengths=lengths, slopes=slopes, smooth=0.0, noise=np.log(0.3)
     )
-    fit, own = Fit(prior, 0.0, 1.0, np.zeros(0, int), robust=False), slice(len(alive), None)
+    fit = Fit(prior, 0.0, 1.0, np.zeros(0, int), robust=False)
+    own = slice(len(alive), None)
     hyper = Hyperparameters(Inputs.plain(x.mean(0), spread_of(x)), [fit, fit], x[own], y[own])
     fitted = posterior.condition(hyper, x, y, points)
     # The mean ripples around 0 among the states survived, and plans would swerve around each crest.

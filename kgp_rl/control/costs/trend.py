@@ -53,7 +53,8 @@ class Terms:
         return self._with_lags(Terms._slopes, x)
 
     def _with_lags(self, function: Callable[["Terms", Array], Array], x: Array) -> Array:
-        result, lagged = function(self, x), self.lags.nonzero()[0]
+        result = function(self, x)
+        lagged = self.lags.nonzero()[0]
         if len(lagged):
             earlier = self[lagged]
             earlier.first -= earlier.lags
@@ -75,7 +76,8 @@ class Terms:
 
     def _slopes(self, x: Array) -> Array:
         p, q = self.sides(x)
-        distant, length = self.kinds == DISTANCE, np.maximum(np.hypot(p, q), 1e-300)
+        distant = self.kinds == DISTANCE
+        length = np.maximum(np.hypot(p, q), 1e-300)
         in_a = np.where(distant, p / length, np.sign(p - q) * (self.kinds == GAP))
         return -np.stack([in_a, distant * q / length], -1)
 
@@ -100,7 +102,8 @@ class Trend:
 
 def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> Trend:
     """The first `states` inputs are a state, and as many at the end are the next state."""
-    inputs, lag = np.arange(x.shape[1]), x.shape[1] - states
+    inputs = np.arange(x.shape[1])
+    lag = x.shape[1] - states
     blocks = [inputs[lag:], inputs[states:], inputs[:lag]]
     used = (np.ptp(x, axis=0) > 1e-9 * np.abs(x).max(0)).nonzero()[0]
     dictionary = _dictionary(x, used, x[y.argmax()])
@@ -154,7 +157,8 @@ def _without_unseen_kinks(terms: Terms, x: Array) -> Terms:
     p, q = terms.sides(x)
     gaps = p - q
     width = np.ptp(gaps, axis=0)
-    ahead, behind = gaps.max(0) > constants.UNSEEN * width, gaps.min(0) < -constants.UNSEEN * width
+    ahead = gaps.max(0) > constants.UNSEEN * width
+    behind = gaps.min(0) < -constants.UNSEEN * width
     shifts = (terms.kinds == GAP) * (1.0 * behind - ahead) * (10 * width - np.abs(gaps).min(0))
     offsets = terms.offsets + np.outer(shifts, [1, 0])
     return replace(terms, offsets=offsets)
@@ -165,9 +169,11 @@ def without_terms(trend: Trend) -> Trend:
 
 
 def _grow(best: Trend, dictionary: Terms, x: Array, y: Array, price: float) -> Trend:
-    columns, prices = dictionary(x), price * dictionary.complexity()
+    columns = dictionary(x)
+    prices = price * dictionary.complexity()
     columns -= columns.mean(0)
-    sizes, current = (columns * columns).sum(0), best
+    sizes = (columns * columns).sum(0)
+    current = best
     for _ in range(min(constants.TREND_TERMS, len(y) // 2, len(sizes))):
         if _misfit(current, x, y) <= EXACT or len(current.weights) > len(best.weights) + 3:
             break

@@ -39,7 +39,8 @@ def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student,
     with tqdm(total=total, leave=False, **shown) as progress:
         world = _World(mpc, task, firsts, trusted, progress)
         student, seen = _taught(world, mpc.problem.normaliser, task.seed)
-        starts, turn = world.starts(constants.STUDENT_TRIALS, 1.0), len(constants.STUDENT_ROLLOUTS)
+        starts = world.starts(constants.STUDENT_TRIALS, 1.0)
+        turn = len(constants.STUDENT_ROLLOUTS)
         own = world.roll_out(starts, None, turn)
         imitated = world.roll_out(starts, student, turn, labelled=False)
     gaps = np.abs(world.controls_of(student, own.observations) - own.controls)
@@ -76,18 +77,24 @@ class _World:
     """The model as a plant, with its noise."""
 
     def __init__(self, mpc: Mpc, task: Task, firsts: Array, trusted: bool, progress: tqdm) -> None:
-        self._task, self._progress = task, progress
-        self._mpc, self._problem, self._trusted = mpc, mpc.problem, trusted
-        self._firsts, self._rng = firsts, np.random.default_rng(task.seed)
+        self._task = task
+        self._progress = progress
+        self._mpc = mpc
+        self._problem = mpc.problem
+        self._trusted = trusted
+        self._firsts = firsts
+        self._rng = np.random.default_rng(task.seed)
         self._length = min(constants.STUDENT_STEPS, max(task.horizon // mpc.problem.repeat // 2, 1))
 
     def starts(self, count: int, usual: float = 0.6) -> Array:
         """The share `usual` is spread as episodes start, if several have. The rest is anywhere."""
-        encoding, firsts = self._problem.encoding, self._problem.encoding.state(self._firsts)
+        encoding = self._problem.encoding
+        firsts = self._problem.encoding.state(self._firsts)
         if len(firsts) < 3:
             return self._anywhere(count)
         offsets = encoding.difference(firsts, firsts[0])
-        middle, shape = offsets.mean(0), (int(usual * count), len(firsts))
+        middle = offsets.mean(0)
+        shape = (int(usual * count), len(firsts))
         mixes = self._rng.normal(0, 1.2 / (len(firsts) - 1) ** 0.5, shape)
         spread = firsts[0] + middle + mixes @ (offsets - middle)
         return np.vstack([spread, self._anywhere(count - len(spread))])
@@ -116,12 +123,14 @@ class _World:
         labelled: bool = True,
         kicks: bool = False,
     ) -> Rollouts:
-        problem, observations, wanted, cost = self._problem, [], [], 0.0
-        shape, best = (
-            (len(starts), self._length, problem.encoding.size),
-            problem.repeat * problem.scales.best_reward,
-        )
-        margin, moves = np.inf, np.zeros(problem.normaliser.size)
+        problem = self._problem
+        observations = []
+        wanted = []
+        cost = 0.0
+        shape = (len(starts), self._length, problem.encoding.size)
+        best = problem.repeat * problem.scales.best_reward
+        margin = np.inf
+        moves = np.zeros(problem.normaliser.size)
         stds = problem.plant.in_states(problem.plant.regression.noise_stds)
         noises = np.random.default_rng(seed).normal(0, stds, shape)
         past = problem.plant.window.past_actions
@@ -129,12 +138,12 @@ class _World:
             # The actions before an episode are a guess. The network is shown that guess, while the
             # plant starts at rest, as the planner takes it to.
             state = problem.encoding.state(self._mpc.estimator.filter.start(first).observation)
-            memory, last, within = ControllerState(), None, self._margin(state) >= 0
+            memory = ControllerState()
+            last = None
+            within = self._margin(state) >= 0
             for t in range(self._length):
-                seen, control = (
-                    problem.encoding.observation(state).copy(),
-                    np.zeros(problem.normaliser.size),
-                )
+                seen = problem.encoding.observation(state).copy()
+                control = np.zeros(problem.normaliser.size)
                 seen[past[t:]] = first[past[: max(len(past) - t, 0)]]
                 if labelled:
                     step = t * problem.repeat
@@ -150,7 +159,8 @@ class _World:
                 memory.sent = last = control
                 change = problem.change(state, control) + noise[t]
                 after = np.clip(state + change, *problem.scales.bounds)
-                row, state = np.r_[state, control, after][None], after
+                row = np.r_[state, control, after][None]
+                state = after
                 margin = min(margin, self._margin(state)) if within else margin
                 earned = problem.cost.rewards(last_raw_step(problem, row)).item()
                 cost += max(best - problem.repeat * earned, 0)

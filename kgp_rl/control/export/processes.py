@@ -34,10 +34,13 @@ class Processes:
     def _rbf(self, output: Output, to_z: Array, spreads: Array) -> dict[str, float]:
         """The averages of the signals are a sparse matrix, with a row for each that matters."""
         basis = output.basis
-        averages, points = (to_z @ basis.averages).T, (basis.points @ basis.averages).T
+        averages = (to_z @ basis.averages).T
+        points = (basis.points @ basis.averages).T
         entries = np.abs(averages[:, :-1]) * np.maximum(spreads[:-1], 1) > NEGLIGIBLE
         used = entries.any(1) & (len(basis.points) > 0)
-        averages, points, entries = averages[used], points[used], entries[used]
+        averages = averages[used]
+        points = points[used]
+        entries = entries[used]
         starts = len(self.places)
         self.places += [0, *entries.sum(1).cumsum().tolist(), *entries.nonzero()[1].tolist()]
         return {
@@ -53,7 +56,9 @@ class Processes:
 
     def _std(self, output: Output, to_z: Array | None) -> dict[str, float]:
         """Two triangles, row by row: the whitener, and a factor of the weights' covariance."""
-        basis, factor, start = output.basis, np.zeros((0, 0)), len(self.numbers)
+        basis = output.basis
+        factor = np.zeros((0, 0))
+        start = len(self.numbers)
         if to_z is not None:
             in_smooth, in_z, constant = output.deviations
             deviations = np.vstack([in_smooth, to_z @ in_z])

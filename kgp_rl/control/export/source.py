@@ -29,7 +29,8 @@ def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> d
     words = tables.values | {"name": name, "NAME": name.upper()}
     flags = (flag for flag in Status if flag != Status.LATE)
     words["statuses"] = "\n".join(f"#define {name.upper()}_{x.name} {x.value}" for x in flags)
-    seconds, size = origin["seconds"], memory_size(tables.values)
+    seconds = origin["seconds"]
+    size = memory_size(tables.values)
     words["sampling"] = f"#define {name.upper()}_SECONDS {float(seconds)!r}\n" if seconds else ""
     usage = _usage(tables, view, origin, name, size)
     words["usage"] = "\n".join(f" * {line}".rstrip() for line in usage.splitlines())
@@ -45,7 +46,9 @@ def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> d
 
 def memory_size(values: dict[str, Any]) -> int:
     """A bound on the bytes of the header's struct: its matrices, and ample room for the rest."""
-    moves, active, steps = values["MOVES"], values["MOST_ACTIVE"] + 1, values["DEPTH"] + 1
+    moves = values["MOVES"]
+    active = values["MOST_ACTIVE"] + 1
+    steps = values["DEPTH"] + 1
     rows = moves + active + steps * (values["OUTPUTS"] + values["LIMITS"])
     rest = 3 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"] + 5 * active
     rest += 12 * moves + (values["BLOCK"] + values["OUTPUTS"]) * (
@@ -59,14 +62,17 @@ def _text(part: str, words: dict[str, Any]) -> str:
 
 
 def _usage(tables: Tables, view: View, origin: dict[str, Any], name: str, size: int) -> str:
-    task, names, ranges = view.raw, list(map(_quoted, origin["names"])), origin["ranges"]
+    task = view.raw
+    names = list(map(_quoted, origin["names"]))
+    ranges = origin["ranges"]
     assert task.tracking
     step = f"every {origin['seconds']:g} s" if origin["seconds"] else "that of its training steps"
     lines = [f"Call {name}_step once for each sample. The sampling time is {step}.", ""]
     for j in range(count := task.observations.size):
         notes = [f"data from {ranges[0][j]:.6g} to {ranges[1][j]:.6g}"] if ranges else []
         for k in (k for k, sensor in enumerate(task.tracking.sensors) if sensor == j):
-            given, targets = task.tracking.setpoints, task.tracking.targets
+            given = task.tracking.setpoints
+            targets = task.tracking.targets
             notes.append(f"follows observation[{given[k]}]" if given else f"held at {targets[k]:g}")
         low, high = task.limits.get(j, (None, None))
         pairs = ("at least", low), ("at most", high)
@@ -95,7 +101,8 @@ def _quoted(text: str) -> str:
 
 
 def _data(tables: Tables) -> str:
-    processes, lines = tables.processes, []
+    processes = tables.processes
+    lines = []
     arrays: dict[str, Any] = {"NUMBERS": processes.numbers, "PLACES": processes.places}
     for name, value in tables.values.items():
         if np.ndim(value):

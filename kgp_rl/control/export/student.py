@@ -22,7 +22,8 @@ class Student(nn.Module):
 
     def __init__(self, observations: Array, normaliser: ActionNormaliser) -> None:
         super().__init__()
-        size, width = observations.shape[1], constants.STUDENT_WIDTH
+        size = observations.shape[1]
+        width = constants.STUDENT_WIDTH
         self._table = normaliser.table
         extremes = np.outer([-1.0, 1.0], np.ones(normaliser.size))
         choices = extremes if normaliser.table is None else normaliser.table
@@ -31,7 +32,8 @@ class Student(nn.Module):
         for name, value in zip(("centre", "gain", "actions"), buffers, strict=True):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
         layer = partial(nn.Linear, dtype=torch.float32)
-        self._whole, self.linear = normaliser.whole, layer(size, outputs)
+        self._whole = normaliser.whole
+        self.linear = layer(size, outputs)
         layers = layer(size, width), layer(width, width), layer(width, outputs)
         self.hidden = nn.Sequential(layers[0], nn.SiLU(), layers[1], nn.SiLU(), layers[2])
 
@@ -39,7 +41,8 @@ class Student(nn.Module):
         outputs = self._outputs(observation)
         if self._table is not None:
             return self.actions[outputs.argmax(1)]
-        low, high = self.actions[0], self.actions[1]
+        low = self.actions[0]
+        high = self.actions[1]
         actions = torch.minimum(torch.maximum(low + (high - low) * (outputs + 1) / 2, low), high)
         return actions.round() if self._whole else actions
 

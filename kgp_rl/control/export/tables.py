@@ -32,7 +32,9 @@ class Tables(NamedTuple):
 def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
     """It raises an InputError, with what to declare instead, if the policy needs Python."""
     model = _exportable(mpc, task, trusted)
-    plant, window, processes = model.dynamics, model.dynamics.window, Processes()
+    plant = model.dynamics
+    window = model.dynamics.window
+    processes = Processes()
     processes.add(plant.regression, _layout(window), with_std=True)
     if model.logged_controller and model.logged_controller.rest:
         processes.add(
@@ -74,18 +76,23 @@ def _exportable(mpc: Mpc, task: Task, trusted: bool) -> Model:
 
 def _layout(window: Window) -> Array:
     """From C's [observation and code of each lag, 1] to the model's input."""
-    actions, block = window.decoding.shape[1], window.observed + window.decoding.shape[1]
+    actions = window.decoding.shape[1]
+    block = window.observed + window.decoding.shape[1]
     own = np.eye((window.history + 1) * block + 1)
     lags = np.split(own[:, :-1], window.history + 1, 1)
-    seen, normalised = [lag[:, :-actions] for lag in lags], [lag[:, -actions:] for lag in lags]
+    seen = [lag[:, :-actions] for lag in lags]
+    normalised = [lag[:, -actions:] for lag in lags]
     acted = [np.hstack([control, own[:, -1:]]) @ window.decoding for control in normalised]
     past = [np.hstack(pair) for pair in zip(seen[1:], acted[1:], strict=True)]
     return np.hstack([seen[0], *past, normalised[0]])
 
 
 def _signals(mpc: Mpc, task: Task) -> dict[str, Any]:
-    window, normaliser, actions = mpc.problem.plant.window, mpc.problem.normaliser, task.actions
-    block, rates = window.observed + actions.size, mpc.problem.rates
+    window = mpc.problem.plant.window
+    normaliser = mpc.problem.normaliser
+    actions = task.actions
+    block = window.observed + actions.size
+    rates = mpc.problem.rates
     return {
         "OBSERVED": window.observed,
         "SENSORS": window.sensors,
@@ -113,7 +120,8 @@ def _signals(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 
 def _sensing(mpc: Mpc, task: Task) -> dict[str, Any]:
-    fault_detector, plant = mpc.estimator.fault_detector, mpc.problem.plant
+    fault_detector = mpc.estimator.fault_detector
+    plant = mpc.problem.plant
     pairs = {"LEAST GREATEST": fault_detector.range, "NEAR_LOW NEAR_HIGH": fault_detector.near}
     pairs["FAR_LOW FAR_HIGH"] = fault_detector.far
     return {name: pairs[key][i] for key in pairs for i, name in enumerate(key.split())} | {
@@ -127,7 +135,8 @@ def _sensing(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 
 def _cost(mpc: Mpc, task: Task) -> dict[str, Any]:
-    tracking, problem = task.tracking, mpc.problem
+    tracking = task.tracking
+    problem = mpc.problem
     assert tracking and isinstance(problem.cost, DeclaredCost)
     count = len(tracking.sensors)
     return {
@@ -148,9 +157,12 @@ def _cost(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
     """REACH has, for each step, the number of moves that can have affected it."""
-    problem, knots, size = mpc.problem, mpc.solver.knots, task.actions.size
+    problem = mpc.problem
+    knots = mpc.solver.knots
+    size = task.actions.size
     places = np.interp(range(problem.depth), knots, range(len(knots)))
-    bounds, states = problem.scales.bounds[:, problem.plant.window.predicted], problem.encoding.size
+    bounds = problem.scales.bounds[:, problem.plant.window.predicted]
+    states = problem.encoding.size
     return {
         "DEPTH": problem.depth,
         "KNOTS": len(knots),
@@ -170,7 +182,8 @@ def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 def _limits(mpc: Mpc, task: Task) -> dict[str, Any]:
     """Declared limits, and those at which episodes have ended, are each linear in one sensor."""
-    limits, window = mpc.problem.limits, mpc.problem.plant.window
+    limits = mpc.problem.limits
+    window = mpc.problem.plant.window
     if not limits:
         nothing = dict.fromkeys(("LIMIT_SLOPE", "LIMIT_LEVEL", "GROWTH"), (0.0,))
         return nothing | {"LIMITS": 0, "DECLARED": 0, "REACTION": 0, "LIMITED": [0], "FELT": [0]}
@@ -191,11 +204,9 @@ def _limits(mpc: Mpc, task: Task) -> dict[str, Any]:
 
 def _guard(mpc: Mpc, task: Task, trusted: bool) -> dict[str, Any]:
     assert mpc.model
-    trust, logged_controller, guard = (
-        mpc.model.trust,
-        None if task.baseline else mpc.model.logged_controller,
-        mpc.guard,
-    )
+    trust = mpc.model.trust
+    logged_controller = None if task.baseline else mpc.model.logged_controller
+    guard = mpc.guard
     logged = {
         f"LOG_{name.upper()}": getattr(logged_controller, name).T
         if logged_controller

@@ -60,7 +60,8 @@ def fit_model(
         config = dataclasses.replace(config, repeat=config.repeat or 1)
         before = before if before and before.repeat == config.repeat else None
     observations = np.vstack([data.states[record.rows], data.next_states[record.rows]])
-    window, outgrown = _window(task, normaliser, config, observations), record.outgrown(data.size)
+    window = _window(task, normaliser, config, observations)
+    outgrown = record.outgrown(data.size)
     window.unread = (
         before.dynamics.window.unread if before and not outgrown else _unread(data, task)
     )
@@ -70,7 +71,8 @@ def fit_model(
     before = before if before and window.same(before.dynamics.window) else None
     retune = not before or outgrown or _is_outdated(before.dynamics, rows.seen)
     if retime or not depth:
-        held, lasted = repeat, data.size / data.episodes if retime else None
+        held = repeat
+        lasted = data.size / data.episodes if retime else None
         repeat, depth = choose_timing(rows.spread, rows.changes, task, config, held, lasted)
         retune |= repeat != held
     latest = np.arange(max(data.size - constants.LATEST, 0), data.size)
@@ -82,7 +84,8 @@ def fit_model(
     retune |= before is not None and (before.stops is None) != (stops is None)
     if retune:
         record.tuned = data.size
-    points, earlier = config.model_points, before.dynamics if before else None
+    points = config.model_points
+    earlier = before.dynamics if before else None
     if earlier and not retune:
         dynamics = refit_plant(fitter := Fitter(window, steps, points, earlier.physics), earlier)
     else:
@@ -96,9 +99,12 @@ def fit_model(
     if stops is not None:  # a simulation should still halt there
         dynamics.limits = saturations(window, every)
 
-    reward, terminations, trust = None, None, None
+    reward = None
+    terminations = None
+    trust = None
     if not task.objective:
-        x, last = rows.reward_inputs(task.observed), before.reward if before else None
+        x = rows.reward_inputs(task.observed)
+        last = before.reward if before else None
         reward = _reward(x, rows, data, normaliser, points, before=last, retune=retune)
         reward = reward.for_plans(x, depth * repeat)
         rows.rewards[rows.alive] += reward.planned(x) - reward.trend(x)
@@ -109,7 +115,8 @@ def fit_model(
     if task.baseline or task.limited or (data.logged and config.follow_log):
         # The latest actions may not have shown their effect yet.
         old = max(data.size - LONG_DEAD_TIME, data.logged, record.rows[0] + 1)
-        shown, twin = rows.taken[record.rows < old], without_input_selection(fitter, dynamics)
+        shown = rows.taken[record.rows < old]
+        twin = without_input_selection(fitter, dynamics)
         tried = np.stack([shown.min(0), shown.max(0)])
         trust = assess(
             dynamics, twin, rows.spread, tried, are_enough(data.size, task), normaliser.table
@@ -135,7 +142,8 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
 
     `data` and `task` are as the learner would see them without a history.
     """
-    size, normaliser = task.observations.size, ActionNormaliser(task.actions)
+    size = task.observations.size
+    normaliser = ActionNormaliser(task.actions)
     cheap = task.is_process and not normaliser.discrete
     most, width = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
     longest = min(most, (width - size) // (size + normaliser.actions))
@@ -161,7 +169,8 @@ def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
 def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedController | None:
     if data.logged < constants.FIRST_FIT:
         return None
-    rows, columns = data.rows[: data.logged][-constants.LOG_ROWS :], data.columns
+    rows = data.rows[: data.logged][-constants.LOG_ROWS :]
+    columns = data.columns
     controls = ActionNormaliser(task.actions).encode(rows[:, columns.action])
     return fit_logged_controller(rows, rows[:, columns.state][:, : task.observed], controls, points)
 

@@ -44,7 +44,8 @@ def remember(
     thinned = new[~terminated][evenly(int((~terminated).sum()), 5 * constants.MEMORY)]
     rows = np.concatenate([record.rows, thinned, new[terminated]])
     final = data.terminated_early(rows, horizon)
-    alive, last = rows[~final], rows[final][-constants.MEMORY // 4 :]
+    alive = rows[~final]
+    last = rows[final][-constants.MEMORY // 4 :]
     if len(alive) > constants.MEMORY:
         x = np.hstack([data.states[alive], normaliser.encode(data.actions[alive])])
         # Steps that rise above a plateau of rewards may look like any other, and be all it has.
@@ -65,7 +66,8 @@ def held_steps(
     Those in which the action was held are exact. While they are few, the others serve too, with
     their mean action.
     """
-    spans, encoding = rows[:, None], window.encoding
+    spans = rows[:, None]
+    encoding = window.encoding
     if repeat > 1:
         starts = np.unique(rows - data.steps[rows].astype(int) % repeat)
         spans = starts[(starts >= 0) & (starts + repeat <= data.size), None] + np.arange(repeat)
@@ -76,6 +78,7 @@ def held_steps(
         encoding.state(data.next_states[spans]), encoding.state(data.states[spans])
     )
     inputs = data.states[spans[:, 0]], normaliser.encode(data.actions[spans]).mean(1)
-    episodes, times = data.rows[spans[:, 0], EPISODE], data.steps[spans[:, 0]] // repeat
+    episodes = data.rows[spans[:, 0], EPISODE]
+    times = data.steps[spans[:, 0]] // repeat
     steps = Steps(np.hstack(inputs), changes.sum(1), episodes.astype(int), times.astype(int))
     return window.trusted(steps)

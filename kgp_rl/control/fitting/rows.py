@@ -24,37 +24,36 @@ class Rows:
         horizon: int,
     ) -> None:
         self.indices = rows
-        self.seen, self.after, self.rewards = (
-            data.states[rows],
-            data.next_states[rows],
-            data.rewards[rows],
-        )
-        self.taken, self.terminated = (
-            normaliser.encode(data.actions[rows]),
-            data.terminated_early(rows, horizon),
-        )
+        self.seen = data.states[rows]
+        self.after = data.next_states[rows]
+        self.rewards = data.rewards[rows]
+        self.taken = normaliser.encode(data.actions[rows])
+        self.terminated = data.terminated_early(rows, horizon)
         # A termination at the horizon may be the time's doing or the state's, so it is neither.
         self.going_on = data.rows[rows, TERMINATED] == 0
         self.alive = self.going_on if self.going_on.any() else ~self.going_on
-        self.encoding, self.states, self._actions = (
-            encoding,
-            encoding.state(self.seen),
-            normaliser.actions,
-        )
+        self.encoding = encoding
+        self.states = encoding.state(self.seen)
+        self._actions = normaliser.actions
         self.changes = encoding.difference(encoding.state(self.after), self.states)
         self.spread = encoding.spread(spread_of(np.vstack([self.seen, self.after[self.alive]])))
 
     def reward_inputs(self, observed: int) -> Array:
         """A reward may read the last step. Older history would only fit the noise, and is 0."""
-        columns, last = np.arange(self.seen.shape[1]), 2 * observed + self._actions
-        before, after = self.seen * (columns < last), self.after * (columns < observed)
+        columns = np.arange(self.seen.shape[1])
+        last = 2 * observed + self._actions
+        before = self.seen * (columns < last)
+        after = self.after * (columns < observed)
         return reward_inputs(self.encoding, before, self.taken, after)[self.alive]
 
     def scales(self, plant: Plant, terminations: TerminationModel | None, reach: float) -> Scales:
         """Predicted states are kept within `reach` times the range of the data, on each side."""
-        rewards, states, after = self.rewards[self.alive], self.states, self.states + self.changes
+        rewards = self.rewards[self.alive]
+        states = self.states
+        after = self.states + self.changes
         # The best place to stay pays well, moves little and is far from any ending.
-        spread, motion = float(rewards.std()), np.square(self.changes / self.spread).mean(1)
+        spread = float(rewards.std())
+        motion = np.square(self.changes / self.spread).mean(1)
         merit = self.rewards / (spread or 1) - np.sqrt(motion / (motion.mean() or 1))
         merit -= 100 * terminations(self.after)[0] if terminations else 0
         picks = np.r_[np.where(self.alive, merit, -np.inf).argmax(), evenly(len(merit), 31)]

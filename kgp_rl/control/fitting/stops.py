@@ -26,14 +26,16 @@ def find_stops(steps: Steps, encoding: AngleEncoding) -> Array | None:
     """
     if len(steps) < constants.FIRST_FIT:
         return None
-    stops, x = np.outer([-np.inf, np.inf], np.ones(encoding.size)), steps.x
+    stops = np.outer([-np.inf, np.inf], np.ones(encoding.size))
+    x = steps.x
     inputs = Inputs.plain(x.mean(0), spread_of(x))
     linear = np.column_stack([inputs(x), np.ones(len(x))])
     for j, column in enumerate(encoding.plain):
         changes = steps.y[:, j]
         path = np.stack([x[:, column], x[:, column] + changes])
         zone = constants.STOP_ZONE * np.ptp(path)
-        low, high = path < path.min() + zone, path > path.max() - zone
+        low = path < path.min() + zone
+        high = path > path.max() - zone
         free = ~(low | high).any(0)
         if free.sum() < constants.STOP_ROWS * linear.shape[1]:
             continue

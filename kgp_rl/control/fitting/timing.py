@@ -25,7 +25,8 @@ def choose_timing(
     shortens such a plan, but must not outlast the fastest state. `lasted` is the mean length of an
     episode, or None within one, where the time step must stay `repeat`.
     """
-    horizon, moving = task.horizon, (changes != 0).mean(0) > 0.5
+    horizon = task.horizon
+    moving = (changes != 0).mean(0) > 0.5
     times = spread[moving] / np.sqrt(np.square(changes[:, moving]).mean(0))
     typical, fastest = (np.median(times), times.min()) if moving.any() else (1.0, 1.0)
     span = min(math.pi * typical, horizon)

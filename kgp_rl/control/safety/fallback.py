@@ -24,7 +24,10 @@ def fallback_action(
 
     If they did something else, it takes over from there, by an offset that fades.
     """
-    first, before, sent, memory.waiting = memory.waiting, memory.fallback, memory.sent, False
+    first = memory.waiting
+    before = memory.fallback
+    sent = memory.sent
+    memory.waiting = False
     if task.baseline:
         action = task.baseline(state, 0 if first else step)
     elif model and model.logged_controller:

@@ -44,8 +44,10 @@ class FaultDetector:
 
     def __init__(self, plant: Plant, credulous: bool) -> None:
         """If it is `credulous`, only a far reading is wild."""
-        window, owners = plant.window, plant.window.encoding.owners
-        seen, changes = plant.sample[:, : window.observed], np.abs(plant.regression.hyper.y)
+        window = plant.window
+        owners = plant.window.encoding.owners
+        seen = plant.sample[:, : window.observed]
+        changes = np.abs(plant.regression.hyper.y)
         self.range = low, high = np.stack([seen.min(0), seen.max(0)])
         size = np.maximum(high - low, np.abs(self.range).max(0))
         self.near = widened(self.range)
@@ -55,7 +57,8 @@ class FaultDetector:
         def of_sensors(values: Array, otherwise: float) -> Array:
             return np.r_[values[owners], np.full(window.disturbances, otherwise)]
 
-        noise, moves = plant.regression.noise_stds, plant.usual_changes > 0
+        noise = plant.regression.noise_stds
+        moves = plant.usual_changes > 0
         largest = of_sensors(np.where(moves, changes.max(0), np.inf), np.inf)
         self.jump = constants.JUMP * np.maximum(seen.std(0), largest)
         self.jump = np.maximum(self.jump, credulous * constants.FAR * size)
@@ -65,7 +68,8 @@ class FaultDetector:
         noisy = changes.all(0) & (noise > constants.NOISY * plant.units)
         self.restless = of_sensors(np.where(noisy, constants.ABRUPT * noise, np.inf), np.inf)
         """A noisy sensor that never repeats itself is stuck if it stops after a larger change."""
-        self._owners, self._is_sensor = owners, np.arange(window.observed) < window.sensors
+        self._owners = owners
+        self._is_sensor = np.arange(window.observed) < window.sensors
 
     def judge(
         self,
@@ -76,7 +80,8 @@ class FaultDetector:
         step_std: Callable[[], Array],
     ) -> None:
         """Take in the readings `now`. Without a belief, nothing is `expected`."""
-        outlying, jumped = (now < self.far[0]) | (now > self.far[1]), np.zeros(len(now), bool)
+        outlying = (now < self.far[0]) | (now > self.far[1])
+        jumped = np.zeros(len(now), bool)
         miss = np.zeros(len(now)) if expected is None else now - expected
         if expected is not None and ((large := np.abs(miss) > self.jump) | outlying).any():
             own = len(self._owners)
@@ -98,7 +103,9 @@ class FaultDetector:
             memory.actions[~same] = sent
         else:
             memory.repeats, memory.owed = np.zeros((2, len(now)))
-            memory.stuck, memory.change, memory.actions[:] = same, change, sent
+            memory.stuck = same
+            memory.change = change
+            memory.actions[:] = sent
         memory.last, memory.jumped, memory.outlying = now, jumped, outlying & ~memory.stuck
         sound = ~(outlying | memory.stuck)
         np.fmin(low, now, out=low, where=sound), np.fmax(high, now, out=high, where=sound)

@@ -14,8 +14,11 @@ class Guard:
 
     def __init__(self, problem: Problem, model: Model, probing: bool) -> None:
         assert model.trust
-        self._problem, self._reward, self._trust = problem, model.reward, model.trust
-        self._probing, self.enough = probing, model.trust.enough
+        self._problem = problem
+        self._reward = model.reward
+        self._trust = model.trust
+        self._probing = probing
+        self.enough = model.trust.enough
         plant = problem.plant
         known = constants.KNOWN[probing or bool(problem.limits)]
         self.known = known * plant.units + 2 * plant.regression.noise_stds
@@ -25,7 +28,8 @@ class Guard:
 
     def is_wary(self, now: Situation) -> bool:
         """Whether a limit is too near for a model that is not yet trusted."""
-        limits, encoding = self._problem.limits, self._problem.encoding
+        limits = self._problem.limits
+        encoding = self._problem.encoding
         if not limits or self._trust.share == 1:
             return False
         if self._trust.quality == 1:  # only the data are few
@@ -48,9 +52,7 @@ class Guard:
         """Whether a learned reward has no data here."""
         if not self._reward:
             return False
-        encoding, after = (
-            self._problem.encoding,
-            now.state + self._problem.change(now.state, control),
-        )
+        encoding = self._problem.encoding
+        after = now.state + self._problem.change(now.state, control)
         before, after = encoding.observation(np.stack([now.state, after]))[:, None]
         return not self._reward.has_seen(reward_inputs(encoding, before, control[None], after)[0])

@@ -30,14 +30,13 @@ class Limits:
     ) -> None:
         """If the `margins` are `linear` in the state, their slopes are found only once."""
         self._slopes: Array | None = None
-        self._margins, self._encoding, own = (
-            margins,
-            plant.window.state_encoding,
-            plant.window.predicted,
-        )
+        self._margins = margins
+        self._encoding = plant.window.state_encoding
+        own = plant.window.predicted
         self._spread = np.where(spread < IGNORED, spread, 1.0)[own]
         moves = STEP * plant.in_states(np.diag(self._spread))
-        self._moves, self._units = np.vstack([0 * moves[0], moves, -moves]), np.ones(1)
+        self._moves = np.vstack([0 * moves[0], moves, -moves])
+        self._units = np.ones(1)
         slopes = self.with_slopes(self._encoding.state(plant.sample))[1] * self._spread
         sizes = np.linalg.norm(slopes, axis=2).mean(0)
         self._units = np.where(sizes > 0, sizes, 1.0)
@@ -45,7 +44,8 @@ class Limits:
             self._slopes = slopes[:1] / self._spread / self._units[:, None]
         self.dead_times = dead_times
         """(outputs, actions). What the model says that an action does before then is noise."""
-        self._plant, self.reaction = plant, reaction_time(dead_times)
+        self._plant = plant
+        self.reaction = reaction_time(dead_times)
         self.growth = growth(plant, np.array([self.reaction]))[0].clip(1)
 
     def __call__(self, states: Array) -> Array:
@@ -64,7 +64,8 @@ class Limits:
             return self(states), self._slopes.repeat(len(states), 0)
         moved = states[:, None] + self._moves
         margins = self(moved.reshape(-1, moved.shape[2])).reshape(*moved.shape[:2], -1)
-        up, down = margins[:, 1 : 1 + len(self._spread)], margins[:, 1 + len(self._spread) :]
+        up = margins[:, 1 : 1 + len(self._spread)]
+        down = margins[:, 1 + len(self._spread) :]
         return margins[:, 0], (up - down).mT / (2 * STEP * self._spread)
 
     def std_along(self, inputs: Array) -> Array:

@@ -38,9 +38,11 @@ class LoggedController:
         """The code, and the memory for the next step. That is None at an episode's start."""
         now = (state[: len(self.centre)] - self.centre) / self.scale
         if memory is None or sent is None:
-            before, integral = now, np.r_[1, now] @ self.starts
+            before = now
+            integral = np.r_[1, now] @ self.starts
         else:
-            before, integral = memory[: len(now)], memory[len(now) :]
+            before = memory[: len(now)]
+            integral = memory[len(now) :]
             integral = self.decays * integral + (1 - self.decays) * sent
         control = np.concatenate([now, now - before]).dot(self.gains[1:]) + self.gains[0] + integral
         return control + self.rest(now[None])[0] if self.rest else control, np.concatenate(
@@ -52,14 +54,19 @@ def fit_logged_controller(
     rows: Array, states: Array, controls: Array, points: int
 ) -> LoggedController | None:
     """None if the actions did not come from a controller."""
-    centre, scale, chained = states.mean(0), spread_of(states), continues(rows)
+    centre = states.mean(0)
+    scale = spread_of(states)
+    chained = continues(rows)
     now = (states - centre) / scale
     changes = np.diff(now, axis=0, prepend=now[:1]) * chained[:, None]
-    x, firsts = np.column_stack([np.ones(len(now)), now, changes]), (~chained).nonzero()[0]
+    x = np.column_stack([np.ones(len(now)), now, changes])
+    firsts = (~chained).nonzero()[0]
     loops = zip(*(_Loop(x, control, firsts).simplest() for control in controls.T), strict=True)
     gains, decays, starts, fitted = (np.stack(part, -1) for part in loops)
     # A saturated action shows only that the controller asked for at least that much.
-    misses, rest, spread = controls - fitted.clip(-1, 1), None, controls.std()
+    misses = controls - fitted.clip(-1, 1)
+    rest = None
+    spread = controls.std()
     # Steps made by hand are explained as well as can be by "the same as before".
     moves = np.diff(controls, axis=0)[chained[1:]]
     held = len(moves) and (moves == 0).mean() > constants.BY_HAND
@@ -78,8 +85,12 @@ class _Loop:
     """Least-squares fits of one action, on the rows where it did not saturate."""
 
     def __init__(self, x: Array, control: Array, firsts: Indices) -> None:
-        self._x, self._control, self._firsts, self._size = x, control, firsts, x.shape[1] // 2 + 1
-        self._lengths, free = np.diff(firsts, append=len(x)), np.abs(control) < 1 - 1e-6
+        self._x = x
+        self._control = control
+        self._firsts = firsts
+        self._size = x.shape[1] // 2 + 1
+        self._lengths = np.diff(firsts, append=len(x))
+        free = np.abs(control) < 1 - 1e-6
         self._free = free if free.sum() > 2 * x.shape[1] else np.ones_like(free)
 
     def simplest(self) -> tuple[Array, ...]:
@@ -103,26 +114,28 @@ class _Loop:
 
     def _fit(self, decay: float, terms: int) -> tuple:
         """The typical miss, and the loop's part of a `Clone` with its fitted codes."""
-        firsts, free, episodes = self._firsts, self._free, np.split(self._control, self._firsts[1:])
+        firsts = self._firsts
+        free = self._free
+        episodes = np.split(self._control, self._firsts[1:])
         followed = np.concatenate([lfilter([0, 1 - decay], [1, -decay], e) for e in episodes])
         fading = decay ** (np.arange(len(free)) - firsts.repeat(self._lengths)) * (decay < 1)
         # Each episode's first integral is unknown, so its effect is regressed out.
-        table, weights = (
-            np.column_stack([self._x[:, :terms], self._control - followed]),
-            fading * free,
-        )
+        table = np.column_stack([self._x[:, :terms], self._control - followed])
+        weights = fading * free
         shown = np.add.reduceat(weights * fading, firsts)
         shares = np.add.reduceat(weights[:, None] * table, firsts) / (shown[:, None] + 1e-12)
         left = (table - fading[:, None] * shares.repeat(self._lengths, 0))[free]
         gains = np.zeros(self._x.shape[1])
         gains[:terms] = np.linalg.lstsq(left[:, :-1], left[:, -1], 1e-6)[0]
-        integrals, known = shares[:, -1] - shares[:, :-1] @ gains[:terms], shown > 0.1
+        integrals = shares[:, -1] - shares[:, :-1] @ gains[:terms]
+        known = shown > 0.1
         miss = np.sqrt(np.square(left[:, -1] - left[:, :-1] @ gains[:terms]).mean())
         fitted = self._x @ gains + followed + fading * integrals.repeat(self._lengths)
         return miss, gains, decay, self._starts(integrals[known], firsts[known]), fitted
 
     def _starts(self, integrals: Array, firsts: Indices) -> Array:
         """Linear in the first observation if the episodes are enough to tell, and else constant."""
-        terms, starts = self._size if len(firsts) > self._size else 1, np.zeros(self._size)
+        terms = self._size if len(firsts) > self._size else 1
+        starts = np.zeros(self._size)
         starts[:terms] = np.linalg.lstsq(self._x[firsts, :terms], integrals, 1e-6)[0]
         return starts

@@ -69,8 +69,10 @@ def assess(
 
     Draws from the twin show what the data leave open, also where an action follows from the state.
     """
-    window, rng = plant.window, np.random.default_rng(0)
-    x, units = plant.sample[evenly(len(plant.sample), STARTS)], spread[window.predicted]
+    window = plant.window
+    rng = np.random.default_rng(0)
+    x = plant.sample[evenly(len(plant.sample), STARTS)]
+    units = spread[window.predicted]
     held = x[:, window.width :]
     if table is None:
         inward = constants.SMALL_MOVE * np.where(held > tried.mean(0), -1, 1)
@@ -82,8 +84,10 @@ def assess(
 
     def responses(one: Plant) -> Array:
         """(length, actions, starts, outputs), in spreads."""
-        controls, encoding = np.vstack([held, *moved]), window.state_encoding
-        states, path = np.tile(encoding.state(x), (len(moved) + 1, 1)), []
+        controls = np.vstack([held, *moved])
+        encoding = window.state_encoding
+        states = np.tile(encoding.state(x), (len(moved) + 1, 1))
+        path = []
         for _ in range(length):
             states = states + one.step(np.hstack([encoding.observation(states), controls]))
             path.append(states[:, window.predicted].reshape(len(moved) + 1, len(x), -1) / units)

@@ -29,8 +29,11 @@ class Condenser:
 
     def __init__(self, plant: Plant, basis: Array) -> None:
         """The codes of a plan (depth, m) are `basis` (depth, moves) times its moves."""
-        self._plant, window, depth = plant, plant.window, len(basis)
-        controls, actions = len(window.decoding) - 1, window.decoding.shape[1]
+        self._plant = plant
+        window = plant.window
+        depth = len(basis)
+        controls = len(window.decoding) - 1
+        actions = window.decoding.shape[1]
         edges = np.cumsum([window.observed, len(window.encoding.sines), actions, controls])
         places = np.arange((window.history + depth + 1) * edges[-1]).reshape(-1, edges[-1])
         seen, angles, acted, normalised = np.split(places[window.history :], edges[:-1], 1)
@@ -40,9 +43,11 @@ class Condenser:
         self.steps = np.hstack([states[:-1], normalised[:-1], states[1:]])
         """(depth, 2 d + m): the places of (state, code, next state)."""
         self.path = states[:, window.predicted]
-        self.inputs, self._first = np.hstack([observations, normalised])[:-1], observations[0]
+        self.inputs = np.hstack([observations, normalised])[:-1]
+        self._first = observations[0]
         self._sensors, self._exogenous = np.split(seen, [window.sensors], 1)
-        self._actions, self._controls = acted[:-1], normalised[:-1]
+        self._actions = acted[:-1]
+        self._controls = normalised[:-1]
         self._given = np.zeros((places.size, basis.shape[1] * controls + 1))
         """The slopes of all but the sensors."""
         self._given[self._controls.ravel(), :-1] = np.kron(basis, np.eye(controls))
@@ -55,17 +60,22 @@ class Condenser:
 
     def __call__(self, now: Situation, path: Array, controls: Array) -> Linearised:
         """`path` (depth + 1, outputs) starts at the state, and need not follow from `codes`."""
-        window, tape, (depth, size) = self._plant.window, np.zeros(len(self._given)), path[1:].shape
+        window = self._plant.window
+        tape = np.zeros(len(self._given))
+        (depth, size) = path[1:].shape
         tape[self._first] = window.state_encoding.observation(now.state)
-        tape[self._sensors], tape[self.path] = window.encoding.observation(path), path
-        tape[self._exogenous], tape[self._controls] = now.exogenous, controls
+        tape[self._sensors] = window.encoding.observation(path)
+        tape[self.path] = path
+        tape[self._exogenous] = now.exogenous
+        tape[self._controls] = controls
         tape[self._actions] = controls @ window.decoding[:-1] + window.decoding[-1]
         changes, local = self._plant.predict_with_slopes(tape[self.inputs])
         jacobian = np.zeros((depth * size, len(tape)))
         jacobian.ravel()[self._scatter] = local
         driven = jacobian.take(self._driving, 1).dot(self._drives)
         driven[:, -1] = (changes + now.disturbance - (path[1:] - path[:-1])).ravel()
-        fed_back, slopes = jacobian.take(self._sensors[1:], 1), self._given.copy()
+        fed_back = jacobian.take(self._sensors[1:], 1)
+        slopes = self._given.copy()
         if len(window.encoding.sines):
             own = np.tile(np.eye(window.sensors), (depth, 1, 1))
             turning = window.encoding.slopes(tape[self._sensors[1:]], own)

@@ -22,10 +22,13 @@ class Ilqr:
         self, now: Situation, plans: Plans | None, rng: np.random.Generator
     ) -> tuple[Array, Plans]:
         """The first code, and the next warm start."""
-        problem, state, fresh = self._problem, now.state, plans is None
+        problem = self._problem
+        state = now.state
+        fresh = plans is None
         plans = plans or Plans.blank(state, problem.depth, problem.normaliser.size)
         search = _Search(Rollouts(problem, now, plans.path[:, plans.best]), plans, rng)
-        most, least = constants.MORE_ITERATIONS, 1
+        most = constants.MORE_ITERATIONS
+        least = 1
         if fresh:
             search.from_random(np.arange(1, constants.PLANS))
             search.from_rest(0)
@@ -73,7 +76,8 @@ class Ilqr:
             np.roll(x[: rollouts.depth, [plans.best]], 1, 0)
             for x in (plans.controls, plans.gains, plans.metrics, plans.path)
         )
-        gains[0], metrics[0] = 0.0, np.eye(firsts.shape[1])
+        gains[0] = 0.0
+        metrics[0] = np.eye(firsts.shape[1])
         wanted = (controls - (gains @ path[..., None])[..., 0])[:, :, None].repeat(len(firsts), 2)
         wanted[0] = firsts
         return rollouts.values(*rollouts.roll_out(wanted, gains, metrics), np.ones(1))[0][0, 0]
@@ -83,22 +87,19 @@ class _Search:
     """One decision's work on the `plans`, which it changes in place."""
 
     def __init__(self, rollouts: Rollouts, plans: Plans, rng: np.random.Generator) -> None:
-        self._rollouts, self._problem, self._plans, self._rng = (
-            rollouts,
-            rollouts.problem,
-            plans,
-            rng,
-        )
-        self._depth, self._size = rollouts.depth, rollouts.problem.normaliser.size
+        self._rollouts = rollouts
+        self._problem = rollouts.problem
+        self._plans = plans
+        self._rng = rng
+        self._depth = rollouts.depth
+        self._size = rollouts.problem.normaliser.size
 
     def from_rest(self, which: int) -> None:
         """Start from staying at the best state known. The first iteration then gives its LQR."""
-        problem, plans, weights, now = (
-            self._problem,
-            self._plans,
-            self._rollouts.weights,
-            self._rollouts.now,
-        )
+        problem = self._problem
+        plans = self._plans
+        weights = self._rollouts.weights
+        now = self._rollouts.now
         best = problem.scales.samples[0, -len(now.state) :]
         plans.path[:, which] = now.state + problem.encoding.difference(best, now.state)
         plans.controls[:, which] = plans.barriers[which] = 0.0
@@ -108,10 +109,13 @@ class _Search:
         plans.later[: len(weights), which] = later + problem.terminal.survival(now.left)
 
     def from_random(self, which: Indices) -> None:
-        problem, plans, trials = self._problem, self._plans, constants.RESTART_TRIALS
+        problem = self._problem
+        plans = self._plans
+        trials = constants.RESTART_TRIALS
         sizes = np.geomspace(0.2, 2.0, trials)[:, None]
         wanted = sizes * _smooth_noise(self._rng, self._depth, len(which), trials, self._size)
-        plans.gains[:, which], plans.metrics[:, which] = 0.0, np.eye(self._size)
+        plans.gains[:, which] = 0.0
+        plans.metrics[:, which] = np.eye(self._size)
         plans.barriers[which] = constants.BARRIER * problem.unit * (not problem.normaliser.discrete)
         laws = plans.gains[: self._depth, which], plans.metrics[: self._depth, which]
         path, controls = self._rollouts.roll_out(wanted, *laws)
@@ -120,11 +124,17 @@ class _Search:
 
     def improve(self, which: Indices) -> bool:
         """One iteration on the plans `which`. Return whether it was worth its time."""
-        rollouts, problem, plans, rng = self._rollouts, self._problem, self._plans, self._rng
-        depth, now = self._depth, rollouts.now
-        path, controls = plans.path[: depth + 1, which], plans.controls[:depth, which]
+        rollouts = self._rollouts
+        problem = self._problem
+        plans = self._plans
+        rng = self._rng
+        depth = self._depth
+        now = rollouts.now
+        path = plans.path[: depth + 1, which]
+        controls = plans.controls[:depth, which]
         laws, metrics, final, settled = newton_step(rollouts, plans, which)
-        gains, sizes = laws[..., :-1], np.array(constants.STEP_SIZES)[:, None]
+        gains = laws[..., :-1]
+        sizes = np.array(constants.STEP_SIZES)[:, None]
         noise = _smooth_noise(rng, depth, len(which), constants.RANDOM_TRIALS, self._size)
         noise *= np.exp(rng.uniform(-3.5, 0.3, (len(which), constants.RANDOM_TRIALS, 1)))
         changes = np.concatenate([sizes * laws[:, :, None, :, -1], noise], 2)
@@ -145,16 +155,16 @@ class _Search:
         bonus = np.where(merits > -np.inf, bonus, 0.0)
         chosen = (merits + bonus).argmax(1)
         scores = np.where(merits > -np.inf, true[0] + bonus, merits)
-        before, scores = (
-            scores[which == plans.best, 0].item(),
-            scores[np.arange(len(which)), chosen],
-        )
+        before = scores[which == plans.best, 0].item()
+        scores = scores[np.arange(len(which)), chosen]
 
-        plans.gains[:depth, which], plans.metrics[:depth, which] = gains, metrics
+        plans.gains[:depth, which] = gains
+        plans.metrics[:depth, which] = metrics
         plans.adopt(which, chosen, paths, tried, shaped)
         factors = np.array(constants.DAMPING_FACTORS)[merits[:, : len(sizes)].argmax(1)]
         plans.damping[which] = np.clip(plans.damping[which] * factors, *constants.DAMPING_RANGE)
-        plans.best, plans.settled = int(which[scores.argmax()]), bool(settled[scores.argmax()])
+        plans.best = int(which[scores.argmax()])
+        plans.settled = bool(settled[scores.argmax()])
         plans.barriers[plans.best] *= constants.BARRIER_DECAY[plans.settled]
         if len(which) > 1:
             self._restart_worst(scores)
@@ -174,7 +184,8 @@ class _Search:
         if plans.ages[worst] < constants.RESTART_AGE or worst == plans.best:
             return
         plans.ages = np.minimum(plans.ages, constants.RESTART_AGE / 2)
-        plans.ages[worst], plans.damping[worst] = 0, constants.DAMPING
+        plans.ages[worst] = 0
+        plans.damping[worst] = constants.DAMPING
         plans.restarts += 1
         if plans.restarts % 2:
             self.from_random(np.array([worst]))

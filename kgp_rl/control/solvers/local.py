@@ -26,9 +26,13 @@ def local_model(
 
     `later` is the return-to-go after each decision, which an ending would lose.
     """
-    problem, d, (depth, count, m) = rollouts.problem, rollouts.size, controls.shape
+    problem = rollouts.problem
+    d = rollouts.size
+    (depth, count, m) = controls.shape
     steps = np.concatenate([path[:-1], controls, path[1:]], -1).reshape(depth * count, -1)
-    encoding, own, one = problem.encoding, np.r_[:d, d + 1 : d + 1 + m], d
+    encoding = problem.encoding
+    own = np.r_[:d, d + 1 : d + 1 + m]
+    one = d
     seen, taken, after = observed(encoding, steps)
     changes, slopes = problem.plant.step_with_slopes(np.hstack([seen, taken]))
     changes += rollouts.offsets[:depth].repeat(count, 0)
@@ -44,8 +48,10 @@ def local_model(
     rewards, rise, curvature = problem.cost.quadratic(
         last_raw_step(problem, steps), np.tile(powers, depth)
     )
-    weight, present = weights.repeat(count), rollouts.present(depth).repeat(count)
-    rewards, factor = problem.repeat * rewards, problem.repeat * weight[:, None]
+    weight = weights.repeat(count)
+    present = rollouts.present(depth).repeat(count)
+    rewards = problem.repeat * rewards
+    factor = problem.repeat * weight[:, None]
     gradient = -(rise[:, None] @ read)[:, 0] * factor
     costs = read.mT @ curvature @ read * factor[..., None]
     if problem.limits:

@@ -23,7 +23,9 @@ class Step(NamedTuple):
 
 
 def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
-    problem, depth, left = rollouts.problem, rollouts.depth, rollouts.now.left
+    problem = rollouts.problem
+    depth = rollouts.depth
+    left = rollouts.now.left
     own = plans.path[: depth + 1, which], plans.controls[:depth, which], plans.later[:depth, which]
     # One more step, which stays at the end of the path, stands for all that come after it.
     path, controls, later = (np.concatenate([x, x[-1:]]) for x in own)
@@ -49,7 +51,8 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
     terminal = final.copy()
     if guided and not settled.all():  # V is too coarse to balance by, so an LQR does that
         terminal[~settled] = _terminal_cost(rollouts, path[-1, ~settled])
-    bounds, controls = None, controls[:-1]
+    bounds = None
+    controls = controls[:-1]
     if not problem.normaliser.discrete:
         bounds = problem.control_range[:, None, None] - controls
         if problem.rates is not None:
@@ -65,11 +68,9 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> Step:
 def _add_barrier(costs: Array, controls: Array, weights: Array) -> None:
     """Add the quadratic model of -weights x log(pole^2 - codes^2)."""
     known = costs.shape[-1] - controls.shape[-1]
-    above, below, own = (
-        1 / (constants.BARRIER_POLE - controls),
-        1 / (constants.BARRIER_POLE + controls),
-        np.arange(known, costs.shape[-1]),
-    )
+    above = 1 / (constants.BARRIER_POLE - controls)
+    below = 1 / (constants.BARRIER_POLE + controls)
+    own = np.arange(known, costs.shape[-1])
     costs[..., own, own] += weights[..., None] * (above**2 + below**2)
     costs[..., known - 1, known:] += weights[..., None] * (above - below)
     costs[..., known:, known - 1] += weights[..., None] * (above - below)
@@ -77,7 +78,9 @@ def _add_barrier(costs: Array, controls: Array, weights: Array) -> None:
 
 def _terminal_cost(rollouts: Rollouts, ends: Array) -> Array:
     """The value after each plan as a quadratic cost, by differences over a wide step."""
-    size, spread, left = ends.shape[1], rollouts.problem.scales.spread, rollouts.now.left
+    size = ends.shape[1]
+    spread = rollouts.problem.scales.spread
+    left = rollouts.now.left
     steps = constants.GUIDE_STEP * np.where(spread < IGNORED, spread, 1)
     moves = np.vstack([np.zeros(size), np.diag(steps), -np.diag(steps)])
     values = rollouts.problem.terminal.value(ends[:, None] + moves, left)

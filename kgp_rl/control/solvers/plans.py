@@ -33,7 +33,8 @@ class Plans:
 
     @classmethod
     def blank(cls, state: Array, depth: int, m: int) -> "Plans":
-        count, d = constants.PLANS, len(state)
+        count = constants.PLANS
+        d = len(state)
         return cls(
             path=np.tile(state, (depth + 1, count, 1)),
             controls=np.zeros((depth, count, m)),
@@ -49,7 +50,8 @@ class Plans:
         self, which: Indices, trials: Indices, path: Array, controls: Array, values: Array
     ) -> None:
         """Each of the plans `which` becomes one of its trials."""
-        depth, own = len(controls), np.arange(len(which))
+        depth = len(controls)
+        own = np.arange(len(which))
         self.path[: depth + 1, which] = path[:, own, trials]
         self.controls[:depth, which] = controls[:, own, trials]
         self.later[:depth, which] = values[1:, own, trials]

@@ -20,7 +20,8 @@ class SoftBounds(NamedTuple):
 
     def prices(self, trials: Array) -> Array:
         """For each v of `trials`."""
-        short, broken = np.maximum(self.least - trials @ self.rows.T, 0) ** 2, self.least > 0
+        short = np.maximum(self.least - trials @ self.rows.T, 0) ** 2
+        broken = self.least > 0
         return self.weight * (short[:, broken].sum(1) + short[:, ~broken].max(1, initial=0)) / 2
 
 
@@ -32,17 +33,23 @@ def minimise(
     It raises a LinAlgError if there is none.
     """
     size, scale = len(gradient), hessian[0, 0]  # the solver's tolerances are absolute
-    hessian, gradient = hessian / scale, gradient / scale
+    hessian = hessian / scale
+    gradient = gradient / scale
     if soft:
         broken = soft.least > 0
         slacks = size + broken.cumsum() * broken
-        total, hard, given = slacks.max() + 1, rows, (hessian, gradient)
-        hessian, gradient = np.identity(total), np.zeros(total)
+        total = slacks.max() + 1
+        hard = rows
+        given = (hessian, gradient)
+        hessian = np.identity(total)
+        gradient = np.zeros(total)
         hessian[:size, :size], gradient[:size] = given
         rows = np.zeros((len(hard) + len(broken), total))
-        rows[: len(hard), :size], rows[len(hard) :, :size] = hard, soft.rows
+        rows[: len(hard), :size] = hard
+        rows[len(hard) :, :size] = soft.rows
         rows[np.arange(len(hard), len(rows)), slacks] = (scale / soft.weight) ** 0.5
-        low, high = np.concatenate([low, soft.least]), np.concatenate([high, soft.least + np.inf])
+        low = np.concatenate([low, soft.least])
+        high = np.concatenate([high, soft.least + np.inf])
     best, cost, status, _ = daqp.solve(hessian, gradient, rows, high, low, primal_tol=1e-9)
     if status < 1 or not np.isfinite(cost):
         raise np.linalg.LinAlgError

@@ -25,7 +25,8 @@ def riccati(
     metrics = np.empty((depth, count, size - known, size - known))
     for t in reversed(range(depth)):
         q = costs[t] + transitions[t].mT @ to_go @ transitions[t]
-        metrics[t], pull = q[:, known:, known:], -q[:, known:, :known]
+        metrics[t] = q[:, known:, known:]
+        pull = -q[:, known:, :known]
         if bounds is None:
             closed[t, :, known:] = np.linalg.solve(metrics[t], pull)
         else:
@@ -41,12 +42,15 @@ def repeated_cost(costs: Array, transitions: Array, doublings: int, discount: fl
     free, driven = np.split(discount**0.5 * transitions, [known], -1)
     cross = costs[..., known:, :known]
     solved = np.linalg.solve(costs[..., known:, known:], np.concatenate([cross, driven.mT], -1))
-    free, cost = free - driven @ solved[..., :known], costs[..., :known, :known]
-    cost, reach = cost - cross.mT @ solved[..., :known], driven @ solved[..., known:]
+    free = free - driven @ solved[..., :known]
+    cost = costs[..., :known, :known]
+    cost = cost - cross.mT @ solved[..., :known]
+    reach = driven @ solved[..., known:]
     for _ in range(doublings):
         both = np.linalg.solve(np.eye(known) + reach @ cost, np.concatenate([free, reach], -1))
         cost = cost + free.mT @ cost @ both[..., :known]
-        reach, free = reach + free @ both[..., known:] @ free.mT, free @ both[..., :known]
+        reach = reach + free @ both[..., known:] @ free.mT
+        free = free @ both[..., :known]
     return (cost + cost.mT) / 2
 
 

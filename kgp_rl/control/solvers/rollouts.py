@@ -13,11 +13,15 @@ class Rollouts:
 
     def __init__(self, problem: Problem, now: Situation, expected: Array) -> None:
         """The limits are tightened along the `expected` path (depth + 1, d)."""
-        self.problem, self.now, self.size = problem, now, len(now.state)
-        self.depth, self.weights = min(problem.depth, now.left), problem.terminal.weights(now.left)
+        self.problem = problem
+        self.now = now
+        self.size = len(now.state)
+        self.depth = min(problem.depth, now.left)
+        self.weights = problem.terminal.weights(now.left)
         self.offsets = np.tile(problem.plant.in_states(now.disturbance), (problem.depth + 1, 1))
         """What the load and the forecast add to each change of state."""
-        first, forecast = len(problem.plant.window.encoding.plain), np.diff(now.exogenous, axis=0)
+        first = len(problem.plant.window.encoding.plain)
+        forecast = np.diff(now.exogenous, axis=0)
         self.offsets[:-1, first : first + forecast.shape[1]] = forecast
         if limits := problem.limits:
             self.backoffs = limits.backoffs(
@@ -26,11 +30,11 @@ class Rollouts:
 
     def roll_out(self, wanted: Array, gains: Array, metrics: Array) -> tuple[Array, Array]:
         """The states and the codes under the laws `wanted` + `gains` x state."""
-        problem, (low, high), last = self.problem, self.problem.scales.bounds, self.now.last
-        path, controls = (
-            np.empty((len(wanted) + 1, *wanted.shape[1:3], self.size)),
-            np.empty_like(wanted),
-        )
+        problem = self.problem
+        (low, high) = self.problem.scales.bounds
+        last = self.now.last
+        path = np.empty((len(wanted) + 1, *wanted.shape[1:3], self.size))
+        controls = np.empty_like(wanted)
         path[0] = self.now.state
         for t, states in enumerate(path[:-1]):
             last = controls[t] = problem.allowed(wanted[t] + states @ gains[t].mT, last, metrics[t])
@@ -40,8 +44,10 @@ class Rollouts:
 
     def values(self, path: Array, controls: Array, powers: Array) -> tuple[Array, Array]:
         """The return-to-go along each plan, for the reward and for the cost's shaped reward."""
-        problem, steps = self.problem, np.concatenate([path[:-1], controls, path[1:]], -1)
-        flat, shape = steps.reshape(-1, steps.shape[-1]), steps.shape[:-1]
+        problem = self.problem
+        steps = np.concatenate([path[:-1], controls, path[1:]], -1)
+        flat = steps.reshape(-1, steps.shape[-1])
+        shape = steps.shape[:-1]
         rewards = problem.cost.rewards(last_raw_step(problem, flat)).reshape(shape)
         both = problem.repeat * np.stack(
             [rewards, problem.cost.shaped(rewards, powers[:, None])], 1
@@ -64,10 +70,8 @@ class Rollouts:
             values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
             return values[:, 0], values[:, 1]
         chance, paid = (part.reshape(shape)[:, None] for part in termination(problem, flat))
-        going_on, present = (
-            (1 - chance) ** problem.repeat,
-            self.present(len(controls))[..., None, None],
-        )
+        going_on = (1 - chance) ** problem.repeat
+        present = self.present(len(controls))[..., None, None]
         earned = going_on * both + (1 - going_on) * paid * present
         for t in reversed(range(len(controls))):
             values[t] = earned[t] + going_on[t] * values[t + 1]
@@ -83,7 +87,8 @@ class Rollouts:
 
     def uncertainty(self, path: Array, controls: Array) -> Array:
         """The posterior std summed along each rollout, from a few of its decisions."""
-        problem, times = self.problem, np.unique(np.minimum([0, 1, 3, 7, 15], len(controls) - 1))
+        problem = self.problem
+        times = np.unique(np.minimum([0, 1, 3, 7, 15], len(controls) - 1))
         inputs = np.concatenate([problem.encoding.observation(path[times]), controls[times]], -1)
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = problem.plant.relative_std(flat, [problem.scales.least_known])

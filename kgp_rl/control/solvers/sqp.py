@@ -32,20 +32,22 @@ class Sqp:
     warm_start = Trajectory
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, depth, size = problem, problem.depth, problem.normaliser.size
-        count, window = min(depth, constants.MOST_MOVES), problem.plant.window
+        self._problem = problem
+        depth = problem.depth
+        size = problem.normaliser.size
+        count = min(depth, constants.MOST_MOVES)
+        window = problem.plant.window
         # A long plan has a move at each of its first steps, and then fewer, with ramps between.
         own = np.arange(count)
         self.knots = own + ((depth - count) * (own / max(count - 1, 1)) ** 3).astype(int)
         basis = np.transpose([np.interp(range(depth), self.knots, x) for x in np.eye(count)])
-        self._basis, self._condense = np.kron(basis, np.eye(size)), Condenser(problem.plant, basis)
+        self._basis = np.kron(basis, np.eye(size))
+        self._condense = Condenser(problem.plant, basis)
         self._read = self._condense.steps[:, problem.cost.inputs]
         self._discounts = problem.discount ** np.arange(depth)
         self._bounds = problem.scales.bounds[:, window.predicted]
-        self._range, self._actions = (
-            np.tile(problem.control_range, count),
-            np.tile(range(size), count),
-        )
+        self._range = np.tile(problem.control_range, count)
+        self._actions = np.tile(range(size), count)
         gaps = np.diff(self.knots, prepend=-1).repeat(size)
         self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
         self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
@@ -63,20 +65,27 @@ class Sqp:
         self, now: Situation, start: Trajectory | None, rng: np.random.Generator
     ) -> tuple[Array, Trajectory]:
         """The first code, and the next warm start."""
-        problem, window = self._problem, self._problem.plant.window
-        here, depth, size = now.state[window.predicted], problem.depth, problem.normaliser.size
-        count, enough = constants.SQP_ITERATIONS, constants.CONVERGED
+        problem = self._problem
+        window = self._problem.plant.window
+        here = now.state[window.predicted]
+        depth = problem.depth
+        size = problem.normaliser.size
+        count = constants.SQP_ITERATIONS
+        enough = constants.CONVERGED
         if start and problem.cost.exact:
-            count, enough = 1 + problem.rechecks, SMALL_MOVE
+            count = 1 + problem.rechecks
+            enough = SMALL_MOVE
         if start is None:
             held = problem.control_range.mean(0) if now.last is None else now.last
             start = Trajectory(np.tile(here, (depth + 1, 1)), np.tile(held, (depth, 1)))
-        path, moves = start.path.copy(), start.controls[self.knots].ravel()
+        path = start.path.copy()
+        moves = start.controls[self.knots].ravel()
         if len(window.encoding.sines):  # the path moves by whole turns to start near the state
             path += here - path[0] - window.encoding.difference(here, path[0])
         path[0] = here
         for left in reversed(range(count)):
-            before, (path, moves) = moves, self._improve(now, path, moves)
+            before = moves
+            (path, moves) = self._improve(now, path, moves)
             done = not left or np.abs(moves - before)[:size].max() < enough
             if done or not now.budget.allows_more():
                 break
@@ -86,21 +95,28 @@ class Sqp:
 
     def states(self, now: Situation, plan: Trajectory) -> Array:
         """Where a plan that has just been made leads. The history stays as it is now."""
-        window, states = self._problem.plant.window, now.state[None].repeat(len(plan.path) - 1, 0)
+        window = self._problem.plant.window
+        states = now.state[None].repeat(len(plan.path) - 1, 0)
         states[:, window.predicted] = plan.path[:-1]
         states[:, len(window.encoding.plain) :][:, : window.disturbances] = now.exogenous[1:]
         return states
 
     def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
-        problem, condense, size = self._problem, self._condense, self._problem.normaliser.size
-        low, high = self._range[0], self._range[1]
+        problem = self._problem
+        condense = self._condense
+        size = self._problem.normaliser.size
+        low = self._range[0]
+        high = self._range[1]
         if now.last is not None and self._rates is not None:  # lest no way lead into the range
             last = now.last[self._actions]
-            low, high = np.minimum(low, last), np.maximum(high, last)
+            low = np.minimum(low, last)
+            high = np.maximum(high, last)
         if not problem.cost.exact:  # a line search must start from an allowed plan
             moves = self._within_rates(moves.clip(low, high), now.last)
         tape, slopes = condense(now, path, self._basis.dot(moves).reshape(-1, size))
-        steps, read, weights = tape[condense.steps], slopes[self._read], self._discounts
+        steps = tape[condense.steps]
+        read = slopes[self._read]
+        weights = self._discounts
         if (counted := now.left + problem.plant.window.history) < problem.depth:
             # With a dead time, only steps after the episode's end make its last actions well posed.
             weights = weights * (np.arange(problem.depth) < counted)
@@ -109,7 +125,8 @@ class Sqp:
         form = weighted.T.dot((curvature @ read).reshape(len(weighted), -1))
 
         # The change from each move to the next. The first is free if the last action is unknown.
-        differences, changes = self._differences, self._differences.dot(moves)
+        differences = self._differences
+        changes = self._differences.dot(moves)
         smoothing = self._smoothing.dot(form.diagonal() + 1e-6 * problem.unit)
         if now.last is None:
             smoothing[:size] *= 1e-6
@@ -117,11 +134,17 @@ class Sqp:
         pulls = differences.T * smoothing
         hessian = form[:, :-1] + pulls.dot(differences)
         gradient = form[:, -1] - rise.ravel().dot(weighted) + pulls.dot(changes)
-        rows, low, high, soft = differences[:0], low - moves, high - moves, None
+        rows = differences[:0]
+        low = low - moves
+        high = high - moves
+        soft = None
         if self._rates is not None:
             first = size if now.last is None else 0
-            rows, rates, moved = differences[first:], self._rates[first:], changes[first:]
-            low, high = np.concatenate([low, -rates - moved]), np.concatenate([high, rates - moved])
+            rows = differences[first:]
+            rates = self._rates[first:]
+            moved = changes[first:]
+            low = np.concatenate([low, -rates - moved])
+            high = np.concatenate([high, rates - moved])
         path_slopes = slopes[condense.path]
         if problem.limits:
             margins, normals = problem.limits.with_slopes(steps[:, -len(now.state) :])

@@ -20,8 +20,11 @@ class Terminal:
     """
 
     def __init__(self, model: Model, discount: float, function: ValueFunction | None) -> None:
-        self._encoding, self._depth, self._repeat = model.encoding, model.depth, model.repeat
-        self._usual, self._ends = model.scales.usual_reward, model.terminations is not None
+        self._encoding = model.encoding
+        self._depth = model.depth
+        self._repeat = model.repeat
+        self._usual = model.scales.usual_reward
+        self._ends = model.terminations is not None
         self._discount: Any = discount
         self._function = function
 

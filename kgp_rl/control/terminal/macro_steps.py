@@ -32,11 +32,14 @@ def coarse_controls(normaliser: ActionNormaliser) -> Array:
 def macro_step(problem: Problem, starts: Array, decisions: int) -> MacroSteps:
     """Along the model's mean, from each of the states `starts`."""
     grid = coarse_controls(problem.normaliser).clip(*problem.control_range)
-    states, controls = starts.repeat(len(grid), 0), np.tile(grid, (len(starts), 1))
-    earned, alive = np.zeros(len(states)), np.ones(len(states))
+    states = starts.repeat(len(grid), 0)
+    controls = np.tile(grid, (len(starts), 1))
+    earned = np.zeros(len(states))
+    alive = np.ones(len(states))
     for _ in range(decisions):
         after = np.clip(states + problem.change(states, controls), *problem.scales.bounds)
-        steps, states = np.hstack([states, controls, after]), after
+        steps = np.hstack([states, controls, after])
+        states = after
         rewards = problem.cost.rewards(last_raw_step(problem, steps))
         rewards = problem.repeat * problem.cost.broadened(rewards)
         if problem.stops is not None:

@@ -57,16 +57,19 @@ class ModelValue:
     """A `ValueFunction`. The anchors cover the `visited` observations and the greedy paths."""
 
     def __init__(self, problem: Problem, visited: Array, horizon: int) -> None:
-        self._problem, encoding = problem, problem.encoding
+        self._problem = problem
+        encoding = problem.encoding
         self._decisions = max(round(problem.depth / constants.MACRO_STEPS), 1)
         self._steps = self._decisions * problem.repeat
         self._count = min(-(-horizon // self._steps), constants.STAGES)
         share, length = bonus_factors(problem)
         self._beta = float(share * problem.bonus * self._decisions)
-        self._centre, self._scale = visited.mean(0), spread_of(visited)
+        self._centre = visited.mean(0)
+        self._scale = spread_of(visited)
         self._scale[np.r_[encoding.sines, encoding.cosines]] = 0.5**0.5  # as over a whole turn
         if self._beta:
-            seen, kernel = self._inputs(visited), _matern(length * encoding.size**0.75)
+            seen = self._inputs(visited)
+            kernel = _matern(length * encoding.size**0.75)
             self._visits = ExactPosterior(kernel, constants.VISIT_RIDGE, seen)
             self._visits.extend(seen[_cover(seen.numpy(), constants.VISITS)[0]])
         states = encoding.state(visited)
@@ -91,7 +94,8 @@ class ModelValue:
         if not self._beta:
             return x.new_zeros(len(x))
         variance = self._visits.variance(self._visits.columns(x), x.new_ones(len(x)))
-        std, problem = variance.clamp(min=0).sqrt(), self._problem
+        std = variance.clamp(min=0).sqrt()
+        problem = self._problem
         if problem.stops is not None:  # there is nothing to be seen beyond them
             states = problem.encoding.state(observations)
             std *= torch.from_numpy(are_between(problem.stops, states))
@@ -123,7 +127,8 @@ class ModelValue:
             macro_step(self._problem, states[rows], self._decisions),
         )
         reached = observe(np.concatenate(macro_steps.states))
-        rewards, alive = torch.from_numpy(macro_steps.rewards), torch.from_numpy(macro_steps.alive)
+        rewards = torch.from_numpy(macro_steps.rewards)
+        alive = torch.from_numpy(macro_steps.alive)
         basis = self._nodes.basis(self._inputs(reached)).float().view(*alive.shape, -1)
         std = alive * self._std(reached).view_as(alive)
         model: Any = ModelSurrogate(rewards, alive, std, basis)
@@ -137,7 +142,8 @@ class ModelValue:
         def bound(stage: Stage, value: Value) -> None:
             """From the next stage's values: the box, the ball and the level far from anchors."""
             later = torch.zeros(1) if value.coefficients is None else _on_anchors(next(solved))
-            model.box, info = _range(later), stage.info
+            model.box = _range(later)
+            info = stage.info
             info.floor, info.ceiling = _range(torch.stack([paid + alive * v for v in model.box]))
             info.base = min(max(float(later.mean()), info.floor), info.ceiling)
             info.radius = constants.RADIUS * (info.ceiling - info.floor) * span.norm_of_one
@@ -176,7 +182,8 @@ def _range(values: Tensor) -> tuple[float, float]:
 
 def _cover(x: Array, count: int) -> tuple[Indices, float]:
     """Up to `count` rows, each as far as can be from those before, and the last one's distance."""
-    chosen, gap = [0], 1.0
+    chosen = [0]
+    gap = 1.0
     for row, half_square in islice(farthest_first(x, 0), 1, max(count, 1)):
         if half_square < constants.FINEST**2 / 2:
             break

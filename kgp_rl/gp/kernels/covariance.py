@@ -56,7 +56,8 @@ def covariance(kernel: kernels.Kernel, centred: bool = False) -> Covariance:
 
     If the inputs are `centred` on 0, an RBF loses no digits to a faster matrix product.
     """
-    result, dims = _direct(kernel, centred), kernel.active_dims
+    result = _direct(kernel, centred)
+    dims = kernel.active_dims
     if result is None:
         call = functools.partial(_through_gpytorch, kernel)
         result = Covariance(call, lambda x: call(x, x, diag=True))
@@ -150,7 +151,8 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
     def matrix(a: Tensor, b: Tensor) -> Tensor:
         if width not in (1, a.shape[-1]):
             raise InputError(f"The kernel has {width} length-scales for {a.shape[-1]} dimensions.")
-        a, b = a * gain, b * gain
+        a = a * gain
+        b = b * gain
         if a.requires_grad or b.requires_grad or is_transformed():
             return _differentiable(a, b, smoothness)
         r = _distances(a, b)
@@ -186,7 +188,8 @@ def _differentiable(a: Tensor, b: Tensor, smoothness: float | None) -> Tensor:
 
     They come from the expanded square. At a distance of 0 the root has none, so a series serves.
     """
-    exact, middle = _distances(a.detach(), b.detach()), b.detach().sum(-2, keepdim=True)
+    exact = _distances(a.detach(), b.detach())
+    middle = b.detach().sum(-2, keepdim=True)
     a, b = (x - middle / max(b.shape[-2], 1) for x in (a, b))
     expanded = a.square().sum(-1).unsqueeze(-1) + b.square().sum(-1).unsqueeze(-2) - 2 * a @ b.mT
     change = expanded - expanded.detach()

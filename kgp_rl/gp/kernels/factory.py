@@ -61,8 +61,10 @@ def action_kernel(grid: Tensor, categorical: bool, sharing: float, reach: float)
     length = reach * torch.where(width > 0, width, 1.0)
     kernel = _numeric_kernel(KernelConfig("matern32"), length, length)
     if sharing:
-        common, own = kernels.ConstantKernel().to(grid), kernels.ScaleKernel(kernel).to(grid)
-        common.constant, own.outputscale = grid.new_tensor(sharing), grid.new_tensor(1 - sharing)
+        common = kernels.ConstantKernel().to(grid)
+        own = kernels.ScaleKernel(kernel).to(grid)
+        common.constant = grid.new_tensor(sharing)
+        own.outputscale = grid.new_tensor(1 - sharing)
         kernel = common + own
     return kernel.requires_grad_(False)
 

@@ -27,15 +27,19 @@ def random_features(kernel: kernels.Kernel, like: Tensor, rng: np.random.Generat
 
 
 def _features(kernel: kernels.Kernel, like: Tensor, rng: np.random.Generator) -> Features:
-    kind, shape, tensor = type(kernel), (like.shape[1], COUNT), like.new_tensor
-    normal, phases = tensor(rng.normal(size=shape)), tensor(rng.uniform(0, math.tau, shape))
+    kind = type(kernel)
+    shape = (like.shape[1], COUNT)
+    tensor = like.new_tensor
+    normal = tensor(rng.normal(size=shape))
+    phases = tensor(rng.uniform(0, math.tau, shape))
     if kind in (kernels.RBFKernel, kernels.MaternKernel):
         if kind is kernels.MaternKernel:  # its spectrum is Student's
             normal = normal / tensor(rng.chisquare(2 * kernel.nu, COUNT) / (2 * kernel.nu)).sqrt()
         return lambda x: math.sqrt(2) * (x / kernel.lengthscale @ normal + phases[0]).cos()
     if kind is DeltaKernel:
         # The sign of a very fast wave is a coin that is tossed anew for each value.
-        own, signs = tensor(rng.random(shape) >= kernel.sharing), normal[0].sign()
+        own = tensor(rng.random(shape) >= kernel.sharing)
+        signs = normal[0].sign()
         return lambda x: (
             signs
             * functools.reduce(

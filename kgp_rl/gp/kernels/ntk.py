@@ -27,8 +27,10 @@ class NeuralTangentKernel(Parameterless):
         x1 = with_batch(x1, self._batch_shape)
         a, b = (torch.nn.functional.normalize(x, dim=-1) for x in (x1, x2))
         if not diag:
-            a, b = a.unsqueeze(-2), b.unsqueeze(-3)
-        cosine, variance = (a * b).sum(-1), 1 / x1.shape[-1]
+            a = a.unsqueeze(-2)
+            b = b.unsqueeze(-3)
+        cosine = (a * b).sum(-1)
+        variance = 1 / x1.shape[-1]
         if self.activation == "sine":
             return cosine * torch.exp(variance * (cosine - 1)) / 2
         if self.activation == "quadratic":
@@ -36,7 +38,9 @@ class NeuralTangentKernel(Parameterless):
         # acos(cosine) would lose half the digits, and its gradient, between close points.
         norm = torch.linalg.vector_norm
         angle = 2 * torch.atan2(norm(a - b, dim=-1), norm(a + b, dim=-1))
-        power, rest, sine = RELU_POWERS[self.activation], math.pi - angle, torch.sin(angle)
+        power = RELU_POWERS[self.activation]
+        rest = math.pi - angle
+        sine = torch.sin(angle)
         if power == 1:
             moment = rest
         elif power == 2:

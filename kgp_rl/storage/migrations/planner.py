@@ -17,10 +17,10 @@ def _model_with_a_twin(cautious: Any, **rest: Any) -> Model:
 
 
 def _model_of_format_4(
-    encoding: Any, dynamics: Any, cautious: Any, sensor_filter: Any, **rest: Any
+    chart: Any, dynamics: Any, cautious: Any, sensor_filter: Any, **rest: Any
 ) -> Model:
     own, twin = (
-        gp and plant.plant_of_format_4(gp, encoding, sensor_filter) for gp in (dynamics, cautious)
+        gp and plant.plant_of_format_4(gp, chart, sensor_filter) for gp in (dynamics, cautious)
     )
     return _model_with_a_twin(dynamics=own, cautious=twin, **rest)
 

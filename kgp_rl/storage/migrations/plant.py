@@ -18,9 +18,11 @@ from kgp_rl.model.window import Window
 
 def _regression_of_format_4(hyper: Any, outputs: list[Any]) -> Regression:
     """Formats 2 to 4 had no lags and no load, and inducing points for the whole kernel."""
-    inputs, fits = Inputs.plain(hyper.centre, hyper.scale), []
+    inputs = Inputs.plain(hyper.centre, hyper.scale)
+    fits = []
     for old in hyper.fits:
-        (lengths, slopes), (smooth, noise) = np.split(old.logs[:-2], 2), old.logs[-2:].tolist()
+        (lengths, slopes) = np.split(old.logs[:-2], 2)
+        (smooth, noise) = old.logs[-2:].tolist()
         prior = Prior.default(len(lengths))
         prior = replace(prior, lengths=lengths, slopes=slopes, smooth=smooth, noise=noise)
         fits.append(Fit(prior, old.centre, old.scale, old.trusted, hyper.robust))
@@ -32,8 +34,11 @@ def _regression_of_format_4(hyper: Any, outputs: list[Any]) -> Regression:
 def _output_of_format_4(inputs: Inputs, fit: Fit, old: Any) -> Output:
     """The same mean and std. `old.root` factors the whole kernel at the points, and `old.lower`
     the precision of the values that it whitens, times the noise."""
-    matrices, points, weights = Matrices(fit.prior, inputs), old.points, fit.scale * old.weights
-    height, averaged = fit.prior.height * (fit.scale > 0), points @ matrices.averages
+    matrices = Matrices(fit.prior, inputs)
+    points = old.points
+    weights = fit.scale * old.weights
+    height = fit.prior.height * (fit.scale > 0)
+    averaged = points @ matrices.averages
     sizes, directions = np.linalg.eigh(height * unit_rbf(averaged, averaged))
     kept = sizes > 1e-13 * sizes.max(initial=0)
     whitener = directions[:, kept] / sizes[kept] ** 0.5

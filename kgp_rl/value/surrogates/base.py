@@ -100,7 +100,8 @@ class Lookup:
     """Reads a surrogate one state at a time. Subclasses are faster, and take in new decisions."""
 
     def __init__(self, surrogate: Surrogate, weights: Tensor) -> None:
-        self._surrogate, self._planned = surrogate, weights
+        self._surrogate = surrogate
+        self._planned = weights
 
     def predict(self, state: Array, row: int) -> tuple[Array, Array]:
         """The mean, less the prior, and the standard deviation of each action."""

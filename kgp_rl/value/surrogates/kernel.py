@@ -39,7 +39,9 @@ class KernelSurrogate(Surrogate, kind="kernel"):
     points: GridPoints
 
     def __init__(self, kernel: StateActionCovariance, grid: Tensor, factor: Any) -> None:
-        self.kernel, self.grid, self.factor = kernel, grid, factor
+        self.kernel = kernel
+        self.grid = grid
+        self.factor = factor
         self.action_variances = kernel.action.diagonal(grid)
         self.between_actions = kernel.action.matrix(grid, grid).numpy(force=True)
 
@@ -117,7 +119,8 @@ class ExactSurrogate(AgentGP, KernelSurrogate):
         return {"lower": self.factor.lower}
 
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
-        self.factor.points, self.factor.lower = data.inputs, saved["lower"]
+        self.factor.points = data.inputs
+        self.factor.lower = saved["lower"]
         self.update(data, data.rows(slice(0)), nodes)
 
 

@@ -36,10 +36,15 @@ class KernelLookup(Lookup):
     """
 
     def __init__(self, gp: Any, weights: Tensor) -> None:
-        self._gp, self._kernel, self._weights = gp, gp.kernel, weights.numpy(force=True)
-        self._old, self._fresh = self._weights.shape[1], 0
-        self._between, (points, self._pair) = gp.between_actions, gp.on_host()
-        self._states, self._columns = points.states.T, points.action_columns
+        self._gp = gp
+        self._kernel = gp.kernel
+        self._weights = weights.numpy(force=True)
+        self._old = self._weights.shape[1]
+        self._fresh = 0
+        self._between = gp.between_actions
+        (points, self._pair) = gp.on_host()
+        self._states = points.states.T
+        self._columns = points.action_columns
         self._variances = points.action_variances
         self._actions: list[Array] = []
         self._last: tuple[Array, tuple[Array, ...]] | None = None
@@ -47,7 +52,8 @@ class KernelLookup(Lookup):
     def predict(self, state: Array, row: int) -> tuple[Array, Array]:
         n = self._fresh
         look = self._look(state, self._columns[: self._old + n], self._variances)
-        self._last, (columns, _, links, variance) = (state, look), look
+        self._last = (state, look)
+        (columns, _, links, variance) = look
         mean = self._weights[row].dot(columns)
         if n:
             mean += self._residuals[:n, row] @ links
@@ -55,38 +61,47 @@ class KernelLookup(Lookup):
 
     def add(self, state: Array, action: Array, targets: Array) -> None:
         """Condition on a decision, with one centred target for each stage."""
-        n, end, last = self._fresh, self._old + self._fresh, self._last
+        n = self._fresh
+        end = self._old + self._fresh
+        last = self._last
         if end == len(self._columns):
             self._grow(max(n, 32))
-        grid, factor = self._gp.grid, self._gp.factor
+        grid = self._gp.grid
+        factor = self._gp.factor
         if (a := self._numbers.get(tuple(action.tolist()))) is not None:
             if last is None or last[0].tolist() != state.tolist():
                 last = state, self._look(state, self._columns[:end], self._variances)
-            look, self._columns[end] = last[1], self._between[a]
+            look = last[1]
+            self._columns[end] = self._between[a]
         else:
             fresh = grid.new_tensor(np.array([*self._actions, action]))
             others = torch.cat([factor.points[:, len(state) :], fresh, grid])
             kernel = self._kernel.action.matrix(others, fresh[-1:]).numpy(force=True)
-            look, a = self._look(state, kernel[:end], kernel[end]), 0
+            look = self._look(state, kernel[:end], kernel[end])
+            a = 0
             self._columns[end] = kernel[end + 1 :, 0]
         columns, explained, links, variance = (part[..., a] for part in look)
         pivot = math.sqrt(max(float(variance), 0.0) + factor.ridge)
         surprise = targets - self._weights @ columns - links @ self._residuals[:n]
-        self._residuals[n], self._explained[n] = surprise / pivot, explained
+        self._residuals[n] = surprise / pivot
+        self._explained[n] = explained
         self._whitener[n, :n] = links @ self._whitener[:n, :n] / -pivot
         self._whitener[n, n] = 1 / pivot
         self._states[:, end] = state
         self._actions.append(action)
-        self._fresh, self._last = n + 1, None
+        self._fresh = n + 1
+        self._last = None
 
     def _look(
         self, state: Array, action_columns: Array, action_variances: Array
     ) -> tuple[Array, ...]:
         """The kernel columns, their explained part, the links to fresh points and the variances."""
-        n, old = self._fresh, self._old
+        n = self._fresh
+        old = self._old
         row, own = self._kernel.state.row_and_variance(self._states[:, : old + n], state)
         columns = row[:, None] * action_columns
-        planned, links = columns[:old], columns[old:]
+        planned = columns[:old]
+        links = columns[old:]
         left, right = self._pair(planned)
         prior = action_variances if own == 1 else own * action_variances
         variance = prior - np.vecdot(left.T, right.T)
@@ -119,8 +134,10 @@ class TableLookup(Lookup):
     """A cell's means, one for each stage, are copied when a fresh decision first falls into it."""
 
     def __init__(self, table: TablePosterior, places: Tensor, weights: Tensor) -> None:
-        self._table, self._weights = table, weights.numpy(force=True)
-        self._counts, self._places = table.counts.numpy(force=True), places.numpy(force=True)
+        self._table = table
+        self._weights = weights.numpy(force=True)
+        self._counts = table.counts.numpy(force=True)
+        self._places = places.numpy(force=True)
         self._rows: dict[tuple[float, ...], tuple[Array, Any, dict[int, Array]]] = {}
 
     def predict(self, state: Array, row: int) -> tuple[Array, Array]:
@@ -131,7 +148,8 @@ class TableLookup(Lookup):
         return means, np.sqrt(self._table.ridge / totals)
 
     def add(self, state: Array, action: Array, targets: Array) -> None:
-        (totals, places, fresh), a = self._row(state), self._table.actions.number(action.tolist())
+        (totals, places, fresh) = self._row(state)
+        a = self._table.actions.number(action.tolist())
         totals[a] += 1
         means = fresh.get(a, self._weights[:, places[a]])
         fresh[a] = means + (targets - means) / totals[a]

@@ -75,14 +75,20 @@ class NetworkSurrogate(Surrogate, kind="network"):
         normalised: bool = False,
         gram: TangentGram | None = None,
     ) -> None:
-        self.network, self.inputs, self.grid, self.ridge = network, inputs, grid, ridge
-        self.pooled, self.has_one_path, self._normalised = pooled, pooled, normalised
+        self.network = network
+        self.inputs = inputs
+        self.grid = grid
+        self.ridge = ridge
+        self.pooled = pooled
+        self.has_one_path = pooled
+        self._normalised = normalised
         if gram is None:
             axes = torch.eye(network.initial.shape[1]).to(grid)
             variance = network.slopes(axes, network.initial).square().sum(1).mean().item()
             penalty = ridge * variance if normalised else ridge
             gram = TangentGram(penalty, network.features(axes[:0], network.initial))
-        self.gram, self._stored = gram, 0
+        self.gram = gram
+        self._stored = 0
         self._latest: dict[int, Tensor] = {}
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
@@ -92,7 +98,8 @@ class NetworkSurrogate(Surrogate, kind="network"):
             self._store(self.network.initial)
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
-        targets, unit = self.targets(value, prior), 1.0
+        targets = self.targets(value, prior)
+        unit = 1.0
         if self._normalised and len(targets):
             unit = targets.abs().max().item() or 1.0
         start = self._latest.get(stage, self._latest.get(stage + 1, self.network.initial))
@@ -106,7 +113,8 @@ class NetworkSurrogate(Surrogate, kind="network"):
         return z, self._std(z, self.network.initial) if self.pooled else None
 
     def predict(self, query: tuple[Tensor, Any], weights: Tensor) -> tuple[Tensor, Tensor]:
-        (z, std), layer = query, weights[:-1].view_as(self.network.initial)
+        (z, std) = query
+        layer = weights[:-1].view_as(self.network.initial)
         mean = weights[-1] * self.network(z, layer).view(-1, len(self.grid))
         return mean, self._std(z, layer) if std is None else std
 
@@ -129,7 +137,8 @@ class NetworkSurrogate(Surrogate, kind="network"):
         return {"gram": vars(self.gram).copy(), "latest": self._latest.copy()}
 
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
-        self.gram, self._latest = TangentGram.holding(**saved["gram"]), saved["latest"]
+        self.gram = TangentGram.holding(**saved["gram"])
+        self._latest = saved["latest"]
         self._stored = data.size
         self.update(data, data.rows(slice(0)), nodes)
 
@@ -152,7 +161,8 @@ class NetworkSurrogate(Surrogate, kind="network"):
     ) -> Reader:
         network = TwoLayerNetwork(frozen["network"]["initial"].shape[1], **frozen["options"])
         network.load_state_dict(frozen["network"], assign=True)
-        (ridge, penalty), inputs = frozen["ridges"], SphereInputs(**frozen["inputs"])
+        (ridge, penalty) = frozen["ridges"]
+        inputs = SphereInputs(**frozen["inputs"])
         gram = TangentGram.holding(
             ridge=penalty, rows=frozen["gram_rows"], lower=frozen["gram_lower"]
         )
@@ -174,12 +184,12 @@ class NetworkSurrogate(Surrogate, kind="network"):
 
 
 def network_surrogate(setup: Setup, kernels: Kernels, ridge: float) -> NetworkSurrogate:
-    task, config, options = setup.task, setup.config, setup.config.network
+    task = setup.task
+    config = setup.config
+    options = setup.config.network
     least, most = setup.grid.aminmax(dim=0)
-    lows, highs = (
-        [*task.observations.low, *least.tolist()],
-        [*task.observations.high, *most.tolist()],
-    )
+    lows = [*task.observations.low, *least.tolist()]
+    highs = [*task.observations.high, *most.tolist()]
     flags = [*setup.categorical, *[task.actions.discrete] * len(least)]
     categories = [
         range(int(low), int(high) + 1) if flag else None

@@ -42,10 +42,12 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         self.factor = TablePosterior(kernels.product, ridge, grid)
         self._successors = Distinct(self.factor.states.rows)
         self._moves = Distinct(grid.new_zeros(0, 2, dtype=torch.long))
-        self._rewards, self._move_counts = grid.new_zeros(1, len(grid)), grid.new_zeros(0)
+        self._rewards = grid.new_zeros(1, len(grid))
+        self._move_counts = grid.new_zeros(0)
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
-        table, cells = self.factor, self.factor.extend(new.inputs)
+        table = self.factor
+        cells = self.factor.extend(new.inputs)
         successors = self._successors.add(new.live_next_states)
         moves = self._moves.add(torch.stack([cells[new.alive > 0], successors], 1))
         self._rewards = add_at(self._rewards, len(table.counts), cells, new.rewards)
@@ -66,7 +68,8 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         self.hold(data.inputs, data.rewards)
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
-        (rewards, counts, shares), values = self._sums, self._read(value)
+        (rewards, counts, shares) = self._sums
+        values = self._read(value)
         values = values[self._ends] if isinstance(values, Tensor) else values
         ahead = torch.zeros_like(rewards).index_add_(0, self._sources, self._move_counts * values)
         return bellman_target(rewards, ahead, alive=1, prior=prior * counts) * shares
@@ -79,7 +82,8 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         return weights[..., query[0]], query[1]
 
     def path_weights(self, prior: Callable[[Tensor], Tensor], count: int, rng: Any) -> Tensor:
-        table, (_, counts, shares) = self.factor, self._sums
+        table = self.factor
+        (_, counts, shares) = self._sums
         rows, actions = table.counts.nonzero().T
         visited = torch.cat([table.states.rows[rows], table.actions.rows[actions]], 1)
         noise = (
