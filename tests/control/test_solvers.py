@@ -124,7 +124,7 @@ def differences(function, x):
 
 def test_the_condensed_slopes_are_those_of_a_rollout(pendulum):
     problem, now, _ = pendulum
-    now, controls = now._replace(load=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
+    now, controls = now._replace(disturbance=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
     condense, own = Condenser(problem.plant, np.eye(6)), problem.plant.window.predicted
 
     def steps(u):
