@@ -1,6 +1,5 @@
 """Reading saved agents and policies, of this format and of earlier ones."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,8 +18,6 @@ from kgp_rl.gp.kernels.stored import restored_kernel
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.utils.modes import in_default_modes
-from kgp_rl.value.learner import ValueLearner
-from kgp_rl.value.tuning import as_in_format_1, learns_more_than_format_1
 
 
 @in_default_modes
@@ -37,14 +34,12 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
         arguments[key] = restore(arguments[key])
     agent = unplanned_agent(**arguments)
     if saved["format_version"] == 1:
-        agent = unplanned_agent(**arguments | options_of_format_1(agent))
         index = saved["held"]
         grid = agent.task.actions.grid(arguments["action_grid"])
         held = None if index is None else grid[index].tolist()
         saved |= {"updates": saved["plans"], "learner": None, "held": held}
         saved |= {"history": [0, 0, None], "logged": [0, True]}
-    with as_in_format_1() if saved["format_version"] == 1 else nullcontext():
-        agent.restore(saved)
+    agent.restore(saved)
     return agent
 
 
@@ -76,13 +71,6 @@ def load_policy(
     given["physics"] = physics
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
     return Policy(*restored_parts(saved, task, controller, kernel))
-
-
-def options_of_format_1(agent: Agent) -> dict[str, Any]:
-    """The changes to an agent's options under which it learns as it did in format 1."""
-    learner = agent.learner
-    changed = isinstance(learner, ValueLearner) and learns_more_than_format_1(learner.setup)
-    return {"learn_hyperparameters": False} if changed else {}
 
 
 def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

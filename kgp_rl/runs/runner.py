@@ -15,7 +15,6 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.agents.loading import options_of_format_1
 from kgp_rl.core.arrays import Array
 from kgp_rl.data.gaps import whole
 from kgp_rl.errors import InputError
@@ -68,9 +67,6 @@ class Runner:
         folder = self._folder
         with self._clock:
             self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
-            if folder.format_version() == 1 and (changes := options_of_format_1(self._agent)):
-                config.agent |= changes
-                self._agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
                 self._agent.take_log(log_of(self._agent, folder, config.data, config.log))
         self._history = read_history(folder, self._agent.columns, horizon)

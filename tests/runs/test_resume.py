@@ -182,21 +182,6 @@ def test_a_newer_checkpoint_is_left_alone(run, command):
     assert snapshot(folder) == before
 
 
-def test_a_run_of_format_1_goes_on_learning_only_what_it_learned_then(run, command):
-    words = (*PLANT, "kernel.lengthscale=0.3")
-    fixed = (*words, "agent.learn_hyperparameters=false")
-    unbroken, folder = run(*fixed, "episodes=9", name="unbroken"), run(*fixed, "episodes=6")
-    stored = json.loads((folder / "config.json").read_text()) | {"format_version": 1}
-    stored["config"]["agent"]["learn_hyperparameters"] = None
-    (folder / "config.json").write_text(json.dumps(stored))
-    (folder / "agent.pt").unlink()
-    command("resume=run", "episodes=9")
-    assert_same_run(folder, unbroken)
-    assert table(run(*words, "episodes=9", name="new") / "episodes.csv") != table(
-        folder / "episodes.csv"
-    )
-
-
 def test_a_second_process_is_refused(run, tmp_path):
     with RunFolder(run(*PLANT, "episodes=1")).locked():
         assert "in use by another process" in spawn(tmp_path, "resume=run").communicate()[1]
