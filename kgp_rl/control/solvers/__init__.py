@@ -1,1 +1,1 @@
-"""The two solvers of a `Problem`: a global search by iLQR, and SQP for hard limits."""
+"""The solvers of a `Problem`. `base` says what one must do, and `registry` names them."""

@@ -122,7 +122,7 @@ class Sqp:
             weights = weights * (np.arange(problem.depth) < counted)
         _, rise, curvature = problem.cost.quadratic(steps)
         weighted = (weights[:, None, None] * read).reshape(-1, read.shape[2])[:, :-1]
-        form = weighted.T.dot((curvature @ read).reshape(len(weighted), -1))
+        form = weighted.T.dot((curvature @ read).reshape(-1, read.shape[2]))
 
         # The change from each move to the next. The first is free if the last action is unknown.
         differences = self._differences

@@ -1,0 +1,10 @@
+"""The solvers, by the names that `agent.solver` takes."""
+
+from kgp_rl.control.solvers.base import Solver
+from kgp_rl.control.solvers.ilqr import Ilqr
+from kgp_rl.control.solvers.sqp import Sqp
+
+SOLVERS: dict[str, type[Solver]] = {
+    "sqp": Sqp,
+    "ilqr": Ilqr,
+}
