@@ -8,8 +8,9 @@ import pytest
 from support import ROOT, summary, table
 
 from kgp_rl import load_agent, load_model, load_policy, train
-from kgp_rl.model.disturbance_filter import DisturbanceFilter
+from kgp_rl.model.free_runs import growth
 from kgp_rl.runs.loop import play_policy
+from kgp_rl.storage.schemas import pack, unpack
 
 STORED = ROOT / "tests" / "stored"
 BETWEEN_THE_BOUNDS = [[0.88, 328, 310.714], [0.88, 332, 291.503], [0.7, 330, 304.691]]
@@ -58,7 +59,8 @@ def test_a_planner_of_format_4_with_a_history_predicts_and_controls_as_it_did():
     policy, table = load_policy(stored / "slow_heater.pt"), np.loadtxt(stored / "slow_heater.txt")
     plant, (x, expected) = policy.controller.model.dynamics, np.hsplit(table, [-2])
     assert np.allclose(np.c_[plant.predict(x)[:, 0], plant.std(x)[:, 0]], expected, 1e-4)
-    assert play_policy(policy, env, 6, 0)["return"].mean() > -109.3  # what 407764f got from it
+    as_released = -109.3  # what 407764f got from it
+    assert play_policy(policy, env, 6, 0)["return"].mean() == pytest.approx(as_released, rel=0.01)
 
 
 def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
@@ -87,17 +89,13 @@ def test_an_earlier_run_keeps_its_log_as_it_was_read_then(command, run, tmp_path
     assert load_agent(folder / "agent.pt", objective=lambda s, a, n: n[:, 0]).data.logged == 29
 
 
-def test_a_planner_of_format_4_filters_small_misses_and_believes_large_ones():
-    policy = load_policy(ROOT / "tests/pinned/format_4/slow_heater.pt")
-    plant = policy.controller.model.dynamics
-    plant.sensor_filter[:, 0] = believed, largest = 0.25, 0.6
-    estimator, x = DisturbanceFilter(plant), plant.sample[0]
-    before = x[:-1]
-    expected = before + plant.predict(x[None])[0]
-    for miss, share in (largest / 2, believed), (2 * largest, 1):
-        measured = expected + miss * (np.arange(len(before)) == 0)
-        belief = estimator.update(estimator.start(before), x[-1:], measured)
-        assert belief.observation[0] - expected[0] == pytest.approx(share * miss)
+def test_a_plant_that_began_in_format_4_gets_a_recipe_and_the_band_of_a_random_walk():
+    direct = load_policy(ROOT / "tests/pinned/format_4/slow_heater.pt").controller.model.dynamics
+    in_format_5 = pack(direct) | {"band": None, "recipe": None, "sensor_filter": [0.5, 1.0]}
+    for plant in direct, unpack(in_format_5):
+        assert np.allclose(growth(plant, np.array([1, 4, 64])).T, [1, 2, 8])
+        assert plant.recipe.parts[0].loss() == direct.regression.hyper.loss()
+        assert np.array_equal(plant.std(direct.sample), direct.std(direct.sample))
 
 
 def test_a_planner_of_format_5_with_a_value_still_reaches_its_goal():

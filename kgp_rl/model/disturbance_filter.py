@@ -137,10 +137,6 @@ class DisturbanceFilter:
         if gaps is not None:
             bias = np.where(read, bias, belief.bias)
             variance = np.where(read, variance, belief.variance)
-        if plant.sensor_filter is not None:
-            believed, largest = plant.sensor_filter
-            doubted = (1 - believed) * miss * (np.abs(miss) <= largest)
-            observation[:seen] = encoding.observation(encoding.state(measured) - doubted)
         guessed = max(belief.guessed - 1, 0)
         return Belief(observation, load, variance + self._drift, bias, miss, guessed, gaps)
 

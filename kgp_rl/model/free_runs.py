@@ -107,8 +107,7 @@ def growth(plant: Plant, ahead: Indices) -> Array:
     """(len(ahead), outputs): the std of a free run of so many steps, over that of one step."""
     encoding = plant.window.encoding
     widenings = [o.widening for o in plant.regression.outputs]
-    if plant.band is None:  # a model of an earlier format
-        return np.outer(ahead**0.5, np.ones(encoding.size))
+    assert plant.band is not None
     return band_factors(plant.band, ahead)[:, np.r_[encoding.plain, encoding.sines]] / widenings
 
 

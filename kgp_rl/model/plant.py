@@ -34,9 +34,6 @@ class Plant:
     recipe: Recipe | None = None
     band: Array | None = None
     """(k, sensors): the factor on a free run's `doubt` after 1, 2, 4, ... steps."""
-    sensor_filter: Array | None = None
-    """Only in models of formats 2 to 4, whose history did not filter the noise. (2, outputs): the
-    share of a miss that is believed, and the largest miss that is filtered."""
 
     def predict(self, x: Array) -> Array:
         """The changes (n, outputs), without any load."""

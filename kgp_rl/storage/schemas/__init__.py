@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from kgp_rl.storage.migrations.plant import plant_of_format_5
 from kgp_rl.storage.schemas import costs, planner, plant, safety, solvers
 
 RECORDS = plant.RECORDS | costs.RECORDS | safety.RECORDS | solvers.RECORDS | planner.RECORDS
@@ -26,11 +27,13 @@ def pack(value: Any) -> Any:
 
 def unpack(saved: Any) -> Any:
     if isinstance(saved, dict) and "type" in saved:
-        parts = {key: unpack(part) for key, part in saved.items() if key != "type"}
+        if saved["type"] == "plant":
+            saved = plant_of_format_5(saved)
+        parts = {key: part for key, part in saved.items() if key != "type"}
         if saved["type"] not in RECORDS:
             upgrades = resolve_name("kgp_rl.storage.migrations.planner:UPGRADES")
             return upgrades[saved["type"]](**parts)
-        return RECORDS[saved["type"]].build(parts)
+        return RECORDS[saved["type"]].build({key: unpack(part) for key, part in parts.items()})
     if isinstance(saved, torch.Tensor):
         return saved.numpy().copy("K")
     return [unpack(item) for item in saved] if isinstance(saved, list) else saved

@@ -27,7 +27,7 @@ RECORDS = {
     "physics": Record("model.physics:Physics", "parameters repeat"),
     "plant": Record(
         "model.plant:Plant",
-        "window regression physics usual_changes limits recipe band sensor_filter",
+        "window regression physics usual_changes limits recipe band",
     ),
     "recipe": Record("model.plant:Recipe", "parts refinements"),
     "series": Record("model.series:Series", "values linked"),
