@@ -14,7 +14,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-regress: .venv/installed
+regress: .venv/installed-mujoco
 	$(BIN)/python benchmarks/regress.py $(ARGS)
 
 $(BIN)/python:
@@ -27,3 +27,7 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -c constraints.txt -e '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-mujoco: .venv/installed
+	$(BIN)/python -m pip install -c constraints.txt 'gymnasium[mujoco]'
+	touch $@

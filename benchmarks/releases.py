@@ -8,10 +8,15 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-
-import numpy as np
+from statistics import median
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+ON_PROCESSOR_CLOCK = (
+    "import runpy, time; time.perf_counter = time.process_time; "
+    "runpy.run_module('kgp_rl', run_name='__main__', alter_sys=True)"
+)
+"""Runs `kgp-rl` with its stopwatch on the processor's clock, which other work hardly disturbs."""
 
 
 @contextmanager
@@ -31,37 +36,53 @@ def source_of(commit):
         yield Path(folder)
 
 
-def process(*words, source=ROOT):
-    """The seconds, the peak gigabytes and the summaries of one `kgp-rl` process."""
-    with tempfile.TemporaryDirectory() as folder:
+class Process(NamedTuple):
+    seconds: float
+    gigabytes: float
+    summaries: list[dict]
+
+
+def process(*words, source=ROOT, processor_time=False):
+    """The seconds, the peak gigabytes and the summaries of one `kgp-rl` process.
+
+    With `processor_time`, its seconds and each summary's `agent_seconds` are processor seconds.
+    """
+    program = ["-c", ON_PROCESSOR_CLOCK] if processor_time else ["-m", "kgp_rl"]
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         child = subprocess.Popen(
-            [sys.executable, "-m", "kgp_rl", *words, "progress=false"],
+            [sys.executable, *program, *words, "progress=false"],
             cwd=folder,
             env=os.environ | {"PYTHONPATH": str(source)},
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stderr=errors,
         )
         _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        assert status == 0
+        seconds = usage.ru_utime + usage.ru_stime if processor_time else time.perf_counter() - start
+        if status:
+            errors.seek(0)
+            raise RuntimeError(f"kgp-rl {' '.join(words)} has failed:\n{errors.read()}")
         summaries = [json.loads(path.read_text()) for path in Path(folder).rglob("summary.json")]
-        return seconds, usage.ru_maxrss / 1e6, summaries
+        return Process(seconds, usage.ru_maxrss / 1e6, summaries)
 
 
-def side_by_side(words, commits, repeats):
+def side_by_side(words, commits, repeats, processor_time=False):
     """For each commit, the median seconds, gigabytes, `agent_seconds` and regret of `kgp-rl WORDS`.
 
     The two take turns, so that a change in the machine's speed falls on both.
     """
     with source_of(commits[0]) as first, source_of(commits[1]) as second:
-        runs = [[process(*words, source=one) for one in (first, second)] for _ in range(repeats)]
-    figures = [
-        [
-            [*usage, summary["agent_seconds"], summary["cumulative_regret"]]
-            for *usage, (summary,) in pair
+        pairs = [
+            [process(*words, source=one, processor_time=processor_time) for one in (first, second)]
+            for _ in range(repeats)
         ]
-        for pair in runs
-    ]
-    names = ("seconds", "gigabytes", "agent_seconds", "regret")
-    return [dict(zip(names, own, strict=True)) for own in np.median(figures, 0).tolist()]
+    return [medians(runs) for runs in zip(*pairs, strict=True)]
+
+
+def medians(runs):
+    return {
+        "seconds": median(run.seconds for run in runs),
+        "gigabytes": median(run.gigabytes for run in runs),
+        "agent_seconds": median(run.summaries[0]["agent_seconds"] for run in runs),
+        "regret": median(run.summaries[0]["cumulative_regret"] for run in runs),
+    }
