@@ -2,7 +2,7 @@
 
 import dataclasses
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import ENDLESS, Task
@@ -18,21 +18,23 @@ BUILT_IN = {
     "mpc_with_q": "kgp_rl.agents.guide:MpcWithQ",
     "guided_mpc": "kgp_rl.agents.guide:GuidedController",
 }
-"""By their `kind`. Each is imported when a file needs it."""
+"""The controllers by their `kind`. Each is imported when a file needs it."""
+
+
+class PolicyParts(NamedTuple):
+    """The arguments of `Policy`."""
+
+    controller: Controller
+    repeat: int
+    view: View
+    origin: dict[str, Any]
 
 
 def restored_parts(
     saved: dict[str, Any], like: Task, own_class: Any, kernel: Any = None
-) -> tuple[Controller, int, View, Any]:
-    """The arguments of `Policy`, with the spaces and the functions of the task `like`."""
-    horizon = saved["horizon"] or ENDLESS
-    discount = saved.get("discount", 1.0)
-    raw = dataclasses.replace(like, horizon=horizon, seed=saved["seed"], discount=discount)
-    raw = dataclasses.replace(raw, **saved.get("declarations", {}))
-    if saved.get("tracking"):
-        objective = {"objective": Tracking(**saved["tracking"])}
-        raw = dataclasses.replace(raw, **wrapped(objective, raw.observations, raw.actions))
-    view = View(raw, saved["history"], saved["move_penalty"])
+) -> PolicyParts:
+    """The parts of a saved policy, with the spaces and the user's functions of the task `like`."""
+    view = View(_restored_task(saved, like), saved["history"], saved["move_penalty"])
     kind = saved["controller"]
     if kind in BUILT_IN:
         controller = resolve_name(BUILT_IN[kind])(view.task, saved["saved"], kernel=kernel)
@@ -40,4 +42,18 @@ def restored_parts(
         raise InputError(f"It was saved with your own {kind}. Pass that class as controller=.")
     else:
         controller = own_class(view.task, saved["saved"])
-    return controller, saved["repeat"], view, saved.get("origin")
+    return PolicyParts(controller, saved["repeat"], view, saved["origin"])
+
+
+def _restored_task(saved: dict[str, Any], like: Task) -> Task:
+    task = dataclasses.replace(
+        like,
+        horizon=saved["horizon"] or ENDLESS,
+        seed=saved["seed"],
+        discount=saved["discount"],
+        **saved["declarations"],
+    )
+    if not saved["tracking"]:
+        return task
+    objective = {"objective": Tracking(**saved["tracking"])}
+    return dataclasses.replace(task, **wrapped(objective, task.observations, task.actions))

@@ -1,4 +1,4 @@
-"""Reading saved agents and policies, of this format and of earlier ones."""
+"""Reading saved agents and policies."""
 
 from typing import Any
 
@@ -33,12 +33,6 @@ def load_agent(path: PathLike, *, device: str | torch.device = "cpu", **own: Any
     for key in ("observation_space", "action_space"):
         arguments[key] = restore(arguments[key])
     agent = unplanned_agent(**arguments)
-    if saved["format_version"] == 1:
-        index = saved["held"]
-        grid = agent.task.actions.grid(arguments["action_grid"])
-        held = None if index is None else grid[index].tolist()
-        saved |= {"updates": saved["plans"], "learner": None, "held": held}
-        saved |= {"history": [0, 0, None], "logged": [0, True]}
     agent.restore(saved)
     return agent
 
@@ -60,35 +54,45 @@ def load_policy(
     and `physics` of a policy that plans, or your own `controller` class again.
     """
     saved = files.read(path, "policy")
-    if saved["format_version"] == 1:
-        saved |= {"controller": "greedy" if saved["heads"] else "uniform", "saved": dict(saved)}
-        saved |= {"history": 0, "move_penalty": 0.0}
     observations = Layout(restore(saved["observation_space"]), "observation")
     actions = Actions(restore(saved["action_space"]))
-    if saved.get("tracking") and objective not in (None, Tracking(**saved["tracking"])):
+    if saved["tracking"] and objective not in (None, Tracking(**saved["tracking"])):
         raise InputError("It was saved with a Tracking, which it keeps. Leave out objective=.")
-    given = {"objective": objective, "constraints": constraints, "baseline": baseline}
-    given["physics"] = physics
+    given = {
+        "objective": objective,
+        "constraints": constraints,
+        "baseline": baseline,
+        "physics": physics,
+    }
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
     return Policy(*restored_parts(saved, task, controller, kernel))
 
 
 def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `make_agent`: the recipe, with the user's code where it marks some."""
     arguments = dict(recipe)
-    if (objective := recipe.get("objective")) and "own" not in objective:
+    objective = recipe["objective"]
+    if objective and "own" not in objective:
         arguments["objective"] = own.pop("objective", None) or Tracking(**objective)
     for key, stored in recipe.items():
-        if isinstance(stored, dict) and "own" in stored:
-            arguments[key] = given = own.pop(key, None)
-            if "state" in stored:
-                arguments[key] = restored_kernel(stored, given, key, _state_size(recipe))
-            elif given is None:
-                raise InputError(f"It was saved with your own {key}. Pass it as {key}=.")
+        if not (isinstance(stored, dict) and "own" in stored):
+            continue
+        given = own.pop(key, None)
+        if "state" in stored:
+            given = restored_kernel(stored, given, key, _state_size(recipe))
+        elif given is None:
+            raise InputError(f"It was saved with your own {key}. Pass it as {key}=.")
+        arguments[key] = given
     if own:
         raise InputError(f"It was not saved with your own {', '.join(own)}. Leave that out.")
     return arguments
 
 
 def _state_size(recipe: dict[str, Any]) -> int:
-    seen, taken = (Layout(restore(recipe[f"{x}_space"]), x).size for x in ("observation", "action"))
-    return seen + (recipe.get("history") or bool(recipe.get("move_penalty"))) * (seen + taken)
+    """The size of a kernel's input: the observation, and the past steps of the history."""
+    observed = Layout(restore(recipe["observation_space"]), "observation").size
+    applied = Layout(restore(recipe["action_space"]), "action").size
+    history = recipe["history"] or 0
+    if recipe["move_penalty"]:
+        history = max(history, 1)  # the penalty needs the last action
+    return observed + history * (observed + applied)

@@ -16,12 +16,12 @@ from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.spaces import Layout, describe
 from kgp_rl.core.status import Status, by_range
 from kgp_rl.core.task import DECLARATIONS
-from kgp_rl.core.transitions import Columns
 from kgp_rl.data.declarations import step_inputs
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
+from kgp_rl.storage.migrations.policies import upgrade_state_dict
 from kgp_rl.utils.modes import Float64Module, in_default_modes, is_finite
 
 
@@ -29,15 +29,13 @@ class Policy(Float64Module):
     """A controller with its spaces and its action repeat. Call `act` once per raw step."""
 
     def __init__(
-        self, controller: Controller, repeat: int, view: View, origin: dict[str, Any] | None = None
+        self, controller: Controller, repeat: int, view: View, origin: dict[str, Any]
     ) -> None:
-        """`origin` describes the data that it comes from. Earlier formats have none."""
+        """`origin` describes its data: their "ranges", their "names" and a step's "seconds"."""
         super().__init__()
-        columns = Columns(view.raw.observations, view.raw.actions)
-        names = columns.names[columns.state.start : columns.action.stop]
-        self._origin: dict[str, Any] = origin or {"ranges": None, "names": names, "seconds": None}
+        self._origin = origin
         self.observations = Layout(view.raw.observations.space, "observation", gaps=controller.gaps)
-        self._asked: list[float] | None = None
+        self._last_observation: list[float] | None = None
         self.controller = controller
         self.repeat = repeat
         self.view = view
@@ -70,13 +68,13 @@ class Policy(Float64Module):
             raise self._hold.refusal(error, step) from None
         actions = self.task.actions
         past = self._past if step else None
-        self._asked = seen
+        self._last_observation = seen
         allowed = None if mask is None else flat_mask(actions, mask)
         if "applied" in given and self.view.history:
             past = self.view.corrected(seen, past, given["applied"])
         action = self._hold.action
-        held = self._hold.lasts(step, self.task.horizon, self.repeat)
-        if not (held and allows(actions, allowed, action)):
+        repeated = self._hold.lasts(step, self.task.horizon, self.repeat)
+        if not (repeated and allows(actions, allowed, action)):
             state = self.view.state(seen, past)
             action = chosen(self.controller, actions, allowed, state, step, self._rng, **given)
         self._hold.take(action, step)
@@ -86,11 +84,11 @@ class Policy(Float64Module):
 
     @property
     def status(self) -> Status:
-        """Why it cannot vouch for its last action, or `Status.FINE`."""
+        """The warnings about its last action, as flags, or `Status.FINE` if there are none."""
         own = self.controller.status
         ranges = self._origin["ranges"]
-        if own is None and ranges and self._asked:
-            return by_range(ranges, self._asked)
+        if own is None and ranges and self._last_observation:
+            return by_range(ranges, self._last_observation)
         return own or Status.FINE
 
     def report(self) -> Any:
@@ -147,18 +145,17 @@ class Policy(Float64Module):
         if state is None:
             return
         saved = files.decoded(state.numpy(force=True).tobytes(), "The state_dict", "policy")
-        spaces = self.task.observations, self.task.actions
-        if [saved["observation_space"], saved["action_space"]] != [
-            describe(x.space) for x in spaces
-        ]:
+        same_observations = saved["observation_space"] == describe(self.task.observations.space)
+        same_actions = saved["action_space"] == describe(self.task.actions.space)
+        if not (same_observations and same_actions):
             raise InputError("The state_dict is of a policy with other spaces.")
-        own = self.controller.own
         device = next(self.buffers(), state).device
-        controller, *rest = restored_parts(saved, self.task, type(self.controller), **own)
-        self.__init__(controller.to(device), *rest)  # type: ignore[misc]
+        parts = restored_parts(saved, self.task, type(self.controller), **self.controller.own)
+        parts.controller.to(device)
+        self.__init__(*parts)  # type: ignore[misc]
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
-        state.setdefault(f"{prefix}_extra_state", None)  # an earlier release wrote none
+        upgrade_state_dict(state, prefix)
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _content(self) -> dict[str, Any]:

@@ -16,11 +16,11 @@ def main() -> None:
     arguments = parser.parse_args()
     with short_errors():
         folder = RunFolder(arguments.run)
-        config, started_in = folder.read_config()
+        run = folder.read_config()
         from kgp_rl.runs.scoring import score_run
 
-        with importing_for(config, started_in), stopping_in_order():
-            scores = score_run(folder, config, instantiate, arguments.episodes, arguments.seed)
+        with importing_for(run), stopping_in_order():
+            scores = score_run(folder, run.config, instantiate, arguments.episodes, arguments.seed)
         for name, (mean, half) in scores.items():
             print(
                 f"mean {name}: {mean:.5g}, 95% interval [{mean - half:.5g}, {mean + half:.5g}] "

@@ -15,11 +15,11 @@ def main() -> None:
     arguments = parser.parse_args()
     with short_errors():
         folder = RunFolder(arguments.run)
-        (config, started_in) = folder.read_config()
+        run = folder.read_config()
         path = arguments.file or folder.path / "policy.onnx"
         from kgp_rl.runs.runner import fixed_threads
         from kgp_rl.runs.scoring import policy_of
 
-        with importing_for(config, started_in), fixed_threads(config.threads):
-            facts = policy_of(folder, config, instantiate).export(path)
+        with importing_for(run), fixed_threads(run.config.threads):
+            facts = policy_of(folder, run.config, instantiate).export(path)
         print(f"Saved {path}", facts["usage"], sep="\n")

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.agents.config import defaults
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.runs.config import GROUPS, flatten
+from kgp_rl.runs.config import flatten
 from kgp_rl.runs.folder import RunFolder
 
 INCIDENTAL: tuple[str, ...] = (
@@ -127,7 +126,7 @@ def _runs_under(top: Path) -> Iterator[Path]:
 
 
 def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:
-    (config, _) = folder.read_config()
+    config = folder.read_config().config
     summary = folder.read_summary()
     table = folder.read_episodes()
     progress = f"{len(table)} of {config.episodes} episodes"
@@ -137,22 +136,13 @@ def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]
         raise InputError(f"it is unfinished, with {progress}.")
     if not table:
         raise InputError("it played no episodes.")
-    given = dataclasses.asdict(config)
-    # A run of an earlier release lacks the newer options, and ran as their defaults do.
-    implied = {group: defaults(group, given[group]) for group in GROUPS}
-    options = flatten(given)
-    options |= {key: value for key, value in flatten(implied).items() if not _has(options, key)}
+    options = flatten(dataclasses.asdict(config))
     options = {key: value for key, value in options.items() if key not in INCIDENTAL}
     if config.beta.get("name") in ("scaled", "constant", "log") and not options.get(
         "agent.projection.grow_radius"
     ):
         del options["planned_episodes"]
     return config.seed, options, table
-
-
-def _has(options: dict[str, Any], key: str) -> bool:
-    """Whether an option is given, as a value or as a mapping that has been flattened."""
-    return key in options or any(name.startswith(f"{key}.") for name in options)
 
 
 def _label(groups: list[Group]) -> None:

@@ -51,7 +51,7 @@ class Checkpoints:
 
     def _covered(self, saved: dict[str, Any], history: History) -> tuple[int, str]:
         """The number of episodes, or what keeps the checkpoint from being used."""
-        if saved.get("learner") is None:
+        if saved["learner"] is None:
             return 0, "does not hold the learner's state"
         rows = saved["transitions"].numpy()
         record = [self._agent.data.rows]

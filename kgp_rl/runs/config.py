@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kgp_rl.agents.config import defaults
 from kgp_rl.core.task import DeclaredBounds, LogConfig
 from kgp_rl.errors import InputError
-from kgp_rl.utils.options import build, option
+from kgp_rl.utils.options import build, check, option
 
 GROUPS = ("agent", "kernel", "value_kernel", "beta")
 
@@ -65,14 +66,18 @@ class RunConfig:
 
 
 def run_config(values: Mapping[str, Any]) -> RunConfig:
+    """The checked options. Each one that `values` lacks has its default."""
     config = build(RunConfig, values)
     if not config.env.id:
         raise InputError("env=gym needs an id, such as env.id=CartPole-v1.")
     if not isinstance(config.env.kwargs, dict):
         raise InputError("env.kwargs must be a mapping, such as +env.kwargs.size=7.")
     for group in GROUPS:
-        if not isinstance(getattr(config, group), dict):
+        given = getattr(config, group)
+        if not isinstance(given, dict):
             raise InputError(f"{group} is a group of options. Choose one as {group}=NAME.")
+        check(f"{group}.name", given.get("name"), str | None)
+        setattr(config, group, _completed(given, defaults(group, given)))
     if not config.episodes and not config.data:
         raise InputError("episodes=0 only fits a policy to a log. Add data=LOG.csv, or episodes.")
     if config.log != LogConfig() and not config.data:
@@ -81,10 +86,19 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
     return config
 
 
+def _completed(given: Any, default: Any) -> Any:
+    """`given`, with the keys that it lacks taken from `default`, at every depth."""
+    if not (isinstance(given, dict) and isinstance(default, dict)):
+        return given
+    return default | {key: _completed(value, default.get(key)) for key, value in given.items()}
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested options under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
-        nested = isinstance(value, Mapping)
-        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat

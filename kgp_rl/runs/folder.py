@@ -5,10 +5,8 @@ import dataclasses
 import hashlib
 import io
 import json
-import os
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,23 @@ import filelock
 
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import RunConfig, run_config
-from kgp_rl.storage.atomic import FORMAT_VERSION, PathLike, check_version, replacing, sync_folder
+from kgp_rl.runs.rows import complete_lines
+from kgp_rl.storage.atomic import PathLike, replacing
+from kgp_rl.storage.migrations import runs as migrations
+from kgp_rl.storage.versions import FORMAT_VERSION, check_version, upgraded
 
-SYNC_SECONDS = 0.05
+
+@dataclasses.dataclass
+class StoredRun:
+    """The content of `config.json`."""
+
+    config: RunConfig
+    started_in: str
+    """The working directory in which the run started."""
+    data_sha256: str | None = None
+    """The digest of the `data=` file. Without one, a log is taken unchecked."""
+    log_from_checkpoint: bool = False
+    """Whether the log's transitions come from `agent.pt`, as long as that can be read."""
 
 
 class RunFolder:
@@ -56,38 +68,35 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_config(self, config: RunConfig, started_in: str, log: str | None) -> None:
-        """`log` is the digest of the `data=` file."""
-        content = {"started_in": started_in, "data_sha256": log}
-        write_json(self.config, content | {"config": dataclasses.asdict(config)})
+    def write_config(self, run: StoredRun) -> None:
+        write_json(self.config, dataclasses.asdict(run))
 
-    def log_digest(self) -> str | None:
-        """None without a log, and for a run from before format 3."""
-        return read_json(self.config).get("data_sha256")
-
-    def log_source(self, original: str) -> Path:
-        """The run's copy of its log or, if that is missing, the unchanged `original`."""
-        expected = self.log_digest()
-        source = self.data if self.data.exists() else Path(original)
-        if expected and source.exists() and digest(source) == expected:
-            return source
-        if not expected and (source == self.data or not self.transitions.exists()):
-            return source
-        fault = "has changed" if source == self.data else "is missing"
-        raise InputError(f"{self.data} {fault}. Restore the log that this run started from.")
-
-    def read_config(self) -> tuple[RunConfig, str]:
-        """The run's options, and the working directory in which it started."""
+    def read_config(self) -> StoredRun:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run: it has no config.json.")
-        stored = read_json(self.config)
+        stored = upgraded(read_json(self.config), migrations.STEPS)
         try:
-            return run_config(stored["config"]), stored["started_in"]
+            return StoredRun(
+                run_config(stored["config"]),
+                stored["started_in"],
+                stored["data_sha256"],
+                stored["log_from_checkpoint"],
+            )
         except (KeyError, InputError) as error:
             raise InputError(f"{self.config} is damaged: {error}") from None
 
-    def format_version(self) -> int:
-        return read_json(self.config)["format_version"]
+    def log_source(self, run: StoredRun) -> Path:
+        """The run's copy of its log or, if that is missing, the unchanged original."""
+        has_copy = self.data.exists()
+        source = self.data if has_copy else Path(str(run.config.data))
+        if run.data_sha256:
+            unchanged = source.exists() and digest(source) == run.data_sha256
+        else:
+            unchanged = has_copy or not self.transitions.exists()
+        if not unchanged:
+            fault = "has changed" if has_copy else "is missing"
+            raise InputError(f"{self.data} {fault}. Restore the log that this run started from.")
+        return source
 
     def read_summary(self) -> dict[str, Any]:
         return read_json(self.summary) if self.summary.exists() else {}
@@ -95,19 +104,16 @@ class RunFolder:
     def read_episodes(self) -> list[dict[str, float | None]]:
         """The complete rows of `episodes.csv`, with None for an empty cell."""
         reader = csv.DictReader(io.StringIO(complete_lines(self.episodes)))
-        try:
-            rows = [
-                {key: float(text) if text != "" else None for key, text in row.items()}
-                for row in reader
-            ]
-            if all(
-                row["episode"] == i and None not in (row["steps"], row["return"])
-                for i, row in enumerate(rows)
-            ):
+        with suppress(ValueError, TypeError, KeyError, csv.Error):
+            rows = [_as_numbers(row) for row in reader]
+            in_order = [row["episode"] for row in rows] == list(range(len(rows)))
+            if in_order and all(None not in (row["steps"], row["return"]) for row in rows):
                 return rows
-        except (ValueError, TypeError, KeyError, csv.Error):
-            pass
         raise InputError(f"{self.episodes} is damaged. Remove it, and resume will write it again.")
+
+
+def _as_numbers(row: dict[str, str]) -> dict[str, float | None]:
+    return {key: None if text == "" else float(text) for key, text in row.items()}
 
 
 def digest(path: PathLike) -> str:
@@ -128,57 +134,3 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged: {error}. Restore it from a copy.") from None
     check_version(content, path)
     return content
-
-
-def complete_lines(path: Path) -> str:
-    """The file without a last line that a crash or a full disk has cut short."""
-    return _complete(path).decode(errors="replace")
-
-
-def _complete(path: Path) -> bytes:
-    content = path.read_bytes() if path.exists() else b""
-    return content[: content.rfind(b"\n") + 1]
-
-
-class RowWriter:
-    """Appends rows to a CSV file, handing each to the system at once.
-
-    Rows are also forced to the disk, at most every 50 ms: on a rig, that is each one.
-    """
-
-    def __init__(self, path: Path, header: Sequence[str]) -> None:
-        self._path = path
-        size = len(_complete(path))
-        self._synced = time.monotonic()
-        self.width = len(next(csv.reader(io.StringIO(complete_lines(path))), header))
-        self._file = path.open("a", encoding="utf-8", newline="")
-        self._file.truncate(size)
-        self._writer = csv.writer(self._file, lineterminator="\n")
-        if not size:
-            self.write(header)
-            sync_folder(path.parent)
-
-    def write(self, cells: Sequence[Any]) -> None:
-        self._writer.writerow(cells)
-        self._file.flush()
-        if time.monotonic() - self._synced > SYNC_SECONDS:
-            self.sync()
-
-    def widen(self, header: Sequence[str], place: int) -> None:
-        """Write the file anew under a longer header, with zeros at `place` in the rows so far."""
-        text = io.StringIO()
-        zeros = [0] * (len(header) - self.width)
-        rows = list(csv.reader(io.StringIO(complete_lines(self._path))))[1:]
-        wider = ([*row[:place], *zeros, *row[place:]] for row in rows)
-        csv.writer(text, lineterminator="\n").writerows([header, *wider])
-        self.close()
-        with replacing(self._path) as file:
-            file.write(text.getvalue().encode())
-        self.__init__(self._path, header)  # type: ignore[misc]
-
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
-        self._synced = time.monotonic()
-
-    def close(self) -> None:
-        self._file.close()

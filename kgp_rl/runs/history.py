@@ -11,7 +11,8 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns, continues
 from kgp_rl.errors import InputError
 from kgp_rl.logs.record import check_record, parse_record
-from kgp_rl.runs.folder import RunFolder, complete_lines
+from kgp_rl.runs.folder import RunFolder
+from kgp_rl.runs.rows import complete_lines
 from kgp_rl.storage import files
 
 

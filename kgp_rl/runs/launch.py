@@ -6,13 +6,12 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import RunConfig, flatten, run_config
-from kgp_rl.runs.folder import RunFolder, digest
+from kgp_rl.runs.folder import RunFolder, StoredRun, digest
 from kgp_rl.runs.modules import importing_for
 from kgp_rl.runs.signals import stopping_in_order
 
@@ -32,68 +31,77 @@ def start(
 
     With `may_resume`, as for a sweep's job that is started again, the folder may hold this run.
     """
-    config.data = config.data and str((started_in / Path(config.data).expanduser()).resolve())
-    if may_resume and folder.config.exists() and _is_run(config, folder):
-        stored = folder.read_config()[0]
-        summary = folder.read_summary()
-        done = summary.get("status") == "finished" and folder.policy.exists()
-        if done and summary["episodes"] >= config.episodes:
-            return summary
-        config.episodes = max(config.episodes, stored.episodes)
-        return resume(folder, {key: getattr(config, key) for key in FREE}, instantiate)
+    if config.data:
+        config.data = str((started_in / Path(config.data).expanduser()).resolve())
+    if may_resume and folder.config.exists() and _is_same_run(config, folder.read_config()):
+        return _finish(config, folder, instantiate)
     folder.path.mkdir(parents=True, exist_ok=True)
-    with folder.locked(), importing_for(config, started_in):
+    with folder.locked():
         if taken := folder.files:
             raise InputError(
                 f"{folder.path} already holds a run ({taken[0].name}). Choose another folder, or "
                 f"continue it with: {resume_command(folder)}"
             )
-        folder.write_config(config, started_in, digest(config.data) if config.data else None)
-        return _run(config, folder, instantiate, lambda: None, folder.config.unlink)
+        run = StoredRun(config, started_in, digest(config.data) if config.data else None)
+        folder.write_config(run)
+        return _run(run, folder, instantiate, is_new=True)
 
 
 def resume(
     folder: RunFolder, changes: dict[str, Any], instantiate: Callable[..., Any]
 ) -> dict[str, Any]:
     """Continue a run with `changes` to its options, and return the summary."""
-    folder.read_config()
+    folder.read_config()  # a folder that is no run is refused before it gets a lock file
     with folder.locked():
-        config, started_in = folder.read_config()
-        config = run_config(dataclasses.asdict(config) | changes)
-        with importing_for(config, started_in):
-            accept = partial(folder.write_config, config, started_in, folder.log_digest())
-            return _run(config, folder, instantiate, accept, lambda: None)
+        run = folder.read_config()
+        run.config = run_config(dataclasses.asdict(run.config) | changes)
+        return _run(run, folder, instantiate, is_new=False)
 
 
-def _is_run(config: RunConfig, folder: RunFolder) -> bool:
-    """Options that a later release has added do not count."""
-    stored, given = (flatten(dataclasses.asdict(x)) for x in (folder.read_config()[0], config))
-    free = (*FREE, "planned_episodes") if config.planned_episodes == config.episodes else FREE
-    own = [key for key in given if key.startswith("env.kwargs.")]
-    if any(stored.get(key) != given.get(key) for key in [*stored, *own] if key not in free):
+def resume_command(folder: RunFolder) -> str:
+    return shlex.join(["kgp-rl", f"resume={folder.path}"])
+
+
+def _is_same_run(config: RunConfig, stored: StoredRun) -> bool:
+    """Whether the options and the log are those of the stored run, apart from the free options."""
+    free = {key: getattr(stored.config, key) for key in FREE}
+    if config.planned_episodes == config.episodes:  # as it is by default
+        free["planned_episodes"] = stored.config.planned_episodes
+    if flatten(dataclasses.asdict(config) | free) != flatten(dataclasses.asdict(stored.config)):
         return False
-    there = config.data and os.path.exists(config.data) and folder.log_digest()
-    return not there or digest(str(config.data)) == there
+    if config.data and stored.data_sha256 and os.path.exists(config.data):
+        return digest(config.data) == stored.data_sha256
+    return True
+
+
+def _finish(
+    config: RunConfig, folder: RunFolder, instantiate: Callable[..., Any]
+) -> dict[str, Any]:
+    """Play the episodes of `config` that the run in `folder` lacks, if there are any."""
+    summary = folder.read_summary()
+    finished = summary.get("status") == "finished" and folder.policy.exists()
+    if finished and summary["episodes"] >= config.episodes:
+        return summary
+    config.episodes = max(config.episodes, folder.read_config().config.episodes)
+    return resume(folder, {key: getattr(config, key) for key in FREE}, instantiate)
 
 
 def _run(
-    config: RunConfig,
-    folder: RunFolder,
-    instantiate: Callable[..., Any],
-    accept: Callable[[], None],
-    reject: Callable[[], None],
+    run: StoredRun, folder: RunFolder, instantiate: Callable[..., Any], *, is_new: bool
 ) -> dict[str, Any]:
-    with _uncollected():
+    """If the options are refused, a new run leaves no file, and a resumed one stays as it was."""
+    with _without_garbage_collection():
         from kgp_rl.runs.runner import Runner, fixed_threads
 
-    with fixed_threads(config.threads), stopping_in_order():
+    with importing_for(run), fixed_threads(run.config.threads), stopping_in_order():
         try:
-            runner = Runner(config, folder, instantiate)
+            runner = Runner(run, folder, instantiate)
         except Exception:
-            reject()
+            if is_new:
+                folder.config.unlink()
             raise
         try:
-            return runner.run(accept)
+            return runner.run()
         except BaseException as error:
             error.add_note(
                 f"Every transition so far is saved. Continue with: {resume_command(folder)}"
@@ -102,7 +110,7 @@ def _run(
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """For imports, whose objects last. Each full collection would walk them again, for 0.1 s."""
     collecting = gc.isenabled()
     gc.disable()
@@ -112,7 +120,3 @@ def _uncollected() -> Iterator[None]:
         gc.freeze()
         if collecting:
             gc.enable()
-
-
-def resume_command(folder: RunFolder) -> str:
-    return shlex.join(["kgp-rl", f"resume={folder.path}"])

@@ -3,36 +3,36 @@
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import InputError
 from kgp_rl.logs.loading import load_log
 from kgp_rl.logs.log import Log
-from kgp_rl.runs.folder import RunFolder
+from kgp_rl.runs.folder import RunFolder, StoredRun
 from kgp_rl.storage import files
 
 
-def log_of(agent: Agent, folder: RunFolder, original: str, config: LogConfig) -> Log:
-    """Before format 5, a historian's export was read by other rules, and any encoding passed."""
-    source = folder.log_source(original)
-    earlier = _in_checkpoint(agent, folder) if folder.format_version() < 5 else None
-    if earlier and config != LogConfig():
-        return earlier
-    try:
-        return load_log(source, config, agent.task, agent.columns, not folder.log_digest())
-    except InputError:
-        if earlier:
-            return earlier
-        raise
+def log_of(agent: Agent, folder: RunFolder, run: StoredRun) -> Log:
+    """The transitions of the run's `data=` file."""
+    source = folder.log_source(run)
+    if run.log_from_checkpoint and (log := _in_checkpoint(agent, folder)):
+        return log
+    unchecked = run.data_sha256 is None
+    return load_log(source, run.config.log, agent.task, agent.columns, as_given=unchecked)
 
 
 def _in_checkpoint(agent: Agent, folder: RunFolder) -> Log | None:
+    """The logged rows of the run's `agent.pt`, if that can be read and has any."""
     try:
         saved = files.read(folder.agent, "agent")
     except (FileNotFoundError, InputError):
         return None
-    if not (count := saved.get("logged", [0])[0]):
+    count = saved["logged"][0]
+    if not count:
         return None
-    rows = saved["transitions"].numpy()[:count]
-    lines = np.arange(count).repeat(2).reshape(-1, 2)
-    summary = f"The checkpoint has the log's {count:,} transitions."
-    return Log(rows, summary, "The log, row", lines, agent.columns.names)
+    numbers = np.arange(count)
+    return Log(
+        rows=saved["transitions"].numpy()[:count],
+        summary=f"The checkpoint has the log's {count:,} transitions.",
+        source="The log, row",
+        lines=np.column_stack([numbers, numbers]),
+        titles=agent.columns.names,
+    )

@@ -10,31 +10,40 @@ from importlib.machinery import PathFinder
 
 from kgp_rl.core.task import FUNCTIONS
 from kgp_rl.runs.config import RunConfig, flatten
+from kgp_rl.runs.folder import StoredRun
 
 log = logging.getLogger("kgp_rl")
 
 
 @contextmanager
-def importing_for(config: RunConfig, started_in: str) -> Iterator[None]:
+def importing_for(run: StoredRun) -> Iterator[None]:
     """Look first where the run started. The current folder comes last, for a run that has moved."""
     here = os.getcwd()
-    sys.path.insert(0, started_in)
+    sys.path.insert(0, run.started_in)
     sys.path.append(here)
     try:
-        for name in _named(config) if here != started_in else ():
-            found, local = (PathFinder.find_spec(name, path) for path in (None, [here]))
-            if found and local and local.origin and found.origin == local.origin:
-                log.warning("%s is not in %s, so %s is used.", name, started_in, local.origin)
+        if here != run.started_in:
+            _name_modules_found_in(here, run)
         yield
     finally:
-        with suppress(ValueError):
-            sys.path.remove(started_in)
-            del sys.path[~sys.path[::-1].index(here)]
+        with suppress(ValueError):  # the user's code may have changed the path
+            sys.path.remove(run.started_in)
+            from_the_end = sys.path[::-1].index(here)
+            del sys.path[-1 - from_the_end]
 
 
-def _named(config: RunConfig) -> set[str]:
+def _name_modules_found_in(here: str, run: StoredRun) -> None:
+    for name in _top_level_modules(run.config):
+        found = PathFinder.find_spec(name)
+        local = PathFinder.find_spec(name, [here])
+        if found and local and local.origin and found.origin == local.origin:
+            log.warning("%s is not in %s, so %s is used.", name, run.started_in, local.origin)
+
+
+def _top_level_modules(config: RunConfig) -> set[str]:
     options = flatten(dataclasses.asdict(config))
     names = [value for key, value in options.items() if key.endswith("_target_")]
     names += [getattr(config.env, key) for key in FUNCTIONS]
-    names += [config.env.id] * (":" in (config.env.id or ""))
+    if ":" in str(config.env.id):
+        names.append(config.env.id)
     return {str(name).replace(":", ".").split(".")[0] for name in names if name}

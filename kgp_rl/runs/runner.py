@@ -24,11 +24,11 @@ from kgp_rl.runs import pictures, plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
 from kgp_rl.runs.board import Board
 from kgp_rl.runs.checkpoint import Checkpoints, log
-from kgp_rl.runs.config import RunConfig
-from kgp_rl.runs.folder import RowWriter, RunFolder, write_json
+from kgp_rl.runs.folder import RunFolder, StoredRun, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
 from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
+from kgp_rl.runs.rows import RowWriter
 from kgp_rl.storage.atomic import replacing
 
 SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
@@ -50,12 +50,13 @@ def fixed_threads(count: int) -> Iterator[None]:
 class Runner:
     """Building one checks everything and changes no file of the run. `run` does the work."""
 
-    def __init__(self, config: RunConfig, folder: RunFolder, instantiate: Instantiate) -> None:
+    def __init__(self, run: StoredRun, folder: RunFolder, instantiate: Instantiate) -> None:
         self._started = time.perf_counter()
         self._clock = Stopwatch()
-        self._config = config
+        self._run = run
+        self._config = run.config
         self._folder = folder
-        self._env, horizon = make_env(config.env)
+        self._env, horizon = make_env(run.config.env)
         try:
             self._prepare(horizon, instantiate)
         except BaseException:
@@ -68,7 +69,7 @@ class Runner:
         with self._clock:
             self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
-                self._agent.take_log(log_of(self._agent, folder, config.data, config.log))
+                self._agent.take_log(log_of(self._agent, folder, self._run))
         self._history = read_history(folder, self._agent.columns, horizon)
         if self._history.masked:
             self._agent.use_masks()
@@ -90,19 +91,17 @@ class Runner:
             raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
         self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
         self._header += itertools.compress(OPTIONAL, (config.eval_every, self._agent.task.limited))
-        if self._scores:
-            self._header = list(self._scores[0])  # an earlier release may have had fewer columns
         self._broken: list[dict[str, int]] = []
         self._validation: Any = None
         self._kept_plots: dict[str, Any] = {}
         self._extremes = np.zeros((0, self._agent.columns.observations.size))
 
-    def run(self, accept: Callable[[], None]) -> dict[str, Any]:
-        """Call `accept`, and return the summary. Whatever ends the run, it can be resumed."""
+    def run(self) -> dict[str, Any]:
+        """Play the episodes that are missing, and return the summary."""
         try:
             with ExitStack() as stack:
                 stack.callback(self._env.close)
-                accept()
+                self._folder.write_config(self._run)
                 self._open(stack)
                 self._write_summary("running")
                 self._loop()
@@ -200,7 +199,7 @@ class Runner:
 
     def _write_transition(self, row: list[float]) -> None:
         columns = self._agent.columns
-        if self._transitions.width < columns.width:
+        if len(self._transitions.header) < columns.width:
             self._transitions.widen(columns.names, columns.mask.start)
         if len(row) < columns.width:
             row = columns.widened(np.array([row]))[0].tolist()
@@ -236,7 +235,7 @@ class Runner:
                 values["margin"] = float(agent.task.margins(read).min()) if len(read) else None
             if (every := self._config.eval_every) and (episode + 1) % every == 0:
                 values["eval_return"] = evaluate(agent, self._env, self._config.eval_episodes)
-            self._episodes.write([values.get(key) for key in self._header])
+            self._episodes.write([values.get(key) for key in self._episodes.header])
             self._scores.append(values)
         said = agent.learner.explain(self._scores[episode])
         if said and not (episode and said == agent.learner.explain(self._scores[episode - 1])):

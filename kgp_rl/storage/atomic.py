@@ -1,15 +1,11 @@
-"""Writing files whole or not at all, and the version that each one carries."""
+"""Writing files whole or not at all."""
 
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
-
-from kgp_rl.errors import InputError, NewerFormatError
-
-FORMAT_VERSION = 5
+from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
@@ -37,14 +33,3 @@ def sync_folder(folder: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
-
-
-def check_version(data: Any, path: PathLike) -> None:
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1:
-        raise InputError(f"{path} is damaged, or not from kgp-rl: it has no format_version.")
-    if version > FORMAT_VERSION:
-        raise NewerFormatError(
-            f"{path} has format_version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade kgp-rl."
-        )

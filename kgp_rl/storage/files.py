@@ -1,4 +1,4 @@
-"""Saved agents and policies: tensors and plain data, never code."""
+"""Saved agents, policies and models: tensors and plain data, never code."""
 
 import dataclasses
 import io
@@ -13,7 +13,9 @@ from torch.utils.serialization import config
 
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
-from kgp_rl.storage.atomic import FORMAT_VERSION, PathLike, check_version, replacing
+from kgp_rl.storage.atomic import PathLike, replacing
+from kgp_rl.storage.migrations import agents, policies
+from kgp_rl.storage.versions import FORMAT_VERSION, Steps, check_version, upgraded
 from kgp_rl.utils.modes import in_default_modes
 
 torch_files: Any = config
@@ -24,6 +26,9 @@ SETTINGS = {
     "load.calculate_storage_offsets": False,
 }
 """Torch's defaults, which a user's program may have changed for files of its own."""
+
+MIGRATIONS: dict[str, Steps] = {"agent": agents.STEPS, "policy": policies.STEPS, "model": {}}
+"""For each kind of file."""
 
 
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
@@ -46,15 +51,9 @@ def encoded(kind: str, content: dict[str, Any]) -> memoryview:
 
 @in_default_modes
 def decoded(written: bytes, name: PathLike, kind: str, fix: str = "") -> dict[str, Any]:
-    """The content of a saved file, whose checksums torch itself would not look at."""
+    """The content of a saved file, in today's format. `fix` is the advice if it is damaged."""
     try:
-        with zipfile.ZipFile(io.BytesIO(written)) as archive:
-            # Earlier releases wrote no checksums if the user had switched torch's off.
-            checked = any(entry.CRC for entry in archive.infolist())
-            # torch reads an entry that is marked as a folder as whatever is in memory.
-            folders = any(entry.external_attr for entry in archive.infolist())
-            if folders or (checked and archive.testzip()):
-                raise zipfile.BadZipFile
+        _check_archive(written)
         with torch_files.patch(SETTINGS):
             content = torch.load(io.BytesIO(written), map_location="cpu", weights_only=True)
     except MemoryError:
@@ -64,7 +63,19 @@ def decoded(written: bytes, name: PathLike, kind: str, fix: str = "") -> dict[st
     check_version(content, name)
     if content.get("kind") != kind:
         raise InputError(f"{name} holds a saved {content.get('kind')}, not a saved {kind}.")
-    return content
+    return upgraded(content, MIGRATIONS[kind])
+
+
+def _check_archive(written: bytes) -> None:
+    """A torch file is a zip archive, whose checksums torch itself does not look at."""
+    with zipfile.ZipFile(io.BytesIO(written)) as archive:
+        entries = archive.infolist()
+        # torch would read an entry that is marked as a folder as whatever is in memory.
+        has_folders = any(entry.external_attr for entry in entries)
+        # Earlier releases wrote no checksums if the user had switched torch's off.
+        has_checksums = any(entry.CRC for entry in entries)
+        if has_folders or (has_checksums and archive.testzip()):
+            raise zipfile.BadZipFile
 
 
 def plain(value: Any, name: str) -> Any:

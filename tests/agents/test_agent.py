@@ -11,6 +11,7 @@ from gymnasium import spaces
 from support import AGENTS, agent_for, feed, kernel, tensor
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
+from kgp_rl.storage.versions import FORMAT_VERSION
 
 LINE, THREE = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
 
@@ -48,7 +49,7 @@ def test_contract(name, pooled, tmp_path):
     policy = agent.policy()
     policy.save(tmp_path / "policy.pt")
     for path in tmp_path.iterdir():
-        assert torch.load(path, weights_only=True)["format_version"] == 5
+        assert torch.load(path, weights_only=True)["format_version"] == FORMAT_VERSION
     copies = (policy, copy.deepcopy(policy).to("cpu"), load_policy(tmp_path / "policy.pt"))
     played = [steps(p, env, 0, horizon, env.reset(seed=0)[0], observe=False)[0] for p in copies]
     assert played[0] == played[1] == played[2]

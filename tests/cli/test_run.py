@@ -10,6 +10,7 @@ from support import AGENTS, ROOT, events, snapshot, summary, table
 from kgp_rl import load_policy
 from kgp_rl.projection import direct
 from kgp_rl.projection.layer import Layers
+from kgp_rl.storage.versions import FORMAT_VERSION
 
 PLANT = ("env=gym", "env.id=support:Plant-v0")
 
@@ -30,7 +31,8 @@ def test_the_run_folder(command, tmp_path):
     assert facts["cumulative_regret"] == pytest.approx(
         sum(float(row["regret"]) for row in episodes)
     )
-    assert (facts["format_version"], facts["episodes"], facts["regret_kind"]) == (5, 6, "oracle")
+    assert facts["format_version"] == FORMAT_VERSION
+    assert (facts["episodes"], facts["regret_kind"]) == (6, "oracle")
     assert 0 < facts["agent_seconds"] < facts["total_seconds"]
     assert f"cumulative regret: {facts['cumulative_regret']:.2f}" in output
     assert f"--logdir runs/{folder.name}" in output

@@ -15,6 +15,7 @@ from support import agent_for, feed, tensor
 from kgp_rl import InputError, identify, load_model
 from kgp_rl.errors import DataWarning
 from kgp_rl.model import simulation
+from kgp_rl.storage.versions import FORMAT_VERSION
 
 NAMES = {"observations": "y", "actions": "u"}
 
@@ -195,7 +196,7 @@ def test_loads_that_differ_between_logs_do_not_bend_the_gain():
 
 def test_it_is_saved_whole_and_can_be_copied(model, tmp_path):
     model.save(tmp_path / "model.pt")
-    assert torch.load(tmp_path / "model.pt", weights_only=True)["format_version"] == 5
+    assert torch.load(tmp_path / "model.pt", weights_only=True)["format_version"] == FORMAT_VERSION
     for twin in (
         load_model(tmp_path / "model.pt"),
         copy.deepcopy(model),

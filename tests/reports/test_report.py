@@ -8,7 +8,7 @@ from support import ROOT, events, table
 from kgp_rl.reports import curves, tables
 from kgp_rl.reports.groups import find_groups
 from kgp_rl.runs.config import run_config
-from kgp_rl.runs.folder import RunFolder, write_json
+from kgp_rl.runs.folder import RunFolder, StoredRun, write_json
 
 
 @pytest.fixture
@@ -19,9 +19,8 @@ def fake(tmp_path):
         folder = RunFolder(tmp_path / "sweep" / name)
         folder.path.mkdir(parents=True)
         values = {"env": {"id": "Task-v0"}, "agent": {"name": agent}, "beta": {"name": "scaled"}}
-        folder.write_config(
-            run_config({**values, "seed": seed, "episodes": episodes, **options}), "", None
-        )
+        config = run_config({**values, "seed": seed, "episodes": episodes, **options})
+        folder.write_config(StoredRun(config, started_in=""))
         write_json(folder.summary, {"status": status, "error": "the motor is too hot"})
         rows = [f"{i},5,{1 - rate},{rate},{rate * (i + 1)}\n" for i in range(episodes)]
         header = "episode,steps,return,regret,cumulative_regret\n"

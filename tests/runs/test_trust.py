@@ -1,6 +1,5 @@
 """A run uses its own modules and files, closes its rig, and says when something is off."""
 
-import json
 import os
 import resource
 import shutil
@@ -58,21 +57,6 @@ def test_a_log_of_any_name_is_read_and_then_guarded(run, command, name):
     with open(name, "a") as original:
         original.write("\n")
     assert "data.csv is missing" in command(*resume, status=1)
-
-
-def test_an_older_run_keeps_a_log_that_is_now_refused(run, command):
-    shutil.copy(
-        run("env=heater", "agent=random", "episodes=1", name="old") / "transitions.csv", "a.csv"
-    )
-    folder = run("env=heater", "agent=random", "data=a.csv", "episodes=0")
-    stored = json.loads((folder / "config.json").read_text()) | {"format_version": 2}
-    del stored["data_sha256"]
-    (folder / "config.json").write_text(json.dumps(stored))
-    (folder / "data.csv").write_text(
-        (folder / "data.csv").read_text().replace(",100.0,", ",120.0,")
-    )
-    with pytest.warns(UserWarning, match="120 is outside"):
-        command("resume=run", "episodes=1")
 
 
 def test_text_that_cannot_be_read_gets_a_way_to_quote_it(command):

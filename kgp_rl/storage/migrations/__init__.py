@@ -1,1 +1,8 @@
-"""From the files of earlier releases to today's format. No other module knows an old one."""
+"""From the files of earlier releases to today's format. No other package knows an old one.
+
+`agents`, `policies` and `runs` each have `STEPS`: functions on plain data, each from one format to
+the next. `versions.upgraded` applies them as a file is read. To change what is stored, raise
+`FORMAT_VERSION`, add a step, and add files of the new format to tests/stored/.
+
+`planner` and `plant` convert the typed records of a planner, which `schemas.unpack` finds by name.
+"""
