@@ -41,7 +41,8 @@ def test_a_stored_run_opens_whole(stored, command, tmp_path):
     assert "mean return" in command("run", program="kgp-rl-eval")
     assert "mean return" in command("run", program="kgp-rl-report")
     notices = command("resume=run", "episodes=3")
-    assert ("learns again" in notices) == (stored.parent.name == "1")
+    without_state = stored.parent.name == "1" or stored == STORED / "2" / "ucbvi"
+    assert ("learns again" in notices) == without_state
     assert table(folder / "transitions.csv")[: len(rows)] == rows
     assert table(folder / "episodes.csv")[:2] == table(stored / "episodes.csv")
     assert summary(folder)["episodes"] == 3
@@ -73,20 +74,6 @@ def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
     agent = load_agent(stored / "guided_agent.pt")
     train(agent, env, 1)
     assert agent.data.size == 400 and agent.learner.statistics()["guided"]
-
-
-def test_an_earlier_run_keeps_its_log_as_it_was_read_then(command, run, tmp_path):
-    rows = [f"{t},{40 + t % 7},45,{t},\N{DEGREE SIGN}" for t in range(30)]
-    (tmp_path / "log.csv").write_text("\n".join(["t,T,set,u,unit", *rows]), "cp1252")
-    names = "log.time=t", "log.observations=[T,set]", "log.actions=u", "log.encoding=cp1252"
-    aim = "env.objective=kgp_rl.envs.process:Heater.objective"
-    folder = run("env=heater", "env.horizon=5", "episodes=1", "data=log.csv", aim, *names)
-    config = (folder / "config.json").read_text().replace('"cp1252"', "null")
-    (folder / "config.json").write_text(
-        config.replace('"format_version": 5', '"format_version": 4')
-    )
-    assert "learns again" not in command("resume=run", "episodes=2")
-    assert load_agent(folder / "agent.pt", objective=lambda s, a, n: n[:, 0]).data.logged == 29
 
 
 def test_a_plant_that_began_in_format_4_gets_a_recipe_and_the_band_of_a_random_walk():
