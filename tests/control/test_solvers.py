@@ -17,7 +17,7 @@ from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.safety.constants import BUFFER
 from kgp_rl.control.solvers.condensing import Condenser
 from kgp_rl.control.solvers.ilqr import Ilqr
-from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
+from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
 from kgp_rl.control.solvers.sqp import Sqp
 from kgp_rl.control.state import ControllerState
 
@@ -52,7 +52,7 @@ def test_the_quadratic_program_is_cvxpys(seed):
     rng = np.random.default_rng(seed)
     root, gradient, rows = rng.normal(size=(6, 4)), rng.normal(0, 3, 4), rng.normal(size=(2, 4))
     soft = SoftBounds(rng.normal(size=(5, 4)), rng.normal(size=5), 30.0)
-    found = minimise(root.T @ root, gradient, rows, -np.ones(6), np.ones(6), soft)
+    found = minimise(root.T @ root, gradient, HardBounds(rows, -np.ones(6), np.ones(6)), soft)
     v = cp.Variable(4)
     short = cp.pos(soft.least - soft.rows @ v)
     price = cp.sum_squares(cp.multiply(soft.least > 0, short))
@@ -60,7 +60,7 @@ def test_the_quadratic_program_is_cvxpys(seed):
     cost = cp.sum_squares(root @ v) / 2 + gradient @ v + 15 * price
     cp.Problem(cp.Minimize(cost), [cp.abs(v) <= 1, cp.abs(rows @ v) <= 1]).solve("CLARABEL")
     assert np.allclose(found, v.value, atol=1e-3)
-    assert soft.prices(v.value[None]) == pytest.approx(15 * price.value)
+    assert soft.penalties(v.value[None]) == pytest.approx(15 * price.value)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_quadratic_program_is_cvxpys(seed):
 )
 def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatch):
     for name, value in {
-        "solvers.constants.SMOOTHING": 1e-9,
+        "solvers.sqp.SMOOTHING": 1e-9,
         "safety.constants.TIGHTENING": 0,
         "safety.constants.BUFFER": 0,
         "solvers.constants.TAIL": 0,

@@ -1,13 +1,29 @@
 """What a solver asks of a cost."""
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.angles import AngleEncoding
 
 
+class Quadratic(NamedTuple):
+    """A concave quadratic model of a function, around each of n points, in k of its inputs."""
+
+    values: Array
+    """(n,)."""
+    slopes: Array
+    """(n, k): the gradient."""
+    curvatures: Array
+    """(n, k, k): minus the Hessian, which is positive semidefinite. n is 1 if all are the same."""
+
+
 class Cost(ABC):
-    """Its `steps` are rows (state, code, next state) of one raw step. It speaks in rewards."""
+    """What a plan maximises, as rewards.
+
+    Its `steps` are rows (state, control, next state) of one step of the environment. A *control*
+    is a normalised action.
+    """
 
     inputs: Indices
     """The columns of a step that `quadratic` differentiates in."""
@@ -18,29 +34,37 @@ class Cost(ABC):
         self._encoding = encoding
 
     @abstractmethod
-    def rewards(self, steps: Array) -> Array: ...
+    def rewards(self, steps: Array) -> Array:
+        """(n,)."""
 
     @abstractmethod
-    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
-        """The rewards (n,), and the gradient (n, k) and minus a Hessian (n, k, k) of `shaped`.
-
-        The last is positive semidefinite, and has one row if that serves for all.
-        """
+    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> Quadratic:
+        """Its values are the `rewards`, and its derivatives are those of `shaped`."""
 
     def shaped(self, rewards: Array, powers: Array | float) -> Array:
         """An increasing function of the rewards that may be easier to climb."""
         return rewards
 
     def broadened(self, rewards: Array) -> Array:
-        """With the same best, but wide enough for a value on few anchors to notice."""
+        """Rewards with the same peak, made wide enough for a coarse value function to notice."""
         return rewards
 
     def forgone(self, steps: Array) -> Array | float:
-        """What an ending adds to its own reward."""
+        """What a termination at each step adds to its own reward."""
         return 0.0
 
 
-def observed(encoding: AngleEncoding, steps: Array) -> tuple[Array, Array, Array]:
-    """The observation, the code and the next observation of rows (state, code, next state)."""
+class Observed(NamedTuple):
+    """Steps as the environment shows them, with a sine and a cosine for each angle."""
+
+    before: Array
+    controls: Array
+    after: Array
+
+
+def observed(encoding: AngleEncoding, steps: Array) -> Observed:
+    """Split rows of (state, control, next state)."""
     d = encoding.size
-    return encoding.observation(steps[:, :d]), steps[:, d:-d], encoding.observation(steps[:, -d:])
+    before = encoding.observation(steps[:, :d])
+    after = encoding.observation(steps[:, -d:])
+    return Observed(before, steps[:, d:-d], after)

@@ -2,84 +2,94 @@
 
 import numpy as np
 
-from kgp_rl.control.costs import constants
-from kgp_rl.control.costs.base import Cost, observed
+from kgp_rl.control.costs.base import Cost, Quadratic, observed
+from kgp_rl.control.costs.constants import TIP
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.model.plant import Plant
 
 
 class DeclaredCost(Cost):
-    """The residuals are [observation, code, next observation] @ matrix + offsets."""
+    """The reward is -sum_k weights_k e_k^2, with |e_k| for the errors of an absolute norm.
+
+    The residuals e = [observation, control, next observation] @ matrix + offsets are the tracking
+    errors, followed by each action's move if moves have a penalty.
+    """
 
     def __init__(self, task: Task, plant: Plant) -> None:
-        super().__init__(encoding := plant.window.state_encoding)
         assert task.tracking
-        tracking = task.tracking
         window = plant.window
-        count = len(task.tracking.sensors)
-        controls = task.actions.size
-        before, control, after = np.split(
-            np.eye(2 * window.width + controls), [window.width, -window.width], 1
-        )
-        errors = after[:, tracking.sensors]
+        encoding = window.state_encoding
+        super().__init__(encoding)
+        tracking = task.tracking
+        count = len(tracking.sensors)
+        m = task.actions.size
+
+        # Each of these three matrices picks its part out of a row.
+        identity = np.eye(2 * window.width + m)
+        before, control, after = np.split(identity, [window.width, -window.width], 1)
+        self._matrix = after[:, tracking.sensors]
         if tracking.setpoints:
-            errors = errors - before[:, tracking.setpoints]
-        self._matrix = errors
+            self._matrix = self._matrix - before[:, tracking.setpoints]
         self._offsets = -np.array(tracking.targets or [0.0] * count)
         self._weights = np.array(tracking.weights)
         if task.move_penalty:
             moves = control @ window.decoding[:-1] - before[:, window.past_actions[0]]
-            self._matrix = np.hstack([errors, moves])
+            self._matrix = np.hstack([self._matrix, moves])
             self._offsets = np.r_[self._offsets, window.decoding[-1]]
-            self._weights = np.r_[self._weights, np.full(controls, task.move_penalty)]
+            self._weights = np.r_[self._weights, np.full(m, task.move_penalty)]
+
         self._absolute = (np.arange(len(self._weights)) < count) & (tracking.norm == "absolute")
+        self.exact = not self._absolute.any()
         self.tips = np.ones(len(self._weights))
-        """Within so much of 0, an absolute error is taken for a parabola."""
+        """Within so much of 0, an absolute error is treated as a parabola."""
         spreads = plant.sample.std(0)[tracking.sensors]
         noise = plant.regression.noise_stds[window.encoding.owners][tracking.sensors]
-        self.tips[:count] = np.maximum(constants.TIP * spreads, noise).clip(1e-12)
-        owners = np.r_[
-            encoding.owners,
-            encoding.size + np.arange(controls),
-            encoding.size + controls + encoding.owners,
-        ]
-        self.inputs = np.unique(owners[self._matrix.any(1)])
-        self._slopes = (np.eye(owners.max() + 1)[owners].T @ self._matrix)[self.inputs]
-        self.exact = not self._absolute.any()
-        self._doubled = 2 * self._weights * self._slopes
+        self.tips[:count] = np.maximum(TIP * spreads, noise).clip(1e-12)
+
+        # The column of a step that each number of an observed row is made from.
+        d = encoding.size
+        sources = np.r_[encoding.owners, d + np.arange(m), d + m + encoding.owners]
+        self.inputs = np.unique(sources[self._matrix.any(1)])
+        self._slopes = (np.eye(2 * d + m)[sources].T @ self._matrix)[self.inputs]
+        """(inputs, residuals). They hold everywhere if there are no angles."""
+        self._weighted_slopes = 2 * self._weights * self._slopes
+        self._has_angles = len(encoding.sines) > 0
 
     def rewards(self, steps: Array) -> Array:
-        sizes = np.abs(self._residuals(steps))
+        return self._rewards_of(self._residuals(steps))
+
+    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> Quadratic:
+        """Gauss-Newton. An absolute error e gets the parabola that touches it at e and at -e."""
+        residuals = self._residuals(steps)
+        if self.exact and not self._has_angles:  # a fast path: every step has the same curvature
+            return Quadratic(
+                values=-np.square(residuals).dot(self._weights),
+                slopes=-residuals.dot(self._weighted_slopes.T),
+                curvatures=self._weighted_slopes.dot(self._slopes.T)[None],
+            )
+        slopes = self._slopes_with_angles(steps) if self._has_angles else self._slopes
+        bends = np.where(self._absolute, 1 / np.maximum(np.abs(residuals), self.tips), 2.0)
+        weighted = slopes * (self._weights * bends)[:, None]
+        return Quadratic(
+            values=self._rewards_of(residuals),
+            slopes=-(weighted @ residuals[..., None])[..., 0],
+            curvatures=weighted @ slopes.mT,
+        )
+
+    def _rewards_of(self, residuals: Array) -> Array:
+        sizes = np.abs(residuals)
         return -np.where(self._absolute, sizes, sizes**2) @ self._weights
 
-    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> tuple[Array, Array, Array]:
-        """For an absolute error e, that of the parabola which touches it at e and at -e."""
-        residuals = self._residuals(steps)
-        slopes = self._residual_slopes(steps)
-        if self.exact and slopes is self._slopes:
-            curvature = self._doubled.dot(slopes.T)[None]
-            return (
-                -np.square(residuals).dot(self._weights),
-                -residuals.dot(self._doubled.T),
-                curvature,
-            )
-        sizes = np.abs(residuals)
-        factors = self._weights * np.where(self._absolute, 1 / np.maximum(sizes, self.tips), 2.0)
-        weighted = slopes * factors[:, None]
-        rewards = -np.where(self._absolute, sizes, sizes**2) @ self._weights
-        return rewards, -(weighted @ residuals[..., None])[..., 0], weighted @ slopes.mT
-
     def _residuals(self, steps: Array) -> Array:
-        rows = np.hstack(observed(self._encoding, steps)) if len(self._encoding.sines) else steps
+        rows = np.hstack(observed(self._encoding, steps)) if self._has_angles else steps
         return rows @ self._matrix + self._offsets
 
-    def _residual_slopes(self, steps: Array) -> Array:
-        """(k, residuals), with a first axis for the steps if there are angles."""
-        if not len(self._encoding.sines):
-            return self._slopes
+    def _slopes_with_angles(self, steps: Array) -> Array:
+        """(n, inputs, residuals), by the chain rule through the sines and cosines."""
         before, _, after = observed(self._encoding, steps)
-        whole = np.tile(self._matrix.T, (len(steps), 1, 1))
-        first, control, second = np.split(whole, [before.shape[1], -after.shape[1]], 2)
-        parts = self._encoding.slopes(before, first), control, self._encoding.slopes(after, second)
-        return np.concatenate(parts, 2)[..., self.inputs].mT
+        in_row = np.tile(self._matrix.T, (len(steps), 1, 1))
+        in_before, in_control, in_after = np.split(in_row, [before.shape[1], -after.shape[1]], 2)
+        in_state = self._encoding.slopes(before, in_before)
+        in_next_state = self._encoding.slopes(after, in_after)
+        return np.concatenate([in_state, in_control, in_next_state], 2)[..., self.inputs].mT

@@ -1,89 +1,138 @@
 """A reward that pays only within a goal, as a smooth hill with its top in the goal's middle.
 
 A GP fits such a step badly, and would give a plan no slope. The goal is taken to be a box in the
-fewest readings that tell the steps which paid from those which did not. A reading is a sensor, an
+fewest features that separate the paid steps from the unpaid ones. A *feature* is a sensor, an
 angle, or the difference of two sensors. A wrong guess leads to steps that refute it.
 """
 
 import math
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from kgp_rl.control.constants import PLATEAU
-from kgp_rl.control.costs import constants
-from kgp_rl.control.costs.reward import LearnedReward, with_angles
-from kgp_rl.control.costs.trend import SQUARED_GAP, Trend, terms_of
+from kgp_rl.control.costs.constants import MOST_FORM_INPUTS, SATURATED, UNDERFLOW
+from kgp_rl.control.costs.reward import LearnedReward, columns_of_state
+from kgp_rl.control.costs.terms import NO_INPUT, SQUARED_GAP, Term, Terms
+from kgp_rl.control.costs.trend import Trend
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.angles import AngleEncoding
 
+MOST_LEVELS = 10
+"""Rewards with more distinct values have a slope of their own."""
+
+PAID = 0.9
+"""A step is in the goal if it earns this share of the best reward."""
+
+CORE = 0.7
+"""Unpaid steps count against a box only within this share of its size: a round goal fills that."""
+
+LEAST_GAIN = 0.3
+"""A further feature must rule out this share of the unpaid steps that are still in the box."""
+
+MARGIN = 0.1
+"""The box is wider than the paid steps by this share of the spread, over their number. With no
+width, it could never be refuted."""
+
+LEAST_WIDTH = 0.5
+"""Of the hill, in spreads, so that its slope reaches the states visited."""
+
+EFFORT = 0.05
+"""What a full action takes off the hill's logarithm, so that plans do not chatter."""
+
+
+class _Side(NamedTuple):
+    """The box's extent in one feature, whose coordinates are observation[i] - observation[j]."""
+
+    coordinates: list[tuple[int, int]]
+    """An angle has two: its sine and its cosine."""
+    centre: Array
+    distances: Array
+    """Of each step from the centre."""
+    spread: float
+    radius: float
+
 
 def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
-    """Whether many rewards are nothing, and the others show no way up from there.
+    """Whether many rewards are 0, and the others show no way up from there.
 
-    Rewards that fade to nothing come with what was `fitted` to them, which may foresee that.
+    If the rewards fade to 0, pass the reward `fitted` to them. It will do if it predicts the zeros.
     """
-    nothing = rewards <= constants.UNDERFLOW * rewards.max()
-    if rewards.min() < 0 or nothing.all() or nothing.mean() < PLATEAU:
+    zero = rewards <= UNDERFLOW * rewards.max()
+    if rewards.min() < 0 or zero.all() or zero.mean() < PLATEAU:
         return False
     if fitted is None:
-        return len(np.unique(rewards)) <= constants.GOAL_LEVELS
-    least = constants.UNDERFLOW**0.5 * rewards.max()
-    return not (fitted.logarithmic and fitted(x[nothing]).max() < least)
+        return len(np.unique(rewards)) <= MOST_LEVELS
+    almost_zero = UNDERFLOW**0.5 * rewards.max()
+    return not (fitted.logarithmic and fitted(x[zero]).max() < almost_zero)
 
 
 def fit_goal(
     after: Array, rewards: Array, encoding: AngleEncoding, controls: int
 ) -> LearnedReward | None:
     """From the `rewards` of steps to the observations `after`. None if no box explains them."""
-    paid = rewards > constants.GOAL_PAID * rewards.max()
-    unpaid = rewards < constants.SATURATED * rewards.max()
-    readings = _readings(encoding)
-    padded = np.column_stack([after, np.zeros(len(after))])
-    values = [np.column_stack([padded[:, i] - padded[:, j] for i, j in own]) for own in readings]
-    centres = [(x[paid].min(0) + x[paid].max(0)) / 2 for x in values]
-    distances = np.array(
-        [np.linalg.norm(x - centre, axis=1) for x, centre in zip(values, centres, strict=True)]
-    )
-    spreads = np.sqrt(np.square(distances).mean(1))
-    radii = distances[:, paid].max(1) + constants.GOAL_MARGIN * spreads / paid.sum()
-    inside, core = (distances[:, unpaid] <= k * radii[:, None] for k in (1, constants.GOAL_CORE))
-    chosen = _fewest(inside, core, np.array([1 + (own[0][1] >= 0) for own in readings]))
+    paid = rewards > PAID * rewards.max()
+    unpaid = rewards < SATURATED * rewards.max()
+    sides = [_side_around(feature, after, paid) for feature in _features(encoding)]
+    distances = np.array([side.distances[unpaid] for side in sides])
+    radii = np.array([[side.radius] for side in sides])
+    inside = distances <= radii
+    # A difference of two sensors must do twice as well as a sensor to be chosen.
+    handicaps = np.array([1 if side.coordinates[0][1] == NO_INPUT else 2 for side in sides])
+    chosen = _fewest(inside, distances <= CORE * radii, handicaps)
     if not chosen or inside[chosen].all(0).sum() > 2 * (~unpaid).sum():
         return None
-
-    first = with_angles(encoding) + controls  # of `after`, among `reward_inputs`
-    rows = [(SQUARED_GAP, i, -1, 0.0, 0.0) for i in range(first - controls, first)]
-    weights = [-constants.GOAL_EFFORT / controls] * controls
-    for k in chosen:
-        width = max(radii[k], constants.GOAL_WIDTH * spreads[k])
-        for (i, j), centre in zip(readings[k], centres[k], strict=True):
-            rows.append((SQUARED_GAP, first + i, first + j if j >= 0 else -1, centre, 0.0))
-            weights.append(-0.5 / width**2)
-    hill = Trend(terms_of(rows), np.array(weights), math.log(rewards.max()), 0.0, 0.0)
-    return LearnedReward(hill, None, True, hill.level, hill)
+    hill = _hill([sides[k] for k in chosen], rewards.max(), columns_of_state(encoding), controls)
+    return LearnedReward(hill, rest=None, logarithmic=True, top=hill.level, planned=hill)
 
 
-def _readings(encoding: AngleEncoding) -> list[list[tuple[int, int]]]:
-    """Each is a list of (a column, the column taken off it or -1). An angle has two."""
-    readings = [[(i, -1)] for i in encoding.plain]
-    readings += [[(i, -1), (j, -1)] for i, j in zip(encoding.sines, encoding.cosines, strict=True)]
-    if len(encoding.plain) <= constants.TREND_FORM_INPUTS:
-        readings += [[pair] for pair in combinations(encoding.plain, 2)]
-    return readings
+def _features(encoding: AngleEncoding) -> list[list[tuple[int, int]]]:
+    """The coordinates of each, as in `_Side`."""
+    features = [[(i, NO_INPUT)] for i in encoding.plain]
+    for sine, cosine in zip(encoding.sines, encoding.cosines, strict=True):
+        features.append([(sine, NO_INPUT), (cosine, NO_INPUT)])
+    if len(encoding.plain) <= MOST_FORM_INPUTS:
+        features += [[pair] for pair in combinations(encoding.plain, 2)]
+    return features
 
 
-def _fewest(inside: Mask, core: Mask, handicaps: Array) -> list[int]:
-    """Readings that leave no unpaid step in the box's core. Masks are (readings, those steps)."""
+def _side_around(coordinates: list[tuple[int, int]], after: Array, paid: Mask) -> _Side:
+    columns = [after[:, i] if j == NO_INPUT else after[:, i] - after[:, j] for i, j in coordinates]
+    values = np.column_stack(columns)
+    centre = (values[paid].min(0) + values[paid].max(0)) / 2
+    distances = np.linalg.norm(values - centre, axis=1)
+    spread = np.sqrt(np.square(distances).mean())
+    radius = distances[paid].max() + MARGIN * spread / paid.sum()
+    return _Side(coordinates, centre, distances, spread, radius)
+
+
+def _fewest(inside: Mask, in_core: Mask, handicaps: Array) -> list[int]:
+    """Features that leave no unpaid step in the box's core. Masks are (features, unpaid steps)."""
     chosen: list[int] = []
-    while core[chosen].all(0).any():
-        left = inside[chosen].all(0)
-        counts = (inside & left).sum(1)
-        if not (useful := counts <= constants.GOAL_GAIN * left.sum()).any():
+    while in_core[chosen].all(0).any():
+        still_inside = inside[chosen].all(0)
+        counts = (inside & still_inside).sum(1)
+        useful = counts <= (1 - LEAST_GAIN) * still_inside.sum()
+        if not useful.any():
             break
         chosen.append(int(np.where(useful, (counts + 1) * handicaps, np.inf).argmin()))
     for k in chosen[:-1]:  # later ones may have made it needless
         others = [other for other in chosen if other != k]
-        if core[others].all(0).sum() <= core[chosen].all(0).sum():
+        if in_core[others].all(0).sum() <= in_core[chosen].all(0).sum():
             chosen = others
     return chosen
+
+
+def _hill(sides: list[_Side], height: float, states: int, controls: int) -> Trend:
+    """The logarithm of a Gaussian bump, on `reward_inputs` with so many columns in each part."""
+    terms = [Term(SQUARED_GAP, states + i) for i in range(controls)]
+    weights = [-EFFORT / controls] * controls
+    after = states + controls  # the first column of the next observation
+    for side in sides:
+        width = max(side.radius, LEAST_WIDTH * side.spread)
+        for (i, j), centre in zip(side.coordinates, side.centre, strict=True):
+            second = NO_INPUT if j == NO_INPUT else after + j
+            terms.append(Term(SQUARED_GAP, after + i, second, a=centre))
+            weights.append(-0.5 / width**2)
+    return Trend(Terms.of(terms), np.array(weights), level=math.log(height), cost=0.0, score=0.0)

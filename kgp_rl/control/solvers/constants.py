@@ -2,14 +2,9 @@
 
 LIMIT_PENALTY, SEARCH_PENALTY = 1e4, 1e3
 """For SQP and for iLQR: the weight on the square of a shortfall, in spreads of the rewards."""
-MOST_MOVES = 30
-"""Of each action in a plan, which bounds the cost of a long one."""
 SQP_ITERATIONS, CONVERGED = 5, 1e-3
 """For a first plan or a cost that is not quadratic: the most, and the change of the first code
 under which they stop."""
-SMOOTHING, SHARP = 0.003, 10.0
-"""The penalty on each change of action, as a share of the cost's curvature in that action. A cost
-whose curvature is 10 times greater at its best has a tip, and gets TIP times that."""
 TAIL, TAIL_DECISIONS = 10, 5
 """The mean of a plan's last 5 rewards also counts for 10 decisions beyond it. The last one alone
 would reward a plan that merely flies past the goal at its end."""

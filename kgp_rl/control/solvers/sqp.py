@@ -2,19 +2,35 @@
 
 A quadratic cost takes one Gauss-Newton step a decision, from the last plan shifted by a step: the
 real-time iteration, with multiple shooting. Other costs take a few, each with a line search.
+
+It takes continuous actions that are not repeated. Nothing counts beyond its plan, it has no
+exploration bonus, and it knows of terminations only through the limits that the problem has.
+`control/export/c/` has the same in C, for a declared cost. Change the two together.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from kgp_rl.control.costs.constants import TIP
 from kgp_rl.control.problem import Problem, Situation
 from kgp_rl.control.safety.constants import SMALL_MOVE
-from kgp_rl.control.solvers import constants
-from kgp_rl.control.solvers.condensing import Condenser
-from kgp_rl.control.solvers.quadratic import SoftBounds, minimise
+from kgp_rl.control.solvers.condensing import Condenser, Linearised
+from kgp_rl.control.solvers.constants import CONVERGED, LIMIT_PENALTY, SQP_ITERATIONS, STEP_SIZES
+from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
 from kgp_rl.core.arrays import Array
+
+MOST_MOVES = 30
+"""Of each action in a plan, which bounds the cost of a long one."""
+
+SMOOTHING = 0.003
+"""The penalty on each change of an action, as a share of the cost's curvature in that action. It
+keeps the problem well posed behind a dead time."""
+
+SHARP = 10.0
+"""A cost that curves so many times more at its best than elsewhere has a tip, as |error| does. Its
+curvature there would smooth far too much, so it gets only TIP times the SMOOTHING."""
 
 
 @dataclass
@@ -24,158 +40,249 @@ class Trajectory:
     path: Array
     """(depth + 1, outputs)."""
     controls: Array
+    """(depth, m)."""
+
+
+class _Objective(NamedTuple):
+    """A plan's cost as v' hessian v / 2 + gradient' v, where v is the change of its moves."""
+
+    hessian: Array
+    gradient: Array
+    smoothing: Array
+    """The weight that it puts on the square of each increment."""
 
 
 class Sqp:
-    """Its variables are the changes of the *moves*: the codes at the plan's knots."""
+    """Its variables are the *moves*: the controls at the plan's knots, as one flat vector.
+
+    A move's *increment* is its difference from the move before, or from the last control applied.
+    """
 
     warm_start = Trajectory
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         depth = problem.depth
-        size = problem.normaliser.size
-        count = min(depth, constants.MOST_MOVES)
+        m = problem.normaliser.size
         window = problem.plant.window
-        # A long plan has a move at each of its first steps, and then fewer, with ramps between.
-        own = np.arange(count)
-        self.knots = own + ((depth - count) * (own / max(count - 1, 1)) ** 3).astype(int)
+        count = min(depth, MOST_MOVES)
+
+        # A long plan has a knot at each of its first steps, and then fewer, with ramps between.
+        order = np.arange(count)
+        self.knots = order + ((depth - count) * (order / max(count - 1, 1)) ** 3).astype(int)
         basis = np.transpose([np.interp(range(depth), self.knots, x) for x in np.eye(count)])
-        self._basis = np.kron(basis, np.eye(size))
+        self._to_controls = np.kron(basis, np.eye(m))
+        self._to_increments = np.eye(count * m) - np.eye(count * m, k=-m)
+        self._action_of_move = np.tile(range(m), count)
+        steps_of_move = np.diff(self.knots, prepend=-1).repeat(m)
+
         self._condense = Condenser(problem.plant, basis)
-        self._read = self._condense.steps[:, problem.cost.inputs]
-        self._discounts = problem.discount ** np.arange(depth)
-        self._bounds = problem.scales.bounds[:, window.predicted]
+        self._cost_inputs = self._condense.steps[:, problem.cost.inputs]
+        self._discounts = np.power(problem.discount, np.arange(depth))
+        self._path_bounds = problem.scales.bounds[:, window.predicted]
         self._range = np.tile(problem.control_range, count)
-        self._actions = np.tile(range(size), count)
-        gaps = np.diff(self.knots, prepend=-1).repeat(size)
-        self._differences = np.eye(count * size) - np.eye(count * size, k=-size)
-        self._rates = None if problem.rates is None else np.tile(problem.rates, count) * gaps
-        same_action = np.tile(np.eye(size), (count, count)) / count
-        self.smoothing_share = constants.SMOOTHING * (TIP if _has_tip(problem) else 1)
-        self._smoothing = self.smoothing_share * same_action / gaps[:, None]
-        """From the cost's curvature in each move to the weight on each change of action."""
+        self._rates = None
+        if problem.rates is not None:
+            self._rates = np.tile(problem.rates, count) * steps_of_move
+
+        self.smoothing_share = SMOOTHING * TIP if _has_tip(problem) else SMOOTHING
+        mean_by_action = np.tile(np.eye(m), (count, count)) / count
+        self._to_smoothing = self.smoothing_share * mean_by_action / steps_of_move[:, None]
+        """From the cost's curvature in each move to the weight on each increment."""
+
         if problem.limits:
-            waits = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, size))
-            self.felt_from = (basis > 0).argmax(0).repeat(size) + np.tile(waits, count)
-            """Limits are not to be kept by moves within a dead time, which would be wild."""
+            dead_times = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, m))
+            self.felt_from = (basis > 0).argmax(0).repeat(m) + np.tile(dead_times, count)
+            """(outputs, moves): the first step at which a move acts on an output. What the model
+            predicts before then is noise, and keeping a limit by it would take huge moves."""
             self._felt = np.arange(depth)[:, None, None] >= np.pad(self.felt_from, ((0, 0), (0, 1)))
 
     def solve(
         self, now: Situation, start: Trajectory | None, rng: np.random.Generator
     ) -> tuple[Array, Trajectory]:
-        """The first code, and the next warm start."""
+        """The first control, and the next warm start."""
         problem = self._problem
-        window = self._problem.plant.window
-        here = now.state[window.predicted]
-        depth = problem.depth
-        size = problem.normaliser.size
-        count = constants.SQP_ITERATIONS
-        enough = constants.CONVERGED
+        m = problem.normaliser.size
+        iterations = SQP_ITERATIONS
+        tolerance = CONVERGED
         if start and problem.cost.exact:
-            count = 1 + problem.rechecks
-            enough = SMALL_MOVE
-        if start is None:
-            held = problem.control_range.mean(0) if now.last is None else now.last
-            start = Trajectory(np.tile(here, (depth + 1, 1)), np.tile(held, (depth, 1)))
-        path = start.path.copy()
-        moves = start.controls[self.knots].ravel()
-        if len(window.encoding.sines):  # the path moves by whole turns to start near the state
-            path += here - path[0] - window.encoding.difference(here, path[0])
-        path[0] = here
-        for left in reversed(range(count)):
+            iterations = 2 if problem.rechecks else 1
+            tolerance = SMALL_MOVE
+
+        path, moves = self._first_guess(now, start)
+        for done in range(1, iterations + 1):
             before = moves
-            (path, moves) = self._improve(now, path, moves)
-            done = not left or np.abs(moves - before)[:size].max() < enough
-            if done or not now.budget.allows_more():
+            path, moves = self._improve(now, path, moves)
+            if done == iterations or np.abs(moves - before)[:m].max() < tolerance:
                 break
-        controls = self._basis.dot(moves).reshape(depth, size)
-        shifted = (np.concatenate([x[1:], x[-1:]]) for x in (path, controls))
-        return controls[0], Trajectory(*shifted)
+            if not now.budget.allows_more():
+                break
+        controls = self._controls(moves)
+        return controls[0], Trajectory(_shifted(path), _shifted(controls))
 
     def states(self, now: Situation, plan: Trajectory) -> Array:
         """Where a plan that has just been made leads. The history stays as it is now."""
         window = self._problem.plant.window
         states = now.state[None].repeat(len(plan.path) - 1, 0)
         states[:, window.predicted] = plan.path[:-1]
-        states[:, len(window.encoding.plain) :][:, : window.disturbances] = now.exogenous[1:]
+        first = len(window.encoding.plain)
+        states[:, first : first + window.disturbances] = now.exogenous[1:]
         return states
 
-    def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
+    def _first_guess(self, now: Situation, start: Trajectory | None) -> tuple[Array, Array]:
+        """The path and the moves of the warm start, or else of staying here."""
         problem = self._problem
+        window = problem.plant.window
+        here = now.state[window.predicted]
+        if start is None:
+            control = problem.control_range.mean(0) if now.last is None else now.last
+            path = np.tile(here, (problem.depth + 1, 1))
+            return path, np.tile(control, len(self.knots))
+        path = start.path.copy()
+        if len(window.encoding.sines):  # the path moves by whole turns to start near the state
+            path += here - path[0] - window.encoding.difference(here, path[0])
+        path[0] = here
+        return path, start.controls[self.knots].ravel()
+
+    def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
+        """One iteration, to a new path and new moves."""
+        exact = self._problem.cost.exact
+        low, high = self._allowed_range(now.last)
+        if not exact:  # a line search must start from an allowed plan
+            moves = self._within_rates(moves.clip(low, high), now.last)
+        increments = self._increments(moves, now.last)
+
+        linearised = self._condense(now, path, self._controls(moves))
+        objective = self._objective(now, linearised, increments)
+        hard = self._hard_bounds(now, low - moves, high - moves, increments)
+        soft = self._limit_bounds(now, linearised)
+        change = minimise(objective.hessian, objective.gradient, hard, soft)
+        if not exact:
+            change = self._search_line(now, linearised, change, increments, objective, soft)
+        return self._changed_path(path, linearised, change), moves + change
+
+    def _objective(self, now: Situation, linearised: Linearised, increments: Array) -> _Objective:
+        """The cost's quadratic model, and the penalty on the increments."""
+        problem = self._problem
+        reward = problem.cost.quadratic(linearised.tape[self._condense.steps])
+        slopes = linearised.slopes[self._cost_inputs]  # (depth, the cost's inputs, moves + 1)
+        columns = slopes.shape[2]
+        weighted = (self._weights(now)[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
+        form = weighted.T.dot((reward.curvatures @ slopes).reshape(-1, columns))
+
+        smoothing = self._to_smoothing.dot(form.diagonal() + 1e-6 * problem.unit)
+        if now.last is None:  # the first move is then free
+            smoothing[: problem.normaliser.size] *= 1e-6
+        pulls = self._to_increments.T * smoothing
+        hessian = form[:, :-1] + pulls.dot(self._to_increments)
+        gradient = form[:, -1] - reward.slopes.ravel().dot(weighted) + pulls.dot(increments)
+        return _Objective(hessian, gradient, smoothing)
+
+    def _hard_bounds(
+        self, now: Situation, low: Array, high: Array, increments: Array
+    ) -> HardBounds:
+        """The change of the moves lies between `low` and `high`, and keeps the rates."""
+        if self._rates is None:
+            return HardBounds(self._to_increments[:0], low, high)
+        first = self._problem.normaliser.size if now.last is None else 0
+        rates = self._rates[first:]
+        return HardBounds(
+            rows=self._to_increments[first:],
+            low=np.concatenate([low, -rates - increments[first:]]),
+            high=np.concatenate([high, rates - increments[first:]]),
+        )
+
+    def _limit_bounds(self, now: Situation, linearised: Linearised) -> SoftBounds | None:
+        """Each limit's linearised margin is at least its backoff, at every step."""
+        limits = self._problem.limits
+        if not limits:
+            return None
+        tape, slopes = linearised
         condense = self._condense
-        size = self._problem.normaliser.size
+        margins, normals = limits.with_slopes(tape[condense.steps[:, -len(now.state) :]])
+        effects = (normals @ (slopes[condense.path[1:]] * self._felt)).reshape(margins.size, -1)
+        std = np.maximum(limits.std_along(tape[condense.inputs]), now.surprise)
+        shortfalls = (limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
+        return SoftBounds(effects[:, :-1], shortfalls, LIMIT_PENALTY * self._problem.unit)
+
+    def _search_line(
+        self,
+        now: Situation,
+        linearised: Linearised,
+        change: Array,
+        increments: Array,
+        objective: _Objective,
+        soft: SoftBounds | None,
+    ) -> Array:
+        """The best multiple of `change`, by the true cost on the linearised model."""
+        tape, slopes = linearised
+        trials = np.outer(STEP_SIZES, change)
+        steps = (tape + slopes[:, -1] + trials @ slopes[:, :-1].T)[:, self._condense.steps]
+        rewards = self._problem.cost.rewards(steps.reshape(-1, steps.shape[2]))
+        merits = rewards.reshape(len(trials), -1) @ self._weights(now)
+        merits -= np.square(trials @ self._to_increments.T + increments) @ objective.smoothing / 2
+        if soft:
+            merits -= soft.penalties(trials)
+        return trials[merits.argmax()]
+
+    def _changed_path(self, path: Array, linearised: Linearised, change: Array) -> Array:
+        slopes = linearised.slopes[self._condense.path]
+        after = path + slopes[..., :-1].dot(change) + slopes[..., -1]
+        after = np.minimum(np.maximum(after, self._path_bounds[0]), self._path_bounds[1])
+        after[0] = path[0]
+        return after
+
+    def _controls(self, moves: Array) -> Array:
+        return self._to_controls.dot(moves).reshape(self._problem.depth, -1)
+
+    def _increments(self, moves: Array, last: Array | None) -> Array:
+        """The first is 0 if the `last` control is unknown."""
+        m = self._problem.normaliser.size
+        increments = self._to_increments.dot(moves)
+        increments[:m] -= moves[:m] if last is None else last
+        return increments
+
+    def _weights(self, now: Situation) -> Array:
+        """Of each step's reward.
+
+        Behind a dead time, only steps after the episode's end make its last actions well posed. So
+        as many of them count as the history is long.
+        """
+        depth = self._problem.depth
+        counted = now.left + self._problem.plant.window.history
+        if counted >= depth:
+            return self._discounts
+        weights = self._discounts.copy()
+        weights[counted:] = 0
+        return weights
+
+    def _allowed_range(self, last: Array | None) -> tuple[Array, Array]:
+        """With rates it includes the `last` control, from which it might else be out of reach."""
         low = self._range[0]
         high = self._range[1]
-        if now.last is not None and self._rates is not None:  # lest no way lead into the range
-            last = now.last[self._actions]
-            low = np.minimum(low, last)
-            high = np.maximum(high, last)
-        if not problem.cost.exact:  # a line search must start from an allowed plan
-            moves = self._within_rates(moves.clip(low, high), now.last)
-        tape, slopes = condense(now, path, self._basis.dot(moves).reshape(-1, size))
-        steps = tape[condense.steps]
-        read = slopes[self._read]
-        weights = self._discounts
-        if (counted := now.left + problem.plant.window.history) < problem.depth:
-            # With a dead time, only steps after the episode's end make its last actions well posed.
-            weights = weights * (np.arange(problem.depth) < counted)
-        _, rise, curvature = problem.cost.quadratic(steps)
-        weighted = (weights[:, None, None] * read).reshape(-1, read.shape[2])[:, :-1]
-        form = weighted.T.dot((curvature @ read).reshape(-1, read.shape[2]))
-
-        # The change from each move to the next. The first is free if the last action is unknown.
-        differences = self._differences
-        changes = self._differences.dot(moves)
-        smoothing = self._smoothing.dot(form.diagonal() + 1e-6 * problem.unit)
-        if now.last is None:
-            smoothing[:size] *= 1e-6
-        changes[:size] -= moves[:size] if now.last is None else now.last
-        pulls = differences.T * smoothing
-        hessian = form[:, :-1] + pulls.dot(differences)
-        gradient = form[:, -1] - rise.ravel().dot(weighted) + pulls.dot(changes)
-        rows = differences[:0]
-        low = low - moves
-        high = high - moves
-        soft = None
-        if self._rates is not None:
-            first = size if now.last is None else 0
-            rows = differences[first:]
-            rates = self._rates[first:]
-            moved = changes[first:]
-            low = np.concatenate([low, -rates - moved])
-            high = np.concatenate([high, rates - moved])
-        path_slopes = slopes[condense.path]
-        if problem.limits:
-            margins, normals = problem.limits.with_slopes(steps[:, -len(now.state) :])
-            effects = (normals @ (path_slopes[1:] * self._felt)).reshape(margins.size, -1)
-            std = np.maximum(problem.limits.std_along(tape[condense.inputs]), now.surprise)
-            short = (problem.limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
-            soft = SoftBounds(effects[:, :-1], short, constants.LIMIT_PENALTY * problem.unit)
-        change = minimise(hessian, gradient, rows, low, high, soft)
-
-        if not problem.cost.exact:
-            trials = np.outer(constants.STEP_SIZES, change)
-            tried = (tape + slopes[:, -1] + trials @ slopes[:, :-1].T)[:, condense.steps]
-            rewards = problem.cost.rewards(tried.reshape(-1, steps.shape[1]))
-            merits = rewards.reshape(len(trials), -1) @ weights
-            merits -= np.square(trials @ differences.T + changes) @ smoothing / 2
-            change = trials[(merits - soft.prices(trials) if soft else merits).argmax()]
-        after = path + path_slopes[..., :-1].dot(change) + path_slopes[..., -1]
-        after = np.minimum(np.maximum(after, self._bounds[0]), self._bounds[1])
-        after[0] = path[0]
-        return after, moves + change
+        if last is None or self._rates is None:
+            return low, high
+        last = last[self._action_of_move]
+        return np.minimum(low, last), np.maximum(high, last)
 
     def _within_rates(self, moves: Array, last: Array | None) -> Array:
-        if self._rates is not None:
-            shape = -1, self._problem.normaliser.size
-            last = moves.reshape(shape)[0] if last is None else last
-            for move, most in zip(moves.reshape(shape), self._rates.reshape(shape), strict=True):
-                last = np.minimum(np.maximum(move, last - most), last + most, out=move)
+        """Clip each of the `moves` in turn, in place."""
+        if self._rates is None:
+            return moves
+        by_knot = moves.reshape(len(self.knots), -1)
+        before = by_knot[0] if last is None else last
+        for move, rate in zip(by_knot, self._rates.reshape(by_knot.shape), strict=True):
+            np.minimum(np.maximum(move, before - rate), before + rate, out=move)
+            before = move
         return moves
+
+
+def _shifted(rows: Array) -> Array:
+    """Without the first, and with the last repeated."""
+    return np.concatenate([rows[1:], rows[-1:]])
 
 
 def _has_tip(problem: Problem) -> bool:
     """Whether the cost curves far more at the best place to stay than where it curves least."""
-    sharpness = np.einsum("tii->t", problem.cost.quadratic(problem.scales.samples)[2])
-    return bool(sharpness[0] > constants.SHARP * sharpness.min())
+    traces = np.einsum("tii->t", problem.cost.quadratic(problem.scales.samples).curvatures)
+    return bool(traces[0] > SHARP * traces.min())
