@@ -1,11 +1,8 @@
 """From a step's readings to the belief that a plan starts from."""
 
-import functools
-
 import numpy as np
 
-from kgp_rl.control.safety.constants import OUTAGE
-from kgp_rl.control.safety.fault_detector import FaultDetector, Readings
+from kgp_rl.control.safety.fault_detector import FaultDetector, Prediction, Readings
 from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.status import Status
@@ -13,63 +10,83 @@ from kgp_rl.model.disturbance_filter import Belief, DisturbanceFilter
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 
+LONGEST_OUTAGE = 10
+"""The steps for which an unusable reading is replaced by its prediction. The prediction's error
+grows without feedback, so after them the belief is dropped, and the controller holds its action."""
+UNUSABLE = Status.READING_MISSING | Status.READING_WILD | Status.SENSOR_STUCK
+"""The flags of a step at which some reading cannot be used."""
+
 
 class Estimator:
-    """The estimator predicts through readings that are missing or at fault, for a while."""
+    """The fault detector screens the readings, and the disturbance filter takes the sound ones."""
 
-    def __init__(self, plant: Plant, normaliser: ActionNormaliser, credulous: bool) -> None:
+    def __init__(self, plant: Plant, normaliser: ActionNormaliser, only_far_outliers: bool) -> None:
         self.filter = DisturbanceFilter(plant)
-        self.fault_detector = FaultDetector(plant, credulous)
+        self.fault_detector = FaultDetector(plant, only_far_outliers)
         self._window = plant.window
         self._normaliser = normaliser
 
     def update(self, memory: ControllerState, state: Array) -> Status:
-        """Renew `memory.belief`, which is None if there is none to be had."""
-        kalman = self.filter
-        belief = memory.belief
-        sent = memory.sent
+        """Update `memory.belief` from `state`, which is the observation with its history.
+
+        The belief becomes None after a long outage, until all readings are usable again.
+        """
         now = state[: self._window.observed]
-        predicted = None
-        expected = None
-        if belief and sent is not None:
-            predicted = kalman.predicted(belief, sent)
-            expected = kalman.expected(belief, predicted)
-
-        def std() -> Array:
-            assert belief and sent is not None
-            known = memory.std
-            return kalman.step_std(belief.observation, sent) if known is None else known
-
-        if memory.readings is None or len(memory.readings.last) != len(now):
-            memory.readings = Readings.none(self.fault_detector.range, self._normaliser.size)
-        readings = memory.readings
-        self.fault_detector.judge(
-            readings, now, memory.rest if sent is None else sent, expected, std
-        )
-        status = Status.OUTSIDE_DATA if self.fault_detector.is_outside(now) else Status.FINE
-        lost = np.isnan(now)
-        if unusable := (faulty := lost | readings.outlying | readings.stuck).any():
-            found = zip(_FAULTS, (lost, readings.outlying, readings.stuck), strict=True)
-            status = functools.reduce(Status.__or__, (x for x, own in found if own.any()), status)
-            now = np.where(faulty, np.nan, now)
-        if belief and sent is not None:
-            belief = kalman.update(belief, sent, now, memory.std, predicted)
-            lapsed = belief.gaps is not None and belief.gaps.max() > OUTAGE
-            memory.belief = None if lapsed else belief
+        if memory.belief and memory.sent is not None:
+            status = self._advance(memory, memory.belief, memory.sent, now)
         else:
-            memory.belief = None if unusable else self._start(memory, state)
+            _, status = self._screen(memory, now, None)
+            memory.belief = None if status & UNUSABLE else self._start(memory, state)
         memory.anew = memory.belief is None
         return status
 
+    def _advance(self, memory: ControllerState, belief: Belief, sent: Array, now: Array) -> Status:
+        """Predict from `belief` under the normalised action `sent`, and correct by the readings."""
+
+        def step_std() -> Array:
+            if memory.std is not None:
+                return memory.std
+            return self.filter.step_std(belief.observation, sent)
+
+        change = self.filter.predicted(belief, sent)
+        prediction = Prediction(self.filter.expected(belief, change), step_std)
+        usable, status = self._screen(memory, now, prediction)
+        updated = self.filter.update(belief, sent, usable, memory.std, change)
+        too_long = updated.gaps is not None and updated.gaps.max() > LONGEST_OUTAGE
+        memory.belief = None if too_long else updated
+        return status
+
+    def _screen(
+        self, memory: ControllerState, now: Array, prediction: Prediction | None
+    ) -> tuple[Array, Status]:
+        """The readings with NaN for those that cannot be used, and the status that says why."""
+        detector = self.fault_detector
+        if memory.readings is None or len(memory.readings.last) != len(now):
+            memory.readings = Readings.at_start(detector.data_range, self._normaliser.size)
+        readings = memory.readings
+        detector.judge(
+            readings, now, memory.rest if memory.sent is None else memory.sent, prediction
+        )
+        status = Status.OUTSIDE_DATA if detector.is_outside(now) else Status.FINE
+        missing = np.isnan(now)
+        unusable = missing | readings.outlying | readings.stuck
+        if not unusable.any():
+            return now, status
+        if missing.any():
+            status |= Status.READING_MISSING
+        if readings.outlying.any():
+            status |= Status.READING_WILD
+        if readings.stuck.any():
+            status |= Status.SENSOR_STUCK
+        return np.where(unusable, np.nan, now), status
+
     def _start(self, memory: ControllerState, state: Array) -> Belief:
         """From the history in `state` if that is sound, and else as if the plant were at rest."""
+        if memory.sent is None:
+            return self.filter.start(state, actions_known=False)
         window = self._window
-        sent = memory.sent
-        (low, high) = self.fault_detector.far
+        low, high = self.fault_detector.plausible_range
         past = state[window.starts[1:, None] + np.arange(window.observed)]
-        if sent is None or not (memory.anew or not ((past >= low) & (past <= high)).all()):
-            return self.filter.start(state, actions_known=sent is not None)
-        return self.filter.at_rest(state[: window.observed], sent)
-
-
-_FAULTS = Status.READING_MISSING, Status.READING_WILD, Status.SENSOR_STUCK
+        if not memory.anew and ((past >= low) & (past <= high)).all():
+            return self.filter.start(state, actions_known=True)
+        return self.filter.at_rest(state[: window.observed], memory.sent)

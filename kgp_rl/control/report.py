@@ -3,26 +3,29 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from kgp_rl.control.estimator import UNUSABLE
 from kgp_rl.control.model import Model
 from kgp_rl.control.state import Decision
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 from kgp_rl.model.held_out import Z
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
+from kgp_rl.model.rollout import roll_out
 
 AHEAD = 10
-UNREAD = Status.READING_MISSING | Status.READING_WILD | Status.SENSOR_STUCK
+"""The steps of the longer prediction. One step shows mostly noise, and this shows the dynamics."""
 
 
 @dataclass
 class Report:
-    """Of an episode's latest decisions. Errors are NaN if there are too few, or no model."""
+    """An episode's latest decisions. Errors are NaN if there are too few of them, or no model."""
 
     sensors: list[str]
     actuators: list[str]
@@ -31,81 +34,120 @@ class Report:
     applied: Array
     statuses: list[Status]
     errors: Array
-    """(2, sensors): the rms miss 1 and 10 decisions ahead, given the actions that were applied."""
+    """(2, sensors): the rms prediction error 1 and 10 decisions ahead, under what was applied."""
     changes: Array
-    """The same for the guess that nothing changes."""
+    """(2, sensors): the rms change of the readings over as many decisions."""
     in_band: Array
-    """For each sensor, the share of single steps within the 95% band."""
+    """For each sensor, the share of the one-step errors that lie within the model's 95% band."""
 
     def __str__(self) -> str:
         counts = Counter(map(str, self.statuses)).most_common()
-        lines = [f"{len(self.statuses)} decisions: {'; '.join(f'{n} {x}' for x, n in counts)}."]
-        for name, gaps in zip(self.actuators, np.abs(self.proposed - self.applied).T, strict=True):
+        summary = "; ".join(f"{count} {status}" for status, count in counts)
+        lines = [f"Status of {len(self.statuses)} decisions: {summary}."]
+        differences = np.abs(self.proposed - self.applied)
+        for name, sizes in zip(self.actuators, differences.T, strict=True):
             lines.append(
-                f"{name}: it proposed {gaps.mean():.3g} from what was applied on average, and at "
-                f"most {gaps.max():.3g}."
+                f"{name}: the mean difference between proposed and applied action is "
+                f"{sizes.mean():.3g}, and the largest is {sizes.max():.3g}."
             )
         if np.isnan(self.errors).any():
-            return "\n".join([*lines, f"Judging a model takes {AHEAD} decisions with one."])
+            lines.append(f"Prediction errors need a model, and {AHEAD + 1} decisions in a row.")
+            return "\n".join(lines)
         for j, name in enumerate(self.sensors):
-            (near, far) = self.errors[:, j]
-            moved = self.changes[1, j]
             lines.append(
-                f"{name}: it missed by {near:.3g} one step ahead, {self.in_band[j]:.0%} within its "
-                f"95% band, and by {far:.3g} {AHEAD} steps ahead, in which it moved by {moved:.3g}."
+                f"{name}: the rms prediction error is {self.errors[0, j]:.3g} after 1 step and "
+                f"{self.errors[1, j]:.3g} after {AHEAD} steps. The reading's rms change over "
+                f"{AHEAD} steps is {self.changes[1, j]:.3g}. The model's 95% band holds "
+                f"{self.in_band[j]:.0%} of the one-step errors."
             )
         return "\n".join(lines)
+
+
+class _Accuracy(NamedTuple):
+    """The fields of a `Report` that judge the model."""
+
+    errors: Array
+    changes: Array
+    in_band: Array
+
+    @classmethod
+    def unknown(cls, sensors: int) -> "_Accuracy":
+        blank = np.full((2, sensors), np.nan)
+        return cls(errors=blank, changes=blank.copy(), in_band=np.full(sensors, np.nan))
 
 
 def report(
     task: Task, model: Model | None, decisions: Sequence[Decision], names: list[str]
 ) -> Report:
     """`names` are those of the observation's columns, in the user's order, and of the actions."""
-    if len(decisions := list(decisions)) < 2:
+    decisions = list(decisions)
+    if len(decisions) < 2:
         raise InputError("There is nothing to report yet. Call act for some steps, with applied=.")
     normaliser = ActionNormaliser(task.actions)
     order = task.order or range(task.observed)
+    # What was applied after a decision is known only at the next one.
     applied = np.array([one.applied for one in decisions[1:]])
-    figures = np.full((5, task.sensors), np.nan)
     if model:
-        figures = _predictions(model.dynamics, decisions, applied)[:, : task.sensors]
+        accuracy = _accuracy(model.dynamics, decisions, applied)
+    else:
+        accuracy = _Accuracy.unknown(task.sensors)
     return Report(
         sensors=[names[j] for j in order[: task.sensors]],
         actuators=names[task.observed :],
         proposed=normaliser.decode(np.array([one.proposed for one in decisions[:-1]])),
         applied=normaliser.decode(applied),
         statuses=[one.status for one in decisions[:-1]],
-        errors=figures[:2],
-        changes=figures[2:4],
-        in_band=figures[4],
+        errors=accuracy.errors[:, : task.sensors],
+        changes=accuracy.changes[:, : task.sensors],
+        in_band=accuracy.in_band[: task.sensors],
     )
 
 
-def _predictions(plant: Plant, decisions: list[Decision], applied: Array) -> Array:
-    """(5, sensors), from free runs that start at each belief and have the measured disturbances."""
+def _accuracy(plant: Plant, decisions: list[Decision], applied: Array) -> _Accuracy:
+    """From a free run that starts at each decision's belief, under the `applied` controls."""
     window = plant.window
-    encoding = plant.window.state_encoding
-    seen = np.full((len(decisions), window.width), np.nan)
-    loads = np.zeros((len(decisions), encoding.size))
+    observations = np.full((len(decisions), window.width), np.nan)
+    disturbances = np.zeros((len(decisions), len(window.predicted)))
     for t, (belief, *_) in enumerate(decisions):
-        if belief and len(belief.observation) == window.width:
-            seen[t] = belief.observation
-            loads[t] = plant.in_states(belief.disturbance)
-    read = np.array([not one.status & UNREAD for one in decisions]) & ~np.isnan(seen[:, 0])
+        if belief and len(belief.observation) == window.width:  # a refit may change the history
+            observations[t] = belief.observation
+            disturbances[t] = belief.disturbance
+    starts = _usable_starts(decisions, observations)
+    if not len(starts):
+        return _Accuracy.unknown(window.sensors)
+
+    rows = starts + np.arange(AHEAD + 1)[:, None]
+    predicted = _free_runs(plant, observations[rows], applied[rows[:-1]], disturbances[starts])
+    measured = observations[rows, : window.sensors]
+    errors = (predicted - measured)[[1, AHEAD]]
+    changes = measured[[1, AHEAD]] - measured[0]
+    stds = plant.noisy_std(np.hstack([observations[starts], applied[starts]]))
+    return _Accuracy(
+        errors=np.sqrt(np.square(errors).mean(1)),
+        changes=np.sqrt(np.square(changes).mean(1)),
+        in_band=(np.abs(errors[0]) <= Z * stds[:, window.encoding.owners]).mean(0),
+    )
+
+
+def _usable_starts(decisions: list[Decision], observations: Array) -> Indices:
+    """The decisions with a belief throughout a run, and real readings where that is compared."""
+    has_belief = ~np.isnan(observations[:, 0])
+    was_read = np.array([not one.status & UNUSABLE for one in decisions])
     starts = np.arange(len(decisions) - AHEAD)
-    unbroken = ~np.isnan(seen[starts[:, None] + np.arange(AHEAD), 0]).any(1)
-    if not len(starts := starts[unbroken & read[starts + 1] & read[starts + AHEAD]]):
-        return np.full((5, window.sensors), np.nan)
-    now = seen[starts]
-    misses = []
-    given = slice(window.sensors, window.observed)
-    stds = plant.noisy_std(np.hstack([now, applied[starts]]))[:, window.encoding.owners]
-    for t in range(AHEAD):
-        change = plant.step(np.hstack([now, applied[starts + t]])) + loads[starts]
-        now = encoding.observation(encoding.state(now) + change)
-        true = seen[starts + t + 1]
-        misses.append((now - true)[:, : window.sensors])
-        now[:, given] = true[:, given]
-    moved = [(seen[starts + t] - seen[starts])[:, : window.sensors] for t in (1, AHEAD)]
-    rms = np.sqrt(np.square([misses[0], misses[-1], *moved]).mean(1))
-    return np.vstack([rms, (np.abs(misses[0]) <= Z * stds).mean(0)])
+    unbroken = has_belief[starts[:, None] + np.arange(AHEAD + 1)].all(1)
+    return starts[unbroken & was_read[starts + 1] & was_read[starts + AHEAD]]
+
+
+def _free_runs(plant: Plant, observations: Array, controls: Array, disturbances: Array) -> Array:
+    """The sensors (steps + 1, runs, sensors), from the first of the recorded `observations`.
+
+    Each run keeps its estimate of the unmeasured `disturbances`, and is given the measured ones.
+    """
+    window = plant.window
+    encoding = window.state_encoding
+    recorded = encoding.state(observations)
+    measured = len(window.encoding.plain) + np.arange(window.disturbances)
+    offsets = np.tile(plant.in_states(disturbances), (len(controls), 1, 1))
+    offsets[..., measured] = np.diff(recorded[..., measured], axis=0)
+    run = roll_out(plant, recorded[0], lambda t, _: controls[t], len(controls), offsets=offsets)
+    return encoding.observation(run.states)[..., : window.sensors]

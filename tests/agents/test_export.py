@@ -12,8 +12,7 @@ import torch
 from support import ROOT, Lag, Oven, agent_for, feed
 
 from kgp_rl import InputError, Tracking, train
-from kgp_rl.control.export import constants
-from kgp_rl.control.export.student import Student
+from kgp_rl.control.export import distil, student
 from kgp_rl.runs.loop import interact
 
 
@@ -23,9 +22,9 @@ def run(session, states):
 
 @pytest.fixture(autouse=True)
 def few_rollouts(monkeypatch):
-    monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (15, 10))
-    monkeypatch.setattr(constants, "STUDENT_TRIALS", 4)
-    monkeypatch.setattr(constants, "STUDENT_ITERATIONS", 150)
+    monkeypatch.setattr(distil, "ROUNDS", (15, 10))
+    monkeypatch.setattr(distil, "TRIALS", 4)
+    monkeypatch.setattr(student, "ITERATIONS", 150)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +75,8 @@ def test_the_network_is_shown_a_guessed_history_while_the_plant_starts_at_rest(m
     agent = agent_for(env, agent="auto", objective=env.unwrapped.objective, history=5)
     train(agent, env, 3)
     lessons = []
-    monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (2,))
-    monkeypatch.setattr(Student, "fit", lambda self, shown, controls: lessons.append(shown))
+    monkeypatch.setattr(distil, "ROUNDS", (2,))
+    monkeypatch.setattr(student.Student, "fit", lambda self, shown, controls: lessons.append(shown))
     agent.policy().controller.as_module()
     dead_time = lessons[0][:5]
     assert dead_time[:, -1] == pytest.approx(50)

@@ -9,7 +9,7 @@ from support import Lag, agent_for, played
 from torch.utils.serialization import config
 
 from kgp_rl import load_agent, load_policy, train
-from kgp_rl.control.export import constants
+from kgp_rl.control.export import distil, student
 
 
 @contextmanager
@@ -40,9 +40,9 @@ def written(name, folder):
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.ExportWarning")
 @pytest.mark.parametrize(("name", "dtype"), [("kovi_proj", torch.half), ("auto", torch.double)])
 def test_the_same_bytes_are_written(name, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(constants, "STUDENT_ROLLOUTS", (3,))
-    monkeypatch.setattr(constants, "STUDENT_TRIALS", 1)
-    monkeypatch.setattr(constants, "STUDENT_ITERATIONS", 10)
+    monkeypatch.setattr(distil, "ROUNDS", (3,))
+    monkeypatch.setattr(distil, "TRIALS", 1)
+    monkeypatch.setattr(student, "ITERATIONS", 10)
     usual = written(name, tmp_path / "usual")
     with unusual_settings(dtype):
         earned, files = written(name, tmp_path / "unusual")

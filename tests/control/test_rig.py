@@ -225,7 +225,9 @@ def test_in_shadow_mode_it_reports_its_actions_and_its_predictions(actor):
         np.mean((true[10:60] - true[:50]) ** 2) ** 0.5, 0.1
     )
     assert 0.04 < report.errors[0, 0] < 0.1 and report.errors[1, 0] < 0.3 and report.in_band > 0.85
-    assert "obs_1: it missed by" in str(report) and "1 reading missing" in str(report)
+    assert "obs_1: the rms prediction error is" in str(report) and "1 reading missing" in str(
+        report
+    )
 
 
 @given(st.integers(0, 2**16))

@@ -11,7 +11,8 @@ import support
 from support import Oven, agent_for
 
 from kgp_rl import Tracking, train
-from kgp_rl.control.safety import constants
+from kgp_rl.control.export import distil, student
+from kgp_rl.control.safety import trust
 from kgp_rl.errors import LogWarning
 from kgp_rl.runs.loop import interact
 
@@ -73,7 +74,7 @@ def test_free_runs_that_miss_hold_the_plans_back(monkeypatch):
     assert agent.policy().plan_share == 1
     error = agent.policy().controller.model.trust.error
     assert error * env.schedule.std() == pytest.approx(0.13, rel=0.6)
-    monkeypatch.setattr(constants, "ERRORS", (error / 4, error / 2))
+    monkeypatch.setattr(trust, "ERRORS", (error / 4, error / 2))
     agent.set_objective(FOLLOW)
     with pytest.warns(LogWarning):
         assert agent.policy().plan_share == 0
@@ -137,8 +138,9 @@ def with_a_closure():
 )
 @pytest.mark.parametrize("make", [Drifting, with_a_closure, lambda: with_a_global])
 def test_evaluation_and_export_leave_a_baselines_memory(make, monkeypatch, tmp_path):
-    for name, value in {"ROLLOUTS": (2,), "TRIALS": 1, "ITERATIONS": 2}.items():
-        monkeypatch.setattr(f"kgp_rl.control.export.constants.STUDENT_{name}", value)
+    monkeypatch.setattr(distil, "ROUNDS", (2,))
+    monkeypatch.setattr(distil, "TRIALS", 1)
+    monkeypatch.setattr(student, "ITERATIONS", 2)
     monkeypatch.setattr("kgp_rl.agents.export._translate", lambda *_: 1 / 0)
     found = []
     for disturbed in False, True:

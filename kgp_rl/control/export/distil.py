@@ -1,5 +1,9 @@
-"""Teaching a network to imitate MPC, on the model's own rollouts."""
+"""Teaching a network to imitate MPC, on the model's own rollouts.
 
+A *control* is a normalised action.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,25 +11,35 @@ import torch
 from tqdm import tqdm
 
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.export import constants
 from kgp_rl.control.export.student import Student
 from kgp_rl.control.solvers.rollouts import last_raw_step, termination
 from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.model.rollout import Rollout, roll_out
+
+ROUNDS = (60, 50, 40)
+"""The rollouts in each round of teaching. Later rounds need only correct the network's errors."""
+TRIALS = 15
+"""The fresh rollouts on which the network and MPC are then compared."""
+STEPS = 20
+"""The most decisions in a rollout. Later ones would mostly show the plant at rest."""
+EXCITATION = 0.3
+"""The share of the settled decisions of teaching at which noise is added to the control. Without
+it, most examples would show the plant at rest."""
+TERMINATED = 0.9
+"""A rollout ends at a state whose chance of termination is over this, and so nearly certain."""
 
 
-class Rollouts(NamedTuple):
-    observations: Array
-    controls: Array
-    """MPC's at those observations."""
-    cost: float
-    """How far the rewards fell short of the best."""
-    margin: float
-    """The least, in the rollouts that began within the limits."""
-    moves: Array
-    """The largest change of each code."""
+class Episode(NamedTuple):
+    """One rollout, up to its termination."""
+
+    run: Rollout
+    observations: list[Array]
+    """What the network is shown at each decision."""
+    labels: list[Array]
+    """MPC's controls at those observations, if it was asked."""
 
 
 def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student, dict[str, Any]]:
@@ -34,142 +48,200 @@ def distil(mpc: Mpc, task: Task, firsts: Array, trusted: bool) -> tuple[Student,
     MPC drives the first rollouts. After that the network drives and MPC says what it would have
     done, which shows the network how to recover from its own errors (DAgger).
     """
-    total = sum(constants.STUDENT_ROLLOUTS) + 2 * constants.STUDENT_TRIALS
-    shown = {"desc": "Teaching a network", "unit": "rollout", "mininterval": 2.0}
-    with tqdm(total=total, leave=False, **shown) as progress:
-        world = _World(mpc, task, firsts, trusted, progress)
-        student, seen = _taught(world, mpc.problem.normaliser, task.seed)
-        starts = world.starts(constants.STUDENT_TRIALS, 1.0)
-        turn = len(constants.STUDENT_ROLLOUTS)
-        own = world.roll_out(starts, None, turn)
-        imitated = world.roll_out(starts, student, turn, labelled=False)
-    gaps = np.abs(world.controls_of(student, own.observations) - own.controls)
-    facts = {
-        "action_gap": float(
-            gaps.any(1).mean() if mpc.problem.normaliser.discrete else gaps.mean() / 2
-        ),
-        "cost_ratio": float((imitated.cost + 1e-12) / (own.cost + 1e-12)),
-        "trained_in": [seen.min(0).tolist(), seen.max(0).tolist()],
-    }
-    if np.isfinite([own.margin, imitated.margin]).all():
-        facts |= {"least_margin": imitated.margin, "planners_least_margin": own.margin}
-    if mpc.problem.rates is not None:
-        facts["rate_ratio"] = float((imitated.moves / mpc.problem.rates).max())
+    total = sum(ROUNDS) + 2 * TRIALS
+    with tqdm(
+        total=total, desc="Teaching a network", unit="rollout", mininterval=2.0, leave=False
+    ) as progress:
+        simulator = _Simulator(mpc, task, firsts, trusted, progress.update)
+        student, observations = _teach(simulator, task.seed)
+        facts = _compare(simulator, student)
+    facts["trained_in"] = [observations.min(0).tolist(), observations.max(0).tolist()]
     return student.eval(), facts
 
 
-def _taught(world: "_World", normaliser: ActionNormaliser, seed: int) -> tuple[Student, Array]:
+def _teach(simulator: "_Simulator", seed: int) -> tuple[Student, Array]:
     """The network, and the observations that it was fitted to."""
-    first, *later = constants.STUDENT_ROLLOUTS
-    observations, wanted, *_ = world.roll_out(world.starts(first), None, 0, kicks=True)
+    episodes = simulator.play(simulator.starts(ROUNDS[0]), None, seed=0, excited=True)
+    observations, labels = _examples(episodes)
     with torch.random.fork_rng([]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        student = Student(observations, normaliser)
-        student.fit(observations, wanted)
-        for turn, count in enumerate(later, 1):
-            new = world.roll_out(world.starts(count), student, turn, kicks=True)
-            observations = np.vstack([observations, new.observations])
-            student.fit(observations, wanted := np.vstack([wanted, new.controls]))
+        student = Student(observations, simulator.problem.normaliser)
+        student.fit(observations, labels)
+        for turn, count in enumerate(ROUNDS[1:], 1):
+            episodes += simulator.play(simulator.starts(count), student, seed=turn, excited=True)
+            observations, labels = _examples(episodes)
+            student.fit(observations, labels)
     return student, observations
 
 
-class _World:
+def _compare(simulator: "_Simulator", student: Student) -> dict[str, Any]:
+    """How the network does beside MPC, from the same starts and with the same noise."""
+    problem = simulator.problem
+    starts = simulator.starts(TRIALS, like_episodes=1.0)
+    by_mpc = simulator.play(starts, None, seed=len(ROUNDS))
+    by_student = simulator.play(starts, student, seed=len(ROUNDS), labelled=False)
+
+    observations, labels = _examples(by_mpc)
+    gaps = np.abs(_controls_of(student, observations, problem.normaliser) - labels)
+    # The share of the decisions that differ, or the mean gap as a share of the actions' range.
+    gap = gaps.any(1).mean() if problem.normaliser.discrete else gaps.mean() / 2
+    cost_ratio = (simulator.cost(by_student) + 1e-12) / (simulator.cost(by_mpc) + 1e-12)
+    facts = {"action_gap": float(gap), "cost_ratio": cost_ratio}
+    margin = simulator.least_margin(by_student)
+    planners_margin = simulator.least_margin(by_mpc)
+    if np.isfinite([margin, planners_margin]).all():
+        facts |= {"least_margin": margin, "planners_least_margin": planners_margin}
+    if problem.rates is not None:
+        moves = np.vstack([np.diff(episode.run.controls, axis=0) for episode in by_student])
+        facts["rate_ratio"] = float((np.abs(moves) / problem.rates).max(initial=0))
+    return facts
+
+
+def _examples(episodes: list[Episode]) -> tuple[Array, Array]:
+    """All their observations, and MPC's controls at those."""
+    observations = np.vstack([episode.observations for episode in episodes])
+    return observations, np.vstack([episode.labels for episode in episodes])
+
+
+def _controls_of(student: Student, observations: Array, normaliser: ActionNormaliser) -> Array:
+    actions = student(torch.tensor(observations, dtype=torch.float32))
+    return normaliser.encode(actions.numpy(force=True).astype(float))
+
+
+class _Simulator:
     """The model as a plant, with its noise."""
 
-    def __init__(self, mpc: Mpc, task: Task, firsts: Array, trusted: bool, progress: tqdm) -> None:
-        self._task = task
-        self._progress = progress
+    def __init__(
+        self, mpc: Mpc, task: Task, firsts: Array, trusted: bool, after_rollout: Callable[[], Any]
+    ) -> None:
+        self.problem = mpc.problem
         self._mpc = mpc
-        self._problem = mpc.problem
+        self._task = task
+        self._firsts = mpc.problem.encoding.state(firsts)
         self._trusted = trusted
-        self._firsts = firsts
+        self._after_rollout = after_rollout
         self._rng = np.random.default_rng(task.seed)
-        self._length = min(constants.STUDENT_STEPS, max(task.horizon // mpc.problem.repeat // 2, 1))
+        # The network has no clock, so it is not shown how MPC acts near an episode's end.
+        self._length = min(STEPS, max(task.horizon // mpc.problem.repeat // 2, 1))
 
-    def starts(self, count: int, usual: float = 0.6) -> Array:
-        """The share `usual` is spread as episodes start, if several have. The rest is anywhere."""
-        encoding = self._problem.encoding
-        firsts = self._problem.encoding.state(self._firsts)
+    def starts(self, count: int, like_episodes: float = 0.6) -> Array:
+        """States of which the share `like_episodes` is spread as the episodes' first states were.
+
+        The rest lie anywhere in the data, as all do if there were too few episodes to tell.
+        """
+        firsts = self._firsts
         if len(firsts) < 3:
             return self._anywhere(count)
-        offsets = encoding.difference(firsts, firsts[0])
+        offsets = self.problem.encoding.difference(firsts, firsts[0])
         middle = offsets.mean(0)
-        shape = (int(usual * count), len(firsts))
+        # Normal draws with the mean of the first states, and 1.2 times their std.
+        shape = (int(like_episodes * count), len(firsts))
         mixes = self._rng.normal(0, 1.2 / (len(firsts) - 1) ** 0.5, shape)
-        spread = firsts[0] + middle + mixes @ (offsets - middle)
-        return np.vstack([spread, self._anywhere(count - len(spread))])
+        drawn = firsts[0] + middle + mixes @ (offsets - middle)
+        return np.vstack([drawn, self._anywhere(count - len(drawn))])
 
-    def _anywhere(self, count: int) -> Array:
-        """Blends of two visited states, mostly near one of them."""
-        encoding = self._problem.encoding
-        visited = encoding.state(self._problem.plant.sample)
-        one, other = visited[self._rng.integers(len(visited), size=(2, count))]
-        return one + self._rng.uniform(-0.15, 0.3, (count, 1)) * encoding.difference(other, one)
-
-    def _kicked(self, control: Array) -> Array:
-        size = np.exp(self._rng.uniform(-2.5, 0.3))
-        kicked = control + size * self._rng.normal(size=len(control))
-        return self._problem.allowed(kicked[None], None, np.eye(len(control)))[0]
-
-    def controls_of(self, student: Student, observations: Array) -> Array:
-        actions = student(torch.tensor(observations, dtype=torch.float32))
-        return self._problem.normaliser.encode(actions.numpy(force=True).astype(float))
-
-    def roll_out(
+    def play(
         self,
         starts: Array,
         student: Student | None,
+        *,
         seed: int,
         labelled: bool = True,
-        kicks: bool = False,
-    ) -> Rollouts:
-        problem = self._problem
-        observations = []
-        wanted = []
-        cost = 0.0
-        shape = (len(starts), self._length, problem.encoding.size)
-        best = problem.repeat * problem.scales.best_reward
-        margin = np.inf
-        moves = np.zeros(problem.normaliser.size)
+        excited: bool = False,
+    ) -> list[Episode]:
+        """A rollout from each start, which the `student` drives, or else MPC.
+
+        `seed` is that of the plant's noise. MPC is asked at every decision if `labelled`, and noise
+        is added to some controls if `excited`.
+        """
+        problem = self.problem
         stds = problem.plant.in_states(problem.plant.regression.noise_stds)
-        noises = np.random.default_rng(seed).normal(0, stds, shape)
-        past = problem.plant.window.past_actions
+        noises = np.random.default_rng(seed).normal(0, stds, (len(starts), self._length, len(stds)))
+        episodes = []
         for first, noise in zip(problem.encoding.observation(starts), noises, strict=True):
+            episodes.append(self._play_one(first, noise, student, labelled, excited))
+            self._after_rollout()
+        return episodes
+
+    def cost(self, episodes: list[Episode]) -> float:
+        """How far their rewards fall short of the best, with those that a termination forgoes."""
+        problem = self.problem
+        best = problem.repeat * problem.scales.best_reward
+        cost = 0.0
+        for episode in episodes:
+            states, controls = episode.run
+            steps = np.hstack([states[:-1], controls, states[1:]])
+            rewards = problem.repeat * problem.cost.rewards(last_raw_step(problem, steps))
+            cost += np.maximum(best - rewards, 0).sum()
+            if self._terminates(states[-1]):
+                _, paid = termination(problem, steps[-1:])
+                cost += max((self._length - len(steps) + 1) * best - paid.item(), 0)
+        return float(cost)
+
+    def least_margin(self, episodes: list[Episode]) -> float:
+        """To the limits, in the episodes that began within them. It is infinite without any."""
+        least = np.inf
+        if self._task.limited:
+            for episode in episodes:
+                margins = self._task.margins(self.problem.encoding.observation(episode.run.states))
+                if margins[0].min() >= 0:
+                    least = min(least, float(margins[1:].min()))
+        return least
+
+    def _play_one(
+        self, first: Array, noise: Array, student: Student | None, labelled: bool, excited: bool
+    ) -> Episode:
+        problem = self.problem
+        past_actions = problem.plant.window.past_actions
+        memory = ControllerState()
+        observations: list[Array] = []
+        labels = []
+
+        def law(t: int, state: Array) -> Array:
+            if len(observations) < t or (t > 0 and self._terminates(state)):
+                return np.zeros(problem.normaliser.size)  # these steps are dropped
             # The actions before an episode are a guess. The network is shown that guess, while the
             # plant starts at rest, as the planner takes it to.
-            state = problem.encoding.state(self._mpc.estimator.filter.start(first).observation)
-            memory = ControllerState()
-            last = None
-            within = self._margin(state) >= 0
-            for t in range(self._length):
-                seen = problem.encoding.observation(state).copy()
-                control = np.zeros(problem.normaliser.size)
-                seen[past[t:]] = first[past[: max(len(past) - t, 0)]]
-                if labelled:
-                    step = t * problem.repeat
-                    action = self._mpc.act(memory, seen, step, self._rng, trusted=self._trusted)
-                    observations.append(seen)
-                    wanted.append(control := problem.normaliser.encode(action))
-                if student:
-                    control = self.controls_of(student, seen[None])[0]
-                settled = memory.plans and getattr(memory.plans, "settled", True)
-                if kicks and settled and self._rng.random() < constants.STUDENT_KICKS:
-                    control = self._kicked(control)
-                moves = moves if last is None else np.maximum(moves, np.abs(control - last))
-                memory.sent = last = control
-                change = problem.change(state, control) + noise[t]
-                after = np.clip(state + change, *problem.scales.bounds)
-                row = np.r_[state, control, after][None]
-                state = after
-                margin = min(margin, self._margin(state)) if within else margin
-                earned = problem.cost.rewards(last_raw_step(problem, row)).item()
-                cost += max(best - problem.repeat * earned, 0)
-                if problem.terminations and (end := termination(problem, row))[0].item() > 0.9:
-                    cost += max((self._length - t) * best - end[1].item(), 0)
-                    break
-            self._progress.update()
-        return Rollouts(np.array(observations), np.array(wanted), cost, margin, moves)
+            shown = problem.encoding.observation(state).copy()
+            shown[past_actions[t:]] = first[past_actions[: max(len(past_actions) - t, 0)]]
+            observations.append(shown)
+            if labelled:
+                step = t * problem.repeat
+                action = self._mpc.act(memory, shown, step, self._rng, trusted=self._trusted)
+                labels.append(problem.normaliser.encode(action))
+            if student:
+                control = _controls_of(student, shown[None], problem.normaliser)[0]
+            else:
+                control = labels[-1]
+            if excited:
+                control = self._excite(control, memory)
+            memory.sent = control
+            return control
 
-    def _margin(self, state: Array) -> float:
-        seen = self._problem.encoding.observation(state[None])
-        return float(self._task.margins(seen).min()) if self._task.limited else np.inf
+        start = problem.encoding.state(self._mpc.estimator.filter.start(first).observation)
+        bounds = problem.scales.bounds
+        run = roll_out(problem.plant, start, law, self._length, offsets=noise, bounds=bounds)
+        steps = len(observations)
+        return Episode(Rollout(run.states[: steps + 1], run.controls[:steps]), observations, labels)
+
+    def _anywhere(self, count: int) -> Array:
+        """Blends of two visited states, mostly near one of them."""
+        encoding = self.problem.encoding
+        visited = encoding.state(self.problem.plant.sample)
+        one, other = visited[self._rng.integers(len(visited), size=(2, count))]
+        return one + self._rng.uniform(-0.15, 0.3, (count, 1)) * encoding.difference(other, one)
+
+    def _excite(self, control: Array, memory: ControllerState) -> Array:
+        """Sometimes add noise, of a random size, unless MPC is still searching for a good plan."""
+        settled = memory.plans is not None and getattr(memory.plans, "settled", True)
+        if not settled or self._rng.random() >= EXCITATION:
+            return control
+        size = np.exp(self._rng.uniform(-2.5, 0.3))
+        noisy = control + size * self._rng.normal(size=len(control))
+        return self.problem.allowed(noisy[None], None, np.eye(len(control)))[0]
+
+    def _terminates(self, state: Array) -> bool:
+        if not self.problem.terminations:
+            return False
+        chance, _ = self.problem.terminations(self.problem.encoding.observation(state[None]))
+        return chance.item() > TERMINATED

@@ -1,9 +1,8 @@
-"""A declared policy as C: `c/` has the code, and this adds the numbers and the manual."""
+"""A declared policy as C: `c/` has the program, and this adds the numbers and the usage."""
 
 import json
 import math
 import re
-import textwrap
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -11,88 +10,129 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.control.export.tables import Tables
+from kgp_rl.control.export.processes import Process
+from kgp_rl.control.export.tables import Tables, Values
 from kgp_rl.core.status import Status
+from kgp_rl.core.task import Task
 from kgp_rl.data.view import View
 from kgp_rl.storage.atomic import replacing
 
-PARTS = "algebra", "model", "sensing", "quadratic", "plan", "step"
+PARTS = "algebra", "model", "faults", "estimator", "quadratic", "plan", "guard", "step"
+"""The files of `c/`, each of which needs only those before it. The public names start with the
+exported file's, which can be any, so no other name may end as they do: in `_step`, for example."""
 
 
 def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> dict[str, Any]:
     """Write `path` and its header, and return what the header says.
 
-    The source repeats the header, so that it need not name a file.
+    `origin` has the `names` and the `ranges` of the data's columns, and a step's `seconds`. The
+    source repeats the header, so that it need not name a file.
     """
-    name = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).strip("_")
-    name = name if name[:1].isalpha() else f"loop_{name}".rstrip("_")
-    words = tables.values | {"name": name, "NAME": name.upper()}
-    flags = (flag for flag in Status if flag != Status.LATE)
-    words["statuses"] = "\n".join(f"#define {name.upper()}_{x.name} {x.value}" for x in flags)
-    seconds = origin["seconds"]
+    name = _identifier(path.stem)
     size = memory_size(tables.values)
-    words["sampling"] = f"#define {name.upper()}_SECONDS {float(seconds)!r}\n" if seconds else ""
-    usage = _usage(tables, view, origin, name, size)
-    words["usage"] = "\n".join(f" * {line}".rstrip() for line in usage.splitlines())
-    header = _text("header.h", words)
-    control = [_text(f"{part}.c", words) for part in PARTS]
-    source = [header, "#include <math.h>\n", f"typedef {name}_memory workspace;\n", _data(tables)]
-    with replacing(path) as first, replacing(path.with_suffix(".h")) as second:
-        first.write("\n".join(source + control).encode("ascii"))
-        second.write(header.encode("ascii"))
-    facts = {"usage": usage, "prefix": name, "ahead": tables.values["DEPTH"], "memory": size}
-    return facts | {"range": origin["ranges"], "seconds": seconds}
+    usage = _usage(tables, view.raw, origin, name, size)
+    words = tables.values | _header_words(name, usage, origin["seconds"])
+    header = _template("header.h", words)
+    program = [_template(f"{part}.c", words) for part in PARTS]
+    source = "\n".join([header, "#include <math.h>\n", _definitions(tables), *program])
+    with replacing(path) as source_file, replacing(path.with_suffix(".h")) as header_file:
+        source_file.write(source.encode("ascii"))
+        header_file.write(header.encode("ascii"))
+    return {
+        "usage": usage,
+        "prefix": name,
+        "ahead": tables.values["DEPTH"],
+        "memory": size,
+        "range": origin["ranges"],
+        "seconds": origin["seconds"],
+    }
 
 
-def memory_size(values: dict[str, Any]) -> int:
+def memory_size(values: Values) -> int:
     """A bound on the bytes of the header's struct: its matrices, and ample room for the rest."""
     moves = values["MOVES"]
     active = values["MOST_ACTIVE"] + 1
     steps = values["DEPTH"] + 1
     rows = moves + active + steps * (values["OUTPUTS"] + values["LIMITS"])
-    rest = 3 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"] + 5 * active
-    rest += 12 * moves + (values["BLOCK"] + values["OUTPUTS"]) * (
-        2 * steps + values["ACTIONS"] + 12
-    )
-    return 8 * (rows * moves + active**2 + rest + 16)
+    matrices = rows * moves + active**2
+    of_model = 3 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
+    of_solver = 5 * active + 12 * moves
+    of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (2 * steps + values["ACTIONS"] + 12)
+    return 8 * (matrices + of_model + of_solver + of_signals + 16)
 
 
-def _text(part: str, words: dict[str, Any]) -> str:
-    return Template((files(__package__) / "c" / part).read_text("ascii")).substitute(words)
+def _identifier(stem: str) -> str:
+    """A file's name as the prefix of C names."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", stem).strip("_")
+    return name if name[:1].isalpha() else f"loop_{name}".rstrip("_")
 
 
-def _usage(tables: Tables, view: View, origin: dict[str, Any], name: str, size: int) -> str:
-    task = view.raw
-    names = list(map(_quoted, origin["names"]))
-    ranges = origin["ranges"]
-    assert task.tracking
-    step = f"every {origin['seconds']:g} s" if origin["seconds"] else "that of its training steps"
-    lines = [f"Call {name}_step once for each sample. The sampling time is {step}.", ""]
-    for j in range(count := task.observations.size):
-        notes = [f"data from {ranges[0][j]:.6g} to {ranges[1][j]:.6g}"] if ranges else []
-        for k in (k for k, sensor in enumerate(task.tracking.sensors) if sensor == j):
-            given = task.tracking.setpoints
-            targets = task.tracking.targets
-            notes.append(f"follows observation[{given[k]}]" if given else f"held at {targets[k]:g}")
-        low, high = task.limits.get(j, (None, None))
-        pairs = ("at least", low), ("at most", high)
-        notes += [f"{side} {bound:g}" for side, bound in pairs if bound is not None]
-        if j in task.exogenous:
-            notes.append(f"column {task.exogenous.index(j)} of a forecast")
-        lines.append(f"observation[{j}]  {names[j]}: {', '.join(notes)}")
-    for a, (low, high) in enumerate(zip(task.actions.low, task.actions.high, strict=True)):
-        rate = task.rates[a] if task.rates else math.inf
-        pace = f", by at most {rate:g} in a step" if rate < math.inf else ""
-        lines.append(f"action[{a}]  {names[count + a]}: from {low:g} to {high:g}{pace}")
-    numbers = 8 * len(tables.processes.numbers)
+def _header_words(name: str, usage: str, seconds: float | None) -> dict[str, str]:
+    """What the templates name besides the tables."""
+    upper = name.upper()
+    flags = [flag for flag in Status if flag != Status.LATE]  # the C has no deadline
+    return {
+        "name": name,
+        "NAME": upper,
+        "statuses": "\n".join(f"#define {upper}_{flag.name} {flag.value}" for flag in flags),
+        "sampling": f"#define {upper}_SECONDS {float(seconds)!r}\n" if seconds else "",
+        "usage": "\n".join(f" * {line}".rstrip() for line in usage.splitlines()),
+    }
+
+
+def _template(file_name: str, words: dict[str, Any]) -> str:
+    return Template((files(__package__) / "c" / file_name).read_text("ascii")).substitute(words)
+
+
+def _usage(tables: Tables, task: Task, origin: dict[str, Any], name: str, size: int) -> str:
+    names = [_quoted(one) for one in origin["names"]]
+    observed = task.observations.size
+    sampling = f"{origin['seconds']:g} s" if origin["seconds"] else "that of the training data"
+    lines = [f"Call {name}_step once for each sample. The sampling time is {sampling}.", ""]
+    for j in range(observed):
+        lines.append(f"observation[{j}]  {names[j]}: {_describe_column(task, origin['ranges'], j)}")
+    for a in range(task.actions.size):
+        lines.append(f"action[{a}]  {names[observed + a]}: {_describe_action(task, a)}")
+    model_size = 8 * len(tables.processes.numbers)
     lines += [
         "",
-        f"A {name}_memory takes at most {size:,} bytes, and the model about {numbers:,} of",
-        "read-only data. Do not compile it with -ffast-math, which cannot see a NaN.",
+        f"A {name}_memory takes at most {size:,} bytes. The model takes about {model_size:,} bytes",
+        "of read-only data. Do not compile with -ffast-math, which removes the tests for NaN.",
     ]
     if task.baseline:
-        lines.append("The baseline is not in it. Where it hands back, it holds: run yours then.")
+        lines += [
+            "Your baseline is not exported. Where the policy would hand back to it, the last",
+            f"action is held and the status has {name.upper()}_HANDED_BACK. Run the baseline then.",
+        ]
     return "\n".join(lines)
+
+
+def _describe_column(task: Task, ranges: Any, column: int) -> str:
+    tracking = task.tracking
+    assert tracking
+    notes = []
+    if ranges:
+        notes.append(f"data from {ranges[0][column]:.6g} to {ranges[1][column]:.6g}")
+    for k in np.flatnonzero(np.equal(tracking.sensors, column)):
+        if tracking.setpoints:
+            notes.append(f"set-point in observation[{tracking.setpoints[k]}]")
+        else:
+            notes.append(f"set-point {tracking.targets[k]:g}")
+    low, high = task.limits.get(column, (None, None))
+    if low is not None:
+        notes.append(f"lower limit {low:g}")
+    if high is not None:
+        notes.append(f"upper limit {high:g}")
+    if column in task.exogenous:
+        notes.append(f"column {task.exogenous.index(column)} of a forecast")
+    return ", ".join(notes)
+
+
+def _describe_action(task: Task, action: int) -> str:
+    text = f"from {task.actions.low[action]:g} to {task.actions.high[action]:g}"
+    if task.rates and task.rates[action] < math.inf:
+        text += f", changes by at most {task.rates[action]:g} in a step"
+    return text
 
 
 def _quoted(text: str) -> str:
@@ -100,38 +140,39 @@ def _quoted(text: str) -> str:
     return json.dumps(text).replace("*", r"\u002a").replace("?", r"\u003f")
 
 
-def _data(tables: Tables) -> str:
+def _definitions(tables: Tables) -> str:
+    """The tables in C: the macros, the GPs' records, and the arrays."""
     processes = tables.processes
-    lines = []
-    arrays: dict[str, Any] = {"NUMBERS": processes.numbers, "PLACES": processes.places}
-    for name, value in tables.values.items():
+    values: Values = tables.values | {"INDICES": processes.indices, "NUMBERS": processes.numbers}
+    macros = []
+    arrays = []
+    for name, value in values.items():
         if np.ndim(value):
-            arrays[name] = value
+            arrays.append(_array(name, value))
         else:
-            lines.append(f"#define {name} {_number(value)}")
-    first = processes.records[0]
-    fields = " ".join(f"{_kind(value)} {name};" for name, value in first.items())
-    records = ",\n".join(
-        f"    {{{', '.join(map(_number, x.values()))}}}" for x in processes.records
-    )
-    lines += ["", f"typedef struct {{\n{_wrapped(fields)}\n}} process;"]
-    lines.append(f"static const process PROCESSES[] = {{\n{records}\n}};")
-    for name, values in reversed(arrays.items()):
-        numbers = list(map(_number, np.ravel(values).tolist()))
-        rows = ",\n    ".join(", ".join(numbers[i : i + 4]) for i in range(0, len(numbers), 4))
-        lines.append(f"static const {_kind(values)} {name}[] = {{\n    {rows}\n}};")
-    return "\n".join(lines) + "\n"
+            macros.append(f"#define {name} {_literal(value)}")
+    return "\n".join([*macros, "", _records(processes.records), *arrays, ""])
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    ")
+def _records(records: list[Process]) -> str:
+    lines = ["typedef struct {"]
+    lines += [f"    {_c_type(value)} {name};" for name, value in records[0]._asdict().items()]
+    lines += ["} process;", "static const process PROCESSES[] = {"]
+    lines += [f"    {{{', '.join(map(_literal, record))}}}," for record in records]
+    return "\n".join([*lines, "};"])
 
 
-def _kind(value: Any) -> str:
+def _array(name: str, values: Any) -> str:
+    literals = [_literal(value) for value in np.ravel(values).tolist()]
+    rows = ",\n    ".join(", ".join(literals[i : i + 4]) for i in range(0, len(literals), 4))
+    return f"static const {_c_type(values)} {name}[] = {{\n    {rows}\n}};"
+
+
+def _c_type(value: Any) -> str:
     return "double" if np.asarray(value).dtype.kind == "f" else "int"
 
 
-def _number(value: Any) -> str:
+def _literal(value: Any) -> str:
     if isinstance(value, float):
         return repr(float(value)).replace("inf", "INFINITY")
     return str(int(value))

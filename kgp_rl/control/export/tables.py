@@ -1,4 +1,8 @@
-"""A frozen planner as the constants and the arrays that the C code names."""
+"""A frozen planner as the constants and the arrays that the C in `c/` names.
+
+A *control* is a normalised action. An *output* is what one GP predicts: a sensor, or an angle whose
+sine and cosine are two sensors. *Columns* are the sensors, and then the exogenous signals.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,161 +10,186 @@ import numpy as np
 
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
+from kgp_rl.control.estimator import LONGEST_OUTAGE
 from kgp_rl.control.export.processes import Processes
 from kgp_rl.control.model import Model
-from kgp_rl.control.safety import constants as of_safety
-from kgp_rl.control.solvers import constants as of_solvers
-from kgp_rl.control.solvers.constants import LIMIT_PENALTY, STEP_SIZES
+from kgp_rl.control.safety import constants as safety_constants
+from kgp_rl.control.safety import fault_detector
+from kgp_rl.control.safety.logged_controller import LoggedController
+from kgp_rl.control.solvers import constants as solver_constants
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
-from kgp_rl.model import constants as of_model
+from kgp_rl.model import constants as model_constants
 from kgp_rl.model.window import Window
 
-GUARDING = "BUFFER FADING LONG_DEAD_TIME OUTAGE OUTLIER_STDS OWED PROBE STUCK TIGHTENING"
-SOLVING = "CONVERGED SQP_ITERATIONS STEP_SIZES"
-ESTIMATING = "HEAD_START LASTING NEW_DISTURBANCE OUTLIER_Z"
 PIVOTS = 10
-"""The quadratic program gives up after so many pivots for each constraint that can be active."""
+"""The quadratic program gives up after this many pivots for each constraint that can be active,
+which bounds the time of a step."""
+
+Values = dict[str, Any]
+"""By their names in C. A number becomes a macro, and an array a constant flat array."""
 
 
 class Tables(NamedTuple):
-    values: dict[str, Any]
+    values: Values
     processes: Processes
+    """The model's GP for each output, and then any of the logged controller, for each action."""
 
 
 def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
     """It raises an InputError, with what to declare instead, if the policy needs Python."""
-    model = _exportable(mpc, task, trusted)
-    plant = model.dynamics
-    window = model.dynamics.window
+    obstacle = _obstacle(mpc.model, task, trusted)
+    if obstacle:
+        raise InputError(f"This policy cannot be written as C: {obstacle}.")
+    assert mpc.model
+    logged = None if task.baseline else mpc.model.logged_controller
+    window = mpc.model.dynamics.window
     processes = Processes()
-    processes.add(plant.regression, _layout(window), with_std=True)
-    if model.logged_controller and model.logged_controller.rest:
-        processes.add(
-            model.logged_controller.rest, np.eye(window.observed + 1, window.observed), False
-        )
-    values = {name: getattr(of_safety, name) for name in GUARDING.split()}
-    values |= {name: getattr(of_solvers, name) for name in SOLVING.split()}
-    values |= {name: getattr(of_model, name) for name in ESTIMATING.split()}
-    values["SMOOTHING"] = mpc.solver.smoothing_share
-    for part in _signals, _sensing, _cost, _plan, _limits:
-        values |= part(mpc, task)
-    values |= _guard(mpc, task, trusted)
-    most = values["MOVES"] + values["DEPTH"] * values["LIMITS"]
-    values |= {"MOST_ACTIVE": most, "MOST_PIVOTS": PIVOTS * most}
-    for name in "points", "signals":
-        values[f"MOST_{name.upper()}"] = max(one[name] for one in processes.records)
+    processes.add(mpc.model.dynamics.regression, _layout(window), with_std=True)
+    if logged and logged.residual_gp:
+        identity = np.eye(window.observed + 1, window.observed)
+        processes.add(logged.residual_gp, identity, with_std=False)
+
+    values = _observations(window, task) | _actions(mpc, task) | _faults(mpc) | _filter(mpc)
+    values |= _cost(mpc, task) | _plan(mpc) | _limits(mpc, task)
+    values |= _logged_controller(logged) | _guard(mpc, task, logged, trusted)
+    values["MOST_ACTIVE"] = values["MOVES"] + values["DEPTH"] * values["LIMITS"]
+    values["MOST_PIVOTS"] = PIVOTS * values["MOST_ACTIVE"]
+    values["MOST_POINTS"] = max(process.points for process in processes.records)
+    values["MOST_SIGNALS"] = max(process.signals for process in processes.records)
     return Tables(values, processes)
 
 
-def _exportable(mpc: Mpc, task: Task, trusted: bool) -> Model:
-    model = mpc.model
-    alone = trusted and model and model.trust and model.trust.share == 1
-    obstacles = {
-        "its objective is not declared. Give it as objective=Tracking(...)": not task.tracking,
-        "its constraints are a function. Declare them as limits=": task.constraints,
-        "its physics is a function. Leave that out": task.physics,
-        "its actions are discrete. Use a Box, or export it as ONNX": task.actions.discrete,
-        "it has no model yet. Give it a log, or play an episode": not model,
-        "it holds each action for several steps. Leave out repeat=": model and model.repeat > 1,
-        "it still leans on its baseline, a function. Play more episodes, until plan_share is 1": (
-            task.baseline and not alone
-        ),
-    }
-    for obstacle in filter(obstacles.get, obstacles):
-        raise InputError(f"This policy cannot be written as C: {obstacle}.")
-    assert model
-    return model
+def _obstacle(model: Model | None, task: Task, trusted: bool) -> str | None:
+    """The first reason why the policy needs Python, with its remedy."""
+    if not task.tracking:
+        return "its objective is not declared. Give it as objective=Tracking(...)"
+    if task.constraints:
+        return "its constraints are a function. Declare them as limits="
+    if task.physics:
+        return "its physics is a function. Leave out physics="
+    if task.actions.discrete:
+        return "its actions are discrete. Use a Box, or export it as ONNX"
+    if not model:
+        return "it has no model yet. Give it a log, or play an episode"
+    if model.repeat > 1:
+        return "it repeats each action for several steps. Leave out repeat="
+    if task.baseline and not (trusted and model.trust and model.trust.share == 1):
+        return "it still needs its baseline, a function. Play more episodes, until plan_share is 1"
+    return None
 
 
 def _layout(window: Window) -> Array:
-    """From C's [observation and code of each lag, 1] to the model's input."""
-    actions = window.decoding.shape[1]
+    """The matrix from C's [observation and control of each lag, 1] to the model's input.
+
+    That input is the observation, each earlier observation with its action, and the control.
+    """
     block = window.observed + window.decoding.shape[1]
-    own = np.eye((window.history + 1) * block + 1)
-    lags = np.split(own[:, :-1], window.history + 1, 1)
-    seen = [lag[:, :-actions] for lag in lags]
-    normalised = [lag[:, -actions:] for lag in lags]
-    acted = [np.hstack([control, own[:, -1:]]) @ window.decoding for control in normalised]
-    past = [np.hstack(pair) for pair in zip(seen[1:], acted[1:], strict=True)]
-    return np.hstack([seen[0], *past, normalised[0]])
+    identity = np.eye((window.history + 1) * block + 1)
+    one = identity[:, -1:]
+    latest, *earlier = np.split(identity[:, :-1], window.history + 1, 1)
+    parts = [latest[:, : window.observed]]
+    for lag in earlier:
+        observation, control = np.split(lag, [window.observed], 1)
+        parts += [observation, np.hstack([control, one]) @ window.decoding]
+    return np.hstack([*parts, latest[:, window.observed :]])
 
 
-def _signals(mpc: Mpc, task: Task) -> dict[str, Any]:
-    window = mpc.problem.plant.window
-    normaliser = mpc.problem.normaliser
-    actions = task.actions
-    block = window.observed + actions.size
-    rates = mpc.problem.rates
+def _observations(window: Window, task: Task) -> Values:
+    block = window.observed + task.actions.size
     return {
         "OBSERVED": window.observed,
         "SENSORS": window.sensors,
         "EXOGENOUS": window.disturbances,
         "OUTPUTS": window.encoding.size,
-        "ANGLES": len(window.encoding.sines),
-        "ACTIONS": actions.size,
+        "ANGLES": len(window.encoding.sines),  # they are the last outputs
         "HISTORY": window.history,
-        "BLOCK": block,
+        "BLOCK": block,  # the numbers of one step: its observation and its control
         "INPUTS": (window.history + 1) * block,
-        "ORDER": task.order or np.arange(window.observed),
-        "OWNER": window.encoding.owners,
-        "SINE": window.encoding.columns[0],
-        "COSINE": window.encoding.columns[1],
-        "LOWEST": actions.low,
-        "HIGHEST": actions.high,
-        "HALF": normaliser.decoding.diagonal(),
-        "MIDDLE": normaliser.decoding[-1],
-        "IDLE": normaliser.idle,
-        "WHOLE": bool(normaliser.whole),
-        "SINGLE": actions.space.dtype == np.float32,
-        "RATED": rates is not None,
-        "RATE": np.full(actions.size, np.inf) if rates is None else rates,
+        "USER_COLUMN": task.order or np.arange(window.observed),  # where the user has each column
+        "OUTPUT_OF": window.encoding.owners,  # for each sensor
+        "SINE": window.encoding.columns[0],  # for each output. Unless it is an angle,
+        "COSINE": window.encoding.columns[1],  # both of these are its one sensor.
     }
 
 
-def _sensing(mpc: Mpc, task: Task) -> dict[str, Any]:
-    fault_detector = mpc.estimator.fault_detector
+def _actions(mpc: Mpc, task: Task) -> Values:
+    normaliser = mpc.problem.normaliser
+    actions = task.actions
+    rates = mpc.problem.rates
+    return {
+        "ACTIONS": actions.size,
+        "ACTION_LOW": actions.low,
+        "ACTION_HIGH": actions.high,
+        "ACTION_MIDDLE": normaliser.decoding[-1],
+        "HALF_RANGE": normaliser.decoding.diagonal(),
+        "IDLE_CONTROL": normaliser.idle,
+        "IS_INTEGER": bool(normaliser.whole),
+        "IS_FLOAT32": actions.space.dtype == np.float32,
+        "HAS_RATES": rates is not None,
+        "RATE": np.full(actions.size, np.inf) if rates is None else rates,  # of the controls
+    }
+
+
+def _faults(mpc: Mpc) -> Values:
+    detector = mpc.estimator.fault_detector
+    return {
+        "DATA_LOW": detector.data_range[0],
+        "DATA_HIGH": detector.data_range[1],
+        "USUAL_LOW": detector.usual_range[0],
+        "USUAL_HIGH": detector.usual_range[1],
+        "PLAUSIBLE_LOW": detector.plausible_range[0],
+        "PLAUSIBLE_HIGH": detector.plausible_range[1],
+        "LARGE_INNOVATION": detector.large_innovation,
+        "RESOLUTION": detector.resolution,
+        "ABRUPT_CHANGE": detector.abrupt_change,
+        "OUTLIER_STDS": fault_detector.OUTLIER_STDS,
+        "STUCK_REPEATS": fault_detector.STUCK_REPEATS,
+        "STUCK_MOTION": fault_detector.STUCK_MOTION,
+    }
+
+
+def _filter(mpc: Mpc) -> Values:
     plant = mpc.problem.plant
-    pairs = {"LEAST GREATEST": fault_detector.range, "NEAR_LOW NEAR_HIGH": fault_detector.near}
-    pairs["FAR_LOW FAR_HIGH"] = fault_detector.far
-    return {name: pairs[key][i] for key in pairs for i, name in enumerate(key.split())} | {
-        "JUMP": fault_detector.jump,
-        "RESOLUTION": fault_detector.resolution,
-        "RESTLESS": fault_detector.restless,
-        "NOISE": plant.regression.noise_stds,
-        "DRIFT": plant.regression.drift_stds**2,
-        "UNITS": plant.units,
+    return {
+        "NOISE_STD": plant.regression.noise_stds,
+        "DRIFT_VARIANCE": plant.regression.drift_stds**2,
+        "USUAL_CHANGE": plant.units,  # infinite for an output that has never moved
+        "LONGEST_OUTAGE": LONGEST_OUTAGE,
+        "HEAD_START": model_constants.HEAD_START,
+        "LASTING": model_constants.LASTING,
+        "NEW_DISTURBANCE": model_constants.NEW_DISTURBANCE,
+        "OUTLIER_Z": model_constants.OUTLIER_Z,
     }
 
 
-def _cost(mpc: Mpc, task: Task) -> dict[str, Any]:
+def _cost(mpc: Mpc, task: Task) -> Values:
     tracking = task.tracking
     problem = mpc.problem
     assert tracking and isinstance(problem.cost, DeclaredCost)
     count = len(tracking.sensors)
     return {
         "TRACKED": count,
-        "TRACKS": tracking.sensors,
-        "SETPOINT": tracking.setpoints or [-1] * count,
+        "TRACKED_SENSOR": tracking.sensors,
+        "SETPOINT": tracking.setpoints or [-1] * count,  # its column, or -1 for a constant TARGET
         "TARGET": tracking.targets or [0.0] * count,
         "WEIGHT": tracking.weights,
-        "ABSOLUTE": not problem.cost.exact,
-        "TIP": problem.cost.tips[:count],
+        "IS_ABSOLUTE": not problem.cost.exact,
+        "TIP": problem.cost.tips[:count],  # within this, an absolute error is taken as a parabola
         "MOVE_PENALTY": float(task.move_penalty),
         "DISCOUNT": problem.discount ** np.arange(float(problem.depth)),
-        "UNIT": float(problem.unit),
-        "PENALTY": LIMIT_PENALTY * problem.unit,
-        "TRIALS": len(STEP_SIZES),
+        "COST_UNIT": float(problem.unit),
+        "LIMIT_PENALTY": solver_constants.LIMIT_PENALTY * problem.unit,
     }
 
 
-def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
-    """REACH has, for each step, the number of moves that can have affected it."""
+def _plan(mpc: Mpc) -> Values:
+    """The *moves* are the controls at the plan's knots, between which the controls ramp."""
     problem = mpc.problem
     knots = mpc.solver.knots
-    size = task.actions.size
-    places = np.interp(range(problem.depth), knots, range(len(knots)))
+    size = problem.normaliser.size
+    in_knots = np.interp(range(problem.depth), knots, range(len(knots)))
     bounds = problem.scales.bounds[:, problem.plant.window.predicted]
     states = problem.encoding.size
     return {
@@ -168,58 +197,81 @@ def _plan(mpc: Mpc, task: Task) -> dict[str, Any]:
         "KNOTS": len(knots),
         "MOVES": len(knots) * size,
         "KNOT_STEP": knots,
-        "SPAN": np.diff(knots, prepend=-1),
-        "KNOT": places.astype(int),
-        "RAMP": places % 1,
-        "REACH": np.r_[0, np.ceil(places).astype(int) + 1] * size,
-        "CODE_LOW": problem.control_range[0],
-        "CODE_HIGH": problem.control_range[1],
+        "KNOT_SPACING": np.diff(knots, prepend=-1),  # the steps since the knot before
+        "LAST_KNOT": in_knots.astype(int),  # for each step
+        "RAMP": in_knots % 1,  # how far each step is on the way to the next knot
+        "MOVES_BEFORE": np.r_[0, np.ceil(in_knots).astype(int) + 1] * size,  # that affect each step
+        "CONTROL_LOW": problem.control_range[0],
+        "CONTROL_HIGH": problem.control_range[1],
         "PATH_LOW": bounds[0],
         "PATH_HIGH": bounds[1],
-        "BEST_CODE": problem.scales.samples[0, states:-states],
+        "BEST_CONTROL": problem.scales.samples[0, states:-states],  # at the best step of the data
+        "SMOOTHING": mpc.solver.smoothing_share,
+        "CONVERGED": solver_constants.CONVERGED,
+        "SQP_ITERATIONS": solver_constants.SQP_ITERATIONS,
+        "STEP_SIZES": solver_constants.STEP_SIZES,
+        "STEP_SIZE_COUNT": len(solver_constants.STEP_SIZES),
     }
 
 
-def _limits(mpc: Mpc, task: Task) -> dict[str, Any]:
-    """Declared limits, and those at which episodes have ended, are each linear in one sensor."""
+def _limits(mpc: Mpc, task: Task) -> Values:
+    """Each margin is linear in one sensor. Declared limits precede those of terminations."""
     limits = mpc.problem.limits
     window = mpc.problem.plant.window
-    if not limits:
-        nothing = dict.fromkeys(("LIMIT_SLOPE", "LIMIT_LEVEL", "GROWTH"), (0.0,))
-        return nothing | {"LIMITS": 0, "DECLARED": 0, "REACTION": 0, "LIMITED": [0], "FELT": [0]}
+    backoff = {"BUFFER": safety_constants.BUFFER, "TIGHTENING": safety_constants.TIGHTENING}
+    if not limits:  # C has no empty arrays
+        return backoff | {
+            "LIMITS": 0,
+            "DECLARED_LIMITS": 0,
+            "LIMITED_SENSOR": [0],
+            "LIMIT_SLOPE": [0.0],
+            "LIMIT_LEVEL": [0.0],
+            "GROWTH": [0.0],
+            "REACTION": 0,
+            "FELT_FROM": [0],
+        }
+    # The margins at 0, and with each sensor so far from it that the slopes are precise.
     far = 2.0**20
-    levels, *moved = limits.of_observations(far * np.eye(window.sensors + 1, window.width, -1))
-    slopes = (moved - levels) / far
-    return {
-        "LIMITS": len(levels),
-        "DECLARED": sum(x is not None for pair in task.limits.values() for x in pair),
-        "LIMITED": np.abs(slopes).argmax(0),
+    margins = limits.of_observations(far * np.eye(window.sensors + 1, window.width, -1))
+    slopes = (margins[1:] - margins[0]) / far
+    return backoff | {
+        "LIMITS": margins.shape[1],
+        "DECLARED_LIMITS": sum(x is not None for pair in task.limits.values() for x in pair),
+        "LIMITED_SENSOR": np.abs(slopes).argmax(0),
         "LIMIT_SLOPE": slopes.sum(0),
-        "LIMIT_LEVEL": levels,
+        "LIMIT_LEVEL": margins[0],
         "GROWTH": limits.growth,
         "REACTION": min(limits.reaction, mpc.problem.depth),
-        "FELT": mpc.solver.felt_from,
+        "FELT_FROM": mpc.solver.felt_from,  # (outputs, moves): the step after the dead time
     }
 
 
-def _guard(mpc: Mpc, task: Task, trusted: bool) -> dict[str, Any]:
+def _logged_controller(logged: LoggedController | None) -> Values:
+    """Its matrices have a row for each action."""
+    unused = [1.0]
+    return {
+        "FOLLOWS_LOG": bool(logged),
+        "LOG_HAS_GP": bool(logged and logged.residual_gp),
+        "LOG_CENTRE": logged.centre if logged else unused,
+        "LOG_SCALE": logged.scale if logged else unused,
+        "LOG_GAINS": logged.gains.T if logged else unused,
+        "LOG_DECAYS": logged.decays if logged else unused,
+        "LOG_INTEGRAL_START": logged.integral_start.T if logged else unused,
+        "FADING": safety_constants.FADING,
+        "PROBE": safety_constants.PROBE,
+    }
+
+
+def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool) -> Values:
     assert mpc.model
     trust = mpc.model.trust
-    logged_controller = None if task.baseline else mpc.model.logged_controller
     guard = mpc.guard
-    logged = {
-        f"LOG_{name.upper()}": getattr(logged_controller, name).T
-        if logged_controller
-        else np.ones(1)
-        for name in ("centre", "scale", "gains", "decays", "starts")
-    }
-    return logged | {
-        "FOLLOWS_LOG": bool(logged_controller),
-        "LOG_HAS_GP": bool(logged_controller and logged_controller.rest),
+    return {
         "HAS_BASELINE": bool(task.baseline),
-        "GUARDED": bool(guard or mpc.problem.limits),
-        "PLANS": not logged_controller or bool(trusted and guard and guard.enough),
-        "SHARE": float(trust.share) if trust else 1.0,
-        "SOUND": not trust or trust.quality == 1,
-        "KNOWN": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),
+        "IS_GUARDED": bool(guard or mpc.problem.limits),
+        "MAY_PLAN": not logged or bool(trusted and guard and guard.enough),
+        "PLAN_SHARE": float(trust.share) if trust else 1.0,
+        "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few
+        "KNOWN_STD": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),
+        "LONG_DEAD_TIME": safety_constants.LONG_DEAD_TIME,
     }

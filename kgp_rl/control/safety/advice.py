@@ -7,56 +7,50 @@ import numpy as np
 
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety import constants
+from kgp_rl.core.spaces import Actions
 from kgp_rl.core.task import Task
 from kgp_rl.errors import LogWarning
 
 log = logging.getLogger("kgp_rl")
 
-HELD_BACK = 0.5
-"""A policy that goes less than this share of the way to its plans gets a warning."""
+LOW_SHARE = 0.5
+"""Under this plan share a policy is mostly its fallback controller, so the user gets a warning."""
 
 
 def advise(task: Task, model: Model, share: float, only_logged: bool) -> None:
+    """Warn if the plan `share` is low. `only_logged` is whether all the data came from a log."""
     assert model.trust
-    fallback = (
-        "its baseline"
-        if task.baseline
-        else "the logged controller"
-        if model.logged_controller
-        else ""
-    )
-    if fallback:
-        effect = f"The policy goes {share:.0%} of the way from {fallback} to its own plans."
+    if model.has_fallback(task):
+        fallback = "its baseline" if task.baseline else "the logged controller"
+        effect = f"The policy's action goes {share:.0%} of the way from {fallback}'s to its plan's."
         log.info("%s", effect)
     elif task.actions.discrete or (np.abs(model.trust.control_range(constants.REACH)) == 1).all():
-        return
+        return  # every action is allowed, so nothing restricts the plans
     else:
-        effect = "The policy keeps near the actions that have been tried."
-    if share >= HELD_BACK:
+        effect = "The policy stays near the actions that have been tried."
+    if share >= LOW_SHARE:
         return
-    cause = "The log cannot" if only_logged else "The data cannot yet"
-    fix = (
-        f"log a few episodes with {_excitation(task, model)}"
-        if only_logged
-        else "play more episodes"
-    )
+    if only_logged:
+        cause = "The log cannot identify the plant"
+        remedy = f"log a few episodes with {_excitation(task.actions)}"
+    else:
+        cause = "The data cannot yet identify the plant"
+        remedy = "play more episodes"
     warnings.warn(
-        f"{cause} identify the plant: there are too few steps, they are too noisy, or the actions "
-        f"follow from the readings. {effect} To improve on it, {fix}.",
+        f"{cause}: there are too few steps, they are too noisy, or feedback alone determined the "
+        f"actions. {effect} To improve the model, {remedy}.",
         LogWarning,
-        2,
+        stacklevel=2,
     )
 
 
-def _excitation(task: Task, model: Model) -> str:
-    actions = task.actions
+def _excitation(actions: Actions) -> str:
+    """A test signal that would show each action's effect, in words."""
     if actions.discrete:
-        return "one action in ten at random"
+        return "one action in ten chosen at random"
     sizes = constants.SMALL_MOVE * (actions.high - actions.low) / 2
-    steps = [
+    steps = " and ".join(
         f"+-{size:.3g} added to action_{name}"
         for name, size in zip(actions.names, sizes, strict=True)
-    ]
-    return (
-        f"random steps of {' and '.join(steps)}, each held for about {2 * constants.REACTION} steps"
     )
+    return f"random steps of {steps}, each held for about {2 * constants.REACTION} steps"

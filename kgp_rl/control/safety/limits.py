@@ -11,13 +11,17 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.free_runs import growth
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED
+from kgp_rl.utils.differences import central_differences
 
 STEP = 1e-4
-"""Of the differences, as a share of each state's spread."""
+"""Of the finite differences, as a share of each state's spread. It is far above rounding errors."""
 
 
 class Limits:
-    """Each margin is measured in its own unit: what the states' spreads move it by."""
+    """The k margins of a state, each of which is negative beyond its limit.
+
+    A margin is divided by how far the states' spreads move it, so that its unit does not matter.
+    """
 
     def __init__(
         self,
@@ -28,54 +32,56 @@ class Limits:
         dead_times: Indices,
         linear: bool,
     ) -> None:
-        """If the `margins` are `linear` in the state, their slopes are found only once."""
-        self._slopes: Array | None = None
+        """Each of the `margins` maps observations (n, d) to some of the k columns.
+
+        If they are `linear` in the state, their slopes are found only once.
+        """
         self._margins = margins
-        self._encoding = plant.window.state_encoding
-        own = plant.window.predicted
-        self._spread = np.where(spread < IGNORED, spread, 1.0)[own]
-        moves = STEP * plant.in_states(np.diag(self._spread))
-        self._moves = np.vstack([0 * moves[0], moves, -moves])
-        self._units = np.ones(1)
-        slopes = self.with_slopes(self._encoding.state(plant.sample))[1] * self._spread
-        sizes = np.linalg.norm(slopes, axis=2).mean(0)
-        self._units = np.where(sizes > 0, sizes, 1.0)
-        if linear:
-            self._slopes = slopes[:1] / self._spread / self._units[:, None]
-        self.dead_times = dead_times
-        """(outputs, actions). What the model says that an action does before then is noise."""
         self._plant = plant
+        self._encoding = plant.window.state_encoding
+        self.dead_times = dead_times
+        """(outputs, actions). Any effect that the model gives an action before then is noise."""
         self.reaction = reaction_time(dead_times)
         self.growth = growth(plant, np.array([self.reaction]))[0].clip(1)
+        """For each output, the std of a free run of `reaction` steps over that of one step."""
+
+        spread = np.where(spread < IGNORED, spread, 1.0)[plant.window.predicted]
+        self._steps = STEP * spread
+        self._moves = plant.in_states(np.diag(self._steps))
+        # The units are found from the slopes of the margins as the user gave them.
+        self._units = np.ones(1)
+        self._constant_slopes: Array | None = None
+        per_spread = self.with_slopes(self._encoding.state(plant.sample))[1] * spread
+        sizes = np.linalg.norm(per_spread, axis=2).mean(0)
+        self._units = np.where(sizes > 0, sizes, 1.0)
+        if linear:
+            self._constant_slopes = per_spread[:1] / spread / self._units[:, None]
 
     def __call__(self, states: Array) -> Array:
-        """(n, k). A margin that is not defined counts as broken."""
+        """The margins (n, k). One that is not defined counts as broken."""
         return self.of_observations(self._encoding.observation(states))
 
-    def of_observations(self, seen: Array) -> Array:
-        margins = np.concatenate([one(seen) for one in self._margins], 1) / self._units
+    def of_observations(self, observations: Array) -> Array:
+        margins = np.concatenate([one(observations) for one in self._margins], 1) / self._units
         if math.isfinite(margins.sum()):
             return margins
         return np.nan_to_num(margins, nan=-1.0, posinf=1e6, neginf=-1.0)
 
     def with_slopes(self, states: Array) -> tuple[Array, Array]:
         """The margins, and their Jacobians (n, k, outputs) in the predicted states."""
-        if self._slopes is not None:
-            return self(states), self._slopes.repeat(len(states), 0)
-        moved = states[:, None] + self._moves
-        margins = self(moved.reshape(-1, moved.shape[2])).reshape(*moved.shape[:2], -1)
-        up = margins[:, 1 : 1 + len(self._spread)]
-        down = margins[:, 1 + len(self._spread) :]
-        return margins[:, 0], (up - down).mT / (2 * STEP * self._spread)
+        if self._constant_slopes is not None:
+            return self(states), self._constant_slopes.repeat(len(states), 0)
+        differences = central_differences(self, states, self._moves)
+        return differences.values, differences.slopes.mT / self._steps
 
     def std_along(self, inputs: Array) -> Array:
         """The largest std of one step, among those of a plan that feedback cannot yet undo."""
         return self._plant.noisy_std(inputs[: self.reaction]).max(0)
 
     def backoffs(self, slopes: Array, std: Array) -> Array:
-        """(n, k): the margins that a plan must keep, if one step is predicted to `std`."""
-        spreads = np.sqrt(np.square(slopes * (std * self.growth)).sum(2))
-        return constants.BUFFER + constants.TIGHTENING * spreads
+        """(n, k): the margins that a plan must keep, if one step's prediction has this `std`."""
+        margin_stds = np.sqrt(np.square(slopes * (std * self.growth)).sum(2))
+        return constants.BUFFER + constants.TIGHTENING * margin_stds
 
     def are_near(self, state: Array, std: Array) -> bool:
         """Whether a margin of `state` is less than what a plan must keep."""

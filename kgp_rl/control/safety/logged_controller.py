@@ -1,141 +1,202 @@
-"""The controller that wrote a log, recovered from the log."""
+"""The controller that wrote a log, fitted to that log."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.signal import lfilter
 
-from kgp_rl.control.safety import constants
-from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.transitions import continues
 from kgp_rl.model import posterior
 from kgp_rl.model.prior import Inputs, spread_of
 from kgp_rl.model.regression import Regression
 
+NEARLY_AS_GOOD = 1.5
+"""The simplest form of PID is taken whose rms residual is within this factor of the best. In closed
+loop the terms mimic each other, so a small gain from one more term shows nothing."""
+PID_SUFFICES = 0.05
+"""A PID that leaves less than this share of the actions' std is taken alone, without a GP."""
+UNEXPLAINED = 0.5
+"""If the PID and the GP leave over this share of it, the actions did not come from feedback."""
+MANUAL = 0.8
+"""Nor did they if the action is unchanged on over this share of the steps, and the PID leaves over
+this share of the std of its changes. Manual steps are predicted as well by "the same as before"."""
+
 
 @dataclass
 class LoggedController:
-    """A multivariable PID, plus a GP for what that leaves. It works on the actions' codes.
+    """A multivariable PID, plus a GP for what that leaves. It gives m normalised actions.
 
-    The integral is in reset-feedback form: it follows the code that was sent, and keeps the share
-    `decays` of itself. So it cannot wind up, nor jump when it takes over.
+    With z the standardised observation, and u the normalised action that was last sent:
+
+        integral <- decays * integral + (1 - decays) * u
+        control = [1, z, z - last z] @ gains + integral + residual_gp(z)
+
+    This is the reset-feedback form. Its integral follows what was sent, so it cannot wind up, nor
+    make a bump when it takes over.
     """
 
     centre: Array
     scale: Array
     gains: Array
-    """(2 d + 1, m), on 1, the standardised observation and its last change."""
+    """(2 d + 1, m)."""
     decays: Array
-    """1 for an action without an integral."""
-    starts: Array
-    """(d + 1, m): the first integral, from 1 and the first observation."""
-    rest: Regression | None
+    """It is 1 for an action without an integral."""
+    integral_start: Array
+    """(d + 1, m): an episode's first integral is [1, z] times this."""
+    residual_gp: Regression | None
 
     def __call__(
         self, state: Array, memory: Array | None, sent: Array | None
     ) -> tuple[Array, Array]:
-        """The code, and the memory for the next step. That is None at an episode's start."""
+        """The control, and the next `memory`: [z, integral], or None at an episode's start."""
         now = (state[: len(self.centre)] - self.centre) / self.scale
         if memory is None or sent is None:
             before = now
-            integral = np.r_[1, now] @ self.starts
+            integral = np.r_[1, now] @ self.integral_start
         else:
             before = memory[: len(now)]
-            integral = memory[len(now) :]
-            integral = self.decays * integral + (1 - self.decays) * sent
+            integral = self.decays * memory[len(now) :] + (1 - self.decays) * sent
         control = np.concatenate([now, now - before]).dot(self.gains[1:]) + self.gains[0] + integral
-        return control + self.rest(now[None])[0] if self.rest else control, np.concatenate(
-            [now, integral]
-        )
+        if self.residual_gp:
+            control += self.residual_gp(now[None])[0]
+        return control, np.concatenate([now, integral])
 
 
 def fit_logged_controller(
     rows: Array, states: Array, controls: Array, points: int
 ) -> LoggedController | None:
-    """None if the actions did not come from a controller."""
+    """The controller, or None if the actions did not come from one.
+
+    `rows` are the log's transitions, and the GP has at most so many inducing `points`.
+    """
     centre = states.mean(0)
     scale = spread_of(states)
+    z = (states - centre) / scale
     chained = continues(rows)
-    now = (states - centre) / scale
-    changes = np.diff(now, axis=0, prepend=now[:1]) * chained[:, None]
-    x = np.column_stack([np.ones(len(now)), now, changes])
+    changes = np.diff(z, axis=0, prepend=z[:1]) * chained[:, None]
+    features = np.column_stack([np.ones(len(z)), z, changes])
     firsts = (~chained).nonzero()[0]
-    loops = zip(*(_Loop(x, control, firsts).simplest() for control in controls.T), strict=True)
-    gains, decays, starts, fitted = (np.stack(part, -1) for part in loops)
+    pids = [_PidFitter(features, control, firsts).simplest() for control in controls.T]
+
     # A saturated action shows only that the controller asked for at least that much.
-    misses = controls - fitted.clip(-1, 1)
-    rest = None
-    spread = controls.std()
-    # Steps made by hand are explained as well as can be by "the same as before".
+    residuals = controls - np.column_stack([pid.controls for pid in pids]).clip(-1, 1)
+    if _is_manual(controls, residuals, chained):
+        return None
+    residual_gp = None
+    if residuals.std() > PID_SUFFICES * controls.std():
+        hyper = posterior.tune(z, residuals, Inputs.plain(z.mean(0), np.ones(len(scale))))
+        residual_gp = posterior.condition(hyper, z, residuals, points)
+        residuals = residuals - residual_gp(z)
+    if residuals.std() > UNEXPLAINED * controls.std() + 1e-9:
+        return None
+    return LoggedController(
+        centre=centre,
+        scale=scale,
+        gains=np.column_stack([pid.gains for pid in pids]),
+        decays=np.array([pid.decay for pid in pids]),
+        integral_start=np.column_stack([pid.integral_start for pid in pids]),
+        residual_gp=residual_gp,
+    )
+
+
+def _is_manual(controls: Array, residuals: Array, chained: Mask) -> bool:
+    """Whether the actions are steps that an operator made. `residuals` are the PID's."""
     moves = np.diff(controls, axis=0)[chained[1:]]
-    held = len(moves) and (moves == 0).mean() > constants.BY_HAND
-    if held and misses.std() > constants.BY_HAND * moves.std() - 1e-9:
-        return None
-    if misses.std() > constants.PID_EXACT * spread:
-        hyper = posterior.tune(now, misses, Inputs.plain(now.mean(0), np.ones(len(scale))))
-        rest = posterior.condition(hyper, now, misses, points)
-        misses = misses - rest(now)
-    if misses.std() > constants.LOG_UNEXPLAINED * spread + 1e-9:
-        return None
-    return LoggedController(centre, scale, gains, decays, starts, rest)
+    if not len(moves):
+        return False
+    return bool((moves == 0).mean() > MANUAL and residuals.std() > MANUAL * moves.std() - 1e-9)
 
 
-class _Loop:
+class _Pid(NamedTuple):
+    """One action's column of a `LoggedController`, and how it fits the log."""
+
+    gains: Array
+    decay: float
+    integral_start: Array
+    controls: Array
+    """What it would have done on each row."""
+    rms_residual: float
+
+
+class _PidFitter:
     """Least-squares fits of one action, on the rows where it did not saturate."""
 
-    def __init__(self, x: Array, control: Array, firsts: Indices) -> None:
-        self._x = x
+    def __init__(self, features: Array, control: Array, firsts: Indices) -> None:
+        """`features` are [1, z, z - last z], and the episodes begin at the rows `firsts`."""
+        self._features = features
         self._control = control
         self._firsts = firsts
-        self._size = x.shape[1] // 2 + 1
-        self._lengths = np.diff(firsts, append=len(x))
-        free = np.abs(control) < 1 - 1e-6
-        self._free = free if free.sum() > 2 * x.shape[1] else np.ones_like(free)
+        self._lengths = np.diff(firsts, append=len(features))
+        self._proportional = features.shape[1] // 2 + 1
+        """The number of features without the derivative terms."""
+        self._used = np.abs(control) < 1 - 1e-6
+        if self._used.sum() <= 2 * features.shape[1]:  # too few for a fit
+            self._used = np.ones(len(control), bool)
 
-    def simplest(self) -> tuple[Array, ...]:
-        """P, PI, PD or PID. In closed loop the terms mimic each other, so more must be earned."""
-        fits = []
-        for terms in (self._size, self._x.shape[1]):
-            fits += [self._fit(1.0, terms), self._fit(self._best_decay(terms), terms)]
-        enough = constants.PID_AS_GOOD * min(fit[0] for fit in fits)
-        return next(fit[1:] for fit in fits if fit[0] <= enough + 1e-3 * self._control.std())
+    def simplest(self) -> _Pid:
+        """The first of P, PI, PD and PID that fits nearly as well as the best."""
+        pids = []
+        for terms in self._proportional, self._features.shape[1]:
+            pids += [self._fit(1.0, terms), self._fit(self._best_decay(terms), terms)]
+        best = min(pid.rms_residual for pid in pids)
+        acceptable = NEARLY_AS_GOOD * best + 1e-3 * self._control.std()
+        return next(pid for pid in pids if pid.rms_residual <= acceptable)
 
     def _best_decay(self, terms: int) -> float:
-        def miss(log_steps: float) -> float:
-            return self._fit(1 - np.exp(-log_steps), terms)[0]
+        """By a search over the logarithm of the reset time, which is 1 / (1 - decay) steps."""
+
+        def loss(log_steps: float) -> float:
+            return self._fit(1 - np.exp(-log_steps), terms).rms_residual
 
         # A reset time near the plant's own lag makes a narrow valley, so each dip is followed.
         grid = np.arange(0.5, 7, 0.5)
-        misses = np.r_[np.inf, [miss(x) for x in grid], np.inf]
-        dips = grid[misses[1:-1] <= np.minimum(misses[:-2], misses[2:])]
-        found = (minimize_scalar(miss, bounds=(near - 0.5, near + 0.5)) for near in dips)
-        return 1 - np.exp(-min(found, key=lambda result: result.fun).x)
+        losses = np.r_[np.inf, [loss(x) for x in grid], np.inf]
+        dips = grid[losses[1:-1] <= np.minimum(losses[:-2], losses[2:])]
+        minima = [minimize_scalar(loss, bounds=(dip - 0.5, dip + 0.5)) for dip in dips]
+        return 1 - np.exp(-min(minima, key=lambda minimum: minimum.fun).x)
 
-    def _fit(self, decay: float, terms: int) -> tuple:
-        """The typical miss, and the loop's part of a `Clone` with its fitted codes."""
+    def _fit(self, decay: float, terms: int) -> _Pid:
+        """With this `decay`, and gains on only the first `terms` features.
+
+        At step t of an episode, the integral is the filtered past controls plus decay^t times the
+        episode's first integral. That one is unknown, so it is regressed out of each episode.
+        """
         firsts = self._firsts
-        free = self._free
-        episodes = np.split(self._control, self._firsts[1:])
-        followed = np.concatenate([lfilter([0, 1 - decay], [1, -decay], e) for e in episodes])
-        fading = decay ** (np.arange(len(free)) - firsts.repeat(self._lengths)) * (decay < 1)
-        # Each episode's first integral is unknown, so its effect is regressed out.
-        table = np.column_stack([self._x[:, :terms], self._control - followed])
-        weights = fading * free
-        shown = np.add.reduceat(weights * fading, firsts)
-        shares = np.add.reduceat(weights[:, None] * table, firsts) / (shown[:, None] + 1e-12)
-        left = (table - fading[:, None] * shares.repeat(self._lengths, 0))[free]
-        gains = np.zeros(self._x.shape[1])
-        gains[:terms] = np.linalg.lstsq(left[:, :-1], left[:, -1], 1e-6)[0]
-        integrals = shares[:, -1] - shares[:, :-1] @ gains[:terms]
-        known = shown > 0.1
-        miss = np.sqrt(np.square(left[:, -1] - left[:, :-1] @ gains[:terms]).mean())
-        fitted = self._x @ gains + followed + fading * integrals.repeat(self._lengths)
-        return miss, gains, decay, self._starts(integrals[known], firsts[known]), fitted
+        episodes = np.split(self._control, firsts[1:])
+        filtered = np.concatenate([lfilter([0, 1 - decay], [1, -decay], x) for x in episodes])
+        if decay < 1:
+            fading = decay ** (np.arange(len(filtered)) - firsts.repeat(self._lengths))
+        else:
+            fading = np.zeros(len(filtered))
 
-    def _starts(self, integrals: Array, firsts: Indices) -> Array:
-        """Linear in the first observation if the episodes are enough to tell, and else constant."""
-        terms = self._size if len(firsts) > self._size else 1
-        starts = np.zeros(self._size)
-        starts[:terms] = np.linalg.lstsq(self._x[firsts, :terms], integrals, 1e-6)[0]
-        return starts
+        # Regress each feature and the target on `fading`, within each episode.
+        table = np.column_stack([self._features[:, :terms], self._control - filtered])
+        weights = fading * self._used
+        information = np.add.reduceat(weights * fading, firsts)
+        on_fading = np.add.reduceat(weights[:, None] * table, firsts)
+        on_fading /= information[:, None] + 1e-12
+        # The gains explain what that leaves.
+        left = (table - fading[:, None] * on_fading.repeat(self._lengths, 0))[self._used]
+        gains = np.zeros(self._features.shape[1])
+        gains[:terms] = np.linalg.lstsq(left[:, :-1], left[:, -1], 1e-6)[0]
+        residuals = left[:, -1] - left[:, :-1] @ gains[:terms]
+
+        integrals = on_fading[:, -1] - on_fading[:, :-1] @ gains[:terms]
+        known = information > 0.1  # an episode that starts saturated may not show its integral
+        return _Pid(
+            gains=gains,
+            decay=decay,
+            integral_start=self._fit_start(integrals[known], firsts[known]),
+            controls=self._features @ gains + filtered + fading * integrals.repeat(self._lengths),
+            rms_residual=np.sqrt(np.square(residuals).mean()),
+        )
+
+    def _fit_start(self, integrals: Array, firsts: Indices) -> Array:
+        """The first integral is linear in z if there are enough episodes, and else constant."""
+        terms = self._proportional if len(firsts) > self._proportional else 1
+        start = np.zeros(self._proportional)
+        start[:terms] = np.linalg.lstsq(self._features[firsts, :terms], integrals, 1e-6)[0]
+        return start

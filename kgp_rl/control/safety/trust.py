@@ -1,4 +1,8 @@
-"""How far a model can be relied on, judged when it is fitted."""
+"""How far a model can be relied on, judged when it is fitted.
+
+Two figures decide: the error of its held-out free runs, and the uncertainty of its step responses.
+A *control* is a normalised action.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +15,35 @@ from kgp_rl.core.task import Task
 from kgp_rl.model.free_runs import growth
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.rollout import roll_out
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.subsets import evenly
 
-STARTS, DRAWS = 16, 8
-"""The states from which responses are simulated, and the models drawn for their spread."""
+ERRORS = (0.5, 0.7)
+"""Trust falls from 1 to 0 over this range of `Trust.error`. At its upper end, the model explains
+only half of the sensors' variance."""
+DOUBTS = (0.25, 0.5)
+"""Trust also falls from 1 to 0 over this range of the largest of `Trust.doubts`. Feedback copes
+with an action's effect that is known to a quarter."""
+UNTRUSTED_REACH = (1.0, 0.1)
+"""`constants.REACH` without trust, at the two ends of ERRORS. It falls so that a wrong model cannot
+keep widening the range of the actions by its own poor plans."""
+
+BASELINE_STEPS = 50
+"""A model needs this many steps, or one horizon, to be trusted. With fewer it is overconfident."""
+LEARNED_REWARD_FACTOR = 3
+"""A learned reward needs so many times more, since its inputs move together within one episode."""
+
+STARTS = 16
+"""The states from which step responses are simulated. Their median hides a few odd ones."""
+DRAWS = 8
+"""The models that are drawn from the posterior, which is enough for a rough std."""
+MINOR = 0.3
+"""A response is judged as if its size were at least this share of the largest action's. An action
+that hardly matters beside the others need not be known well."""
 ONSET = 0.15
-"""A response has begun when it moves at this share of its greatest speed."""
+"""A dead time ends when the response reaches this share of its greatest speed. What the model
+predicts before that is noise."""
 
 
 @dataclass
@@ -25,30 +51,31 @@ class Trust:
     error: float
     """Of held-out free runs, as a share of the spread of the sensors that actions move."""
     doubts: Array
-    """For each action, how uncertain the response to a step in it is, as a share of its size."""
+    """For each action, the posterior std of the response to a step in it, over its size."""
     enough: bool
-    """Whether there are enough data for those two to be believed."""
+    """Whether there are enough data for those two figures to be reliable."""
     tried: Array
-    """(2, m): the least and the greatest codes in the data."""
+    """(2, m): the least and the greatest controls in the data."""
     dead_times: Indices
     """(outputs, actions): the steps before a response begins."""
 
     @cached_property
     def share(self) -> float:
-        """How much of the way from a reference's action to the plan's may be taken."""
-        return self.enough * self.quality
+        """How much of the way from the fallback controller's action to the plan's may be taken."""
+        return self.quality if self.enough else 0.0
 
     @cached_property
     def quality(self) -> float:
         """From 1, for a model that feedback can work with, down to 0."""
-        by_error = np.interp(self.error, constants.ERRORS, (1, 0))
-        return float(min(by_error, np.interp(self.doubts.max(), constants.DOUBTS, (1, 0))))
+        by_error = np.interp(self.error, ERRORS, (1, 0))
+        by_doubt = np.interp(self.doubts.max(), DOUBTS, (1, 0))
+        return float(min(by_error, by_doubt))
 
     def control_range(self, reach: float) -> Array:
-        """(2, m): the codes tried and, with full trust, `reach` times their width on each side."""
+        """(2, m): the controls tried and, with full trust, `reach` times their width each way."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)
-        least = np.interp(self.error, constants.ERRORS, constants.UNTRUSTED_REACH)
-        beyond = np.interp(self.share, (0, 1), (least, reach)) * widths
+        untrusted_reach = np.interp(self.error, ERRORS, UNTRUSTED_REACH)
+        beyond = np.interp(self.share, (0, 1), (untrusted_reach, reach)) * widths
         return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
 
 
@@ -58,54 +85,80 @@ def reaction_time(dead_times: Indices) -> int:
 
 
 def are_enough(steps: int, task: Task) -> bool:
-    needed = min(constants.BASELINE_STEPS, task.horizon)
-    return steps >= needed * (1 if task.objective else constants.TO_LEARN_REWARD)
+    """Whether a model of so many steps can be trusted at all."""
+    needed = min(BASELINE_STEPS, task.horizon)
+    if not task.objective:
+        needed *= LEARNED_REWARD_FACTOR
+    return steps >= needed
 
 
 def assess(
-    plant: Plant, twin: Plant, spread: Array, tried: Array, enough: bool, table: Array | None
+    plant: Plant, unselected: Plant, spread: Array, tried: Array, enough: bool, table: Array | None
 ) -> Trust:
-    """`twin` is the plant's `cautious_twin`, and `table` has the codes of discrete actions.
+    """Judge `plant`. `spread` has each state's std, and `table` the controls of discrete actions.
 
-    Draws from the twin show what the data leave open, also where an action follows from the state.
+    `unselected` is the same model without input selection. In closed loop the action follows from
+    the state, and a fit may credit either with the other's effect. Draws from a model that rules
+    out no input show what the data leave open.
     """
-    window = plant.window
     rng = np.random.default_rng(0)
-    x = plant.sample[evenly(len(plant.sample), STARTS)]
-    units = spread[window.predicted]
-    held = x[:, window.width :]
+    inputs = plant.sample[evenly(len(plant.sample), STARTS)]
+    units = spread[plant.window.predicted]
+    controls = _step_tests(inputs[:, plant.window.width :], tried, table, rng)
+    with np.errstate(all="ignore"):
+        responses = _step_responses(plant, inputs, controls, units)
+        drawn_responses = []
+        for _ in range(DRAWS):
+            drawn = replace(unselected, regression=sample(unselected.regression, rng))
+            drawn_responses.append(_step_responses(drawn, inputs, controls, units))
+        doubts = _doubts(responses, np.array(drawn_responses))
+        dead_times = _dead_times(responses)
+    errors = plant.noisy_std(inputs).mean(0) * growth(plant, np.r_[reaction_time(dead_times)])[0]
+    return Trust(_weighted_error(errors, responses, units), doubts, enough, tried, dead_times)
+
+
+def _step_tests(held: Array, tried: Array, table: Array | None, rng: np.random.Generator) -> Array:
+    """(1 + tests, starts, m): the controls `held`, and then those with a step in each action.
+
+    The step is toward the middle of the range tried. Discrete actions get one test, in which each
+    start takes another action at random.
+    """
     if table is None:
         inward = constants.SMALL_MOVE * np.where(held > tried.mean(0), -1, 1)
-        moved = held + inward * np.eye(held.shape[1])[:, None]
+        stepped = held + inward * np.eye(held.shape[1])[:, None]
     else:
-        others = (held @ table.T).argmax(1) - rng.integers(1, max(len(table), 2), len(x))
-        moved = table[None, others]
-    length = window.history + constants.REACTION
+        others = (held @ table.T).argmax(1) - rng.integers(1, max(len(table), 2), len(held))
+        stepped = table[None, others]
+    return np.concatenate([held[None], stepped])
 
-    def responses(one: Plant) -> Array:
-        """(length, actions, starts, outputs), in spreads."""
-        controls = np.vstack([held, *moved])
-        encoding = window.state_encoding
-        states = np.tile(encoding.state(x), (len(moved) + 1, 1))
-        path = []
-        for _ in range(length):
-            states = states + one.step(np.hstack([encoding.observation(states), controls]))
-            path.append(states[:, window.predicted].reshape(len(moved) + 1, len(x), -1) / units)
-        return np.nan_to_num(np.array(path)[:, 1:] - np.array(path)[:, :1], nan=1e30)
 
-    with np.errstate(all="ignore"):
-        planned = responses(plant)
-        drawn = [
-            responses(replace(twin, regression=sample(twin.regression, rng))) for _ in range(DRAWS)
-        ]
-        sizes = np.sqrt(np.square(planned).sum((0, 3)))
-        # An action that hardly matters beside the others need not be known well.
-        sizes = np.maximum(sizes, constants.MINOR * sizes.max(0)) + 1e-300
-        doubts = np.sqrt(np.square(np.array(drawn) - planned).mean(0).sum((0, 3))) / sizes
-        speeds = np.median(np.abs(np.diff(planned, axis=0, prepend=0)), 2)
-    dead_times = (speeds >= ONSET * speeds.max(0)).argmax(0).T
-    ahead = np.array([reaction_time(dead_times)])
-    errors = plant.noisy_std(x).mean(0) * growth(plant, ahead)[0]
-    effects = np.median(np.abs(planned), 2).mean((0, 1)) + 1e-300 * (units < IGNORED)
-    error = float(np.average(errors / units, weights=effects)) if effects.any() else 1.0
-    return Trust(error, np.nan_to_num(np.median(doubts, 1), nan=1e30), enough, tried, dead_times)
+def _step_responses(plant: Plant, inputs: Array, controls: Array, units: Array) -> Array:
+    """(steps, tests, starts, outputs): how far each step test moves the outputs, in `units`."""
+    window = plant.window
+    starts = np.tile(window.state_encoding.state(inputs), (len(controls), 1, 1))
+    run = roll_out(plant, starts, lambda *_: controls, window.history + constants.REACTION)
+    outputs = run.states[1:].take(window.predicted, axis=-1) / units
+    return np.nan_to_num(outputs[:, 1:] - outputs[:, :1], nan=1e30)
+
+
+def _doubts(responses: Array, drawn_responses: Array) -> Array:
+    """For each test, the draws' rms distance from the response, over the response's size."""
+    over_steps_and_outputs = (0, 3)
+    sizes = np.sqrt(np.square(responses).sum(over_steps_and_outputs))
+    sizes = np.maximum(sizes, MINOR * sizes.max(0)) + 1e-300
+    variances = np.square(drawn_responses - responses).mean(0)
+    distances = np.sqrt(variances.sum(over_steps_and_outputs))
+    return np.nan_to_num(np.median(distances / sizes, 1), nan=1e30)
+
+
+def _dead_times(responses: Array) -> Indices:
+    """(outputs, tests)."""
+    speeds = np.median(np.abs(np.diff(responses, axis=0, prepend=0)), 2)
+    return (speeds >= ONSET * speeds.max(0)).argmax(0).T
+
+
+def _weighted_error(errors: Array, responses: Array, units: Array) -> float:
+    """The mean of the outputs' `errors` in `units`, weighted by how far the actions move each."""
+    weights = np.median(np.abs(responses), 2).mean((0, 1))
+    weights[units < IGNORED] += 1e-300  # if actions move none, all that vary count alike
+    return float(np.average(errors / units, weights=weights)) if weights.any() else 1.0

@@ -12,46 +12,74 @@ extern "C" {
 #define ${NAME}_OBSERVATIONS $OBSERVED
 #define ${NAME}_ACTIONS $ACTIONS
 #define ${NAME}_EXOGENOUS $EXOGENOUS /* the columns of a forecast */
-#define ${NAME}_AHEAD $DEPTH /* its rows */
+#define ${NAME}_AHEAD $DEPTH /* the rows of a forecast */
 $sampling
-/* ${name}_step returns 0, or the sum of its reasons not to vouch for the action. */
+/* ${name}_step returns 0 if all is well, and otherwise a sum of these flags. */
 $statuses
 
-/* All that is kept between steps, and the room for a step's work. Its fields are private. */
-typedef struct {
-    /* Actions are kept as codes, which run from -1 to 1. */
-    int has_sent, has_belief, has_plan, has_reference, has_offset, guessed, retreat;
-    double sent[$ACTIONS], rest[$ACTIONS], reference[$ACTIONS], offset[$ACTIONS];
-    double integral[$ACTIONS], standardised[$OBSERVED];
-    struct {
-        double last, change, repeats, owed, least, greatest, gap, action[$ACTIONS];
-        int jumped, wild, stuck;
-    } columns[$OBSERVED];
-    /* The observation and the action of each step of the history, the latest first. */
-    double belief[$INPUTS], before[$OUTPUTS], std[$OUTPUTS];
-    double load[$OUTPUTS], variance[$OUTPUTS], bias[$OUTPUTS], miss[$OUTPUTS];
-    double path[$DEPTH + 1][$OUTPUTS], codes[$DEPTH][$ACTIONS];
+/* The fields of these structs are private. A control is an action, normalised to [-1, 1]. */
 
-    double kernel[$MOST_POINTS + 1], features[$MOST_POINTS + $INPUTS + 1];
-    double averages[$MOST_SIGNALS + 1];
-    double tape[$INPUTS + $DEPTH * ($OBSERVED + $ACTIONS)], slopes[$INPUTS];
-    double effects[$DEPTH + 1][$OUTPUTS][$MOVES], gaps[$DEPTH + 1][$OUTPUTS];
-    double moves[$MOVES], changes[$MOVES], smoothing[$MOVES];
-    struct {
-        double hessian[$MOVES][$MOVES], gradient[$MOVES], low[2 * $MOVES], high[2 * $MOVES];
-        double soft[$DEPTH * $LIMITS + 1][$MOVES], least[$DEPTH * $LIMITS + 1];
-        double solution[$MOVES], white[$MOVES], direction[$MOVES], rows[$MOST_ACTIVE + 1][$MOVES];
-        double root[$MOST_ACTIVE + 1][$MOST_ACTIVE + 1], prices[$MOST_ACTIVE + 1];
-        double shifts[$MOST_ACTIVE];
-        int active[$MOST_ACTIVE + 1];
-        char is_active[2 * $MOVES + $DEPTH * $LIMITS];
-    } program;
+/* What is remembered of one column of the observation. */
+struct ${name}_column {
+    double last;
+    double change; /* the size of its last change, not counting exact repeats */
+    double repeats; /* since that change */
+    double innovation_sum; /* over those repeats */
+    double least, greatest; /* of its sound readings */
+    double outage; /* the steps for which it has been unusable */
+    double control[$ACTIONS]; /* the one that led to its last change */
+    int surprising, outlying, stuck;
+};
+
+/* A quadratic program, and the room for solving it. */
+struct ${name}_program {
+    double hessian[$MOVES][$MOVES], gradient[$MOVES];
+    double low[2 * $MOVES], high[2 * $MOVES];
+    double soft[$DEPTH * $LIMITS + 1][$MOVES], least[$DEPTH * $LIMITS + 1];
+    double solution[$MOVES], whitened[$MOVES];
+    double normals[$MOST_ACTIVE + 1][$MOVES], factor[$MOST_ACTIVE + 1][$MOST_ACTIVE + 1];
+    double multipliers[$MOST_ACTIVE + 1], dual_direction[$MOST_ACTIVE];
+    int active[$MOST_ACTIVE + 1];
+    char is_active[2 * $MOVES + $DEPTH * $LIMITS];
+};
+
+/* All that is kept between steps, and the room for a step's work. */
+typedef struct {
+    int has_sent, has_belief, has_plan, has_fallback, has_offset;
+    double sent[$ACTIONS]; /* the last control */
+    double first_control[$ACTIONS]; /* where the actuators stood at the start */
+    int retreat; /* for how many more steps it may go back to that, if a limit is near */
+
+    /* The estimator. Its belief is the observation and the control of each step, latest first. */
+    struct ${name}_column columns[$OBSERVED];
+    double belief[$INPUTS];
+    int guessed; /* the steps of that history which lie before the start */
+    double before[$OUTPUTS]; /* the outputs at the last step */
+    double std[$OUTPUTS]; /* of one step's prediction */
+    double disturbance[$OUTPUTS], variance[$OUTPUTS];
+    double innovation[$OUTPUTS], bias[$OUTPUTS]; /* the last one, and their recent mean in stds */
+
+    /* The controller fitted to the log: its last control and observation, and its state. */
+    double fallback[$ACTIONS], standardised[$OBSERVED], integral[$ACTIONS], offset[$ACTIONS];
+
+    /* The last plan, shifted by a step. */
+    double path[$DEPTH + 1][$OUTPUTS], controls[$DEPTH][$ACTIONS];
+
+    /* Room for evaluating a GP. */
+    double signals[$MOST_SIGNALS + 1], kernel[$MOST_POINTS + 1];
+    double features[$MOST_POINTS + $INPUTS + 1], slopes[$INPUTS];
+
+    /* Room for planning. */
+    double tape[$INPUTS + $DEPTH * ($OBSERVED + $ACTIONS)];
+    double effects[$DEPTH + 1][$OUTPUTS][$MOVES], defects[$DEPTH + 1][$OUTPUTS];
+    double moves[$MOVES], increments[$MOVES], smoothing[$MOVES], residual_slopes[$MOVES];
+    struct ${name}_program program;
 } ${name}_memory;
 
 /* Call it before the first step, and to start anew. */
 void ${name}_reset(${name}_memory *memory);
 
-/* One decision, which is written to action.
+/* Make one decision, write it to action, and return its status.
  *
  * observation: NaN is a missing reading.
  * forecast: ${NAME}_AHEAD rows of the exogenous columns from the next step on, or NULL. It ends

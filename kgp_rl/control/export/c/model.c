@@ -1,73 +1,104 @@
-/* The GPs, and the relation between sensors and outputs: a sine and a cosine are one angle. */
+/* The model: its GPs, its angles, its normalised actions and its limits.
+ *
+ * An output is what one GP predicts: a sensor, or an angle whose sine and cosine are two sensors.
+ * From here on, o counts the outputs, s the sensors, j the observation's columns, a the actions,
+ * l the limits and t the steps of a plan.
+ */
 
-/* Leave the RBF at each of a GP's points in kernel, for the input x. */
-static void smooth(workspace *m, const process *gp, const double *x) {
-    const double *centres = NUMBERS + gp->centres, *values = NUMBERS + gp->entries;
-    const int *starts = PLACES + gp->starts, *places = starts + gp->signals + 1;
-    for (int s = 0; s < gp->signals; s++) {
-        double sum = NUMBERS[gp->shifts + s];
-        for (int i = starts[s]; i < starts[s + 1]; i++) sum += values[i] * x[places[i]];
-        m->averages[s] = sum;
+typedef ${name}_memory workspace;
+
+/* Leave the GP's signals at the input x in m->signals, and its RBF at each point in m->kernel. */
+static void evaluate_kernel(workspace *m, const process *gp, const double *x) {
+    const double *centres = NUMBERS + gp->centres;
+    const double *entries = NUMBERS + gp->entries;
+    const int *starts = INDICES + gp->pattern;
+    const int *columns = starts + gp->signals + 1;
+    for (int k = 0; k < gp->signals; k++) {
+        double sum = NUMBERS[gp->shifts + k];
+        for (int i = starts[k]; i < starts[k + 1]; i++) sum += entries[i] * x[columns[i]];
+        m->signals[k] = sum;
     }
     copy(m->kernel, NUMBERS + gp->squares, gp->points);
-    for (int s = 0; s < gp->signals; s++) {
-        add(m->kernel, m->averages[s], centres + s * gp->points, gp->points);
+    for (int k = 0; k < gp->signals; k++) {
+        add(m->kernel, m->signals[k], centres + k * gp->points, gp->points);
     }
-    double own = dot(m->averages, m->averages, gp->signals) / 2;
-    for (int p = 0; p < gp->points; p++) m->kernel[p] = exp(greater(m->kernel[p] - own, -60));
+    double half_square = dot(m->signals, m->signals, gp->signals) / 2;
+    for (int p = 0; p < gp->points; p++) {
+        m->kernel[p] = exp(greater(m->kernel[p] - half_square, -60)); /* subnormals are slow */
+    }
 }
 
-/* The posterior mean at x and, unless slopes is null, its gradient. */
+/* The posterior mean at x. Unless `slopes` is null, its gradient is written there. */
 static double mean(workspace *m, const process *gp, const double *x, double *slopes) {
-    double linear = gp->level + dot(NUMBERS + gp->linear, x, gp->inputs), sum = 0;
+    double linear = gp->level + dot(NUMBERS + gp->linear, x, gp->inputs);
     if (slopes) copy(slopes, NUMBERS + gp->linear, gp->inputs);
     if (!MOST_POINTS || !gp->points) return linear;
-    smooth(m, gp, x);
-    for (int p = 0; p < gp->points; p++) sum += m->kernel[p] *= NUMBERS[gp->weights + p];
-    const int *starts = PLACES + gp->starts, *places = starts + gp->signals + 1;
-    for (int s = 0; slopes && s < gp->signals; s++) {
-        const double *centres = NUMBERS + gp->centres + s * gp->points;
-        double pull = dot(m->kernel, centres, gp->points) - m->averages[s] * sum;
-        for (int i = starts[s]; i < starts[s + 1]; i++) {
-            slopes[places[i]] += pull * NUMBERS[gp->entries + i];
+
+    evaluate_kernel(m, gp, x);
+    double sum = 0;
+    for (int p = 0; p < gp->points; p++) {
+        m->kernel[p] *= NUMBERS[gp->weights + p];
+        sum += m->kernel[p];
+    }
+    if (slopes) {
+        const int *starts = INDICES + gp->pattern;
+        const int *columns = starts + gp->signals + 1;
+        for (int k = 0; k < gp->signals; k++) {
+            const double *centres = NUMBERS + gp->centres + k * gp->points;
+            double in_signal = dot(m->kernel, centres, gp->points) - m->signals[k] * sum;
+            for (int i = starts[k]; i < starts[k + 1]; i++) {
+                slopes[columns[i]] += in_signal * NUMBERS[gp->entries + i];
+            }
         }
     }
     return linear + sum;
 }
 
 /* The calibrated std of an output's change at x, with its noise. */
-static double noisy_std(workspace *m, int output, const double *x) {
-    const process *gp = PROCESSES + output;
-    const double *row = NUMBERS + gp->whitener;
+static double noisy_std(workspace *m, int o, const double *x) {
+    const process *gp = PROCESSES + o;
+    const double *row = NUMBERS + gp->triangles;
     int size = gp->points + INPUTS + 1;
-    if (MOST_POINTS && gp->points) smooth(m, gp, x);
-    for (int p = 0; p < gp->points; row += ++p) m->features[p] = dot(row, m->kernel, p + 1);
+
+    /* The features are the whitened kernel, x and 1. */
+    if (MOST_POINTS && gp->points) evaluate_kernel(m, gp, x);
+    for (int p = 0; p < gp->points; p++) {
+        m->features[p] = dot(row, m->kernel, p + 1);
+        row += p + 1;
+    }
     copy(m->features + gp->points, x, INPUTS);
     m->features[size - 1] = 1;
+
+    /* The variance that the points do not span, plus that of the features' weights. */
     double variance = greater(gp->height - dot(m->features, m->features, gp->points), 0);
-    for (int i = 0; i < gp->rank; row += size - i++) {
-        double drawn = dot(row, m->features + i, size - i);
-        variance += drawn * drawn;
+    for (int i = 0; i < gp->rank; i++) {
+        double deviation = dot(row, m->features + i, size - i);
+        variance += deviation * deviation;
+        row += size - i;
     }
     double std = lesser(gp->scale * sqrt(variance), 1e30);
-    return sqrt(std * std + NOISE[output] * NOISE[output]);
+    return sqrt(std * std + NOISE_STD[o] * NOISE_STD[o]);
 }
 
-static inline int is_angle(int output) { return ANGLES && output >= OUTPUTS - ANGLES; }
+static inline int is_angle(int o) { return ANGLES && o >= OUTPUTS - ANGLES; }
 
-static inline double output_of(const double *seen, int o) {
-    return is_angle(o) ? atan2(seen[SINE[o]], seen[COSINE[o]]) : seen[SINE[o]];
+static inline double output_value(const double *observation, int o) {
+    if (!is_angle(o)) return observation[SINE[o]];
+    return atan2(observation[SINE[o]], observation[COSINE[o]]);
 }
 
-/* A sensor's reading, at that value of the output that it belongs to. */
-static inline double reading_of(double value, int s) {
-    return !is_angle(OWNER[s]) ? value : SINE[OWNER[s]] == s ? sin(value) : cos(value);
+/* A sensor's reading, at this value of its output. */
+static inline double sensor_value(double output, int s) {
+    int o = OUTPUT_OF[s];
+    if (!is_angle(o)) return output;
+    return SINE[o] == s ? sin(output) : cos(output);
 }
 
-/* Its derivative in that output, at the observation `seen`. */
-static inline double turning(const double *seen, int s) {
-    int o = OWNER[s];
-    return !is_angle(o) ? 1 : SINE[o] == s ? seen[COSINE[o]] : -seen[SINE[o]];
+/* The derivative of that reading in its output, at this observation. */
+static inline double sensor_slope(const double *observation, int s) {
+    int o = OUTPUT_OF[s];
+    if (!is_angle(o)) return 1;
+    return SINE[o] == s ? observation[COSINE[o]] : -observation[SINE[o]];
 }
 
 /* A change of an output, the short way round. */
@@ -76,26 +107,31 @@ static inline double wrapped(double change, int o) {
     return is_angle(o) ? change - turn * floor(change / turn + 0.5) : change;
 }
 
-static inline double decoded(double code, int a) {
-    double action = clip(MIDDLE[a] + HALF[a] * code, LOWEST[a], HIGHEST[a]);
-    return WHOLE ? rint(action) : action;
+/* The action that is nearest to a control. */
+static inline double decoded(double control, int a) {
+    double action = clip(ACTION_MIDDLE[a] + HALF_RANGE[a] * control, ACTION_LOW[a], ACTION_HIGH[a]);
+    return IS_INTEGER ? rint(action) : action;
 }
 
 static inline double encoded(double action, int a) {
-    return (action - MIDDLE[a]) / (HALF[a] > 0 ? HALF[a] : 1);
+    return (action - ACTION_MIDDLE[a]) / (HALF_RANGE[a] > 0 ? HALF_RANGE[a] : 1);
 }
 
-/* The code of the nearest action. */
-static inline double allowed(double code, int a) { return encoded(decoded(code, a), a); }
+/* The control of that nearest action. */
+static inline double allowed(double control, int a) { return encoded(decoded(control, a), a); }
 
-/* To a limit, if its output has that value. It is negative beyond it. */
-static inline double margin(double value, int l) {
-    return LIMIT_SLOPE[l] * reading_of(value, LIMITED[l]) + LIMIT_LEVEL[l];
+static inline const double *last_control(const workspace *m) {
+    return m->has_sent ? m->sent : m->first_control;
 }
 
-/* The margin that a plan must keep, if one step is predicted to std. */
-static inline double backoff(const double *seen, const double *std, int l) {
-    int o = OWNER[LIMITED[l]];
-    double slope = LIMIT_SLOPE[l] * turning(seen, LIMITED[l]);
+/* The margin to a limit, at this value of its output. It is negative beyond the limit. */
+static inline double margin(double output, int l) {
+    return LIMIT_SLOPE[l] * sensor_value(output, LIMITED_SENSOR[l]) + LIMIT_LEVEL[l];
+}
+
+/* The margin that a plan must keep, if one step's prediction has this std. */
+static inline double backoff(const double *observation, const double *std, int l) {
+    int o = OUTPUT_OF[LIMITED_SENSOR[l]];
+    double slope = LIMIT_SLOPE[l] * sensor_slope(observation, LIMITED_SENSOR[l]);
     return BUFFER + TIGHTENING * fabs(slope * std[o] * GROWTH[o]);
 }

@@ -1,118 +1,185 @@
-/* The least v' hessian v / 2 + gradient' v, by Goldfarb and Idnani's dual active sets.
+/* The least v' hessian v / 2 + gradient' v, by Goldfarb and Idnani's dual active-set method.
  *
- * Constraint c < MOVES bounds a variable, the next MOVES bound its change from the knot before, and
- * the rest are soft v + slack >= least. One that v = 0 breaks has a slack of its own, and the others
- * share one. A slack is its constraints' prices over PENALTY, so it is no variable.
+ * Constraint c < MOVES keeps a variable between `low` and `high`, and the next MOVES do so for its
+ * change from the knot before. The rest are soft: soft v + slack >= least. One that v = 0 violates
+ * has a slack of its own, and the others share one. A slack costs LIMIT_PENALTY slack^2 / 2, so it
+ * equals its constraints' multipliers over LIMIT_PENALTY, and needs no variable.
  *
- * With hessian = L L', `white` is L' v, `rows` are the active constraints' normals times L^-T, and
- * `root` is the lower factor of their products.
+ * With hessian = L L', `whitened` is L' v, `normals` are those of the active constraints times
+ * L^-T, and `factor` is the lower factor of their products. `count` constraints are active, and the
+ * one that is entering comes after them.
  */
+
+typedef struct ${name}_program quadratic_program;
 
 enum { HARD = 2 * MOVES, CONSTRAINTS = HARD + DEPTH * LIMITS, STRIDE = MOST_ACTIVE + 1 };
 
-static inline int shares_slack(const workspace *m, int c) {
-    return c >= HARD && !(m->program.least[c - HARD] > 0);
+typedef struct {
+    int constraint; /* -1 for none */
+    double amount;
+    double side; /* 1 for a lower bound, and -1 for an upper one */
+} violation;
+
+static inline int shares_slack(const quadratic_program *qp, int c) {
+    return c >= HARD && !(qp->least[c - HARD] > 0);
 }
 
-/* The constraint that is broken most, or -1. `side` is 1 for a lower bound and -1 for an upper. */
-static int most_broken(workspace *m, int count, double *shortfall, double *side) {
-    const double *v = m->program.solution;
-    double shared = 0;
-    int worst = -1;
-    *shortfall = 1e-10;
-    for (int c = 0; c < (RATED ? HARD : MOVES); c++) {
+static violation largest_violation(const quadratic_program *qp, int count) {
+    const double *v = qp->solution;
+    violation worst = {-1, 1e-10, 0};
+    for (int c = 0; c < (HAS_RATES ? HARD : MOVES); c++) {
         int i = c < MOVES ? c : c - MOVES;
         double value = c >= MOVES + ACTIONS ? v[i] - v[i - ACTIONS] : v[i];
-        double under = m->program.low[c] - value, over = value - m->program.high[c];
-        if (greater(under, over) > *shortfall && !m->program.is_active[c]) {
-            worst = c, *shortfall = greater(under, over), *side = under > over ? 1 : -1;
+        double under = qp->low[c] - value;
+        double over = value - qp->high[c];
+        if (greater(under, over) > worst.amount && !qp->is_active[c]) {
+            worst = (violation){c, greater(under, over), under > over ? 1 : -1};
         }
     }
+    double shared_slack = 0;
     for (int k = 0; k < count; k++) {
-        if (shares_slack(m, m->program.active[k])) shared += m->program.prices[k] / PENALTY;
+        if (shares_slack(qp, qp->active[k])) shared_slack += qp->multipliers[k] / LIMIT_PENALTY;
     }
     for (int c = HARD; c < CONSTRAINTS; c++) {
-        if (m->program.is_active[c]) continue;
-        int reach = REACH[(c - HARD) / (LIMITS ? LIMITS : 1) + 1];
-        double under = m->program.least[c - HARD] - dot(m->program.soft[c - HARD], v, reach);
-        if (shares_slack(m, c)) under -= shared;
-        if (under > *shortfall) worst = c, *shortfall = under, *side = 1;
+        if (qp->is_active[c]) continue;
+        int t = (c - HARD) / (LIMITS ? LIMITS : 1);
+        double under = qp->least[c - HARD] - dot(qp->soft[c - HARD], v, MOVES_BEFORE[t + 1]);
+        if (shares_slack(qp, c)) under -= shared_slack;
+        if (under > worst.amount) worst = (violation){c, under, 1};
     }
     return worst;
 }
 
-/* Take out the k-th active constraint. The one at `count`, which is on its way in, moves up too. */
-static void release(workspace *m, int k, int count) {
-    double (*root)[STRIDE] = m->program.root;
-    m->program.is_active[m->program.active[k]] = 0;
-    for (int i = k; i < count; i++) {
-        copy(m->program.rows[i], m->program.rows[i + 1], MOVES);
-        copy(root[i], root[i + 1], i + 2 < count ? i + 2 : count);
-        m->program.active[i] = m->program.active[i + 1];
-        m->program.prices[i] = m->program.prices[i + 1];
+/* Put a violated constraint after the active ones, with a multiplier of 0. */
+static void begin_entering(quadratic_program *qp, int count, violation entering) {
+    double *normal = qp->normals[count];
+    int c = entering.constraint;
+    int first = 0; /* the normal is 0 before this */
+    if (c >= HARD) {
+        copy(normal, qp->soft[c - HARD], MOVES);
+    } else {
+        first = c % MOVES;
+        fill(normal, 0, MOVES);
+        normal[first] = entering.side;
+        if (c >= MOVES + ACTIONS) {
+            first -= ACTIONS;
+            normal[first] = -entering.side;
+        }
     }
-    for (int j = k; j < count - 1; j++) { /* Givens rotations make the factor triangular again */
-        double a = root[j][j], b = 1 / root[j][j + 1], inverse = 1 / sqrt(a * a + b * b);
-        root[j][j] = inverse, a *= inverse, b *= inverse;
+    solve_lower((double *)qp->hessian, MOVES, normal, first, MOVES);
+    qp->active[count] = c;
+    qp->multipliers[count] = 0;
+}
+
+/* Find the entering constraint's row of `factor`, and `dual_direction`: how fast the active
+ * multipliers fall as the entering one rises. */
+static void find_dual_direction(quadratic_program *qp, int count) {
+    const double *factor = (double *)qp->factor;
+    double *row = qp->factor[count];
+    for (int k = 0; k < count; k++) {
+        row[k] = dot(qp->normals[k], qp->normals[count], MOVES);
+        if (shares_slack(qp, qp->active[count]) && shares_slack(qp, qp->active[k])) {
+            row[k] += 1 / LIMIT_PENALTY;
+        }
+    }
+    solve_lower(factor, STRIDE, row, 0, count);
+    copy(qp->dual_direction, row, count);
+    solve_transposed(factor, STRIDE, qp->dual_direction, count);
+}
+
+/* The active constraint whose multiplier reaches 0 first, or -1 if none does within `length`.
+ * It shortens `length` to that point. */
+static int first_to_leave(const quadratic_program *qp, int count, double *length) {
+    int leaving = -1;
+    for (int k = 0; k < count; k++) {
+        double fall = qp->dual_direction[k];
+        if (fall > 0 && qp->multipliers[k] < *length * fall) {
+            leaving = k;
+            *length = qp->multipliers[k] / fall;
+        }
+    }
+    return leaving;
+}
+
+/* Raise the entering multiplier by `length`, while the active constraints stay on their bounds. */
+static void raise_multiplier(quadratic_program *qp, int count, double length) {
+    add(qp->whitened, length, qp->normals[count], MOVES);
+    for (int k = 0; k < count; k++) {
+        add(qp->whitened, -length * qp->dual_direction[k], qp->normals[k], MOVES);
+    }
+    add(qp->multipliers, -length, qp->dual_direction, count);
+    qp->multipliers[count] += length;
+}
+
+/* Take out the k-th active constraint. Those after it move up, and so does the entering one. */
+static void release(quadratic_program *qp, int count, int k) {
+    double (*factor)[STRIDE] = qp->factor;
+    qp->is_active[qp->active[k]] = 0;
+    for (int i = k; i < count; i++) {
+        copy(qp->normals[i], qp->normals[i + 1], MOVES);
+        copy(factor[i], factor[i + 1], i + 2 < count ? i + 2 : count);
+        qp->active[i] = qp->active[i + 1];
+        qp->multipliers[i] = qp->multipliers[i + 1];
+    }
+    /* Givens rotations make the factor triangular again. */
+    for (int j = k; j < count - 1; j++) {
+        double diagonal = factor[j][j];
+        double beyond = 1 / factor[j][j + 1];
+        double inverse = 1 / sqrt(diagonal * diagonal + beyond * beyond);
+        double cosine = diagonal * inverse;
+        double sine = beyond * inverse;
+        factor[j][j] = inverse;
         for (int i = j + 1; i < count - 1; i++) {
-            double first = root[i][j], second = root[i][j + 1];
-            root[i][j] = a * first + b * second, root[i][j + 1] = a * second - b * first;
+            double first = factor[i][j];
+            double second = factor[i][j + 1];
+            factor[i][j] = cosine * first + sine * second;
+            factor[i][j + 1] = cosine * second - sine * first;
         }
     }
 }
 
-/* It leaves the minimum in solution, or returns 0 if none is found within MOST_PIVOTS. */
-static int minimise(workspace *m) {
-    double *lower = (double *)m->program.hessian, *root = (double *)m->program.root;
-    double *white = m->program.white, *prices = m->program.prices, *shifts = m->program.shifts;
-    double shortfall = 0, side = 0;
-    int count = 0, entering = -1;
-    if (!factorise(lower, MOVES)) return 0;
-    for (int c = 0; c < CONSTRAINTS; c++) m->program.is_active[c] = 0;
-    for (int i = 0; i < MOVES; i++) white[i] = -m->program.gradient[i];
-    forward(lower, MOVES, white, 0, MOVES);
+/* Leave the minimiser in `solution`. Return 0 if none is found within MOST_PIVOTS. */
+static int minimise(quadratic_program *qp) {
+    double *lower = (double *)qp->hessian;
+    violation entering = {-1, 0, 0};
+    int count = 0;
+
+    /* Start from the minimiser without constraints. */
+    if (!cholesky(lower, MOVES)) return 0;
+    for (int c = 0; c < CONSTRAINTS; c++) qp->is_active[c] = 0;
+    for (int i = 0; i < MOVES; i++) qp->whitened[i] = -qp->gradient[i];
+    solve_lower(lower, MOVES, qp->whitened, 0, MOVES);
+
     for (int pivot = 0; pivot < MOST_PIVOTS; pivot++) {
-        double *row = m->program.rows[count], *products = root + count * STRIDE;
-        if (entering < 0) {
-            copy(m->program.solution, white, MOVES);
-            backward(lower, MOVES, m->program.solution, MOVES);
-            entering = most_broken(m, count, &shortfall, &side);
-            if (entering < 0) return isfinite(dot(white, white, MOVES));
-            int first = 0;
-            if (entering >= HARD) copy(row, m->program.soft[entering - HARD], MOVES);
-            else {
-                fill(row, 0, MOVES);
-                row[first = entering % MOVES] = side;
-                if (entering >= MOVES + ACTIONS) row[first -= ACTIONS] = -side;
-            }
-            forward(lower, MOVES, row, first, MOVES);
-            m->program.active[count] = entering, prices[count] = 0;
+        if (entering.constraint < 0) {
+            copy(qp->solution, qp->whitened, MOVES);
+            solve_transposed(lower, MOVES, qp->solution, MOVES);
+            entering = largest_violation(qp, count);
+            if (entering.constraint < 0) return isfinite(dot(qp->whitened, qp->whitened, MOVES));
+            begin_entering(qp, count, entering);
         }
-        for (int k = 0; k < count; k++) {
-            int both = shares_slack(m, entering) && shares_slack(m, m->program.active[k]);
-            products[k] = dot(m->program.rows[k], row, MOVES) + both / PENALTY;
-        }
-        forward(root, STRIDE, products, 0, count);
-        copy(shifts, products, count);
-        backward(root, STRIDE, shifts, count);
-        double size = dot(row, row, MOVES) + (entering >= HARD) / PENALTY;
-        double room = size - dot(products, products, count);
-        double length = room > 1e-12 * size && count < MOST_ACTIVE ? shortfall / room : INFINITY;
-        int leaving = -1;
-        for (int k = 0; k < count; k++) {
-            if (shifts[k] > 0 && prices[k] < length * shifts[k]) {
-                leaving = k, length = prices[k] / shifts[k];
-            }
-        }
+        find_dual_direction(qp, count);
+
+        /* Per unit of its multiplier, the violation falls by the square of the part of its normal
+         * that the active ones do not span. */
+        double square = dot(qp->normals[count], qp->normals[count], MOVES);
+        if (entering.constraint >= HARD) square += 1 / LIMIT_PENALTY;
+        double unspanned = square - dot(qp->factor[count], qp->factor[count], count);
+        int independent = unspanned > 1e-12 * square && count < MOST_ACTIVE;
+        double length = independent ? entering.amount / unspanned : INFINITY;
+        int leaving = first_to_leave(qp, count, &length);
         if (!isfinite(length)) return 0;
-        add(white, length, row, MOVES);
-        for (int k = 0; k < count; k++) add(white, -length * shifts[k], m->program.rows[k], MOVES);
-        add(prices, -length, shifts, count);
-        prices[count] += length, shortfall -= length * room;
-        if (leaving >= 0) release(m, leaving, count--);
-        else {
-            products[count++] = 1 / sqrt(room), m->program.is_active[entering] = 1;
-            entering = -1;
+        raise_multiplier(qp, count, length);
+        entering.amount -= length * unspanned;
+
+        if (leaving >= 0) {
+            release(qp, count, leaving);
+            count--;
+        } else {
+            qp->factor[count][count] = 1 / sqrt(unspanned);
+            qp->is_active[entering.constraint] = 1;
+            entering.constraint = -1;
+            count++;
         }
     }
     return 0;
