@@ -55,7 +55,7 @@ def memory_size(values: Values) -> int:
     steps = values["DEPTH"] + 1
     rows = moves + active + steps * (values["OUTPUTS"] + values["LIMITS"])
     matrices = rows * moves + active**2
-    of_model = 3 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
+    of_model = 4 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
     of_solver = 5 * active + 12 * moves
     of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (2 * steps + values["ACTIONS"] + 12)
     return 8 * (matrices + of_model + of_solver + of_signals + 16)
