@@ -28,11 +28,11 @@ def few_rollouts(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "pessimistic", "hold"), [("Pendulum-v1", True, 2), ("CliffWalking-v1", False, 1)]
+    ("name", "pessimistic", "repeat"), [("Pendulum-v1", True, 2), ("CliffWalking-v1", False, 1)]
 )
-def test_a_value_policy_is_exported_exactly(name, pessimistic, hold, tmp_path):
+def test_a_value_policy_is_exported_exactly(name, pessimistic, repeat, tmp_path):
     env = gymnasium.make(name)
-    agent = agent_for(env, 30, repeat=hold)
+    agent = agent_for(env, 30, repeat=repeat)
     train(agent, env, 3)
     policy, path = agent.policy(pessimistic=pessimistic), tmp_path / "policy.onnx"
     facts, states = policy.export(path), agent.data.states
@@ -44,7 +44,7 @@ def test_a_value_policy_is_exported_exactly(name, pessimistic, hold, tmp_path):
     assert {
         k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()
     } == facts
-    assert facts["hold"] == hold and str(ROOT).encode() not in path.read_bytes()
+    assert facts["hold"] == repeat and str(ROOT).encode() not in path.read_bytes()
 
 
 def test_a_planner_is_distilled_and_says_how_to_apply_its_history(tmp_path):
@@ -74,11 +74,13 @@ def test_the_network_is_shown_a_guessed_history_while_the_plant_starts_at_rest(m
     env = gymnasium.make("kgp_rl/SlowHeater-v0")
     agent = agent_for(env, agent="auto", objective=env.unwrapped.objective, history=5)
     train(agent, env, 3)
-    lessons = []
+    examples = []
     monkeypatch.setattr(distil, "ROUNDS", (2,))
-    monkeypatch.setattr(student.Student, "fit", lambda self, shown, controls: lessons.append(shown))
+    monkeypatch.setattr(
+        student.Student, "fit", lambda self, shown, controls: examples.append(shown)
+    )
     agent.policy().controller.as_module()
-    dead_time = lessons[0][:5]
+    dead_time = examples[0][:5]
     assert dead_time[:, -1] == pytest.approx(50)
     assert np.ptp(dead_time[:, 0]) < 3
 
@@ -90,9 +92,9 @@ def test_discrete_actions_are_distilled_too(tmp_path):
     agent = agent_for(env, 20, agent="gp_mpc")
     feed(agent, env, 10)
     agent.policy().export(tmp_path / "policy.onnx")
-    assert run(
-        onnxruntime.InferenceSession(tmp_path / "policy.onnx"), [[-0.3], [0.2]]
-    ).tolist() == [[1], [1]]
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert run(session, [[-0.3], [0.2]]).tolist() == [[1], [1]]
+    assert run(session, [[0.7]]).item() <= 0  # beyond the target it stops pushing
 
 
 def test_what_cannot_be_exported_is_refused_and_leaves_no_file(tmp_path):
@@ -148,7 +150,11 @@ def test_a_file_states_its_range_and_answers_a_nan_with_one(agent, tmp_path, cap
     rows = np.full((3, len(facts["inputs"])), 0.1)
     rows[:2, 0] = np.nan, np.inf
     assert np.isnan(run(session, rows)).ravel().tolist() == [True, True, False]
-    assert low[0] <= np.median(agent.data.states) <= high[0] < 1.5 and "NaN" in facts["usage"]
-    if limited:
-        assert abs(facts["least_margin"]) < 0.2 and facts["planners_least_margin"] > -0.01
-        assert facts["rate_ratio"] > 0.1 and "rollout" in capsys.readouterr().err
+    assert f"from {low[0]:.6g} to {high[0]:.6g}" in facts["usage"] and "NaN" in facts["usage"]
+    if limited:  # the range is that of the model's rollouts, which press against the limit
+        assert low[0] < -0.3 and 0.38 < high[0] < 1.5
+        assert abs(facts["least_margin"]) < 0.05 and -0.01 < facts["planners_least_margin"] < 0.02
+        assert 0.7 < facts["rate_ratio"] < 1.5 and "rollout" in capsys.readouterr().err
+    else:
+        states = np.vstack([agent.data.states, agent.data.next_states])
+        assert [*low, *high] == [states.min(), states.max()]

@@ -1,6 +1,7 @@
 """The exported C against `policy.act`, in closed loop."""
 
 import subprocess
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,8 @@ from gymnasium.spaces import Box, Dict
 from support import Oven, agent_for, play
 
 from kgp_rl import InputError, Status, Tracking, load_policy, make_agent
+from kgp_rl.control.estimator import UNUSABLE
+from kgp_rl.control.safety import trust
 from kgp_rl.runs.loop import interact
 
 FOLLOW = Tracking([1], [0])
@@ -70,9 +73,21 @@ def unproven():
     return env, logged(env, 1, 40, objective=FOLLOW, limits={1: (None, 48)}), 1
 
 
-def wary():
+def retreating():
+    """Too few steps and no fallback controller, so at the limit it goes back to its start."""
     env = Oven(0, 0.05)
-    return env, logged(env, 1, 30, False, objective=FOLLOW, limits={1: (None, 45)}), 1
+    policy = logged(env, 1, 30, False, objective=FOLLOW, limits={1: (None, 45)}, follow_log=False)
+    assert policy.plan_share is None and policy.controller.model.trust.share == 0
+    return env, policy, 1
+
+
+def partly_trusted():
+    """It goes part of the way to its plans, and hands back near the limit."""
+    env = Oven(0, 0.05)
+    with mock.patch.object(trust, "ERRORS", (-1, 1)):
+        policy = logged(env, 1, objective=FOLLOW, limits={1: (None, 48)})
+        assert 0.3 < policy.plan_share < 0.5
+    return env, policy, 1
 
 
 def pendulum():
@@ -89,17 +104,27 @@ def beside_a_baseline():
 
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.LogWarning")
 @pytest.mark.parametrize(
-    "task", [crane, column, absolute, unproven, wary, pendulum, beside_a_baseline]
+    "task",
+    [crane, column, absolute, unproven, retreating, partly_trusted, pendulum, beside_a_baseline],
 )
 def test_it_is_the_policy_through_dropouts_faults_and_manual_mode(task, tmp_path):
     env, policy, sensor = task()
     compiled, space = Compiled(policy, tmp_path / "loop.c"), env.action_space
+    statuses = set()
     for told in True, False:
         ours, theirs = troubled(env, (compiled, policy), sensor, told).swapaxes(0, 1)
         assert ours[:, -1].tolist() == theirs[:, -1].tolist()
         assert (np.abs(ours - theirs)[:, :-1] <= 1e-6 * (space.high - space.low)).all()
-        found = Status(int(np.bitwise_or.reduce(ours[:, -1].astype(int))))
-        assert Status.READING_MISSING | Status.READING_WILD | Status.HELD in found
+        statuses.update(Status(int(status)) for status in ours[:, -1])
+    for flag in Status.READING_MISSING, Status.READING_WILD, Status.HELD:
+        assert any(flag in status for status in statuses)
+    # The task must reach the branch that it is there for.
+    if task is retreating:
+        assert any(Status.HELD in status and not status & UNUSABLE for status in statuses)
+    if task is partly_trusted:
+        assert {Status.FINE, Status.HANDED_BACK} <= statuses
+    if task is crane:
+        assert any(Status.SENSOR_STUCK in status for status in statuses)
 
 
 def test_it_is_clean_under_the_sanitizers_and_has_no_state_of_its_own(tmp_path):
@@ -117,6 +142,14 @@ def test_it_is_clean_under_the_sanitizers_and_has_no_state_of_its_own(tmp_path):
     needed = {name for name, kind in symbols.items() if kind == "U" and name[0] != "_"}
     assert needed <= {"sqrt", "exp", "sin", "cos", "atan2", "floor", "rint", "memset"}
     assert (tmp_path / "loop.c").read_text().count("#include") == 1
+
+
+def test_the_stated_memory_is_enough_for_a_long_history_and_a_short_plan(tmp_path):
+    policy = logged(Oven(0, 0.05), 1, objective=FOLLOW, history=30, depth=2)
+    stated = policy.export(tmp_path / "loop.c")["memory"]
+    check = f'#include "loop.h"\n_Static_assert(sizeof(loop_memory) <= {stated}, "");'
+    command = ["cc", "-fsyntax-only", "-x", "c", "-"]
+    subprocess.run(command, input=check, text=True, cwd=tmp_path, check=True)
 
 
 def test_tags_and_the_files_name_stay_text(tmp_path):

@@ -76,7 +76,7 @@ def test_a_pump_that_only_followed_its_controller_is_in_doubt():
     with pytest.warns(LogWarning):
         policy = agent.policy()
     assert policy.plan_share == 0
-    assert cost(env, policy.act) < 1.05 * cost(env, env.unwrapped.controller())
+    assert cost(env, policy.act) == pytest.approx(cost(env, env.unwrapped.controller()), 0.02)
 
 
 def test_a_log_that_cannot_identify_the_plant_keeps_its_controller_and_says_so():
@@ -154,7 +154,7 @@ def test_with_nothing_to_follow_the_baseline_keeps_acting():
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.003])
-def test_without_resets_it_learns_and_a_load_leaves_no_offset(noise, tmp_path):
+def test_without_resets_it_learns_and_a_disturbance_leaves_no_offset(noise, tmp_path):
     env = Lag(0.2, process=noise)
     agent = make_agent(env.observation_space, env.action_space, None, agent="auto")
     assert train(agent, wrappers.TimeLimit(env, 300), 1).steps == [300]

@@ -38,7 +38,8 @@ def loop(actor, env, steps, read=lambda x, _: x, override=lambda _: None, first=
     seen, applied, actions, statuses = read(env.reset(seed=5)[0], 0), first, [], []
     for step in range(steps):
         action = actor.act(seen, step, applied=applied)
-        actions.append(action[0]), statuses.append(actor.status)
+        actions.append(action[0])
+        statuses.append(actor.status)
         applied = action if override(step) is None else np.array([override(step)])
         after, reward, *_ = env.step(applied)
         after = read(after, step + 1)
@@ -51,6 +52,10 @@ def loop(actor, env, steps, read=lambda x, _: x, override=lambda _: None, first=
 
 def reading(steps, value):
     return lambda seen, step: np.array([seen[0], value]) if step in steps else seen
+
+
+def steps_with(flag, statuses):
+    return [step for step, status in enumerate(statuses) if flag in status]
 
 
 def test_after_a_spell_in_manual_it_does_not_overshoot(actor):
@@ -92,7 +97,7 @@ def test_missing_readings_cost_little(actor):
             reading(lost, math.nan),
         )[1]
         costs.append(np.square(env.true[1:] - env.schedule[:150, 0]).sum())
-        assert {t for t, x in enumerate(statuses) if Status.READING_MISSING in x} == lost
+        assert steps_with(Status.READING_MISSING, statuses) == sorted(lost)
         assert not any(Status.HELD in x for x in statuses)
     assert costs[1] < 1.05 * costs[0]
 
@@ -100,33 +105,36 @@ def test_missing_readings_cost_little(actor):
 def test_a_long_outage_holds_and_then_control_resumes(actor):
     env = Oven(**NOISY, setpoint=45)
     actions, statuses = loop(actor, env, 90, reading(range(30, 60), math.inf))
-    assert [t for t, x in enumerate(statuses) if Status.HELD in x] == list(range(40, 60))
+    assert steps_with(Status.HELD, statuses) == list(range(40, 60))
     assert np.ptp(actions[39:60]) < 1e-9 and statuses[-1] == Status.FINE
     assert np.abs(np.subtract(env.true[25:], 45)).max() < 1
 
 
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.DataWarning")
 @pytest.mark.parametrize(("value", "steps"), [(1e6, 1), (-999, 3), (0, 20), (70, 1)])
-def test_a_wild_reading_is_not_acted_on(actor, value, steps):
+def test_an_outlier_is_not_acted_on(actor, value, steps):
     env = Oven(**NOISY, setpoint=45)
     actions, statuses = loop(actor, env, 70, reading(range(30, 30 + steps), value))
-    assert Status.READING_WILD in statuses[30] and np.ptp(actions[29 : 30 + steps]) < 1e-9
+    assert steps_with(Status.READING_WILD, statuses) == [30]
+    assert steps_with(Status.SENSOR_STUCK, statuses) == list(range(31, 30 + steps))
+    assert np.ptp(actions[29 : 30 + steps]) < 1e-9
     assert np.abs(np.subtract(env.true[25:], 45)).max() < 1 and statuses[-1] == Status.FINE
 
 
-def test_a_large_load_is_real(taught):
-    def loaded(seen, step):
+def test_a_large_disturbance_is_no_fault_of_the_sensor(taught):
+    def disturbed(seen, step):
         env.load = -250 * (30 <= step < 33)
         return seen
 
-    statuses = loop(taught.policy(), env := Oven(**NOISY, setpoint=45), 90, loaded)[1]
-    assert sum(Status.HELD in x for x in statuses) <= 2 and abs(env.true[-1] - 45) < 0.3
+    statuses = loop(taught.policy(), env := Oven(**NOISY, setpoint=45), 90, disturbed)[1]
+    assert steps_with(Status.HELD, statuses) == [31]  # only its first large innovation
+    assert abs(env.true[-1] - 45) < 0.3
 
 
 def test_a_stuck_sensor_does_not_wind_it_up(actor):
     env = Oven(**NOISY, setpoint=45)
     actions, statuses = loop(actor, env, 110, reading(range(30, 80), 44.0))
-    assert [t for t, x in enumerate(statuses) if Status.SENSOR_STUCK in x] == list(range(35, 80))
+    assert steps_with(Status.SENSOR_STUCK, statuses) == list(range(35, 80))
     assert actions[35:80] == pytest.approx(actions[29]) and abs(env.true[-1] - 45) < 0.3
     if hasattr(actor, "observe"):
         assert (actor.learned.states[:, 0] == 44).sum() == 5 and actor.data.size == 350
@@ -144,7 +152,7 @@ def test_a_coarse_sensor_is_stuck_only_if_it_should_have_moved():
     policy = agent.policy()
     assert not any(Status.HELD in x for x in loop(policy, Coarse(setpoint=45), 200)[1])
     statuses = loop(policy, Coarse(setpoint=50), 40, reading(range(1, 40), 41.0))[1]
-    assert Status.SENSOR_STUCK in statuses[15]
+    assert steps_with(Status.SENSOR_STUCK, statuses) == list(range(6, 40))
 
 
 def test_a_missing_reading_is_kept_and_not_learned_from(taught, tmp_path):
@@ -153,27 +161,35 @@ def test_a_missing_reading_is_kept_and_not_learned_from(taught, tmp_path):
     assert np.isnan(agent.data.rewards).sum() == 4 and agent.data.size == taught.data.size + 30
     assert agent.learned.size == size + 25 and np.isfinite(agent.learned.rows).all()
     agent.save(tmp_path / "agent.pt")
-    twin, seen = load_agent(tmp_path / "agent.pt"), [45.0, math.nan]
-    assert np.array_equal(twin.learned.rows, agent.learned.rows)
-    assert twin.act(seen, 30) == agent.act(seen, 30) and twin.status == agent.status
+    loaded = load_agent(tmp_path / "agent.pt")
+    seen = [45.0, math.nan]
+    assert np.array_equal(loaded.learned.rows, agent.learned.rows)
+    assert loaded.act(seen, 30) == agent.act(seen, 30) and loaded.status == agent.status
 
 
-@pytest.mark.parametrize("options", [{}, {"agent": "gp_mpc"}, {"baseline": True}])
-def test_without_a_model_it_holds_and_a_baseline_never_sees_a_nan(options):
-    calls = []
-
-    def baseline(seen, step):
-        calls.append((step, seen[1]))
-        return [30.0]
-
-    options = options | {"baseline": baseline} if "baseline" in options else options
-    agent = agent_for(
-        Oven(), 50, **{"agent": "auto", "objective": lambda s, a, n: -n[:, 1]} | options
-    )
+def check_that_it_holds_at_steps_0_and_4(**options):
+    """The readings of those steps are missing, and the agent has no model yet."""
+    agent = agent_for(Oven(), 50, objective=lambda s, a, n: -n[:, 1], **options)
     actions, statuses = loop(agent, Oven(), 6, reading({0, 4}, math.nan), first=[12.0])
     assert actions[0] == pytest.approx(12) and actions[4] == pytest.approx(actions[3])
-    assert [Status.HELD in x for x in statuses] == [True, False, False, False, True, False]
-    assert [step for step, _ in calls] in ([], [0, 2, 3, 5]) and np.isfinite(calls).all()
+    assert steps_with(Status.HELD, statuses) == [0, 4]
+
+
+@pytest.mark.parametrize("agent", ["auto", "gp_mpc"])
+def test_without_a_model_a_missing_reading_holds_the_action(agent):
+    check_that_it_holds_at_steps_0_and_4(agent=agent)
+
+
+def test_a_baseline_never_sees_a_nan_and_its_first_call_is_step_0():
+    steps = []
+
+    def baseline(seen, step):
+        assert np.isfinite(seen).all()
+        steps.append(step)
+        return [30.0]
+
+    check_that_it_holds_at_steps_0_and_4(agent="auto", baseline=baseline)
+    assert steps == [0, 2, 3, 5]  # it is first called at step 1, and must reset itself then
 
 
 def test_a_value_learner_says_how_to_skip_a_step_and_that_works():
@@ -214,8 +230,9 @@ def test_a_limit_that_cannot_be_kept_is_announced_before_it_is_broken():
 
 
 def test_in_shadow_mode_it_reports_its_actions_and_its_predictions(actor):
+    actor.act([45.0, 40.0], 0)
     with pytest.raises(InputError, match="nothing to report"):
-        actor.act([45.0, 40.0], 0), actor.report()
+        actor.report()
     powers = np.random.default_rng(0).uniform(15, 40, 10).repeat(6)
     actions, _ = loop(actor, env := Oven(**NOISY), 60, reading({20}, math.nan), powers.__getitem__)
     report, true = actor.report(), np.array(env.true)
@@ -228,6 +245,25 @@ def test_in_shadow_mode_it_reports_its_actions_and_its_predictions(actor):
     assert "obs_1: the rms prediction error is" in str(report) and "1 reading missing" in str(
         report
     )
+
+
+def test_a_report_gives_the_model_the_measured_disturbances():
+    """The set-point column heats this oven too, and it steps within many of the free runs."""
+
+    class Coupled(Oven):
+        def step(self, action):
+            self.load = 3 * (self.schedule[len(self.true) - 1, 0] - 45)
+            return super().step(action)
+
+    env = Coupled(0, 0.01)
+    objective = Tracking([1], targets=[45])
+    agent = agent_for(env, 80, agent="auto", objective=objective, exogenous=[0], history=0)
+    powers = np.random.default_rng(0).uniform(15, 40, 20).repeat(4)
+    for episode in range(2):
+        play(env, lambda _, step: [powers[step]], episode, agent)
+    policy = agent.policy()
+    loop(policy, env, 80, override=powers.__getitem__)
+    assert policy.report().errors[1, 0] < 0.05
 
 
 @given(st.integers(0, 2**16))

@@ -75,7 +75,7 @@ def test_a_start_outside_the_limit_comes_back_at_once():
 
 
 @pytest.mark.parametrize("norm", ["square", "absolute"])
-def test_a_steady_load_leaves_no_offset(norm):
+def test_a_steady_disturbance_leaves_no_offset(norm):
     agent = copy.deepcopy(limited())
     agent.set_objective(Tracking([1], [0], norm=norm))
     play(env := Oven(4, 0.1, setpoint=45, load=-12), agent.policy().act)
@@ -122,7 +122,7 @@ def test_discrete_actions_follow_a_forecast():
     agent = agent_for(env, 60, agent="auto", objective=FOLLOW)
     train(agent, env, 1)
     act = agent.policy().act
-    assert act([40, 40], 0) == 1 and act([40, 40], 0, forecast=[70]) > 1
+    assert act([40, 40], 0) == 1 and act([40, 40], 0, forecast=[70]) == 4
 
 
 def test_the_last_row_of_a_forecast_holds():

@@ -35,7 +35,7 @@ def test_one_small_step_does_not_license_full_power():
     agent = agent_for(Oven(), 60, agent="auto", objective=FOLLOW)
     play(Oven(3, 0.1, start=20), lambda _, step: [10.0 * (step > 5)], 0, agent)
     play(env := Oven(3, 0.1, setpoint=70, start=20), agent.policy().act)
-    assert 10 < max(env.powers) <= 30 + 1e-9
+    assert max(env.powers) == pytest.approx(30)  # twice the width tried, beyond the 10
 
 
 def test_the_warnings_advice_works():
@@ -67,13 +67,14 @@ def test_a_dead_time_in_closed_loop_is_not_taken_for_a_quick_plant():
     assert agent.history
 
 
-def test_free_runs_that_miss_hold_the_plans_back(monkeypatch):
+def test_large_errors_of_free_runs_hold_the_plans_back(monkeypatch):
     agent, env = agent_for(Oven(), 60, agent="auto", objective=FOLLOW), Oven(1, 0.1)
     for seed in range(3):
         play(env, env.controller(), seed, agent)
     assert agent.policy().plan_share == 1
     error = agent.policy().controller.model.trust.error
-    assert error * env.schedule.std() == pytest.approx(0.13, rel=0.6)
+    # In degrees it is about the sensor's noise.
+    assert error * agent.data.states[:, 1].std() == pytest.approx(env.noise, rel=0.25)
     monkeypatch.setattr(trust, "ERRORS", (error / 4, error / 2))
     agent.set_objective(FOLLOW)
     with pytest.warns(LogWarning):
@@ -99,7 +100,8 @@ def test_an_unproven_model_stops_pushing_at_a_broken_limit():
         actions.append(agent.act(state, step, applied=None if step else [20.0])[0])
         after = np.array([70.0, 30 + 0.1 * actions[-1] + 30 * (step >= 19)])
         agent.observe(state, actions[-1:], 0.0, state := after, step=step)
-    assert max(actions[:20]) > 30 and max(actions[20:]) <= 25
+    assert actions[19] > 30 and actions[20:24] == pytest.approx([20] * 4)
+    assert max(actions[20:]) <= 25
 
 
 def test_beside_a_baseline_a_limit_holds_behind_a_dead_time():
@@ -154,7 +156,7 @@ def test_evaluation_and_export_leave_a_baselines_memory(make, monkeypatch, tmp_p
     assert found[0] == found[1] != [25]
 
 
-def test_a_large_miss_brings_a_refit_within_the_episode():
+def test_a_large_innovation_brings_a_refit_within_the_episode():
     env = Oven(1, 0.05)
     agent = agent_for(
         env, 300, agent="auto", objective=FOLLOW, baseline=env.controller(), history=3
@@ -165,4 +167,4 @@ def test_a_large_miss_brings_a_refit_within_the_episode():
         agent.observe(*transition, step=step, truncated=cut)
         seen.append(agent.learner.mpc.model.seen)
         env.load = 20.0 * (step >= 9)
-    assert seen[:11] == [300] * 11 and seen[-1] > 310
+    assert seen == [300] * 12 + [312] * 2  # after the dead time, it shows at the end of step 11
