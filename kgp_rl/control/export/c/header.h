@@ -46,9 +46,9 @@ struct ${name}_program {
 /* All that is kept between steps, and the room for a step's work. */
 typedef struct {
     int has_sent, has_belief, has_plan, has_fallback, has_offset;
-    double sent[$ACTIONS]; /* the last control */
+    int retreat; /* for how many more steps it may go back to first_control, if a limit is near */
     double first_control[$ACTIONS]; /* where the actuators stood at the start */
-    int retreat; /* for how many more steps it may go back to that, if a limit is near */
+    double sent[$ACTIONS]; /* the last control */
 
     /* The estimator. Its belief is the observation and the control of each step, latest first. */
     struct ${name}_column columns[$OBSERVED];
