@@ -1,163 +1,143 @@
 """Fits in another process, since a thread would keep Python's lock from the one that acts."""
 
 import gc
-import os
 import pickle
-import subprocess
-import sys
-import threading
 import warnings
-import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import cloudpickle
 
-from kgp_rl.agents.trainer import Trainer
+from kgp_rl.agents.trainer import Fitted, Trainer
+from kgp_rl.agents.worker import Worker, WorkerError
+from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError, PlanningWarning
 
-PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; import kgp_rl.agents.background as b; b.serve()"
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 FIX = "Define objective, constraints and physics in plain terms, or pass refit_in_episodes=False."
+
+Swap = Callable[[], None]
+"""Puts a finished fit in the place of the trainer's own."""
+
+
+class NewData(NamedTuple):
+    """The rows that the worker's copy lacks, and what the trainer has noted about all its rows."""
+
+    rows: Array
+    episodes: int
+    logged: int
+    has_acted: bool
+    stuck: list[int]
 
 
 class Background:
-    """The other process has a copy of the study, gets the new rows, and returns what it learns.
+    """A worker process has a copy of the trainer, gets the new rows, and returns what it learns.
 
-    It holds nothing that this one lacks, so its end loses nothing.
+    It holds nothing that this process lacks, so its end loses nothing.
     """
 
     def __init__(self) -> None:
         self.size = 0
-        """The rows of the latest fit that has begun."""
-        self._start = b""
-        self._first = 0
-        """The study that the copy is made from, and its rows."""
-        self._sent: int | None = None
-        """The rows that the copy has, if there is one."""
-        self._process: Any = None
-        self._job: Future[Callable[[], None]] | None = None
-        self._pipe = threading.Lock()
+        """The number of rows in the latest fit that has begun."""
+        self._snapshot = b""
+        """The pickled trainer that the worker's copy is made from."""
+        self._snapshot_rows = 0
+        self._copied_rows: int | None = None
+        """The number of rows that the copy has, or None if it has to be made anew."""
+        self._worker = Worker()
+        self._thread = ThreadPoolExecutor(1)
+        """It does all waiting for the worker, one job after another."""
+        self._job: Future[Swap] | None = None
 
     @property
     def is_busy(self) -> bool:
         return self._job is not None
 
     def reset(self, parts: tuple[Any, ...], state: dict[str, Any], planned_on: int) -> None:
-        """Any fit that is still running is dropped."""
+        """Later fits start from `Trainer(*parts)` in that `state`. A running fit is dropped."""
         try:
-            self._start = cloudpickle.dumps((parts, state))
+            self._snapshot = cloudpickle.dumps((parts, state))
         except Exception as error:  # an object may raise anything as it is pickled
             raise InputError(f"With a deadline, fits run elsewhere, but {error}. {FIX}") from error
         self.size = planned_on
-        self._first = len(state["transitions"])
-        self._sent = self._job = None
+        self._snapshot_rows = len(state["transitions"])
+        self._copied_rows = None
+        if self._job:
+            self._job.cancel()
+        self._job = None
 
     def start(self) -> None:
-        """Wait until the process is ready, so that a fault shows before a step is spent."""
-        if not self._process:
-            try:
-                self._ask(self._start, None)
-            except RuntimeError as error:
-                raise InputError(f"With a deadline, fits run elsewhere: {error}. {FIX}") from None
-            self._sent = self._first
-            gc.collect()  # or the imports' objects bring on a full collection within some step
+        """Wait until the worker is ready, so that a fault shows before a step is spent."""
+        if self._worker.is_started:
+            return
+        try:
+            self._thread.submit(self._worker.call, _make_copy, self._snapshot).result()
+        except WorkerError as error:
+            raise InputError(f"With a deadline, fits run elsewhere: {error}. {FIX}") from None
+        self._copied_rows = self._snapshot_rows
+        gc.collect()  # or the imports' objects bring on a full collection within some step
 
     def fit(self, trainer: Trainer) -> None:
+        """Begin a fit to all the trainer's rows, and return at once."""
         experience = trainer.experience
-        data = trainer.experience.data
-        start, first = (self._start, self._first) if self._sent is None else (b"", self._sent)
-        marks = data.logged, experience.has_acted, experience.screen.stuck.copy()
-        news = data.rows[first:].copy(), data.episodes, *marks
-        job = self._job = Future[Callable[[], None]]()
-        self.size = self._sent = data.size
+        data = experience.data
+        snapshot = None
+        if self._copied_rows is None:
+            snapshot = self._snapshot
+            self._copied_rows = self._snapshot_rows
+        new = NewData(
+            rows=data.rows[self._copied_rows :].copy(),
+            episodes=data.episodes,
+            logged=data.logged,
+            has_acted=experience.has_acted,
+            stuck=experience.screen.stuck.copy(),
+        )
+        self.size = data.size
+        self._copied_rows = data.size
+        self._job = self._thread.submit(self._fit_and_prepare, trainer, snapshot, new)
 
-        def work() -> None:
-            try:
-                job.set_result(trainer.prepared(self._ask(start, news)))
-            except Exception as error:
-                job.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-
-    def finished(self) -> Callable[[], None] | None:
+    def finished(self) -> Swap | None:
         """What swaps a new fit in, once there is one."""
-        if not ((job := self._job) and job.done()):
+        job = self._job
+        if job is None or not job.done():
             return None
         self._job = None
-        if not (error := job.exception()):
+        error = job.exception()
+        if error is None:
             return job.result()
-        self._sent = None
+        self._copied_rows = None
         message = f"A fit in the background failed: {error}. The last model stays until the next."
         warnings.warn(message, PlanningWarning, 2)
         return None
 
-    def _ask(self, start: bytes, news: Any) -> Any:
-        with self._pipe:
-            if start and (not self._process or self._process.poll() is not None):
-                self._process = _spawn()
-                weakref.finalize(self, _end, self._process)
-            try:
-                pickle.dump((start, news), self._process.stdin)
-                self._process.stdin.flush()
-                failure, answer = pickle.load(self._process.stdout)
-            except (OSError, ValueError, EOFError, pickle.UnpicklingError):
-                _end(self._process)
-                raise RuntimeError("its process has ended") from None
-        if failure:
-            raise RuntimeError(failure)
-        return answer
+    def _fit_and_prepare(self, trainer: Trainer, snapshot: bytes | None, new: NewData) -> Swap:
+        if snapshot:
+            self._worker.call(_make_copy, snapshot)
+        return trainer.prepared(self._worker.call(_fit_copy, new))
 
 
-def _spawn() -> subprocess.Popen[bytes]:
-    """In a session of its own, so that Ctrl-C reaches only the owner. It ends with its pipe."""
-    return subprocess.Popen(
-        [sys.executable, "-c", PROGRAM, *sys.path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | ONE_THREAD,
-        start_new_session=True,
-    )
+# The rest runs in the worker.
+
+_copy: Trainer | None = None
 
 
-def _end(process: Any) -> None:
-    process.kill()
-    process.wait()
-    with suppress(OSError):
-        process.stdin.close()
+def _make_copy(snapshot: bytes) -> None:
+    global _copy
+    parts, state = pickle.loads(snapshot)
+    _copy = Trainer(*parts)
+    _copy.load_state_dict(state)
 
 
-def serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what the user's functions print must not get into the pipe
-    warnings.simplefilter("ignore")
-    with suppress(EOFError, OSError, pickle.UnpicklingError):
-        while True:
-            start, news = pickle.load(sys.stdin.buffer)
-            try:
-                if start:
-                    parts, state = pickle.loads(start)
-                    (trainer := Trainer(*parts)).load_state_dict(state)
-                reply = cloudpickle.dumps((None, news and _learn(trainer, *news)))
-                trainer.experience.screen.notices = []
-            except Exception as error:
-                reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
-            replies.write(reply)
-            replies.flush()
-    os._exit(0)
-
-
-def _learn(
-    trainer: Trainer, rows: Any, episodes: int, logged: int, has_acted: bool, stuck: list[int]
-) -> Any:
-    experience = trainer.experience
-    experience.data.logged = logged
-    experience.has_acted = has_acted
-    experience.screen.stuck = stuck
-    experience.add(rows, episodes)
-    trainer.catch_up()
-    trainer.review()
-    trainer.update()
-    return trainer.fitted()
+def _fit_copy(new: NewData) -> Fitted:
+    if _copy is None:  # loky replaces a process whose memory has grown by 300 MB
+        raise RuntimeError("its process has been replaced")
+    experience = _copy.experience
+    experience.screen.notices = []  # the owner has had those of the last fit
+    experience.data.logged = new.logged
+    experience.has_acted = new.has_acted
+    experience.screen.stuck = new.stuck
+    experience.add(new.rows, new.episodes)
+    _copy.catch_up()
+    _copy.review()
+    _copy.update()
+    return _copy.fitted()

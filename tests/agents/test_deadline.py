@@ -3,6 +3,7 @@
 import copy
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import pytest
 from support import ROOT, Oven, Patchy, agent_for, play, summary, table
 
 from kgp_rl import InputError, Status, Tracking, load_agent, load_policy, make_agent, train
-from kgp_rl.agents import background
+from kgp_rl.agents.worker import Worker
 from kgp_rl.control import budget
 from kgp_rl.control.fitting import fit as fitting
 from kgp_rl.control.solvers import ilqr
@@ -48,7 +49,7 @@ def test_an_endless_agent_learns_in_another_process_and_outlives_its_end(monkeyp
             if fits.is_busy and step % 25 == 24:
                 wait([fits._job])
                 if step == 74:
-                    fits._process.kill(), fits._process.wait()
+                    os.kill(fits._worker.call(os.getpid), signal.SIGKILL)
     assert agent.history >= 2 and all(shares[-20:]) and not any(shares[:20])
     assert agent.data.steps.tolist() == list(range(200))
 
@@ -56,13 +57,13 @@ def test_an_endless_agent_learns_in_another_process_and_outlives_its_end(monkeyp
     plain.observe_own(agent.data.rows)
     assert np.array_equal(agent.learned.rows, plain.learned.rows)
     agent.save(tmp_path / "agent.pt")
-    twin = load_agent(tmp_path / "agent.pt", **own)
-    assert twin.task.deadline == 10 and np.array_equal(twin.learned.rows, plain.learned.rows)
+    loaded = load_agent(tmp_path / "agent.pt", **own)
+    assert loaded.task.deadline == 10 and np.array_equal(loaded.learned.rows, plain.learned.rows)
     assert play(Oven(2, 0.05), agent.policy().act) < 0.9 * play(Oven(2, 0.05), pi)
 
 
 def test_with_episodes_it_learns_in_plan_as_an_agent_without_refits_does(monkeypatch):
-    monkeypatch.setattr(background, "_spawn", None)
+    monkeypatch.setattr(Worker, "_start", None)
     env, own = Oven(1, 0.05), {"agent": "auto", "objective": FOLLOW}
     timely = agent_for(env, 40, deadline=10, **own)
     returns = train(agent_for(env, 40, refit_in_episodes=False, **own), env, 3).returns
@@ -114,7 +115,7 @@ def test_an_endless_run_survives_a_kill_with_its_data(command, tmp_path):
         [sys.executable, "-m", "kgp_rl", *words], env=variables, capture_output=True
     )
     before = table(tmp_path / "run/transitions.csv")
-    assert killed.returncode == -9 and len(before) == 60
+    assert killed.returncode == -signal.SIGKILL and len(before) == 60
     command("resume=run")
     after = table(tmp_path / "run/transitions.csv")
     assert after[:60] == before and summary(tmp_path / "run")["status"] == "finished"
