@@ -1,4 +1,4 @@
-"""The order of steps within an episode, and the holding of actions."""
+"""The order of steps within an episode, and the action repeat."""
 
 import numbers
 from dataclasses import dataclass
@@ -16,24 +16,27 @@ def check_step(step: int, expected: int, horizon: int, call: str) -> None:
 
 
 def check_within(step: int, horizon: int) -> None:
-    if not (type(step) is int or isinstance(step, numbers.Integral)) or not 0 <= step < horizon:
+    whole = type(step) is int or isinstance(step, numbers.Integral)  # the first test is faster
+    if not (whole and 0 <= step < horizon):
         raise InputError(f"step must be a whole number from 0 to {horizon - 1}, not {step!r}.")
 
 
 @dataclass
 class Hold:
-    """The flat action being held, and the step that `act` expects."""
+    """Where an episode stands: the step that `act` expects, and the action that is repeated."""
 
     action: Any = None
+    """The last action, flattened."""
     step: int = 0
     refused: int | None = None
-    """A step whose input was not finite, and which may be skipped."""
+    """A step whose input was not finite, and which the caller may skip."""
 
     def refusal(self, error: NotFiniteError, step: int) -> NotFiniteError:
-        """`error`, with the way on."""
-        if not step:
+        """Note that `step` is refused, and return `error` with advice on how to go on."""
+        if step == 0:
             return NotFiniteError(f"{error} Start the episode anew, when step 0 is whole.")
-        self.refused = step if step in (self.step, self.step - 1) else None
+        is_current = step in (self.step, self.step - 1)  # in `act`, or in the `observe` after it
+        self.refused = step if is_current else None
         return NotFiniteError(
             f"{error} To skip this step in your own loop, catch this error, keep the last action "
             "and go on with the next step."
@@ -48,12 +51,14 @@ class Hold:
         return True
 
     def lasts(self, step: int, horizon: int, repeat: int) -> bool:
-        """Whether the action is still held at `step`, which is checked."""
-        if not (type(step) is int and step == self.step < horizon):
+        """Check `step`, and tell whether it repeats the last action or needs a decision."""
+        as_expected = type(step) is int and step == self.step and step < horizon
+        if not as_expected:
             check_step(step, self.step, horizon, "act")
         return step % repeat != 0 and self.action is not None
 
     def take(self, action: list[float], step: int) -> list[float]:
+        """Note that `action` is taken at `step`, and return it."""
         self.action = action
         self.step = int(step) + 1
         self.refused = None

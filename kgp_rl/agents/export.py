@@ -19,6 +19,7 @@ from kgp_rl.errors import ExportWarning, InputError
 from kgp_rl.storage.atomic import PathLike, replacing
 
 ACCEPTABLE_COST = 1.15
+"""An exported network that costs more than this multiple of its planner's cost gets a warning."""
 
 
 def export(
@@ -28,34 +29,48 @@ def export(
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("Exporting needs the onnx extra: pip install 'kgp-rl[onnx]'.")
     with replacing(path) as file:
-        module, facts = controller.as_module()
-        size = view.raw.observations.size
-        trained = facts.pop("trained_in", None)
-        names = view.names(origin["names"][:size], origin["names"][size:])
-        ranges = np.array(trained)[:, view.columns.argsort()[:size]].tolist() if trained else None
-        facts["range"] = ranges or origin["ranges"]
-        facts = {"usage": _usage(view, names, repeat, facts), "hold": repeat, **facts}
-        facts |= {"history": view.history, "inputs": names}
+        module, measured = controller.as_module()
+        facts = _facts(measured, view, repeat, origin)
         model = _translate(_Float32(module, view.columns), view.task.observations.size)
         model.doc_string = facts["usage"]
         for key, value in facts.items():
             model.metadata_props.add(key=key, value=json.dumps(value))
         file.write(model.SerializeToString())
-    if facts.get("cost_ratio", 0) > ACCEPTABLE_COST:
-        message = (
-            f"The exported network costs {facts['cost_ratio']:.3g} times as much as the policy"
-        )
-        warnings.warn(f"{message}, in the model. Try it before you use it.", ExportWarning, 3)
-    if facts.get("least_margin", 0) < min(facts.get("planners_least_margin", 0), 0):
-        message = (
-            f"The exported network passes a limit by {-facts['least_margin']:.3g} in the model"
-        )
-        warnings.warn(f"{message}. Declare the problem, and export it as C.", ExportWarning, 3)
+    for message in _shortcomings(facts):
+        warnings.warn(message, ExportWarning, 3)
     return facts
 
 
+def _facts(
+    measured: dict[str, Any], view: View, repeat: int, origin: dict[str, Any]
+) -> dict[str, Any]:
+    """The file's metadata. `measured` is what the controller says of its module."""
+    size = view.raw.observations.size
+    names = view.names(origin["names"][:size], origin["names"][size:])
+    facts = measured | {"range": origin["ranges"]}
+    if trained_in := facts.pop("trained_in", None):
+        in_users_order = view.columns.argsort()[:size]
+        facts["range"] = np.array(trained_in)[:, in_users_order].tolist()
+    usage = _usage(view, names, repeat, facts)
+    return {"usage": usage, "hold": repeat, **facts, "history": view.history, "inputs": names}
+
+
+def _shortcomings(facts: dict[str, Any]) -> Iterator[str]:
+    """Where a network that imitates a planner does worse than it."""
+    if facts.get("cost_ratio", 0) > ACCEPTABLE_COST:
+        yield (
+            f"The exported network costs {facts['cost_ratio']:.3g} times as much as the policy, "
+            "in the model. Try it before you use it."
+        )
+    if facts.get("least_margin", 0) < min(facts.get("planners_least_margin", 0), 0):
+        yield (
+            f"The exported network passes a limit by {-facts['least_margin']:.3g} in the model. "
+            "Declare the problem, and export it as C."
+        )
+
+
 class _Float32(nn.Module):
-    """It takes the `columns` that the module reads, in the user's order."""
+    """The module with the file's interface: float32, the user's order of columns, NaN for NaN."""
 
     def __init__(self, module: nn.Module, columns: Indices) -> None:
         super().__init__()
@@ -130,13 +145,15 @@ def _usage(view: View, names: list[str], repeat: int, facts: dict[str, Any]) -> 
     lines = [
         f"'observation' is float32 (n, {len(names)}), in the plant's units: {', '.join(names)}.",
         f"'action' is float32 (n, {actions.size}).",
-        "Call it at every step."
-        if repeat == 1
-        else f"Call it every {repeat} steps, from step 0, and hold the action in between.",
     ]
+    if repeat == 1:
+        lines.append("Call it at every step.")
+    else:
+        lines.append(f"Call it every {repeat} steps, from step 0, and hold the action in between.")
     if view.history:
-        rest = view.state(np.zeros(view.raw.observations.size), None)[-actions.size :].tolist()
-        lines.append(f"Before the first step, use the first observation and the action {rest}.")
+        first_state = view.state(np.zeros(view.raw.observations.size), None)
+        at_rest = first_state[-actions.size :].tolist()
+        lines.append(f"Before the first step, use the first observation and the action {at_rest}.")
     if facts["range"]:
         spans = zip(names, *facts["range"], strict=False)
         said = ", ".join(f"{name} from {low:.6g} to {high:.6g}" for name, low, high in spans)

@@ -86,10 +86,12 @@ class Policy(Float64Module):
     def status(self) -> Status:
         """The warnings about its last action, as flags, or `Status.FINE` if there are none."""
         own = self.controller.status
+        if own is not None:
+            return own
         ranges = self._origin["ranges"]
-        if own is None and ranges and self._last_observation:
+        if ranges and self._last_observation:
             return by_range(ranges, self._last_observation)
-        return own or Status.FINE
+        return Status.FINE
 
     def report(self) -> Any:
         """How its latest actions compare with those applied, and how well it has predicted."""
@@ -160,7 +162,9 @@ class Policy(Float64Module):
 
     def _content(self) -> dict[str, Any]:
         task = self.task
-        kind = type(self.controller)
+        cls = type(self.controller)
+        # A user's subclass of a built-in controller must not inherit its `kind`.
+        kind = vars(cls).get("kind") or f"{cls.__module__}:{cls.__qualname__}"
         return {
             "observation_space": describe(task.observations.space),
             "action_space": describe(task.actions.space),
@@ -173,7 +177,7 @@ class Policy(Float64Module):
             "declarations": {key: getattr(task, key) for key in DECLARATIONS},
             "repeat": self.repeat,
             "origin": self._origin,
-            "controller": vars(kind).get("kind") or f"{kind.__module__}:{kind.__qualname__}",
+            "controller": kind,
             "saved": self.controller.current(),
         }
 

@@ -23,6 +23,7 @@ class LastObservation:
         self._mask = None if mask is None else snapshot(mask)
 
     def mask(self, step: int) -> Any:
+        """The action mask that came with the observation of `step`, if one did."""
         return self._mask if step == self._step else None
 
     def recall(self, observation: Any, next_observation: Any, step: int) -> list[float] | None:
@@ -38,4 +39,5 @@ class LastObservation:
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty, since it would not be given the same object again."""
         return LastObservation, ()

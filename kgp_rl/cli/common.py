@@ -32,11 +32,13 @@ def short_errors() -> Iterator[None]:
         if full:
             raise
         print(describe(error), *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        stopped = isinstance(error, KeyboardInterrupt)
-        sys.exit(128 + getattr(error, "number", signal.SIGINT) if stopped else 1)
+        if isinstance(error, KeyboardInterrupt):  # a shell reports a signal as 128 plus its number
+            sys.exit(128 + getattr(error, "number", signal.SIGINT))
+        sys.exit(1)
 
 
 def short_notices() -> None:
+    """Show warnings and the package's log as plain lines, in place of Hydra's format."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     log = logging.getLogger("kgp_rl")
     log.handlers = [logging.StreamHandler()]
@@ -53,10 +55,10 @@ def describe(error: BaseException) -> str:
     if isinstance(error, HydraException | OmegaConfBaseException):
         return f"Error: {_hydra_message(error)}"
     text = f"Error: {type(error).__name__}: {error}"
-    frames = traceback.extract_tb(error.__traceback__)
     if isinstance(error, OSError) and error.errno:
         return text
-    place = f"{frames[-1].filename}, line {frames[-1].lineno}"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{frame.filename}, line {frame.lineno}"
     return f"{text}\nIt was raised in {place}. Set HYDRA_FULL_ERROR=1 to see all the calls."
 
 
@@ -76,8 +78,9 @@ def _hydra_message(error: BaseException) -> str:
     if text.startswith("Ambiguous value"):
         return f"{text.splitlines()[0]}. Add -m to sweep over the values, or quote them."
     text = re.sub(r"\n+Available options in '\w+':\n\t", ". Choose from: ", text)
-    cause = f": {str(error.__cause__).splitlines()[0]}" if str(error.__cause__ or "") else ""
-    return text.replace("\n\t", ", ").splitlines()[0] + cause
+    message = text.replace("\n\t", ", ").splitlines()[0]
+    cause = str(error.__cause__ or "")
+    return f"{message}: {cause.splitlines()[0]}" if cause else message
 
 
 def instantiate(options: dict[str, Any]) -> Any:

@@ -1,14 +1,12 @@
 """`kgp-rl-identify`: fit a model of the plant to a log, and report how far it can be trusted."""
 
 import argparse
-import pkgutil
 import sys
 from pathlib import Path
-from typing import Any
 
 from kgp_rl.cli.common import short_errors
 from kgp_rl.core.task import TIME_UNITS
-from kgp_rl.errors import InputError
+from kgp_rl.runs.modules import find_by_name
 from kgp_rl.storage.atomic import replacing
 
 COLUMNS = {
@@ -27,7 +25,7 @@ TEXTS = {
 }
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kgp-rl-identify",
         description="Fit a model of the plant to a log, and validate it. Columns are given by "
@@ -43,7 +41,12 @@ def main() -> None:
     parser.add_argument("--history", type=int, metavar="STEPS", help="default: chosen from the log")
     parser.add_argument("--test", metavar="LOG", help="validate on this log, not on held-out rows")
     parser.add_argument("--out", metavar="FOLDER", help="default: the log's name, plus -model")
-    options = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    options = {key: value for key, value in vars(arguments).items() if value is not None}
     logs = options.pop("log")
     test = options.pop("test", None)
     folder = Path(options.pop("out", f"{Path(logs[0]).stem}-model"))
@@ -51,24 +54,21 @@ def main() -> None:
         from kgp_rl.model.identification import identify
 
         if "physics" in options:
-            options["physics"] = _physics(options["physics"])
+            sys.path.insert(0, "")
+            options["physics"] = find_by_name(options["physics"], options["physics"])
         model = identify(logs, **options)
         report = model.validate(test)
         print(f"\n{report}\n")
-        written = [folder / "model.pt", folder / "report.txt", *report.plot(folder)]
-        model.save(written[0])
-        with replacing(written[1]) as file:
+        plots = report.plot(folder)
+        model_file = folder / "model.pt"
+        model.save(model_file)
+        report_file = folder / "report.txt"
+        with replacing(report_file) as file:
             file.write(f"{report}\n".encode())
-        print("Saved", *written, sep="\n  ")
+        print("Saved", model_file, report_file, *plots, sep="\n  ")
 
 
 def _column(text: str) -> str | int:
-    return int(text) if text.isascii() and text.isdecimal() and text == str(int(text)) else text
-
-
-def _physics(name: str) -> Any:
-    sys.path.insert(0, "")
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"Could not find {name}: {error}. Give it as module:name.") from None
+    """A column's number, or else its title. Digits with a leading zero are a title."""
+    is_number = text.isascii() and text.isdecimal() and text == str(int(text))
+    return int(text) if is_number else text

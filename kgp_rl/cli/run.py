@@ -66,8 +66,10 @@ def _environment(**variables: str | None) -> Iterator[None]:
 
     def assign(values: dict[str, str | None]) -> None:
         for name, value in values.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
     before = {name: os.environ.get(name) for name in variables}
     assign(variables)
@@ -89,7 +91,8 @@ def task(options: DictConfig) -> None:
             raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
         sweep = job.mode != RunMode.RUN
         here = job.runtime.cwd
-        config.progress &= not sweep
+        if sweep:
+            config.progress = False
         with _environment(HYDRA_FULL_ERROR=None):  # a simulator's processes must not inherit it
             summary = launch.start(config, folder, instantiate, started_in=here, may_resume=sweep)
     except Exception:
@@ -100,7 +103,10 @@ def task(options: DictConfig) -> None:
 
 def _resume(words: list[str]) -> None:
     """Hydra is left out, so that it cannot touch the folder and any path can be given."""
-    given = dict(word.partition("=")[::2] for word in words)
+    given = {}
+    for word in words:
+        key, _, value = word.partition("=")
+        given[key] = value
     if other := [key for key in given if key not in RESUME_KEYS]:
         raise InputError(
             f"A resumed run keeps its options, so {other[0]} cannot be given. "
@@ -108,9 +114,9 @@ def _resume(words: list[str]) -> None:
         )
     folder = RunFolder(Path(given.pop("resume").strip("'\"")).expanduser())
     if (folder.path / "multirun.yaml").exists() and not folder.config.exists():
-        again, started_in = sweep_words(folder.path, given)
+        words, started_in = sweep_words(folder.path, given)
         with chdir(started_in if os.path.isdir(started_in) else "."):
-            return _through_hydra(again)
+            return _through_hydra(words)
     changes: Any = OmegaConf.to_container(
         OmegaConf.from_dotlist([f"{k}={v}" for k, v in given.items()])
     )
@@ -127,25 +133,33 @@ def _remove_if_unused(path: Path) -> None:
 
 def _announce(folder: RunFolder, summary: dict[str, Any], here: Path, *, brief: bool) -> None:
     path = folder.path.resolve()
-    rows = folder.read_episodes()[-10:]
     place = str(path.relative_to(here) if path.is_relative_to(here) else path)
-    facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
-    if rows:
-        mean = sum(row["return"] or 0.0 for row in rows) / len(rows)
-        facts.append(f"mean return of the last {len(rows)}: {mean:.4g}")
-    if summary["cumulative_regret"] is not None:
-        facts.append(
-            f"cumulative regret: {summary['cumulative_regret']:.2f} ({summary['regret_kind']})"
-        )
+    outcome = _outcome(folder, summary)
     if brief:
-        print(f"{place}: {'; '.join(facts)}")
+        print(f"{place}: {outcome}")
         return
-    print("; ".join(facts) if rows else "Fitted a pessimistic policy to the log.")
+    print(outcome if summary["episodes"] else "Fitted a pessimistic policy to the log.")
     for broken in summary["broken_episodes"]:
         print("Episode {episode} was broken off; its {steps} steps are kept.".format(**broken))
     print(f"Saved in {place}, with policy.pt")
-    if rows:
-        beside = Path(sys.executable).with_name("tensorboard")
-        on_path = shutil.which("tensorboard") or not beside.exists()
-        program = "tensorboard" if on_path else os.path.relpath(beside, here)
-        print("See the curves with:", shlex.join([program, "--logdir", place]))
+    if summary["episodes"]:
+        print("See the curves with:", shlex.join([_tensorboard(here), "--logdir", place]))
+
+
+def _outcome(folder: RunFolder, summary: dict[str, Any]) -> str:
+    facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
+    if last := folder.read_episodes()[-10:]:
+        mean = sum(row["return"] or 0.0 for row in last) / len(last)
+        facts.append(f"mean return of the last {len(last)}: {mean:.4g}")
+    regret = summary["cumulative_regret"]
+    if regret is not None:
+        facts.append(f"cumulative regret: {regret:.2f} ({summary['regret_kind']})")
+    return "; ".join(facts)
+
+
+def _tensorboard(here: Path) -> str:
+    """The command for TensorBoard, which is not on the path if the environment is not active."""
+    beside_python = Path(sys.executable).with_name("tensorboard")
+    if shutil.which("tensorboard") or not beside_python.exists():
+        return "tensorboard"
+    return os.path.relpath(beside_python, here)

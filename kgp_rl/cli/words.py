@@ -10,10 +10,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 PATHS = ("data", "hydra.run.dir", "hydra.sweep.dir")
-TEXTS = (
-    *PATHS,
-    *(f"log.{key}" for key in ("time", "time_format", "observations", "actions", "value", "sheet")),
-)
+LOG_NAMES = ("time", "time_format", "observations", "actions", "value", "sheet")
+TEXTS = (*PATHS, *(f"log.{key}" for key in LOG_NAMES))
+"""The options whose values are names, even if they look like numbers."""
 NETWORK_PATH = re.compile(r"\\\\[^\\]")
 """As Windows writes one. Hydra would read its two backslashes as one."""
 
@@ -27,9 +26,11 @@ def readable(word: str, sweep: bool) -> str:
     key, _, value = word.partition("=")
     name = key.lstrip("+")
     texts = value.split(",") if sweep else [value]
-    if key[:1] == "-" or value[:1] in "'\"" or (value[:1] == "[" and name not in PATHS):
-        return word
-    if name == "log.time" and re.fullmatch(r"\{.+:.+\}", value):
+    is_flag = key.startswith("-")
+    is_quoted_or_empty = not value or value.startswith(("'", '"'))
+    is_list = value.startswith("[") and name not in PATHS
+    is_mapping = name == "log.time" and re.fullmatch(r"\{.+:.+\}", value)
+    if is_flag or is_quoted_or_empty or is_list or is_mapping:
         return word
     if any(map(NETWORK_PATH.match, texts)) or (name in TEXTS and not _is_read_as_text(word)):
         return f"{key}={','.join(map(quoted, texts))}"

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.reports.groups import Group
+from kgp_rl.reports.groups import Curves, Group
 from kgp_rl.reports.statistics import mean_and_error
 
 COLUMNS = ("cumulative_regret", "return", "eval_return")
@@ -40,23 +40,35 @@ def figure_of(groups: list[Group], against_steps: bool) -> Figure:
 
 
 def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> None:
-    late: list[float] = []
+    late: list[float] = []  # all that the bands cover after their early part
     for i, group in enumerate(groups):
-        if not (curves := group.curves(column)):
+        curves = group.curves(column)
+        if curves is None:
             continue
-        x, values = _by_steps(group, *curves) if against_steps else (curves[0] + 1, curves[1])
+        if against_steps:
+            x, values = _by_steps(group, curves)
+        else:
+            x = curves.episodes.astype(float) + 1
+            values = curves.values
         label = textwrap.fill(f"{group.label} (n = {len(values)})", 110)
         look = {"color": f"C{i}", "lw": 1.3, "marker": "." if len(x) < 10 else ""}
         plot.plot(x, values.mean(0), STYLES[i // 10 % 4], label=label, **look)
         plot.fill_between(x, *_bands(values)[1:], color=f"C{i}", alpha=0.2, lw=0)
-        count = len(curves[0])
-        late.extend(_bands(curves[1])[:, math.ceil(EARLY * count) * (count > 3) :].ravel())
+        count = len(curves.episodes)
+        early = math.ceil(EARLY * count) if count > 3 else 0
+        late.extend(_bands(curves.values)[:, early:].ravel())
     plot.set(xlabel="environment steps" if against_steps else "episode")
     plot.set(ylabel=column.replace("_", " "))
     plot.spines[["top", "right"]].set_visible(False)
+    if column != "cumulative_regret":
+        _zoom_in(plot, late)
+
+
+def _zoom_in(plot: Any, late: list[float]) -> None:
+    """Cut off the early part of the curves, if it lies far below all their `late` values."""
     width = np.ptp(late) or 0.1 * abs(late[0])
     lowest = plot.dataLim.y0
-    if column != "cumulative_regret" and 0 < 2 * width < min(late) - lowest:
+    if 0 < 2 * width < min(late) - lowest:
         plot.set_ylim(min(late) - width / 2, max(plot.dataLim.y1, max(late)) + width / 10)
         plot.set_title(f"the first episodes go down to {lowest:.4g}", loc="left", size=8)
 
@@ -64,12 +76,15 @@ def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> N
 def _bands(values: Array) -> Array:
     """The mean, and one standard error below and above it."""
     mean, error = mean_and_error(values)
-    return mean + np.outer([0, -1, 1], 0 * mean if error is None else error)
+    if error is None:
+        error = np.zeros_like(mean)
+    return np.stack([mean, mean - error, mean + error])
 
 
-def _by_steps(group: Group, episodes: Array, values: Array) -> tuple[Array, Array]:
+def _by_steps(group: Group, curves: Curves) -> tuple[Array, Array]:
     """Each run is interpolated onto the steps that all of them cover."""
-    steps = group.steps()[:, episodes.astype(int)]
+    episodes, values = curves
+    steps = group.steps()[:, episodes]
     last = steps[:, -1].min()
     grid = np.unique(np.linspace(min(steps[:, 0].max(), last), last, len(episodes)))
     return grid, np.array([np.interp(grid, *run) for run in zip(steps, values, strict=True)])
@@ -81,23 +96,21 @@ def write_events(groups: list[Group], folder: Path) -> None:
 
     for stale in folder.glob("*/events.out.tfevents.*.kgp-rl"):
         stale.unlink()
-    parts = ("mean", "lower", "upper")
+    tags = {
+        column: [f"{column}/{part}" for part in ("mean", "lower", "upper")]
+        for column in COLUMNS
+        if any(group.curves(column) for group in groups)
+    }
     for number, group in enumerate(groups):
-        path = folder / f"{number}_{re.sub(r'[^A-Za-z0-9=.-]+', '_', group.label)[:80]}"
+        name = re.sub(r"[^A-Za-z0-9=.-]+", "_", group.label)[:80]
+        path = folder / f"{number}_{name}"
         path.mkdir(parents=True, exist_ok=True)
         with closing(Board(path)) as board:
-            board.margins(
-                {
-                    column: [f"{column}/{part}" for part in parts]
-                    for column in COLUMNS
-                    if any(g.curves(column) for g in groups)
-                }
-            )
-            for column in COLUMNS:
-                if (curves := group.curves(column)) is None:
+            board.margins(tags)
+            for column in tags:
+                curves = group.curves(column)
+                if curves is None:
                     continue
-                bands = _bands(curves[1])
-                for step, values in zip(curves[0].astype(int).tolist(), bands.T, strict=True):
-                    board.scalars(
-                        step, {f"{column}/{p}": v for p, v in zip(parts, values, strict=True)}
-                    )
+                bands = _bands(curves.values).T
+                for episode, band in zip(curves.episodes.tolist(), bands, strict=True):
+                    board.scalars(episode, dict(zip(tags[column], band, strict=True)))

@@ -3,19 +3,20 @@
 import dataclasses
 import json
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.errors import InputError
 from kgp_rl.runs.config import flatten
 from kgp_rl.runs.folder import RunFolder
 
-INCIDENTAL: tuple[str, ...] = (
+INCIDENTAL = (
     "seed",
     "resume",
     "progress",
@@ -23,10 +24,11 @@ INCIDENTAL: tuple[str, ...] = (
     "diagnostics",
     "threads",
     "device",
+    "eval_every",
+    "eval_episodes",
 )
-INCIDENTAL += ("eval_every", "eval_episodes")
 """Options that runs of one group may differ in."""
-TASK: tuple[str, ...] = (
+TASK = (
     "env.id",
     "env.kwargs",
     "env.horizon",
@@ -34,8 +36,19 @@ TASK: tuple[str, ...] = (
     "env.endless",
     "agent.discount",
 )
-UNSAID: dict[str, list[Any]] = {"env.endless": [False], "agent.discount": [1]}
+"""Options that start like this change what a return or a regret means."""
+TASK_DEFAULTS = {"env.endless": False, "agent.discount": 1}
+"""A task's description leaves these values out, and None for its other options."""
 RUN_FILES = ("config.json", "summary.json", "episodes.csv")
+
+
+class Curves(NamedTuple):
+    """One column of `episodes.csv` for all the runs of a group."""
+
+    episodes: Indices
+    """Those at which every run has a value."""
+    values: Array
+    """(runs, episodes)."""
 
 
 @dataclass
@@ -50,23 +63,18 @@ class Group:
     @property
     def task(self) -> str:
         """Equal for groups whose returns and regrets mean the same."""
-        return describe(
-            {
-                k: v
-                for k, v in self.options.items()
-                if k.startswith(TASK) and v not in UNSAID.get(k, [None])
-            }
-        )
+        options = {k: v for k, v in self.options.items() if k.startswith(TASK)}
+        return describe({k: v for k, v in options.items() if v != TASK_DEFAULTS.get(k)})
 
     @property
     def episodes(self) -> int:
         return self.options["episodes"]
 
-    def curves(self, column: str) -> tuple[Array, Array] | None:
-        """The episodes at which every run has the column, and its values (runs, episodes)."""
+    def curves(self, column: str) -> Curves | None:
+        """None if there is no episode at which every run has the column."""
         values = np.array([[row.get(column) for row in table] for table in self.tables], float)
         known = np.isfinite(values).all(0)
-        return (np.flatnonzero(known).astype(float), values[:, known]) if known.any() else None
+        return Curves(np.flatnonzero(known), values[:, known]) if known.any() else None
 
     def steps(self) -> Array:
         """(runs, episodes): the environment's steps up to the end of each episode."""
@@ -117,7 +125,8 @@ def _runs_under(top: Path) -> Iterator[Path]:
     """The runs, through links too, and the links that lead nowhere."""
     entered = set()
     for name, folders, files in os.walk(top, followlinks=True):
-        entered.add((folder := Path(name)).resolve())
+        folder = Path(name)
+        entered.add(folder.resolve())
         folders[:] = sorted(one for one in folders if (folder / one).resolve() not in entered)
         if any(file in RUN_FILES for file in files):
             yield folder
@@ -138,48 +147,55 @@ def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]
         raise InputError("it played no episodes.")
     options = flatten(dataclasses.asdict(config))
     options = {key: value for key, value in options.items() if key not in INCIDENTAL}
-    if config.beta.get("name") in ("scaled", "constant", "log") and not options.get(
-        "agent.projection.grow_radius"
-    ):
-        del options["planned_episodes"]
+    beta_ignores_length = config.beta.get("name") in ("scaled", "constant", "log")
+    if beta_ignores_length and not options.get("agent.projection.grow_radius"):
+        del options["planned_episodes"]  # nothing has read it
     return config.seed, options, table
 
 
 def _label(groups: list[Group]) -> None:
-    """Name each group by the options in which it differs from another group that has them."""
+    """Name each group by the options in which it differs from another group that has them.
+
+    If two groups then share a name, the options that only some groups have are shown too.
+    """
     values: dict[str, set[str]] = {}
     for group in groups:
         for key, value in group.options.items():
             values.setdefault(key, set()).add(repr(value))
-    for everything in (False, True):
-        keys = {
-            key
-            for key, seen in values.items()
-            if len(seen) > 1 or (everything and not all(key in g.options for g in groups))
-        }
-        for group in groups:
-            shown = {key: value for key, value in group.options.items() if key in keys}
-            agent = group.options.get("agent.name") or group.options["agent._target_"]
-            group.label = describe(shown) or f"agent={agent}"
-        if len({group.label for group in groups}) == len(groups):
-            return
+    differing = {key for key, seen in values.items() if len(seen) > 1}
+    _label_by(groups, differing)
+    if len({group.label for group in groups}) < len(groups):
+        not_in_all = {key for key in values if any(key not in g.options for g in groups)}
+        _label_by(groups, differing | not_in_all)
+
+
+def _label_by(groups: list[Group], keys: set[str]) -> None:
+    for group in groups:
+        shown = {key: value for key, value in group.options.items() if key in keys}
+        agent = group.options.get("agent.name") or group.options["agent._target_"]
+        group.label = describe(shown) or f"agent={agent}"
 
 
 def describe(options: dict[str, Any]) -> str:
-    names = (key.removesuffix(".name").removesuffix("._target_") for key in options)
-    return " ".join(f"{name}={value}" for name, value in zip(names, options.values(), strict=True))
+    """The options as the words of a command line."""
+    words = []
+    for key, value in options.items():
+        name = key.removesuffix(".name").removesuffix("._target_")
+        words.append(f"{name}={value}")
+    return " ".join(words)
 
 
 def _unequal(groups: list[Group]) -> list[str]:
+    """Notes on groups that are longer or shorter than most runs of their task, or smaller."""
+    runs_by_length: dict[str, Counter[int]] = defaultdict(Counter)
+    for group in groups:
+        runs_by_length[group.task][group.episodes] += len(group.runs)
     notes = []
     for group in groups:
-        peers = [other for other in groups if other.task == group.task]
-        usual = max(
-            peers, key=lambda g: sum(len(p.runs) for p in peers if p.episodes == g.episodes)
-        )
-        if group.episodes != usual.episodes:
+        usual, _ = runs_by_length[group.task].most_common(1)[0]
+        if group.episodes != usual:
             notes.append(
-                f"Unequal length, {group.episodes} episodes against {usual.episodes}, so grouped "
+                f"Unequal length, {group.episodes} episodes against {usual}, so grouped "
                 f"apart and not compared: {', '.join(map(str, group.runs.values()))}"
             )
     if len({len(group.runs) for group in groups}) > 1:

@@ -1,14 +1,13 @@
 """What a report compares: one number for each run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.errors import InputError
 from kgp_rl.reports import statistics
-from kgp_rl.reports.groups import Group
+from kgp_rl.reports.groups import Curves, Group
 from kgp_rl.utils.options import check
 
 USUAL = ("final_regret", "regret_slope", "mean_return")
@@ -46,15 +45,20 @@ class Question:
         """One value per run, for each metric that the group has."""
         regrets = group.curves("cumulative_regret")
         returns = group.curves("return")
-        values = {} if returns is None else {"mean_return": returns[1].mean(1)}
+        values = {} if returns is None else {"mean_return": returns.values.mean(1)}
         if regrets is not None:
-            values["final_regret"] = regrets[1][:, -1]
+            values["final_regret"] = regrets.values[:, -1]
             if group.episodes > 1:
-                values["regret_slope"] = np.array(list(map(statistics.regret_slope, regrets[1])))
+                values["regret_slope"] = np.array(
+                    list(map(statistics.regret_slope, regrets.values))
+                )
         if self.threshold is not None:
-            values["steps_to_threshold"] = self._steps(group)[0]
+            values["steps_to_threshold"] = self._steps_to_threshold(group)[0]
         elif self.metric:
-            values[self.metric] = self._curves(group)[1][:, -(self.last or 0) :].mean(1)
+            scored = self._curves(group).values
+            if self.last:
+                scored = scored[:, -self.last :]
+            values[self.metric] = scored.mean(1)
         return values
 
     def compared(self, metrics: list[dict[str, Array]]) -> str:
@@ -63,30 +67,37 @@ class Question:
         return self.metric or ("final_regret" if regrets else "mean_return")
 
     def notes(self, group: Group) -> list[str]:
-        if self.threshold is None or not (missed := int((~self._steps(group)[1]).sum())):
+        if self.threshold is None:
+            return []
+        _, reached = self._steps_to_threshold(group)
+        missed = (~reached).sum()
+        if not missed:
             return []
         return [
             f"{missed} of {len(group.runs)} runs of {group.label} never reached the threshold. "
             "They count with all their steps, so that mean is a lower bound."
         ]
 
-    def _curves(self, group: Group) -> tuple[Array, Array]:
-        if (curves := group.curves(self.column)) is None:
+    def _curves(self, group: Group) -> Curves:
+        curves = group.curves(self.column)
+        if curves is None:
             raise InputError(
                 f"The runs of {group.label} have no evaluations in common. Run them with one "
                 "eval_every."
             )
-        if (self.last or 0) > (count := len(curves[0])):
+        count = len(curves.episodes)
+        if self.last and self.last > count:
             what = "evaluations" if self.evaluation else "episodes"
             raise InputError(f"The runs of {group.label} have only {count} {what}. Lower --last.")
         return curves
 
-    def _steps(self, group: Group) -> tuple[Array, Any]:
+    def _steps_to_threshold(self, group: Group) -> tuple[Array, Mask]:
         """Each run's steps up to the end of the first window that is good enough, and if any is."""
         episodes, values = self._curves(group)
         window = self.last or (1 if self.evaluation else min(WINDOW, len(episodes)))
         means = np.lib.stride_tricks.sliding_window_view(values, window, 1).mean(-1)
         good = means >= self.threshold
-        steps = group.steps()
-        first = episodes[window - 1 + good.argmax(1)].astype(int)
-        return np.where(good.any(1), steps[np.arange(len(steps)), first], steps[:, -1]), good.any(1)
+        reached = good.any(1)
+        first_good = episodes[window - 1 + good.argmax(1)]
+        last_episode = np.where(reached, first_good, -1)
+        return group.steps()[np.arange(len(values)), last_episode], reached

@@ -16,6 +16,7 @@ from kgp_rl.reports.groups import Group, find_groups
 from kgp_rl.reports.questions import LOWER_IS_BETTER, USUAL, Question
 
 ALPHA = 0.05
+"""The chance that any of a report's intervals for differences misses the true one."""
 COMPARISON = (
     "first",
     "second",
@@ -26,6 +27,9 @@ COMPARISON = (
     "verdict",
     "seeds_needed",
 )
+"""The columns of `differences.csv`."""
+
+Row = dict[str, Any]
 
 
 def write_report(
@@ -35,25 +39,23 @@ def write_report(
     groups, notes = find_groups(paths)
     if (out / "config.json").exists():
         raise InputError(f"{out} holds a run. Choose another folder for --out.")
-    names = [*USUAL, *filter(None, [question.metric])]
+    names = [*USUAL, question.metric] if question.metric else [*USUAL]
     records = [_record(group, question.metrics(group), names) for group in groups]
     comparisons = compare(groups, question)
     scores = aggregate.aggregate(groups, question, ALPHA)
     notes += [note for group in groups for note in question.notes(group)]
-    summary = [["group", "runs", "episodes", *(name.replace("_", " ") for name in names)]]
-    for r in records:
-        means = (_with_error(r[name], r[f"{name}_se"]) for name in names)
-        summary.append([r["group"], str(r["runs"]), str(r["episodes"]), *means])
+
+    summary = _summary_table(records, names)
     sections = {"Mean ± standard error over runs": summary}
-    pairs = (
-        f"First minus second, with Welch's {1 - ALPHA:.0%} intervals, Bonferroni-corrected for "
-        f"{len(comparisons)} comparison(s)"
-    )
-    overall = "Over all tasks, with 0 for each task's worst setting and 1 for its best"
-    for title, rows in ((pairs, comparisons), (overall, scores)):
-        if rows:
-            header = [name.replace("_", " ") for name in rows[0]]
-            sections[title] = [header, *(list(map(_cell, row.values())) for row in rows)]
+    if comparisons:
+        title = (
+            f"First minus second, with Welch's {1 - ALPHA:.0%} intervals, Bonferroni-corrected for "
+            f"{len(comparisons)} comparison(s)"
+        )
+        sections[title] = _table(comparisons)
+    if scores:
+        title = "Over all tasks, with 0 for each task's worst setting and 1 for its best"
+        sections[title] = _table(scores)
 
     out.mkdir(parents=True, exist_ok=True)
     _write_csv(out / "summary.csv", list(records[0]), records)
@@ -71,66 +73,84 @@ def write_report(
     return "\n\n".join([*text, *notes, f"Tables, curves and TensorBoard events are in {out}"])
 
 
-def compare(groups: list[Group], question: Question) -> list[dict[str, Any]]:
+def compare(groups: list[Group], question: Question) -> list[Row]:
     """Every pair of groups with the same task and length."""
     pairs = [
         (a, b)
         for a, b in itertools.combinations(groups, 2)
         if (a.task, a.episodes) == (b.task, b.episodes)
     ]
-    rows = []
-    alpha = ALPHA / max(len(pairs), 1)
-    for a, b in pairs:
-        first = question.metrics(a)
-        second = question.metrics(b)
-        metric = question.compared([first, second])
-        x = first[metric]
-        y = second[metric]
-        difference = float(x.mean() - y.mean())
-        runs = min(len(x), len(y))
-        ends: tuple[Any, Any] = None, None
-        verdict = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
-        needed: Any = None
-        if runs >= statistics.MIN_RUNS:
-            margin = statistics.difference_margin(x, y, alpha)
-            better = "first" if (difference < 0) == (metric in LOWER_IS_BETTER) else "second"
-            verdict = f"{better} is better"
-            ends = (difference - margin, difference + margin)
-            if abs(difference) <= margin + 1e-9 * np.abs(x).max():
-                verdict = "within noise"
-                needed = statistics.seeds_needed(x, y, alpha)
-                needed = max(needed, runs + 1) if needed else f"over {statistics.MOST_SEEDS}"
-        cells = a.label, b.label, metric, difference, *ends, verdict, needed
-        rows.append(dict(zip(COMPARISON, cells, strict=True)))
+    return [_comparison(a, b, question, ALPHA / len(pairs)) for a, b in pairs]
+
+
+def _comparison(a: Group, b: Group, question: Question, alpha: float) -> Row:
+    metrics = [question.metrics(a), question.metrics(b)]
+    metric = question.compared(metrics)
+    x = metrics[0][metric]
+    y = metrics[1][metric]
+    difference = float(x.mean() - y.mean())
+    row: Row = dict.fromkeys(COMPARISON)
+    row |= {"first": a.label, "second": b.label, "metric": metric, "difference": difference}
+    runs = min(len(x), len(y))
+    if runs < statistics.MIN_RUNS:
+        row["verdict"] = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
+        return row
+    margin = statistics.difference_margin(x, y, alpha)
+    row["lower"] = difference - margin
+    row["upper"] = difference + margin
+    rounding = 1e-9 * np.abs(x).max()
+    if abs(difference) <= margin + rounding:
+        row["verdict"] = "within noise"
+        needed = statistics.seeds_needed(x, y, alpha)
+        row["seeds_needed"] = max(needed, runs + 1) if needed else f"over {statistics.MOST_SEEDS}"
+    else:
+        first_is_better = difference < 0 if metric in LOWER_IS_BETTER else difference > 0
+        row["verdict"] = "first is better" if first_is_better else "second is better"
+    return row
+
+
+def _record(group: Group, values: dict[str, Array], names: list[str]) -> Row:
+    """The group's row of `summary.csv`, with the mean and the standard error of each metric.
+
+    A label starts with the name of an option, so no spreadsheet takes it for a formula.
+    """
+    record: Row = {"group": group.label, "runs": len(group.runs), "episodes": group.episodes}
+    for name in names:
+        mean, error = statistics.mean_and_error(values[name]) if name in values else (None, None)
+        record[name] = None if mean is None else float(mean)
+        record[f"{name}_se"] = None if error is None else float(error)
+    return record
+
+
+def _summary_table(records: list[Row], names: list[str]) -> tables.Rows:
+    rows = [["group", "runs", "episodes", *(name.replace("_", " ") for name in names)]]
+    for record in records:
+        means = [_with_error(record[name], record[f"{name}_se"]) for name in names]
+        rows.append([record["group"], str(record["runs"]), str(record["episodes"]), *means])
     return rows
 
 
-def _record(group: Group, values: dict[str, Array], names: list[str]) -> dict[str, Any]:
-    """A label starts with the name of an option, so no spreadsheet takes it for a formula."""
-    record: dict[str, Any] = {
-        "group": group.label,
-        "runs": len(group.runs),
-        "episodes": group.episodes,
-    }
-    for name in names:
-        pair = statistics.mean_and_error(values[name]) if name in values else (None, None)
-        record[name], record[f"{name}_se"] = (None if x is None else float(x) for x in pair)
-    return record
+def _table(rows: list[Row]) -> tables.Rows:
+    header = [name.replace("_", " ") for name in rows[0]]
+    return [header, *([_cell(value) for value in row.values()] for row in rows)]
 
 
 def _with_error(mean: float | None, error: float | None) -> str:
     """To two digits of the error, and to at most five of the mean."""
     if mean is None or error is None:
         return _cell(mean)
-    digits = max(1 - math.floor(math.log10(max(error, abs(mean) * 1e-3) or 1)), 0)
+    scale = max(error, abs(mean) * 1e-3) or 1
+    digits = max(1 - math.floor(math.log10(scale)), 0)
     return f"{mean:.{digits}f} ± {error:.{digits}f}"
 
 
 def _cell(value: Any) -> str:
-    return "n/a" if value is None else value if isinstance(value, str) else f"{value:.4g}"
+    if value is None:
+        return "n/a"
+    return value if isinstance(value, str) else f"{value:.4g}"
 
 
-def _write_csv(path: Path, header: list[str], rows: list[dict[str, Any]]) -> None:
+def _write_csv(path: Path, header: list[str], rows: list[Row]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, header, lineterminator="\n")
         writer.writeheader()

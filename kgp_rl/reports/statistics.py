@@ -1,13 +1,19 @@
 """Summaries of learning curves, and intervals for the differences between groups of runs."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
 
 from kgp_rl.core.arrays import Array
 
-MIN_RUNS, MOST_SEEDS, POWER = 3, 1000, 0.8
+MIN_RUNS = 3
+"""With fewer runs in a group, an interval says too little to be given."""
+MOST_SEEDS = 1000
+"""The search for the number of seeds that a comparison needs ends here."""
+POWER = 0.8
+"""The chance with which that many seeds show a real difference: the customary 4 in 5."""
 
 
 def mean_and_error(values: Array) -> tuple[Array, Array | None]:
@@ -33,10 +39,14 @@ def difference_margin(a: Array, b: Array, alpha: float) -> float:
 
     A bootstrap has too few distinct resamples at 3 to 5 seeds: it is too narrow, or far too wide.
     """
-    error, freedom = welch_error(
-        np.array([a.var(ddof=1), b.var(ddof=1)]), np.array([[len(a), len(b)]])
-    )
-    return float((stats.t.ppf(1 - alpha / 2, freedom) * error)[0])
+    return margin_of_sum([a, b], alpha)
+
+
+def margin_of_sum(samples: Sequence[Array], alpha: float) -> float:
+    """Half the width of Welch's 1 - alpha interval for the sum of the samples' means."""
+    variances = np.array([x.var(ddof=1) for x in samples])
+    error, freedom = welch_error(variances, np.array([[len(x) for x in samples]]))
+    return float(stats.t.ppf(1 - alpha / 2, freedom[0]) * error[0])
 
 
 def seeds_needed(a: Array, b: Array, alpha: float) -> int | None:
@@ -54,5 +64,6 @@ def seeds_needed(a: Array, b: Array, alpha: float) -> int | None:
 def welch_error(variances: Array, sizes: Array) -> tuple[Array, Array]:
     """For each row of `sizes`, the standard error of a sum of means and its degrees of freedom."""
     parts = variances / sizes
-    shares = parts / parts.sum(1, keepdims=True) if variances.any() else 0 * parts + 0.5
+    # Without any variance the error is 0, and any degrees of freedom will do.
+    shares = parts / parts.sum(1, keepdims=True) if variances.any() else np.full_like(parts, 0.5)
     return np.sqrt(parts.sum(1)), 1 / (shares**2 / (sizes - 1)).sum(1)

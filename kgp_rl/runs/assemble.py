@@ -1,6 +1,5 @@
 """From a run's options to its environment and its agent."""
 
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.oracle import time_limit
 from kgp_rl.runs.config import EnvConfig, RunConfig, TrackingConfig
+from kgp_rl.runs.modules import find_by_name
 
 Instantiate = Callable[[dict[str, Any]], Any]
 """Makes the object that a mapping with a `_target_` describes."""
@@ -30,7 +30,8 @@ def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
     except Exception as error:
         cause = str(error).split(" was raised from the environment creator")[0]
         raise InputError(f"Could not make env.id={config.id}: {cause}") from None
-    horizon = config.horizon or (env.spec and env.spec.max_episode_steps) or time_limit(env)
+    registered_limit = env.spec.max_episode_steps if env.spec else None
+    horizon = config.horizon or registered_limit or time_limit(env)
     if not horizon:
         env.close()
         raise InputError(
@@ -44,12 +45,7 @@ def find_functions(config: EnvConfig) -> dict[str, Any]:
     found = {}
     for key in FUNCTIONS:
         name = getattr(config, key)
-        try:
-            found[key] = pkgutil.resolve_name(name) if name else None
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(
-                f"Could not find env.{key}={name}: {error}. Give it as module:name."
-            ) from None
+        found[key] = find_by_name(name, f"env.{key}={name}") if name else None
     if config.tracking != TrackingConfig():
         if config.objective:
             raise InputError("env.tracking is an objective. Leave out either it or env.objective.")
@@ -65,7 +61,10 @@ def own_part(options: Any, instantiate: Instantiate) -> Any:
 def assemble_agent(
     config: RunConfig, env: gymnasium.Env, horizon: int, instantiate: Instantiate
 ) -> Agent:
-    own = "_target_" in config.agent
+    if "_target_" in config.agent:
+        options = _own_learner(config, instantiate)
+    else:
+        options = _built_in(config, env, instantiate)
     return make_agent(
         env.observation_space,
         env.action_space,
@@ -75,14 +74,17 @@ def assemble_agent(
         device=config.device,
         **find_functions(config.env),
         **{key: getattr(config.env, key) for key in (*vars(DeclaredBounds()), *DECLARATIONS)},
-        **(_own_learner(config, instantiate) if own else _built_in(config, env, instantiate)),
+        **options,
     )
 
 
 def _own_learner(config: RunConfig, instantiate: Instantiate) -> dict[str, Any]:
     for group in ("kernel", "value_kernel", "beta"):
         given = getattr(config, group)
-        if given != defaults(group, given) | ({"name": "scaled"} if group == "beta" else {}):
+        untouched = defaults(group, given)
+        if group == "beta":
+            untouched["name"] = "scaled"
+        if given != untouched:
             raise InputError(f"Your own learner does not get {group}. Give it +agent.KEY=VALUE.")
     options = dict(config.agent)
     kind = instantiate({"_target_": options.pop("_target_"), "_partial_": True}).func

@@ -26,6 +26,7 @@ TAGS = {
     "eval_return": "episode/eval_return",
     "margin": "episode/margin",
 }
+"""For columns of `episodes.csv`, their tags in TensorBoard."""
 FIRST = ("cumulative_regret", "return")
 """TensorBoard sorts by name, so these are repeated in a section that comes first."""
 
@@ -42,7 +43,8 @@ class Board:
     def __init__(self, folder: Path, keep_before: int = 0) -> None:
         kept = []
         for old in folder.glob("events.out.tfevents.*"):
-            kept += _pictures(old, keep_before) if keep_before else []
+            if keep_before:
+                kept += _pictures(old, keep_before)
             old.unlink()
         self._file = (folder / f"events.out.tfevents.{time.time():.6f}.kgp-rl").open("wb")
         self._records = RecordWriter(self._file)
@@ -86,13 +88,15 @@ class Board:
         values = {"seed": config["seed"]}
         settings = {"episodes": config["episodes"]}
         for group in ("agent", "beta", "env", "kernel"):
-            names = (config[group].get(key) for key in ("name", "id", "_target_"))
-            values[group] = next(filter(None, names), "default")
+            options = config[group]
+            name = options.get("name") or options.get("id") or options.get("_target_")
+            values[group] = name or "default"
         for group in ("beta", "env", "kernel", "value_kernel"):
             settings[group] = json.dumps(config[group])
+        # auto has the options of every built-in agent. Those that this one lacks stay empty.
+        settings |= dict.fromkeys(flatten(defaults("agent", {"name": "auto"}), "agent."), "")
         agent = {**config["agent"], "value_step": json.dumps(config["agent"].get("value_step"))}
-        absent = dict.fromkeys(flatten(defaults("agent", {"name": "auto"}), "agent."), "")
-        settings |= absent | {key: str(value) for key, value in flatten(agent, "agent.").items()}
+        settings |= {key: str(value) for key, value in flatten(agent, "agent.").items()}
         values |= flatten(settings, "settings.")
         metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
         for part in summary.hparams(values, metrics)[:2]:  # the third would declare success

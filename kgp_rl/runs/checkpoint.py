@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.core.transitions import STEP
 from kgp_rl.errors import InputError, NewerFormatError
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.history import History, is_complete
@@ -14,8 +15,14 @@ from kgp_rl.storage import files
 
 log = logging.getLogger("kgp_rl")
 
-MIN_SECONDS, WORK_PER_SAVE = 1.0, 20
-"""A checkpoint is due after a second of the agent's work, and 20 times what the last one took."""
+MIN_SECONDS = 1.0
+"""Less of the agent's work than this is quickly done again, and needs no checkpoint."""
+WORK_PER_SAVE = 20
+"""The agent works this many times as long as a checkpoint took to write, before the next one."""
+
+
+class _Unusable(Exception):
+    """The checkpoint cannot be used. The message says why, and follows the file's name."""
 
 
 class Checkpoints:
@@ -34,44 +41,50 @@ class Checkpoints:
     def restore(self, history: History) -> int:
         """Load the checkpoint if it fits the record, and return the episodes that it covers."""
         try:
-            saved = files.read(self._path, "agent", "") if self._path.exists() else None
-            episodes, obstacle = self._covered(saved, history) if saved else (0, "is missing")
+            saved = self._read()
+            episodes = self._covered_episodes(saved, history)
+        except _Unusable as reason:
+            if history.finished:
+                message = "%s %s, so the agent learns again from transitions.csv."
+                log.warning(message, self._path, reason)
+            return 0
+        self._agent.restore(saved)
+        return episodes
+
+    def _read(self) -> dict[str, Any]:
+        if not self._path.exists():
+            raise _Unusable("is missing")
+        try:
+            saved = files.read(self._path, "agent")
         except NewerFormatError:
             raise
         except InputError:
-            episodes = 0
-            obstacle = "is damaged"
-        if not obstacle and saved:
-            self._agent.restore(saved)
-        elif history.finished:
-            log.warning(
-                "%s %s, so the agent learns again from transitions.csv.", self._path, obstacle
-            )
-        return episodes
-
-    def _covered(self, saved: dict[str, Any], history: History) -> tuple[int, str]:
-        """The number of episodes, or what keeps the checkpoint from being used."""
+            raise _Unusable("is damaged") from None
         if saved["learner"] is None:
-            return 0, "does not hold the learner's state"
+            raise _Unusable("does not hold the learner's state")
+        return saved
+
+    def _covered_episodes(self, saved: dict[str, Any], history: History) -> int:
+        """The checkpoint must hold the run's options, its log, and its first whole episodes."""
         rows = saved["transitions"].numpy()
         record = [self._agent.data.rows]
+        size = self._agent.data.size
         episodes = 0
-        size = len(record[0])
         for attempts in history.attempts[: len(history.scores)]:
             if size < len(rows) and is_complete(attempts[-1]):
-                record = record + attempts
-                episodes = episodes + 1
+                record += attempts
                 size += sum(map(len, attempts))
-        # The agent numbers a log's episodes, and broken ones, together with the run's.
-        recorded = np.concatenate(list(map(self._agent.columns.widened, record)))
-        same_rows = np.array_equal(rows[:, 1:], recorded[:, 1:], equal_nan=True)
-        if not same_rows or not _agrees(saved["recipe"], self._agent.recipe):
-            return 0, "does not match this run's record"
-        return episodes, ""
+                episodes += 1
+        recorded = np.concatenate([self._agent.columns.widened(part) for part in record])
+        # The episode numbers differ: the agent also counts a log's episodes, and broken ones.
+        same_rows = np.array_equal(rows[:, STEP:], recorded[:, STEP:], equal_nan=True)
+        if not (same_rows and _agrees(saved["recipe"], self._agent.recipe)):
+            raise _Unusable("does not match this run's record")
+        return episodes
 
 
 def _agrees(saved: Any, current: Any) -> bool:
-    """Whether options are the same, apart from those that a later release has added."""
+    """Whether each option that the checkpoint names has the same value in the run."""
     if isinstance(saved, dict) and isinstance(current, dict):
         return all(key in current and _agrees(saved[key], current[key]) for key in saved)
     return bool(np.array_equal(saved, current))

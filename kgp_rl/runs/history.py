@@ -2,7 +2,8 @@
 
 import csv
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,64 +19,78 @@ from kgp_rl.storage import files
 
 @dataclass
 class History:
-    """`attempts[e]` holds the rows of each try at episode e. Only the last can be complete."""
-
-    attempts: list[list[Array]] = field(default_factory=list)
-    scores: list[dict[str, Any]] = field(default_factory=list)
+    attempts: list[list[Array]]
+    """`attempts[e]` has the rows of each attempt at episode e. Only the last can be complete."""
+    scores: list[dict[str, Any]]
     """The rows of `episodes.csv`."""
-    summary: dict[str, Any] = field(default_factory=dict)
-    masked: bool = False
+    summary: dict[str, Any]
+    masked: bool
+    """Whether `transitions.csv` has columns for action masks."""
 
     @property
     def finished(self) -> int:
         """The number of complete episodes."""
-        return sum(is_complete(tries[-1]) for tries in self.attempts)
+        return sum(is_complete(attempts[-1]) for attempts in self.attempts)
 
 
 def is_complete(rows: Array) -> bool:
+    """Whether the last row is terminated or truncated."""
     return bool(rows[-1, TERMINATED:].any())
 
 
 def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
-    history = History([], folder.read_episodes(), folder.read_summary())
-    path = folder.transitions
-    text = complete_lines(folder.transitions)
-    if folder.policy.exists():
+    scores = folder.read_episodes()
+    summary = folder.read_summary()
+    if folder.policy.exists():  # a damaged or newer one must not be overwritten unnoticed
         files.read(folder.policy, "policy", "Remove it, and resume will write it again.")
-    rows, lines, columns = parse_record(
-        io.StringIO(text or ",".join(columns.names)), str(path), columns
-    )
-    if text and next(csv.reader(io.StringIO(text))) != columns.names:
-        raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
-    history.masked = bool(text) and columns.masked
-    check_record(rows, lines, str(path), columns, horizon)
-    if len(rows):
-        _split(rows, columns, history, f"{path} is damaged")
-    if max(len(history.scores), history.summary.get("episodes", 0)) > history.finished:
-        raise InputError(f"{path} is damaged: it lacks finished episodes. Restore it from a copy.")
-    for number, (row, tries) in enumerate(zip(history.scores, history.attempts, strict=False)):
-        played = tries[-1]
-        if (row["steps"], row["return"]) != (len(played), columns.earned(played)):
-            raise InputError(
-                f"{path} and {folder.episodes.name} disagree about episode {number}, so one is "
-                "damaged. Restore it from a copy."
-            )
+    path = folder.transitions
+    text = complete_lines(path)
+    if text:
+        rows, lines, columns = parse_record(io.StringIO(text), str(path), columns)
+        if next(csv.reader(io.StringIO(text))) != columns.names:
+            raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
+        check_record(rows, lines, str(path), columns, horizon)
+        history = History(_attempts(rows, columns, path), scores, summary, columns.masked)
+    else:
+        history = History([], scores, summary, masked=False)
+    _check_scores(history, columns, folder)
     return history
 
 
-def _split(rows: Any, columns: Columns, history: History, damaged: str) -> None:
+def _attempts(rows: Array, columns: Columns, path: Path) -> list[list[Array]]:
+    """The rows, split where one does not start in the state that the row before has reached."""
+    if not len(rows):
+        return []
+    reached = rows[:-1, columns.next_state]
+    same_state = np.isclose(rows[1:, columns.state], reached, rtol=0, atol=0, equal_nan=True)
     chained = continues(rows)
-    pairs = rows[1:, columns.state], rows[:-1, columns.next_state]
-    chained[1:] &= np.isclose(*pairs, rtol=0, atol=0, equal_nan=True).all(1)
-    starts = (~chained).nonzero()[0]
-    expected = 0
+    chained[1:] &= same_state.all(1)
+    starts = np.flatnonzero(~chained)
+    attempts: list[list[Array]] = []
+    episode = 0
     for start, attempt in zip(starts, np.split(rows, starts[1:]), strict=True):
-        if attempt[0, STEP] != 0 or attempt[0, EPISODE] != expected:
+        if attempt[0, STEP] != 0 or attempt[0, EPISODE] != episode:
             raise InputError(
-                f"{damaged}: line {start + 2} does not follow from the line before. "
+                f"{path} is damaged: line {start + 2} does not follow from the line before. "
                 "Restore it from a copy."
             )
-        if expected == len(history.attempts):
-            history.attempts.append([])
-        history.attempts[-1].append(attempt)
-        expected += is_complete(attempt)
+        if episode == len(attempts):
+            attempts.append([])
+        attempts[episode].append(attempt)
+        if is_complete(attempt):
+            episode += 1
+    return attempts
+
+
+def _check_scores(history: History, columns: Columns, folder: RunFolder) -> None:
+    """Every episode that `episodes.csv` or the summary counts must be in the transitions."""
+    path = folder.transitions
+    if max(len(history.scores), history.summary.get("episodes", 0)) > history.finished:
+        raise InputError(f"{path} is damaged: it lacks finished episodes. Restore it from a copy.")
+    for episode, score in enumerate(history.scores):
+        played = history.attempts[episode][-1]
+        if score["steps"] != len(played) or score["return"] != columns.earned(played):
+            raise InputError(
+                f"{path} and {folder.episodes.name} disagree about episode {episode}, so one is "
+                "damaged. Restore it from a copy."
+            )

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -20,8 +20,10 @@ from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.utils.options import check
 
-TRAINING, EVALUATION = 0, 2
-"""Streams of environment seeds. The agent draws from stream 1."""
+TRAINING = 0
+"""The stream of seeds for the episodes that are learned from. The agent draws from stream 1."""
+EVALUATION = 2
+"""The stream for episodes that score a policy, so that none repeats a training episode."""
 
 
 @dataclass
@@ -40,6 +42,13 @@ class Result:
     @property
     def cumulative_regret(self) -> float | None:
         return None if self.regrets is None else float(self.regrets.sum())
+
+
+class Score(NamedTuple):
+    """The return of one episode, and its regret if that is known."""
+
+    total: float
+    regret: float | None
 
 
 class Stopwatch:
@@ -74,7 +83,6 @@ def train(
     from. After each, `callback(agent, result so far)` is called, and ends the training with True.
     """
     episodes = check("episodes", episodes, int, least=1)
-    clock = Stopwatch()
     check("eval_every", eval_every, int | None, least=1)
     check("eval_episodes", eval_episodes, int, least=1)
     if not (callback is None or callable(callback)):
@@ -82,22 +90,28 @@ def train(
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("A vector environment is not supported. Use one from gymnasium.make.")
     scorer = Scorer(env, agent.horizon, reference_return, agent.task.discount)
-    played: list[tuple[Any, ...]] = []
+    clock = Stopwatch()
+    steps: list[int] = []
+    scores: list[Score] = []
     evaluations: dict[int, float] = {}
 
     def result() -> Result:
-        steps, returns, regrets = map(np.array, zip(*played, strict=True))
-        known = regrets if scorer.kind else None
-        optimal = scorer.optimal_value
         return Result(
-            returns, steps, known, scorer.kind, optimal, clock.seconds, evaluations.copy()
+            returns=np.array([one.total for one in scores]),
+            steps=np.array(steps),
+            regrets=np.array([one.regret for one in scores]) if scorer.kind else None,
+            regret_kind=scorer.kind,
+            optimal_value=scorer.optimal_value,
+            agent_seconds=clock.seconds,
+            evaluations=evaluations.copy(),
         )
 
     for done, episode in enumerate(range(agent.episodes, agent.episodes + episodes), 1):
         with clock:
             agent.plan()
         rows = play(agent, env, episode, clock)
-        played.append((len(rows), *score(scorer, agent.columns, rows)))
+        steps.append(len(rows))
+        scores.append(score(scorer, agent.columns, rows))
         if eval_every and done % eval_every == 0:
             evaluations[done] = evaluate(agent, env, eval_episodes)
         if callback and callback(agent, result()):
@@ -119,15 +133,17 @@ def play_policy(
 ) -> dict[str, Array]:
     """Each episode's return and, if the `scorer` has one, regret."""
     columns = Columns(policy.observations, policy.task.actions)
+    forecasts = bool(policy.task.exogenous)
     scores = []
     for episode in range(episodes):
         start = episode_seed(seed, episode, EVALUATION)
-        told = bool(policy.task.exogenous)
-        steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=told)
+        steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=forecasts)
         rows = np.array([columns.row(episode, *step) for step in steps])
         scores.append(score(scorer, columns, rows))
-    returns, regrets = map(np.array, zip(*scores, strict=True))
-    return {"return": returns, "regret": regrets} if scorer and scorer.kind else {"return": returns}
+    result = {"return": np.array([one.total for one in scores])}
+    if scorer and scorer.kind:
+        result["regret"] = np.array([one.regret for one in scores])
+    return result
 
 
 def play(
@@ -145,11 +161,11 @@ def play(
             return agent.act(observation, step, mask, **forecast)
 
     start = episode_seed(agent.task.seed, episode)
-    told = bool(agent.task.exogenous)
+    forecasts = bool(agent.task.exogenous)
     try:
-        for step in interact(env, act, agent.horizon, start, masks=True, forecasts=told):
+        for step in interact(env, act, agent.horizon, start, masks=True, forecasts=forecasts):
             with clock:
-                if step[-1] is not None:
+                if step[-1] is not None:  # the next observation's mask
                     agent.use_masks()
                 row = agent.columns.row(episode, *step)
             if store:
@@ -179,17 +195,17 @@ def interact(
     its two observations. With `forecasts`, it also gets `info["forecast"]` or None.
     """
     observation, info = env.reset(seed=seed)
-    now = [mask_of(env, info)] if masks else []
+    mask = [mask_of(env, info)] if masks else []  # a list, to be passed on only if it is wanted
     for step in range(horizon or ENDLESS):
+        forecast = {"forecast": info.get("forecast")} if forecasts else {}
         # An environment may reuse the array that it returned, or change the one it is given.
-        told = {"forecast": info.get("forecast")} if forecasts else {}
         before = snapshot(observation)
-        action = act(observation, step, *now, **told)
+        action = act(observation, step, *mask, **forecast)
         observation, reward, terminated, truncated, info = env.step(copy.copy(action))
         truncated = truncated or step + 1 == horizon
-        earlier = now
-        now = [mask_of(env, info) for _ in now]
-        yield step, before, action, reward, observation, terminated, truncated, *earlier, *now
+        next_mask = [mask_of(env, info)] if masks else []
+        yield step, before, action, reward, observation, terminated, truncated, *mask, *next_mask
+        mask = next_mask
         if terminated or truncated:
             return
 
@@ -198,9 +214,5 @@ def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
     return int(np.random.SeedSequence([seed, stream, episode]).generate_state(1)[0])
 
 
-def score(scorer: Scorer | None, columns: Columns, rows: Array) -> tuple[float, float | None]:
-    """The return and the regret of one episode."""
-    total = columns.earned(rows)
-    if not scorer:
-        return total, None
-    return total, scorer.regret(rows, columns)
+def score(scorer: Scorer | None, columns: Columns, rows: Array) -> Score:
+    return Score(columns.earned(rows), scorer.regret(rows, columns) if scorer else None)

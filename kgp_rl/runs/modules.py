@@ -3,16 +3,27 @@
 import dataclasses
 import logging
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
+from typing import Any
 
 from kgp_rl.core.task import FUNCTIONS
+from kgp_rl.errors import InputError
 from kgp_rl.runs.config import RunConfig, flatten
 from kgp_rl.runs.folder import StoredRun
 
 log = logging.getLogger("kgp_rl")
+
+
+def find_by_name(name: str, as_typed: str) -> Any:
+    """The object that `module:name` stands for. An error quotes the option `as_typed`."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Could not find {as_typed}: {error}. Give it as module:name.") from None
 
 
 @contextmanager

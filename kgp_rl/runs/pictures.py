@@ -10,39 +10,80 @@ from kgp_rl.evaluation.oracle import Oracle
 from kgp_rl.utils.drawing import png
 
 POINTS = {1: 200, 2: 41}
+"""For states of one and of two dimensions, the points along each axis."""
 MAX_CATEGORIES = 2500
+"""More discrete states than this are not drawn: a picture has too few pixels for them."""
 
 
-def draw(
-    agent: Agent, oracle: Oracle | None, visited: Array, kept: dict[str, Any]
-) -> dict[str, bytes]:
-    """PNG images by name; none if the states cannot be drawn. `visited` bounds unbounded ones.
+class Pictures:
+    def __init__(self, agent: Agent, oracle: Oracle | None) -> None:
+        self._agent = agent
+        self._oracle = oracle
+        layout = agent.columns.observations
+        self._names = [f"obs_{name}" for name in layout.names]
+        self._extremes = np.zeros((0, layout.size))
+        """The least and the greatest value of each dimension that has been visited."""
+        self._curve_plots: dict[str, Any] = {}
+        """They are used again, since making a plot costs as much as drawing it."""
 
-    Plots are left in `kept` for the next call, since making them costs as much as drawing them.
-    """
-    axes = _axes(agent, visited)
-    points = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(axes)) if axes else None
-    if points is None or (maps := agent.learner.maps(points)) is None:
-        return {}
-    value, action, std = maps
-    values = {"V as planned": value}
-    actions = {"greedy": action}
-    if oracle:
-        best = oracle.q(points, 0)
-        values["V*"] = best.max(1)
-        actions["optimal"] = agent.task.actions.low + best.argmax(1)[:, None]
-    shown, index = np.unique(np.concatenate(list(actions.values())), axis=0, return_inverse=True)
-    actions = dict(zip(actions, index.reshape(len(actions), -1), strict=True))
-    names = [f"obs_{name}" for name in agent.columns.observations.names]
-    labels = [", ".join(f"{x:.4g}" for x in row) for row in shown]
+    def note_visited(self, states: Array) -> None:
+        states = np.concatenate([self._extremes, states])
+        self._extremes = np.stack([np.fmin.reduce(states), np.fmax.reduce(states)])
 
-    def picture(fields: dict[str, Array], unit: str, labels: Any = None) -> bytes:
+    def draw(self) -> dict[str, bytes]:
+        """PNG images by name; none if the states cannot be drawn."""
+        axes = self._axes()
+        if not axes:
+            return {}
+        points = np.stack(np.meshgrid(*axes), -1).reshape(-1, len(axes))
+        maps = self._agent.learner.maps(points)
+        if maps is None:
+            return {}
+        value, action, std = maps
+        values = {"V as planned": value}
+        actions = {"greedy": action}
+        if self._oracle:
+            optimal_q = self._oracle.q(points, 0)
+            values["V*"] = optimal_q.max(1)
+            actions["optimal"] = self._agent.task.actions.low + optimal_q.argmax(1)[:, None]
+        # Actions are drawn as their numbers among the distinct ones that occur.
+        distinct, numbers = np.unique(np.vstack([*actions.values()]), axis=0, return_inverse=True)
+        actions = dict(zip(actions, numbers.reshape(len(actions), -1), strict=True))
+        labels = [", ".join(f"{x:.4g}" for x in row) for row in distinct]
+        return {
+            "value": self._picture(axes, values, "value"),
+            "policy": self._picture(axes, actions, "action", labels),
+            "uncertainty": self._picture(axes, {"std of the greedy action": std}, "std"),
+        }
+
+    def _axes(self) -> list[Array]:
+        """The points along each dimension of the state, or no axes if it cannot be drawn."""
+        layout = self._agent.columns.observations
+        if self._agent.history or layout.size not in POINTS:
+            return []
+        if np.prod((layout.high - layout.low)[layout.categorical] + 1) > MAX_CATEGORIES:
+            return []
+        axes = []
+        for j in range(layout.size):
+            if layout.categorical[j]:
+                axes.append(np.arange(layout.low[j], layout.high[j] + 1))
+            else:
+                low, high = _shown_range(layout.low[j], layout.high[j], self._extremes[:, j])
+                axes.append(np.linspace(low, high if high > low else low + 1, POINTS[layout.size]))
+        return axes
+
+    def _picture(
+        self, axes: list[Array], fields: dict[str, Array], unit: str, labels: Any = None
+    ) -> bytes:
+        """Curves in one plot or, in two dimensions, a map for each field. `labels` name levels."""
         if len(axes) == 1:
-            plots = kept[unit] = kept[unit] if unit in kept else _panels(1, names)
+            if unit not in self._curve_plots:
+                self._curve_plots[unit] = _panels(1, self._names)
+            plots = self._curve_plots[unit]
             _curves(plots[0], axes[0], fields)
             scale = plots[0].yaxis
         else:
-            plots = _panels(len(fields), names)
+            plots = _panels(len(fields), self._names)
             scale = _maps(plots, axes, fields, labels)
         scale.set_label_text(unit)
         if labels:
@@ -50,34 +91,14 @@ def draw(
             scale.set_ticks(ticks, [labels[i] for i in ticks])
         return png(plots[0].figure)
 
-    return {
-        "value": picture(values, "value"),
-        "policy": picture(actions, "action", labels),
-        "uncertainty": picture({"std of the greedy action": std}, "std"),
-    }
 
-
-def _axes(agent: Agent, visited: Array) -> list[Array]:
-    layout = agent.columns.observations
-    axes = []
-    if (
-        agent.history
-        or layout.size > 2
-        or np.prod((layout.high - layout.low)[layout.categorical] + 1) > MAX_CATEGORIES
-    ):
-        return []
-    for low, high, categorical, seen in zip(
-        layout.low, layout.high, layout.categorical, visited.T, strict=True
-    ):
-        if categorical:
-            axes.append(np.arange(low, high + 1))
-            continue
-        # Bounds that are far wider than the states seen would squeeze them into a few pixels.
-        if not high / 20 - low / 20 <= np.ptp(seen) and (np.ptp(seen) or high - low > 1e30):
-            low = seen.min()
-            high = seen.max()
-        axes.append(np.linspace(low, high if high > low else low + 1, POINTS[layout.size]))
-    return axes
+def _shown_range(low: float, high: float, visited: Array) -> tuple[float, float]:
+    """The space's bounds, unless they would squeeze the visited states into a few pixels."""
+    width = np.ptp(visited)
+    fills_enough = width >= high / 20 - low / 20  # divided first, so that it cannot overflow
+    if fills_enough or (width == 0 and high - low <= 1e30):
+        return low, high
+    return visited.min(), visited.max()
 
 
 def _curves(plot: Any, states: Array, fields: dict[str, Array]) -> None:

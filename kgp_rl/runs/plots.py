@@ -7,64 +7,78 @@ import numpy as np
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.learner import Insight
-from kgp_rl.core.task import LogConfig
-from kgp_rl.core.transitions import continues
+from kgp_rl.core.task import LogConfig, Task
+from kgp_rl.core.transitions import STEP, continues
 from kgp_rl.data.gaps import whole
 from kgp_rl.utils.drawing import panels, with_legend
 
-MOST_STEPS, MOST_PANELS = 1000, 8
-"""The last steps of a long episode are shown, and the first sensors and actuators of many."""
+MOST_STEPS = 1000
+"""Of a longer episode, only the last steps are shown."""
+MOST_PANELS = 8
+"""Of more sensors than this, only the first are shown, and likewise of the actuators."""
 
 
 def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     """PNG images of the latest episode, by name."""
-    task = agent.task
     columns = agent.columns
     latest = agent.data.rows[-MOST_STEPS:]
-    rows = latest[(~continues(latest)).nonzero()[0][-1] :]
-    sensors, actuators = (
-        np.ravel(columns.names[part] if given is None else given).astype(str).tolist()
-        for given, part in ((names.observations, columns.state), (names.actions, columns.action))
-    )
-    states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
-    insight = agent.learner.insight(agent.view.rows(agent.data, agent.data.size - len(rows)))
-    insight = insight or Insight()
-    steps = rows[0, 1] + np.arange(len(states))
+    start = np.flatnonzero(~continues(latest))[-1]
+    rows = latest[start:]
+    sensors = _titles(names.observations, columns.names[columns.state])
+    actuators = _titles(names.actions, columns.names[columns.action])
+    as_learned = agent.view.rows(agent.data, agent.data.size - len(rows))
+    insight = agent.learner.insight(as_learned) or Insight()
+    images = {"episode": _episode(agent, rows, sensors, actuators, insight.baseline)}
 
-    figure, plots = panels([*sensors[:MOST_PANELS], *actuators[:MOST_PANELS]])
-    for j, plot in enumerate(plots[: len(sensors[:MOST_PANELS])]):
-        plot.plot(steps, states[:, j], label="happened")
-        if task.tracking and j in (tracked := task.tracking.sensors):
-            own = tracked.index(j)
-            given = task.tracking.setpoints
-            wanted = states[:-1, given[own]] if given else [task.tracking.targets[own]] * len(rows)
-            plot.stairs(wanted, steps, baseline=None, color="k", ls=":", label="set-point")
-        if task.limited and (read := whole(states)).sum() > 1:
-            _shade_limits(plot, task.margins, steps[read], states[read], j)
-    for j, plot in enumerate(plots[len(sensors[:MOST_PANELS]) :]):
-        plot.stairs(rows[:, columns.action][:, j], steps, baseline=None, lw=1.5)
-        if insight.baseline is not None:
-            plot.stairs(
-                insight.baseline[:, j],
-                steps,
-                baseline=None,
-                ls="--",
-                color="C1",
-                lw=1.5,
-                label="the baseline would have",
-            )
-    images = {"episode": with_legend(figure)}
-
-    in_model = np.array(agent.view.names(sensors, actuators))[agent.view.columns].tolist()
+    state_names = np.array(agent.view.names(sensors, actuators))[agent.view.columns].tolist()
+    predicted = state_names[: agent.task.sensors]
     if validation := agent.learner.validation():
         from kgp_rl.model.plots import free_run
 
-        images["prediction"] = free_run(validation, in_model[: task.sensors])
+        images["prediction"] = free_run(validation, predicted)
     if insight.influence is not None:
-        inputs = [*in_model, *actuators]
-        own = in_model[: task.sensors]
-        images["influence"] = _influence(insight.influence[: len(own)], inputs, own)
+        shares = insight.influence[: len(predicted)]
+        images["influence"] = _influence(shares, [*state_names, *actuators], predicted)
     return images
+
+
+def _titles(from_log: Any, default: list[str]) -> list[str]:
+    return np.ravel(default if from_log is None else from_log).astype(str).tolist()
+
+
+def _episode(
+    agent: Agent, rows: Array, sensors: list[str], actuators: list[str], baseline: Array | None
+) -> bytes:
+    """A panel for each sensor and each actuator. `baseline` has the actions that it proposed."""
+    columns = agent.columns
+    states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
+    steps = rows[0, STEP] + np.arange(len(states))
+    sensors = sensors[:MOST_PANELS]
+    figure, plots = panels([*sensors, *actuators[:MOST_PANELS]])
+    for j, plot in enumerate(plots[: len(sensors)]):
+        _sensor(plot, agent.task, steps, states, j)
+    for j, plot in enumerate(plots[len(sensors) :]):
+        plot.stairs(rows[:, columns.action][:, j], steps, baseline=None, lw=1.5)
+        if baseline is not None:
+            look = {"ls": "--", "color": "C1", "lw": 1.5, "label": "the baseline would have"}
+            plot.stairs(baseline[:, j], steps, baseline=None, **look)
+    return with_legend(figure)
+
+
+def _sensor(plot: Any, task: Task, steps: Array, states: Array, j: int) -> None:
+    """State j, with its set-point and its limits."""
+    plot.plot(steps, states[:, j], label="happened")
+    tracking = task.tracking
+    if tracking and j in tracking.sensors:
+        place = tracking.sensors.index(j)
+        if tracking.setpoints:
+            setpoint = states[:-1, tracking.setpoints[place]]
+        else:
+            setpoint = np.full(len(states) - 1, tracking.targets[place])
+        plot.stairs(setpoint, steps, baseline=None, color="k", ls=":", label="set-point")
+    measured = whole(states)
+    if task.limited and measured.sum() > 1:
+        _shade_limits(plot, task.margins, steps[measured], states[measured], j)
 
 
 def _shade_limits(plot: Any, constraints: Any, steps: Array, states: Array, j: int) -> None:
@@ -74,11 +88,14 @@ def _shade_limits(plot: Any, constraints: Any, steps: Array, states: Array, j: i
     varied = np.tile(states, (len(levels), 1, 1))
     varied[..., j] = levels[:, None]
     margins = constraints(varied.reshape(-1, states.shape[1])).reshape(*varied.shape[:2], -1)
-    own = np.ptp(margins, axis=0).max(0) > 0
-    if own.any() and (margins := margins[..., own].min(-1)).min() < 0:
-        plot.contourf(steps, levels, margins, [margins.min(), 0], colors="C3", alpha=0.25)
+    depend_on_j = np.ptp(margins, axis=0).max(0) > 0
+    if not depend_on_j.any():
+        return
+    least = margins[..., depend_on_j].min(-1)
+    if least.min() < 0:
+        plot.contourf(steps, levels, least, [least.min(), 0], colors="C3", alpha=0.25)
         plot.fill([], [], "C3", alpha=0.25, lw=0, label="beyond a limit")
-        edges = levels[1:][np.diff(margins < 0, axis=0).any(1)]
+        edges = levels[1:][np.diff(least < 0, axis=0).any(1)]
         low = edges.min(initial=low)
         high = edges.max(initial=high)
         plot.set_ylim(low - 0.08 * (high - low), high + 0.08 * (high - low))
@@ -88,7 +105,8 @@ def _influence(shares: Array, inputs: list[str], outputs: list[str]) -> Any:
     from matplotlib.figure import Figure
 
     size = max(6, 3 + 0.3 * len(inputs)), 2.2 + 0.3 * len(outputs)
-    plot = (figure := Figure(size, dpi=100, layout="constrained")).subplots()
+    figure = Figure(size, dpi=100, layout="constrained")
+    plot = figure.subplots()
     cells = plot.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     plot.set_xticks(range(len(inputs)), inputs, rotation=45, ha="right", parse_math=False)
     plot.set_yticks(range(len(outputs)), outputs, parse_math=False)

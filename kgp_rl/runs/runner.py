@@ -1,7 +1,7 @@
 """One process's work on a run: read what is on the disk, play the rest, and write it down."""
 
 import dataclasses
-import itertools
+import logging
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -16,23 +16,29 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.transitions import TERMINATED
 from kgp_rl.data.gaps import whole
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
 from kgp_rl.evaluation.regret import Scorer
-from kgp_rl.runs import pictures, plots
+from kgp_rl.runs import plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
 from kgp_rl.runs.board import Board
-from kgp_rl.runs.checkpoint import Checkpoints, log
+from kgp_rl.runs.checkpoint import Checkpoints
 from kgp_rl.runs.folder import RunFolder, StoredRun, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
 from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
+from kgp_rl.runs.pictures import Pictures
 from kgp_rl.runs.rows import RowWriter
 from kgp_rl.storage.atomic import replacing
 
+log = logging.getLogger("kgp_rl")
+
 SCORES = ("episode", "steps", "return", "regret", "cumulative_regret")
-OPTIONAL = ("eval_return", "margin")
+"""The first columns of `episodes.csv`."""
+PICTURE_EPISODES = (5, 25, 125, 625)
+"""Pictures are drawn after these numbers of episodes, and after the last. Drawing is slow."""
 
 
 @contextmanager
@@ -67,34 +73,44 @@ class Runner:
         config = self._config
         folder = self._folder
         with self._clock:
-            self._agent: Agent = assemble_agent(config, self._env, horizon, instantiate)
+            agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
-                self._agent.take_log(log_of(self._agent, folder, self._run))
-        self._history = read_history(folder, self._agent.columns, horizon)
+                agent.take_log(log_of(agent, folder, self._run))
+        self._agent: Agent = agent
+        self._history = read_history(folder, agent.columns, horizon)
         if self._history.masked:
-            self._agent.use_masks()
-        if config.episodes < self._history.finished:
-            done = self._history.finished
+            agent.use_masks()
+        done = self._history.finished
+        if config.episodes < done:
             raise InputError(
                 f"This run already has {done} episodes. Ask for episodes={done} or more."
             )
-        self._scorer = Scorer(
-            self._env, self._agent.horizon, config.env.reference_return, self._agent.task.discount
-        )
-        self._checkpoints = Checkpoints(self._agent, folder)
+        reference_return = config.env.reference_return
+        self._scorer = Scorer(self._env, agent.horizon, reference_return, agent.task.discount)
+        self._checkpoints = Checkpoints(agent, folder)
         with self._clock:
             self._restored = self._checkpoints.restore(self._history)
-        self._audit = audit.Audit(self._agent, self._scorer.oracle) if config.diagnostics else None
-        self._scores: list[dict[str, Any]] = list(self._history.scores)
-        self._statistics = list(self._agent.learner.statistics())
-        if taken := set(self._statistics) & {*SCORES, *OPTIONAL, *audit.COLUMNS}:
-            raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
-        self._header = [*SCORES, *self._statistics, *(audit.COLUMNS if self._audit else ())]
-        self._header += itertools.compress(OPTIONAL, (config.eval_every, self._agent.task.limited))
+            """The number of episodes that the agent has from its checkpoint."""
+        self._audit = audit.Audit(agent, self._scorer.oracle) if config.diagnostics else None
+        self._scores = list(self._history.scores)
+        self._statistics = list(agent.learner.statistics())
+        self._header = self._episode_columns()
         self._broken: list[dict[str, int]] = []
         self._validation: Any = None
-        self._kept_plots: dict[str, Any] = {}
-        self._extremes = np.zeros((0, self._agent.columns.observations.size))
+        self._pictures = Pictures(agent, self._scorer.oracle)
+
+    def _episode_columns(self) -> list[str]:
+        reserved = {*SCORES, *audit.COLUMNS, "eval_return", "margin"}
+        if taken := reserved.intersection(self._statistics):
+            raise InputError(f"A run has its own column {min(taken)}. Rename that statistic.")
+        names = [*SCORES, *self._statistics]
+        if self._audit:
+            names += audit.COLUMNS
+        if self._config.eval_every:
+            names.append("eval_return")
+        if self._agent.task.limited:
+            names.append("margin")
+        return names
 
     def run(self) -> dict[str, Any]:
         """Play the episodes that are missing, and return the summary."""
@@ -105,12 +121,7 @@ class Runner:
                 self._open(stack)
                 self._write_summary("running")
                 self._loop()
-                policy = self._agent.policy(pessimistic=not self._config.episodes)
-                if self._config.pictures and not self._config.episodes:
-                    self._plot(0)
-                self._agent.save(self._folder.agent)
-                policy.save(self._folder.policy)
-                self._validation = self._agent.learner.validation()
+                self._finish()
         except BaseException as error:
             with suppress(OSError):
                 stopped = not isinstance(error, Exception)
@@ -134,32 +145,44 @@ class Runner:
 
     def _loop(self) -> None:
         episodes = range(self._config.episodes)
-        shown = self._config.progress and episodes
-        with logging_redirect_tqdm([log]), tqdm(episodes, unit="episode", disable=not shown) as bar:
+        hidden = not (self._config.progress and episodes)
+        with logging_redirect_tqdm([log]), tqdm(episodes, unit="episode", disable=hidden) as bar:
             for episode in bar:
-                row = self._log(episode, self._episode(episode))
+                rows = self._episode(episode)
+                scores = self._report(episode, rows)
                 if episode >= self._restored:
                     self._checkpoints.write_if_due(self._clock.seconds)
-                key = "return" if row["regret"] is None else "cumulative_regret"
-                bar.set_postfix_str(f"{key.replace('_', ' ')} {row[key]:.4g}", refresh=False)
+                key = "return" if scores["regret"] is None else "cumulative_regret"
+                bar.set_postfix_str(f"{key.replace('_', ' ')} {scores[key]:.4g}", refresh=False)
+
+    def _finish(self) -> None:
+        only_a_log = self._config.episodes == 0
+        policy = self._agent.policy(pessimistic=only_a_log)
+        if self._config.pictures and only_a_log:
+            self._plot(0)
+        self._agent.save(self._folder.agent)
+        policy.save(self._folder.policy)
+        self._validation = self._agent.learner.validation()
 
     def _episode(self, episode: int) -> Array:
         """The rows of an episode, replayed from the disk as far as they are there."""
-        attempts = self._history.attempts[episode : episode + 1]
-        *abandoned, latest = attempts[0] if attempts else [np.zeros((0, 0))]
+        abandoned: list[Array] = []
+        latest = np.zeros((0, 0))
+        if episode < len(self._history.attempts):
+            *abandoned, latest = self._history.attempts[episode]
+        self._broken += [{"episode": episode, "steps": len(rows)} for rows in abandoned]
         if episode < self._restored:
-            self._broken += [{"episode": episode, "steps": len(rows)} for rows in abandoned]
             return latest
         with self._clock:
             self._agent.plan()
-        for rows in abandoned:
-            self._keep_broken(episode, rows)
-        if len(latest) and is_complete(latest):
-            with self._clock:
+            for rows in abandoned:
+                self._agent.observe_own(rows)
+            if len(latest) and is_complete(latest):
                 self._agent.replay(latest)
-            return latest
-        store = self._store_after(episode, latest)
-        rows = play(self._agent, self._env, episode, self._clock, store)
+                return latest
+        rows = play(
+            self._agent, self._env, episode, self._clock, self._store_after(episode, latest)
+        )
         self._transitions.sync()
         return rows
 
@@ -172,30 +195,38 @@ class Runner:
         pending = list(stored)
 
         def store(row: list[float]) -> None:
-            if pending and self._is_same(pending[0], row):
-                del pending[0]
-            elif pending:
-                repeated = stored[: len(stored) - len(pending)]
-                for again in (*repeated.tolist(), row):
-                    self._write_transition(again)
-                pending.clear()
-                log.warning(
-                    "The environment did not repeat episode %d. Its %d earlier transitions are "
-                    "kept as data, and the episode is played anew.",
-                    episode,
-                    len(stored),
-                )
-                self._keep_broken(episode, stored, already_observed=len(repeated))
-                self._observe(repeated)
-            else:
+            if not pending:
                 self._write_transition(row)
+            elif self._is_same_step(pending[0], row):
+                del pending[0]
+            else:
+                repeated = len(stored) - len(pending)
+                for again in (*stored[:repeated].tolist(), row):
+                    self._write_transition(again)
+                self._abandon(episode, stored, repeated)
+                pending.clear()
 
         return store
 
-    def _is_same(self, one: Any, other: Any) -> bool:
-        """Apart from their masks."""
-        one, other = ([*x[: self._agent.columns.mask.start], *x[-2:]] for x in (one, other))
-        return np.array_equal(one, other, equal_nan=True)
+    def _abandon(self, episode: int, stored: Array, repeated: int) -> None:
+        """The new attempt has repeated that many rows of the `stored` one, and now departs."""
+        log.warning(
+            "The environment did not repeat episode %d. Its %d earlier transitions are "
+            "kept as data, and the episode is played anew.",
+            episode,
+            len(stored),
+        )
+        self._broken.append({"episode": episode, "steps": len(stored)})
+        with self._clock:
+            # The rows that the agent has observed become the start of the stored attempt.
+            self._agent.observe_own(stored[repeated:])
+            self._agent.observe_own(stored[:repeated])
+
+    def _is_same_step(self, one: Any, other: Any) -> bool:
+        """Whether two rows are equal apart from their masks, which one of them may lack."""
+        masks_start = self._agent.columns.mask.start
+        same_start = np.array_equal(one[:masks_start], other[:masks_start], equal_nan=True)
+        return same_start and np.array_equal(one[TERMINATED:], other[TERMINATED:])
 
     def _write_transition(self, row: list[float]) -> None:
         columns = self._agent.columns
@@ -203,54 +234,56 @@ class Runner:
             self._transitions.widen(columns.names, columns.mask.start)
         if len(row) < columns.width:
             row = columns.widened(np.array([row]))[0].tolist()
-        pairs = zip(row, columns.whole, strict=True)
-        self._transitions.write([int(x) if counts else x for x, counts in pairs])
+        cells = zip(row, columns.whole, strict=True)
+        self._transitions.write([int(x) if is_integer else x for x, is_integer in cells])
 
-    def _keep_broken(self, episode: int, rows: Array, already_observed: int = 0) -> None:
-        self._broken.append({"episode": episode, "steps": len(rows)})
-        self._observe(rows[already_observed:])
-
-    def _observe(self, rows: Array) -> None:
-        with self._clock:
-            self._agent.observe_own(rows)
-
-    def _log(self, episode: int, rows: Array) -> dict[str, Any]:
-        agent = self._agent
-        if lost := int((~whole(rows)).sum()):
-            log.warning(
-                "In episode %d, %d steps lack a reading, so they are not learned from.",
-                episode,
-                lost,
-            )
-        total, regret = score(self._scorer, agent.columns, rows)
+    def _report(self, episode: int, rows: Array) -> dict[str, Any]:
+        """Write an episode's scores, unless they are on the disk, and show it in TensorBoard."""
+        if incomplete := int((~whole(rows)).sum()):
+            message = "In episode %d, %d steps lack a reading, so they are not learned from."
+            log.warning(message, episode, incomplete)
+        # Stored episodes are scored too, since the summary's optimal value is over all starts.
+        total, regret = score(self._scorer, self._agent.columns, rows)
         if episode == len(self._scores):
-            before = self._scores[-1] if self._scores else {}
-            cumulative = None if regret is None else before.get("cumulative_regret", 0.0) + regret
-            values = dict(zip(SCORES, (episode, len(rows), total, regret, cumulative), strict=True))
-            values |= agent.learner.statistics()
-            if self._audit:
-                values |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
-            if agent.task.limited:
-                read = (after := rows[:, agent.columns.next_state])[whole(after)]
-                values["margin"] = float(agent.task.margins(read).min()) if len(read) else None
-            if (every := self._config.eval_every) and (episode + 1) % every == 0:
-                values["eval_return"] = evaluate(agent, self._env, self._config.eval_episodes)
-            self._episodes.write([values.get(key) for key in self._episodes.header])
-            self._scores.append(values)
-        said = agent.learner.explain(self._scores[episode])
-        if said and not (episode and said == agent.learner.explain(self._scores[episode - 1])):
-            self._board.text(episode, "learner", said)
+            scores = self._measure(episode, rows, total, regret)
+            self._episodes.write([scores.get(key) for key in self._episodes.header])
+            self._scores.append(scores)
+        self._explain(episode)
         self._board.episode(self._scores[episode], self._statistics)
-
-        states = np.concatenate([self._extremes, rows[:, agent.columns.state]])
-        self._extremes = np.stack([np.fmin.reduce(states), np.fmax.reduce(states)])
-        due = episode >= self._restored and episode + 1 in (5, 25, 125, 625, self._config.episodes)
-        if self._config.pictures and due:
-            drawn = pictures.draw(agent, self._scorer.oracle, self._extremes, self._kept_plots)
-            for name, png in drawn.items():
+        self._pictures.note_visited(rows[:, self._agent.columns.state])
+        due = episode + 1 in (*PICTURE_EPISODES, self._config.episodes)
+        if self._config.pictures and due and episode >= self._restored:
+            for name, png in self._pictures.draw().items():
                 self._board.image(episode, f"pictures/{name}", png)
             self._plot(episode)
         return self._scores[episode]
+
+    def _measure(
+        self, episode: int, rows: Array, total: float, regret: float | None
+    ) -> dict[str, Any]:
+        """The episode's row of `episodes.csv`."""
+        agent = self._agent
+        config = self._config
+        before = self._scores[-1] if self._scores else {}
+        cumulative = None if regret is None else before.get("cumulative_regret", 0.0) + regret
+        scores = dict(zip(SCORES, (episode, len(rows), total, regret, cumulative), strict=True))
+        scores |= agent.learner.statistics()
+        if self._audit:
+            scores |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
+        if agent.task.limited:
+            reached = rows[:, agent.columns.next_state]
+            measured = reached[whole(reached)]
+            scores["margin"] = float(agent.task.margins(measured).min()) if len(measured) else None
+        if config.eval_every and (episode + 1) % config.eval_every == 0:
+            scores["eval_return"] = evaluate(agent, self._env, config.eval_episodes)
+        return scores
+
+    def _explain(self, episode: int) -> None:
+        """Show the learner's sentence on an episode, if it differs from that on the one before."""
+        explain = self._agent.learner.explain
+        sentence = explain(self._scores[episode])
+        if sentence and (episode == 0 or sentence != explain(self._scores[episode - 1])):
+            self._board.text(episode, "learner", sentence)
 
     def _plot(self, episode: int) -> None:
         self._folder.plots.mkdir(exist_ok=True)
@@ -272,9 +305,9 @@ class Runner:
             "regret_kind": self._scorer.kind,
             "agent_seconds": earlier.get("agent_seconds", 0.0) + self._clock.seconds,
             "total_seconds": earlier.get("total_seconds", 0.0) + elapsed,
-            "model": self._validation and self._validation.figures(),
+            "model": self._validation.figures() if self._validation else None,
             "broken_episodes": self._broken,
-            "error": error and f"{type(error).__name__}: {error}",
+            "error": None if error is None else f"{type(error).__name__}: {error}",
         }
         write_json(self._folder.summary, summary)
         return summary

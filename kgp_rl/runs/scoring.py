@@ -42,10 +42,8 @@ def policy_of(folder: RunFolder, config: RunConfig, instantiate: Instantiate) ->
             f"{folder.path} has no policy yet. Finish it with: {resume_command(folder)}"
         )
     summary = folder.read_summary()
-    if summary and (summary.get("status"), summary.get("episodes")) != (
-        "finished",
-        config.episodes,
-    ):
+    finished = summary.get("status") == "finished" and summary.get("episodes") == config.episodes
+    if summary and not finished:
         message = "%s is from before the run was extended, and lacks its later episodes. Run: %s"
         log.warning(message, folder.policy, resume_command(folder))
     kernel = own_part(config.kernel, instantiate)

@@ -14,6 +14,8 @@ SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(si
 
 
 class Stopped(KeyboardInterrupt):
+    """The signal `number` has asked the run to end."""
+
     def __init__(self, number: int) -> None:
         super().__init__(signal.Signals(number).name)
         self.number = number
@@ -51,14 +53,14 @@ def stopping_in_order() -> Iterator[None]:
         return
     outer = _installed()
     handler = outer or _Handler([n for n in SIGNALS if signal.getsignal(n) == signal.SIG_DFL])
-    before = handler.running
+    was_running = handler.running
     handler.running = True
     try:
         if handler.received:
             raise Stopped(handler.received)
         yield
     finally:
-        handler.running = before
+        handler.running = was_running
         if not outer:
             handler.restore()
 
@@ -79,7 +81,11 @@ def prepare_worker(parent: int) -> None:
 
 
 def _installed() -> _Handler | None:
-    return next((h for h in map(signal.getsignal, SIGNALS) if isinstance(h, _Handler)), None)
+    for number in SIGNALS:
+        handler = signal.getsignal(number)
+        if isinstance(handler, _Handler):
+            return handler
+    return None
 
 
 @functools.cache
