@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from support import AGENTS, ROOT, events, snapshot, summary, table
+from tensorboard.plugins.hparams import metadata
 
 from kgp_rl import load_policy
 from kgp_rl.projection import direct
@@ -44,7 +45,9 @@ def test_the_run_folder(command, tmp_path):
     assert len(board.Tags()["scalars"]) == 10
     assert min(board.Tags()["scalars"] + board.Tags()["images"]) == "at_a_glance/cumulative_regret"
     assert len(board.Tags()["images"]) == 4
-    assert board.PluginTagToContent("hparams")
+    start = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    shown = metadata.parse_session_start_info_plugin_data(start).hparams
+    assert (shown["seed"].number_value, shown["agent"].string_value) == (3, "kovi_proj")
 
     command("episodes=6", "seed=3", "pictures=false")
     (other,) = set((tmp_path / "runs").iterdir()) - {folder}
@@ -123,12 +126,13 @@ def test_reference_sends_every_projection_through_the_layer(run, monkeypatch):
         ("+kernel.length=5", "kernel.lengthscale?"),
         ("beta=constant +beta.delta=0.1", "Unknown option beta.delta"),
         ("agent=kovy", "kovi_proj"),
+        ("agent.name=[1]", "agent.name must be a str"),
         ("agent.ridge=0", "above 0"),
         ("agent.ridge=nan", "finite"),
         ("agent.pooled=maybe", "bool"),
         ("seed=1.5", "whole"),
         ("episodes=0", "data="),
-        ("episodes", "episodes"),
+        ("episodes", "episodes cannot be read"),
         ("seed=0,1", "sweep"),
         ("data=missing.csv", "missing.csv"),
         ("beta=custom", "_target_"),

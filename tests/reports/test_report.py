@@ -42,7 +42,7 @@ def test_numbers_verdicts_and_files(fake, command, tmp_path):
     fake("crashed", "kovi", 5, 9.0, status="failed")
     fake("going", "kovi", 6, 9.0, status="running")
     fake("longer", "kovi", 7, 9.0, episodes=8)
-    fake("the-twin", "kovi", 0, 9.0)
+    fake("the-repeat", "kovi", 0, 9.0)
     output = command("sweep", "--out", "out", program="kgp-rl-report")
 
     first = table(tmp_path / "out/summary.csv")[0]
@@ -61,7 +61,7 @@ def test_numbers_verdicts_and_files(fake, command, tmp_path):
     ):
         assert expected in output
     assert "not compared: sweep/longer" in output
-    assert "twin: it repeats" in output
+    assert "repeat: it repeats" in output
     assert r"0.80 $\pm$ 0.14" in (tmp_path / "out/summary.tex").read_text()
     assert "| 0.80 ± 0.14 |" in (tmp_path / "out/summary.md").read_text()
     assert (tmp_path / "out/curves.pdf").read_bytes().startswith(b"%PDF")
@@ -100,7 +100,8 @@ def test_a_bad_first_episode_does_not_squash_the_plot(fake, tmp_path):
     for seed in range(2):
         fake(str(seed), "kovi", seed, 0, episodes=6, returns=[-1e4, 1, 2, 3, 4, 5])
     plot = curves.figure_of(find_groups([tmp_path])[0], against_steps=True).axes[0]
-    assert -2 < plot.get_ylim()[0] < 1 and "go down to" in plot.get_title("left")
+    assert plot.get_ylim() == pytest.approx((-1, 5.4))
+    assert "go down to -1e+04" in plot.get_title("left")
     assert plot.lines[0].get_xdata()[[0, -1]].tolist() == [11, 60]
 
 

@@ -1,11 +1,13 @@
 """A learner from another package gets all that the built-in ones do."""
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from support import Bandit, Constant, events, table
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent
+from kgp_rl.runs.loop import play_policy
 
 OWN = ("env=gym", "env.id=support:Plant-v0", "agent=custom", "agent._target_=support.Bandit")
 LINE, THREE = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
@@ -19,7 +21,7 @@ def test_runs_resumes_and_is_scored(run, command):
         assert (folder / name).read_bytes() == (unbroken / name).read_bytes()
     assert [row["steps_seen"] for row in table(folder / "episodes.csv")][:3] == ["0", "8", "16"]
     assert events(folder).Scalars("planning/steps_seen")[-1].value == 64
-    assert "mean return" in command("run", program="kgp-rl-eval")
+    scored = command("run", program="kgp-rl-eval")
 
     with pytest.raises(InputError, match="controller="):
         load_policy(folder / "policy.pt")
@@ -28,6 +30,9 @@ def test_runs_resumes_and_is_scored(run, command):
     agent = load_agent(folder / "agent.pt", agent=Bandit)
     policy = load_policy(folder / "policy.pt", controller=Constant)
     assert (agent.learner.tries, policy.act([0.0], 0)) == (2, agent.learner.best)
+    env = gymnasium.make("support:Plant-v0", disable_env_checker=True)
+    returns = play_policy(policy, env, 20, 0)["return"]
+    assert f"mean return: {returns.mean():.5g}," in scored
 
 
 def test_sweeps_and_is_reported(command):

@@ -13,6 +13,7 @@ import pytest
 import torch
 from support import AGENTS, ROOT, events, snapshot, summary, table
 
+from kgp_rl import load_agent
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.value.planner import Planner
 
@@ -138,6 +139,8 @@ def test_a_rig_keeps_the_broken_episode(command, monkeypatch, tmp_path, fixed_st
     after = table(tmp_path / "run/transitions.csv")
     assert (after[:11], len(after)) == (before, 4 * 8 + 3)
     assert summary(tmp_path / "run")["broken_episodes"] == [{"episode": 1, "steps": 3}]
+    learned_from = load_agent(tmp_path / "run/agent.pt").data.rows[:, 1:]
+    assert learned_from.tolist() == [list(map(float, row.values()))[1:] for row in after]
 
 
 def test_a_run_from_a_log_resumes_without_the_original(run, command, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 from contextlib import chdir
+from pathlib import Path
 
 import gymnasium
 import psutil
@@ -53,6 +54,7 @@ def test_a_log_of_any_name_is_read_and_then_guarded(run, command, name):
     assert "data.csv has changed" in command(*resume, status=1)
     copy.unlink()
     command(*resume)
+    assert copy.read_bytes() == Path(name).read_bytes()
     copy.unlink()
     with open(name, "a") as original:
         original.write("\n")
@@ -77,7 +79,8 @@ def test_a_stopped_run_closes_its_rig_and_does_not_pass_for_finished(
     assert "before the run was extended" not in command(folder, program="kgp-rl-eval")
     monkeypatch.setenv("PLANT_FAULT", f"{fault}:11")
     monkeypatch.setenv("PLANT_CLOSED", "closed")
-    command("resume=run", "episodes=4", status=128 + getattr(signal, fault, -127))
+    exit_status = 1 if fault == "raise" else 128 + getattr(signal, fault)
+    command("resume=run", "episodes=4", status=exit_status)
     assert signal.signal(signal.SIGHUP, before) == signal.SIG_DFL
     assert os.path.exists("closed") and status(folder) == api_pb2.STATUS_FAILURE
     assert summary(folder)["status"] == ("failed" if fault == "raise" else "interrupted")
