@@ -1,4 +1,11 @@
-"""The backward pass of every value learner: [P] section 4, and [Y] algorithms 2 and 3."""
+"""The backward pass of every value learner: [P] section 4, and [Y] algorithms 2 and 3.
+
+For h = H ... 1:
+
+    mean, std = the regression of r + V_h+1(s') on (s, a)
+    Q_h       = mean + beta x bonus
+    V_h       = value_step(max_a Q_h)
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +15,7 @@ from torch import Tensor
 
 from kgp_rl.errors import InputError
 from kgp_rl.projection.span import Number, RKHSFunction
-from kgp_rl.value.equations import optimistic_q, shifted
+from kgp_rl.value.equations import shifted
 from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes, Value
 from kgp_rl.value.paths import Paths
@@ -17,38 +24,74 @@ from kgp_rl.value.surrogates.base import Surrogate
 from kgp_rl.value.value_steps import StageInfo, ValueStep, clip
 
 
+def bonus(states: Any, std: Any) -> Any:
+    """The exploration bonus of each action, per unit of beta. Both papers use the posterior std.
+
+    `states` is (..., d), and `std` and the result are (..., A). They are tensors, or NumPy arrays
+    while an agent acts, so another bonus should use only operations that both have.
+    """
+    return std
+
+
+def optimistic_q(
+    states: Any, mean: Any, std: Any, *, beta: Any, prior: Any, reward: Any = None
+) -> Any:
+    """[P] (3): Q = prior + mean + beta x bonus + reward, for each action.
+
+    Planning, acting and the frozen policy all form their Q here. `mean` and `std` are those of the
+    regression, which is centred on its prior mean. Where beta is 0, `std` may be None. `reward` is
+    the reward if the regression's targets leave it out, and else None.
+    """
+    if std is None:
+        q = mean
+    elif type(beta) is float and isinstance(mean, Tensor):
+        q = mean.add(bonus(states, std), alpha=beta)  # one call in the place of two
+    else:
+        q = mean + beta * bonus(states, std)
+    q = shifted(q, prior)
+    return q if reward is None else q + reward
+
+
 @dataclass(slots=True)
 class Stage:
     """One stage's problem and, after the pass, its solution."""
 
     surrogate: Surrogate
     nodes: Nodes
-    """Where the stage before this one needs V."""
+    """The states at which V is computed, for the stage before this one."""
     query: Any
     """`surrogate.query` at the nodes."""
     prior: Number
+    """The prior mean of the regression."""
     beta: Number
     info: StageInfo
     reward: Reward | None = None
     """The reward that the targets leave out, from states (n, d) to (n, A)."""
     step_penalty: float = 0.0
     """What the agent charges itself for each decision, so that it does not put off a reward."""
-
     masks: Masks | None = None
     paths: Paths | None = None
     """With posterior sampling, the largest of these takes the place of the std."""
+
     weights: Any = None
+    """Of the fitted regression."""
     optimistic_values: Any = None
     """max_a Q at the nodes."""
     value: Value = ZERO
     function: RKHSFunction | None = None
+    """V less `info.base`, if the nodes are anchors."""
+
+    @property
+    def q_prior(self) -> Number:
+        """The prior mean of Q, which pays the step penalty."""
+        return self.prior - self.step_penalty
 
     def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-        """The optimistic Q, [P] (3), from the surrogate's prediction at `states`."""
+        """The optimistic Q (n, A), from the surrogate's prediction at `states`."""
         if self.paths:
             std = self.paths(states, self.weights).amax(0)
-        q = optimistic_q(mean, std, beta=self.beta, prior=self.prior - self.step_penalty)
-        return q if self.reward is None else q + self.reward(states)
+        reward = self.reward(states) if self.reward else None
+        return optimistic_q(states, mean, std, beta=self.beta, prior=self.q_prior, reward=reward)
 
     def best(self, states: Tensor, q: Tensor) -> Tensor:
         """max_a Q, over the actions that are allowed."""
@@ -74,10 +117,12 @@ def backward_pass(
         mean, std = stage.surrogate.predict(stage.query, stage.weights)
         states = stage.nodes.states
         stage.optimistic_values = stage.best(states, stage.q(states, mean, std))
-        value = stage.value = _next_value(stage, value_step)
+        stage.value = _take_value_step(stage, value_step)
+        value = stage.value
 
 
-def _next_value(stage: Stage, value_step: ValueStep) -> Value:
+def _take_value_step(stage: Stage, value_step: ValueStep) -> Value:
+    """From max_a Q at the nodes to V. On anchors it also sets `stage.function`."""
     values = stage.optimistic_values
     info = stage.info
     if not values.shape[0]:

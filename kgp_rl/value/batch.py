@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import STEP, TERMINATED, Columns
+from kgp_rl.gp.kernels.pivots import thin
 
 
 class Batch(NamedTuple):
@@ -24,17 +25,13 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, rows: Array, columns: Columns, device: torch.device, discount: float) -> "Batch":
         table = torch.from_numpy(rows).to(device)
-        inputs = table[:, columns.state.start : columns.reward]
-        rewards = table[:, columns.reward]
-        alive = discount * (1 - table[:, TERMINATED])
-        stages = table[:, STEP].long()
         return cls(
-            inputs,
-            rewards,
-            table[:, columns.next_state],
-            alive,
-            stages,
-            table[:, columns.next_mask],
+            inputs=table[:, columns.state.start : columns.reward],
+            rewards=table[:, columns.reward],
+            next_states=table[:, columns.next_state],
+            alive=discount * (1 - table[:, TERMINATED]),
+            stages=table[:, STEP].long(),
+            allowed=table[:, columns.next_mask],
         )
 
     @property
@@ -51,10 +48,26 @@ class Batch(NamedTuple):
 
     @property
     def live_next_states(self) -> Tensor:
+        """Those of the decisions that did not terminate their episode."""
         return self.next_states[self.alive > 0]
 
     def rows(self, index: Any) -> "Batch":
         return Batch(*(column[index] for column in self))
+
+    def empty(self) -> "Batch":
+        """A batch of the same shapes, without rows."""
+        return self.rows(slice(0))
+
+    def thinned(self, limit: int) -> "Batch":
+        """At most `limit` rows, spread evenly."""
+        return self.rows(thin(torch.arange(self.size), limit))
+
+    def by_stage(self, stages: int) -> list["Batch"]:
+        """One batch for each stage."""
+        counts = self.stages.bincount(minlength=stages).tolist()
+        ordered = self.rows(self.stages.argsort(stable=True))
+        columns = [column.split(counts) for column in ordered]
+        return [Batch(*part) for part in zip(*columns, strict=True)]
 
     def join(self, other: "Batch") -> "Batch":
         return Batch(*(torch.cat(pair) for pair in zip(self, other, strict=True)))

@@ -14,22 +14,22 @@ from kgp_rl.value.nodes import Value
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.rewards import RewardBand
-from kgp_rl.value.scales import Kernels
-from kgp_rl.value.stage_data import Fitted
+from kgp_rl.value.scales import Kernels, Placement
+from kgp_rl.value.surrogates.base import Regression
 from kgp_rl.value.value_steps import StageInfo
 
 log = logging.getLogger("kgp_rl")
 
-PLAIN_PARTS = ("scales", "stage_check")
-"""The planner's attributes whose own attributes are all tensors and numbers."""
+CHECKED_NODES = 10
+"""A changed reward function shows at nearly any state, so a few of each stage are enough."""
 
 
 def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
-    parts = {name: vars(getattr(planner, name)).copy() for name in PLAIN_PARTS}
     return {
-        **parts,
+        "scales": vars(planner.scales).copy(),
+        "stage_check": {"due": planner.stage_check.due},
         "relabel": planner.relabel,
-        "placements": planner.kernels.placements,
+        "placements": [tuple(placement) for placement in planner.kernels.placements],
         "regressions": planner.regressions.checkpoint(),
         "stages": [_save_stage(stage) for stage in plan.stages],
         "refresh": plan.refresh,
@@ -45,60 +45,75 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     setup = planner.setup
     with torch.inference_mode(False):  # the fit of the hyperparameters differentiates through these
         saved = tree_map_only(torch.Tensor, lambda x: x.to(setup.grid.device), saved)
-        planner.kernels = Kernels(setup, saved["placements"])
-    for name in PLAIN_PARTS:
-        vars(getattr(planner, name)).update(saved[name])
-    ridge = planner.scales.ridge
+        planner.kernels = Kernels(setup, [Placement(*pair) for pair in saved["placements"]])
+    vars(planner.scales).update(saved["scales"])
+    planner.stage_check.due = saved["stage_check"]["due"]
     planner.data = data
     planner.relabel = saved.get("relabel", False)  # new in format 4
     planner.estimate_bounds()
-    fitted = planner.regressions.restore(saved["regressions"], data, planner.kernels, ridge)
-    stages = list(map(_load_stage, saved["stages"], fitted))
-    for stage, known in zip(stages, planner.known_rewards, strict=False):
-        stage.reward = known
-    planner.equip(stages, planner.regressions, data)
+    regressions = planner.regressions.restore(
+        saved["regressions"], data, planner.kernels, planner.scales.ridge
+    )
+    stages = list(map(_load_stage, saved["stages"], regressions))
+    for stage, reward in zip(stages, planner.known_rewards, strict=False):
+        stage.reward = reward
+    planner.add_masks_and_paths(stages, data)
     planner.latest = Plan(stages, setup.value_step, planner.decisions, saved["refresh"])
-    if planner.known_rewards and not _solves(planner.latest):
+    if planner.known_rewards and not _is_consistent(planner.latest):
         log.info("reward_fn is not the one it was saved with, so the agent plans anew.")
         planner.relabel = True
         planner.latest = None
     return planner.latest
 
 
-def _solves(plan: Plan) -> bool:
-    """Whether the saved values follow from the saved weights, at a few nodes of each stage."""
+def _is_consistent(plan: Plan) -> bool:
+    """Whether the saved values follow from the saved weights and today's reward function."""
     for h, stage in enumerate(plan.stages):
-        rows = thin(torch.arange(len(stage.nodes.states)), 10)
-        values = stage.best(states := stage.nodes.states[rows], plan.predict(states, h)[0])
-        if not torch.allclose(values, stage.optimistic_values[rows], 1e-5, 1e-6):
+        rows = thin(torch.arange(len(stage.nodes.states)), CHECKED_NODES)
+        states = stage.nodes.states[rows]
+        q, _, _ = plan.predict(states, h)
+        saved = stage.optimistic_values[rows]
+        if not torch.allclose(stage.best(states, q), saved, rtol=1e-5, atol=1e-6):
             return False
     return True
 
 
 def _save_stage(stage: Stage) -> dict[str, Any]:
     info = stage.info
-    function = stage.function
-    band = stage.reward
-    return {
+    saved: dict[str, Any] = {
         "numbers": [stage.prior, stage.beta, stage.step_penalty],
         "levels": [info.floor, info.ceiling, info.base, info.radius],
         "solution": [stage.weights, stage.optimistic_values, *stage.value],
-        "function": function and [function.coefficients, function.values, function.rkhs_norm],
-        "band": [band.beta, band.weights] if isinstance(band, RewardBand) else None,
+        "function": None,
+        "band": None,
     }
+    if function := stage.function:
+        saved["function"] = [function.coefficients, function.values, function.rkhs_norm]
+    if isinstance(stage.reward, RewardBand):
+        saved["band"] = [stage.reward.beta, stage.reward.weights]
+    return saved
 
 
-def _load_stage(saved: dict[str, Any], own: Fitted) -> Stage:
-    (prior, beta, penalty) = saved["numbers"]
-    span = own.nodes.span
+def _load_stage(saved: dict[str, Any], regression: Regression) -> Stage:
+    prior, beta, step_penalty = saved["numbers"]
     floor, ceiling, base, radius = saved["levels"]
-    info = StageInfo(floor, ceiling, base, radius, span, own.nodes.weights)
-    stage = Stage(own.surrogate, own.nodes, None, prior, beta, info, step_penalty=penalty)
-    stage.weights, stage.optimistic_values, *value = saved["solution"]
-    stage.weights = own.surrogate.restored_weights(stage.weights)
-    stage.value = Value(*value)
+    weights, optimistic_values, offset, coefficients = saved["solution"]
+    nodes = regression.nodes
+    span = nodes.span
+    stage = Stage(
+        regression.surrogate,
+        nodes,
+        query=None,
+        prior=prior,
+        beta=beta,
+        info=StageInfo(floor, ceiling, base, radius, span, nodes.weights),
+        step_penalty=step_penalty,
+        weights=regression.surrogate.restored_weights(weights),
+        optimistic_values=optimistic_values,
+        value=Value(offset, coefficients),
+    )
     if span and saved["function"]:
         stage.function = RKHSFunction(span.covariance, span.anchors, *saved["function"])
-    if own.reward_surrogate:
-        stage.reward = RewardBand(own.reward_surrogate, *saved["band"])
+    if regression.reward_surrogate:
+        stage.reward = RewardBand(regression.reward_surrogate, *saved["band"])
     return stage

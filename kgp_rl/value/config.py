@@ -12,8 +12,10 @@ class Parts(NamedTuple):
     """What distinguishes one agent from another."""
 
     surrogate: str | None
+    """The regression of Q: gp or network. The random agent has none."""
     value_step: str
     bonus: bool = True
+    """Without one, the agent explores by epsilon-greedy."""
     kernel: str = "matern32"
 
 
@@ -65,10 +67,12 @@ class ValueConfig(ViewConfig):
     prior_mean: str = option("ceiling", choices=("ceiling", "zero", "floor"))
     exploration: str = option("ucb", choices=EXPLORATIONS)
     probe: bool = True
+    """Whether the ceiling has an optimism margin."""
     refresh: bool = True
     repeat: int | None = option(None, least=1)
     lookahead: int | None = option(50, least=1)
     impatience: float = option(0.25, least=0, below=1)
+    """The step penalty over the whole lookahead, as a share of the best final reward."""
     action_grid: Any = 3
     action_sharing: float = option(0.5, least=0, below=1)
     learn_hyperparameters: bool | None = None

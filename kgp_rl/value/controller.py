@@ -14,15 +14,23 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.task import Task
 from kgp_rl.gp.kernels.config import KernelConfig
-from kgp_rl.gp.kernels.covariance import covariance
+from kgp_rl.gp.kernels.covariance import Covariance, covariance
 from kgp_rl.gp.kernels.factory import state_kernel
+from kgp_rl.gp.kernels.pivots import pick_pivots
 from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
-from kgp_rl.value.deployment import interpolated
-from kgp_rl.value.equations import optimistic_q
-from kgp_rl.value.masks import Masks, nearest
+from kgp_rl.gp.posterior import cholesky
+from kgp_rl.value.backward import Stage, optimistic_q
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.masks import Masks, allowed_at
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
-from kgp_rl.value.surrogates.base import Reader, Surrogate
+from kgp_rl.value.rewards import KnownReward
+from kgp_rl.value.surrogates.base import Predictor, Surrogate
+
+REWARD_NOVELTY = 1e-6
+"""A known reward has no noise, so it is interpolated on much finer points than the anchors."""
+REWARD_POINTS = 1000
+"""At most so many, since each action of the policy reads them all."""
 
 
 class GreedyController(Controller):
@@ -38,12 +46,13 @@ class GreedyController(Controller):
         super().__init__(task, saved)
         stored = saved["kernel"]
         self._grid = task.actions.grid(saved["action_grid"])
-        choice = (
-            restored_kernel(stored, kernel, "kernel", task.observations.size)
-            if "own" in stored
-            else KernelConfig(**stored)
-        )
-        self.own = {"kernel": choice} if "own" in stored else {}
+        choice: Kernel | KernelConfig
+        if "own" in stored:
+            choice = restored_kernel(stored, kernel, "kernel", task.observations.size)
+            self.own = {"kernel": choice}
+        else:
+            choice = KernelConfig(**stored)
+            self.own = {}
         categorical = torch.from_numpy(task.observations.categorical)
         self.kernel = state_kernel(choice, categorical, saved["centre"], saved["lengths"])
         if "kernel_state" in saved:
@@ -57,82 +66,90 @@ class GreedyController(Controller):
         self.register_load_state_dict_post_hook(GreedyController._note_bonus)
 
     def _note_bonus(self, *_: Any) -> None:
-        self._bonus = (self.betas != 0).tolist()
+        """Keep in Python which stages have a bonus, since an export cannot branch on a tensor."""
+        self._has_bonus = (self.betas != 0).tolist()
 
     def current(self) -> dict[str, Any]:
-        tensors = {
+        return self.saved | {
             "priors": self.priors,
             "betas": self.betas,
             "reward": self.reward.content(),
             "masks": self.masks.content(),
+            "heads": [head.content() for head in self.heads],
+            "kernel_state": dict(self.kernel.state_dict()),
         }
-        heads = [head.content() for head in self.heads]
-        state = self.kernel.state_dict()
-        return self.saved | tensors | {"heads": heads, "kernel_state": dict(state)}
 
     def act(
         self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
     ) -> Array:
-        q = self._reader(step, std=False, usual_masks=mask is None)(state[None])[0][0].numpy(
-            force=True
-        )
-        return self._grid[np.where(True if mask is None else mask, q, -np.inf).argmax()]
+        q, _ = self._q_function(step, stored_masks=mask is None)(state[None])
+        scores = q[0].numpy(force=True)
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf)
+        return self._grid[scores.argmax()]
 
     def uncertainty(self, state: Array, step: int) -> float:
-        q, std = self._reader(step, std=True)(state[None])
+        q, std = self._q_function(step, with_std=True)(state[None])
         return std[0, q.argmax()].item()
 
     def forward(self, states: Tensor, step: int) -> Tensor:
-        return self._reader(step, std=False)(states)[0]
+        q, _ = self._q_function(step)(states)
+        return q
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         """The best action at the first stage, which plans furthest ahead."""
-        return _Greedy(copy.deepcopy(self).cpu()._reader(0, std=False), self._grid), {}
+        return _Greedy(copy.deepcopy(self).cpu()._q_function(0), self._grid), {}
 
-    def _reader(self, step: int, std: bool, usual_masks: bool = True) -> Reader:
+    def _stage(self, step: int) -> int:
+        """The stages are the last ones of the horizon. Earlier decisions use the first."""
+        repeat = self.saved["repeat"]
+        decisions = -(-self.task.horizon // repeat)
+        return max(step // repeat - decisions + len(self.priors), 0)
+
+    def _q_function(
+        self, step: int, with_std: bool = False, stored_masks: bool = True
+    ) -> Predictor:
         """From states to Q and its std. It has no branch on a tensor, so it can be exported.
 
-        With `usual_masks`, Q is minus infinity for what the most alike state never allowed.
+        With `stored_masks`, Q is minus infinity for what the most alike state never allowed.
         """
-        repeat = self.saved["repeat"]
-        left = -(-self.task.horizon // repeat) - step // repeat
-        h = max(len(self.priors) - left, 0)
-        index, row = (0, h) if len(self.heads) == 1 else (h, 0)
-        head = self.heads[index].content()
+        h = self._stage(step)
+        pooled = len(self.heads) == 1
+        head = self.heads[0 if pooled else h].content()
+        weights = head["weights"][h if pooled else 0]
+        kernel = covariance(self.kernel)
+        has_bonus = self._has_bonus[h]
+        surrogate = Surrogate.kinds[head["type"]]
+        predict = surrogate.frozen_predictor(head, kernel, weights, with_std or has_bonus)
         beta = self.betas[h]
         prior = self.priors[h]
-        kernel = covariance(self.kernel)
-        weights = head["weights"][row]
-        std = std or self._bonus[h]
-        predict = Surrogate.kinds[head["type"]].frozen_reader(head, kernel, weights, std)
-        known = self.reward.content()
-        masks = self.masks.content() if usual_masks else {}
+        rewards = self.reward.content()
+        masks = self.masks.content() if stored_masks else {}
 
-        def read(states: Any) -> tuple[Tensor, Tensor]:
+        def q_and_std(states: Any) -> tuple[Tensor, Tensor]:
             states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
-            mean, spread = predict(states)
-            if known:
-                own = known["rows"][h : h + 1]
-                between = kernel.matrix(states, known["states"]) @ known["weights"][own][0]
-                mean = mean + known["levels"][own][0] + between
+            mean, std = predict(states)
+            if rewards:
+                row = rewards["rows"][h : h + 1]
+                deviations = kernel.matrix(states, rewards["states"]) @ rewards["weights"][row][0]
+                mean = mean + rewards["levels"][row][0] + deviations
+            q = optimistic_q(states, mean, std, beta=beta, prior=prior)
             if masks:
-                allowed = torch.cat([masks["allowed"], torch.ones_like(masks["allowed"][:1])])
-                mean = torch.where(
-                    allowed[nearest(kernel, states, masks["states"])], mean, -math.inf
-                )
-            return optimistic_q(mean, spread, beta=beta, prior=prior), spread
+                q = torch.where(allowed_at(masks, kernel, states), q, -math.inf)
+            return q, std
 
-        return read
+        return q_and_std
 
 
 class _Greedy(nn.Module):
-    def __init__(self, read: Reader, grid: Array) -> None:
+    def __init__(self, q_function: Predictor, grid: Array) -> None:
         super().__init__()
-        self._read = read
+        self._q_function = q_function
         self._grid = torch.from_numpy(grid)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self._grid[self._read(states.double())[0].argmax(1)]
+        q, _ = self._q_function(states.double())
+        return self._grid[q.argmax(1)]
 
 
 class _Buffers(nn.Module):
@@ -156,28 +173,47 @@ class _Buffers(nn.Module):
 
 def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
     setup = planner.setup
-    stages = plan.stages
-    own = setup.kernel if isinstance(setup.kernel, Kernel) else None
-    heads = [
-        {**one.freeze(), "weights": torch.stack([s.weights for s in stages if s.surrogate is one])}
-        for one in dict.fromkeys(stage.surrogate for stage in stages)
-    ]
+    kernel = planner.kernels.product.state
+    own_kernel = setup.kernel if isinstance(setup.kernel, Kernel) else None
     saved = {
         "action_grid": setup.config.action_grid,
         "repeat": planner.repeat,
-        "kernel": stored_kernel(own) if own else vars(setup.kernel).copy(),
+        "kernel": stored_kernel(own_kernel) if own_kernel else vars(setup.kernel).copy(),
         "centre": planner.kernels.centre,
         "lengths": planner.kernels.lengths,
-        "heads": heads,
-        "priors": setup.grid.new_tensor([stage.prior - stage.step_penalty for stage in stages]),
-        "betas": setup.grid.new_tensor([stage.beta for stage in stages]),
+        "heads": _heads(plan.stages),
+        "priors": setup.grid.new_tensor([stage.q_prior for stage in plan.stages]),
+        "betas": setup.grid.new_tensor([stage.beta for stage in plan.stages]),
+        "reward": {},
+        "masks": {},
     }
     if planner.known_rewards and planner.data.size:
-        saved["reward"] = interpolated(
-            planner.known_rewards, planner.kernels.product.state, planner.data
-        )
+        saved["reward"] = _freeze_rewards(planner.known_rewards, kernel, planner.data)
     if setup.task.masked:
-        masks = Masks(planner.data, planner.kernels.product.state).freeze(setup.categorical_states)
-        saved["masks"] = masks if len(masks["states"]) else {}
+        saved["masks"] = Masks(planner.data, kernel).freeze(exact=setup.categorical_states)
     copied = tree_map_only(Tensor, lambda x: x.to("cpu", copy=True), saved)
-    return GreedyController(setup.task, copied, own)
+    return GreedyController(setup.task, copied, own_kernel)
+
+
+def _heads(stages: list[Stage]) -> list[dict[str, Any]]:
+    weights: dict[Surrogate, list[Tensor]] = {}
+    for stage in stages:
+        weights.setdefault(stage.surrogate, []).append(stage.weights)
+    return [one.freeze() | {"weights": torch.stack(rows)} for one, rows in weights.items()]
+
+
+def _freeze_rewards(
+    rewards: list[KnownReward], kernel: Covariance, data: Batch
+) -> dict[str, Tensor]:
+    """A policy cannot hold a function, so it interpolates a known reward between visited states.
+
+    Stages with the same reward share one interpolant, and "rows" has each stage's.
+    """
+    visited = torch.cat([data.states, data.next_states])
+    states = pick_pivots(kernel, visited[:0], visited, novelty=REWARD_NOVELTY, limit=REWARD_POINTS)
+    tables = torch.stack([reward(states) for reward in rewards])
+    tables, rows = tables.unique(dim=0, return_inverse=True)
+    levels = tables.mean(1, keepdim=True)
+    root = cholesky(kernel.matrix(states, states))
+    weights = torch.cholesky_solve(tables - levels, root)
+    return {"states": states, "rows": rows, "levels": levels, "weights": weights}

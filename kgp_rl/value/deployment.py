@@ -3,87 +3,64 @@
 import dataclasses
 from collections.abc import Callable
 
-import torch
-
-from kgp_rl.gp.kernels.covariance import Covariance
-from kgp_rl.gp.kernels.pivots import pick_pivots, thin
-from kgp_rl.gp.posterior import cholesky
-from kgp_rl.value import constants
 from kgp_rl.value.backward import Stage
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Value
-from kgp_rl.value.rewards import KnownReward
 from kgp_rl.value.setup import Setup
+
+CAUTION = 0.03
+"""A pessimistic beta grows by this share of the range of the targets, which errors scale with."""
+RADIUS_FACTOR = 4
+"""With the prior mean far from the ceiling, V has a larger norm, so the radius must grow."""
+PRIOR_SAMPLE = 2000
+"""So many targets are enough to place a stage's prior mean, and keep a large log cheap."""
 
 
 def deployed_setup(setup: Setup, *, pessimistic: bool) -> Setup:
-    """The same stages, without the optimistic prior mean."""
+    """The same stages without optimism: no bonus or a negative one, and a lower prior mean."""
     config = setup.config
-    kept = config.prior_mean == "floor" or (config.prior_mean == "zero" and not pessimistic)
+    keeps_prior = config.prior_mean == "floor" or (config.prior_mean == "zero" and not pessimistic)
     config = dataclasses.replace(
         config,
-        prior_mean=config.prior_mean if kept else "data",
+        prior_mean=config.prior_mean if keeps_prior else "data",
         reward="known" if setup.reward_fn else "learned",
         refresh=False,
         repeat=setup.repeat,
         lookahead=config.lookahead if setup.stationary or setup.task.endless else None,
         model="exact" if config.model == "reference" else config.model,
     )
-    return dataclasses.replace(setup, config=config, deployed=True)
-
-
-def labelled(data: Batch, rewards: list[KnownReward]) -> Batch:
-    """`data` with the known reward of each row's step."""
-    labels = data.rewards.clone()
-    for h in data.stages.unique().tolist():
-        own = data.stages == h
-        labels[own] = rewards[h].pairs(data.states[own], data.actions[own]).detach()
-    return data._replace(rewards=labels)
-
-
-def interpolated(
-    rewards: list[KnownReward], kernel: Covariance, data: Batch
-) -> dict[str, torch.Tensor]:
-    """A policy holds no code, so it holds the known reward of every action at the states visited.
-
-    At step h it is levels[rows[h]] + k(s, states) weights[rows[h]]. Steps with one reward share it.
-    """
-    visited = torch.cat([data.states, data.next_states])
-    novelty = constants.REWARD_NOVELTY
-    states = pick_pivots(
-        kernel, visited[:0], visited, novelty=novelty, limit=constants.REWARD_POINTS
-    )
-    tables = torch.stack([reward(states) for reward in rewards])
-    tables, rows = tables.unique(dim=0, return_inverse=True)
-    levels = tables.mean(1, keepdim=True)
-    root = cholesky(kernel.matrix(states, states))
-    weights = torch.cholesky_solve(tables - levels, root)
-    return {"states": states, "rows": rows, "levels": levels, "weights": weights}
+    return dataclasses.replace(setup, config=config, bonus_sign=-1 if pessimistic else 0)
 
 
 def prior_from_data(
-    stages: list[Stage], rows_of: Callable[[int], Batch], optimism: int
+    stages: list[Stage], rows_of: Callable[[int], Batch], *, pessimistic: bool
 ) -> Callable[[Stage, Value], None]:
-    """Put each prior mean at its stage's mean target or, for a pessimistic plan, at the lowest.
+    """An `adapt` for the backward pass, which puts each prior mean at its stage's mean target.
 
-    A prior far below the targets makes the GP's small errors in fitting the gap outweigh the
-    differences between actions, so that the most tried action wins and not the best.
+    A pessimistic plan puts it at the lowest target, and no lower. A prior far below the targets
+    makes the GP's small errors in fitting the gap outweigh the differences between actions, so
+    that the most tried action wins and not the best.
     """
     samples = {}
-    for h, (stage, following) in enumerate(zip(stages, [*stages[1:], stages[-1]], strict=True)):
+    for h, stage in enumerate(stages):
         if stage.surrogate not in samples:
-            own = rows_of(h)
-            sample = own.rows(thin(torch.arange(own.size), constants.FLOOR_SAMPLE))
-            samples[stage.surrogate] = sample, following.nodes.reader(sample.next_states)
+            sample = rows_of(h).thinned(PRIOR_SAMPLE)
+            next_stage = stages[min(h + 1, len(stages) - 1)]
+            samples[stage.surrogate] = (sample, next_stage.nodes.reader(sample.next_states))
 
-    def adapt(stage: Stage, value: Value) -> None:
-        (sample, read) = samples[stage.surrogate]
+    def adapt(stage: Stage, next_value: Value) -> None:
+        sample, read = samples[stage.surrogate]
         info = stage.info
-        targets = bellman_target(sample.rewards, read(value), alive=sample.alive)
-        low, high = map(float, targets.aminmax() if sample.size else [info.floor] * 2)
-        stage.prior = prior = float(targets.mean()) if sample.size and not optimism else low
-        stage.beta += optimism * constants.CAUTION * (high - low)
+        targets = bellman_target(sample.rewards, read(next_value), alive=sample.alive)
+        if not sample.size:
+            prior = float(info.floor)
+        elif pessimistic:
+            prior = float(targets.min())
+            stage.beta -= CAUTION * (float(targets.max()) - prior)
+        else:
+            prior = float(targets.mean())
+        stage.prior = prior
         info.base = min(max(prior, info.floor), info.ceiling)
 
     return adapt

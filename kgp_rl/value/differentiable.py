@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from gpytorch.kernels import Kernel
@@ -54,34 +55,35 @@ def plan_values(
         lower, upper: the box of every stage.
     """
     refuse_tracing("plan_values")
-    states, actions, rewards, next_states, terminated, anchors = (
-        torch.as_tensor(x, dtype=torch.float64)
-        for x in (states, actions, rewards, next_states, terminated, anchors)
-    )
+    as_tensor = partial(torch.as_tensor, dtype=torch.float64)
+    states = as_tensor(states)
+    actions = as_tensor(actions)
+    rewards = as_tensor(rewards)
+    next_states = as_tensor(next_states)
+    terminated = as_tensor(terminated)
+    anchors = as_tensor(anchors)
     _check_data(states, next_states, anchors, [actions, rewards, terminated])
-    for name, number in (("ridge", ridge), ("radius", radius)):
-        check(name, torch.as_tensor(number, dtype=torch.float64).item(), float, above=0)
+    check("ridge", as_tensor(ridge).item(), float, above=0)
+    check("radius", as_tensor(radius).item(), float, above=0)
     check("solver", solver, str, choices=("auto", "cvxpylayers"))
     if check("discount", discount, float, above=0) > 1:
         raise InputError(f"discount must be at most 1, not {discount}.")
     floor = -math.inf if lower is None else check("lower", lower, float)
     ceiling = math.inf if upper is None else check("upper", upper, float, least=floor)
 
-    inputs = torch.cat([states, actions[:, None]], 1)
     data = Batch(
-        inputs,
-        rewards,
-        next_states,
-        discount * (1 - terminated),
-        torch.zeros_like(rewards),
-        states[:, :0],
+        inputs=torch.cat([states, actions[:, None]], 1),
+        rewards=rewards,
+        next_states=next_states,
+        alive=discount * (1 - terminated),
+        stages=torch.zeros_like(rewards),
+        allowed=states[:, :0],
     )
-    first, second = (
-        linked(initialised(as_float64(own), states)) for own in (kernel, value_kernel or kernel)
-    )
-    product = StateActionCovariance.of(first, DeltaKernel(), states.shape[1])
-    span = AnchorSpan(covariance(second), anchors, solver)
-    factor = ExactPosterior(product.joint, ridge, inputs)
+    q_kernel = linked(initialised(as_float64(kernel), states))
+    v_kernel = linked(initialised(as_float64(value_kernel or kernel), states))
+    product = StateActionCovariance.of(q_kernel, DeltaKernel(), states.shape[1])
+    span = AnchorSpan(covariance(v_kernel), anchors, solver)
+    factor = ExactPosterior(product.joint, ridge, data.inputs)
     surrogate = KernelSurrogate(product, actions.unique()[:, None], factor)
     nodes = Anchors(span)
     surrogate.update(data, data, nodes)
@@ -89,7 +91,7 @@ def plan_values(
     query = surrogate.query(anchors)
     info = StageInfo(floor, ceiling, 0.0, radius, span)
     count = check("horizon", horizon, int, least=1)
-    stages = [Stage(surrogate, nodes, query, 0.0, beta, info) for _ in range(count)]
+    stages = [Stage(surrogate, nodes, query, prior=0.0, beta=beta, info=info) for _ in range(count)]
     backward_pass(stages, Project())
     return [stage.function for stage in stages if stage.function]
 

@@ -23,6 +23,7 @@ from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
 from kgp_rl.value.uniform import UniformLearner
 
 MAX_STAGES = 10_000
+"""A plan solves its stages in turn, so with more of them every episode would wait too long."""
 
 KernelChoice: TypeAlias = str | Mapping[str, Any] | Kernel | None
 
@@ -38,16 +39,21 @@ def make_value_learner(
     **options: Any,
 ) -> tuple[Learner, dict[str, Any]]:
     """The learner, and the options that make it again: plain data, with every default given."""
-    implied = {"name": name, **({"reward": "known"} if reward_fn else {})}
+    implied = {"name": name}
+    if reward_fn:
+        implied["reward"] = "known"
     config = build(ValueConfig, implied | options, "agent.")
     config.action_grid = task.actions.checked_points(config.action_grid)
     grid = torch.from_numpy(task.actions.grid(config.action_grid)).to(task.device)
-    first = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
-    second = _value_kernel(value_kernel, first)
-    setup = Setup(task, config, first, second, make_schedule(beta), reward_fn, grid)
-    _check_together(setup)
-    learner = ValueLearner(setup) if setup.parts.surrogate else UniformLearner(setup)
-    return learner, _recipe(setup)
+    q_kernel = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
+    v_kernel = _value_kernel(value_kernel, q_kernel)
+    setup = Setup(task, config, q_kernel, v_kernel, make_schedule(beta), reward_fn, grid)
+    _check_rewards(setup)
+    _check_options(setup)
+    if setup.parts.surrogate is None:
+        return UniformLearner(setup), _recipe(setup)
+    _check_stages(setup)
+    return ValueLearner(setup), _recipe(setup)
 
 
 def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConfig | Kernel:
@@ -61,37 +67,31 @@ def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConf
 
 
 def _value_kernel(
-    choice: KernelChoice, first: KernelConfig | Kernel
+    choice: KernelChoice, q_kernel: KernelConfig | Kernel
 ) -> KernelConfig | Kernel | None:
-    kernel = _kernel(
-        choice, "value_kernel", first if isinstance(first, KernelConfig) else KernelConfig()
-    )
-    if kernel in (first, KernelConfig()):
+    """None if the value kernel is the same as the kernel of Q."""
+    default = q_kernel if isinstance(q_kernel, KernelConfig) else KernelConfig()
+    kernel = _kernel(choice, "value_kernel", default)
+    if kernel in (q_kernel, KernelConfig()):
         return None
     if isinstance(kernel, KernelConfig) and kernel.name is None:
         raise InputError("A value_kernel cannot follow your own kernel at another length-scale.")
     return kernel
 
 
-def _check_together(setup: Setup) -> None:
-    """Refuse options that are each valid but make no sense together."""
-    config = setup.config
+def _check_rewards(setup: Setup) -> None:
     known = setup.config.reward == "known"
-    if not callable(config.value_step):
-        check("agent.value_step", config.value_step, str | None, choices=VALUE_STEPS)
     if known != callable(setup.reward_fn):
         raise InputError("agent.reward=known and a reward_fn go together. Give both or neither.")
     if known and setup.repeat > 1:
         raise InputError("A known reward is for one raw step. Set agent.repeat=1.")
-    if (
-        setup.task.endless
-        and setup.parts.surrogate
-        and (known or not config.pooled or not config.lookahead)
-    ):
-        raise InputError(
-            "Without a horizon the stages are a window, so they need agent.pooled=true, an "
-            "agent.lookahead, and a reward that does not depend on the step: an objective."
-        )
+
+
+def _check_options(setup: Setup) -> None:
+    """Refuse what the range of each option cannot, such as options that make no sense together."""
+    config = setup.config
+    if not callable(config.value_step):
+        check("agent.value_step", config.value_step, str | None, choices=VALUE_STEPS)
     if config.exploration == "sample" and (config.model == "reference" or not setup.parts.bonus):
         raise InputError("exploration=sample needs an agent with a bonus, and model=auto or exact.")
     if config.network.width % 2:
@@ -104,35 +104,45 @@ def _check_together(setup: Setup) -> None:
         raise InputError(
             "grow_radius needs agent.projection.radius and planned_episodes. Set both."
         )
-    if (stages := setup.depth(setup.repeat)) > MAX_STAGES and setup.parts.surrogate:
+
+
+def _check_stages(setup: Setup) -> None:
+    """Refuse a plan that does not suit the horizon, or that would not fit in memory."""
+    config = setup.config
+    task = setup.task
+    if task.endless and (config.reward == "known" or not config.pooled or not config.lookahead):
+        raise InputError(
+            "Without a horizon the stages are a window, so they need agent.pooled=true, an "
+            "agent.lookahead, and a reward that does not depend on the step: an objective."
+        )
+    stages = setup.depth(setup.repeat)
+    if stages > MAX_STAGES:
         raise InputError(
             f"A plan would have {stages:,} stages, and the limit is {MAX_STAGES:,}. "
             "Shorten the horizon."
         )
-    if (
-        config.model != "auto"
-        and not setup.task.endless
-        and setup.parts.surrogate
-        and setup.surrogate in ("kernel", "reference")
-    ):
-        size = (setup.task.planned_episodes or 0) * (
-            setup.decisions(setup.repeat) if config.pooled else 1
-        )
+    stays_exact = config.model != "auto" and setup.surrogate in ("kernel", "reference")
+    if stays_exact and not task.endless:
+        per_episode = setup.decisions(setup.repeat) if config.pooled else 1
+        size = (task.planned_episodes or 0) * per_episode
         require_exact_memory(min(size, config.buffer or size))
 
 
 def _recipe(setup: Setup) -> dict[str, Any]:
-    def kernel(choice: KernelConfig | Kernel | None) -> Any:
-        return stored_kernel(choice) if isinstance(choice, Kernel) else choice and vars(choice)
-
     step = setup.config.value_step
     options = dataclasses.asdict(dataclasses.replace(setup.config, value_step=None))
     return {
         "agent": options.pop("name"),
-        "kernel": kernel(setup.kernel),
-        "value_kernel": kernel(setup.value_kernel),
+        "kernel": _kernel_recipe(setup.kernel),
+        "value_kernel": _kernel_recipe(setup.value_kernel),
         "beta": describe_schedule(setup.beta) or stored_function(setup.beta),
         "reward_fn": stored_function(setup.reward_fn),
         **options,
         "value_step": stored_function(step) if callable(step) else step,
     }
+
+
+def _kernel_recipe(kernel: KernelConfig | Kernel | None) -> dict[str, Any] | None:
+    if kernel is None:
+        return None
+    return stored_kernel(kernel) if isinstance(kernel, Kernel) else vars(kernel)

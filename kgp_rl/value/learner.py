@@ -1,8 +1,9 @@
-"""Optimistic value iteration as a `Learner`."""
+"""Optimistic value iteration as a `Learner`: when to plan, and how to act between plans."""
 
 import logging
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,21 +14,28 @@ from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.transitions import TERMINATED, Table, Transitions
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.utils.threads import single_threaded_numpy
-from kgp_rl.value import checkpoint, constants
+from kgp_rl.value import checkpoint
 from kgp_rl.value.actor import Actor
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.controller import freeze_plan
 from kgp_rl.value.plan import STATISTICS, Plan
 from kgp_rl.value.planner import Planner
-from kgp_rl.value.scales import outgrown
+from kgp_rl.value.scales import has_grown
 from kgp_rl.value.setup import Setup
 from kgp_rl.value.snapshot import stage_snapshot
 
 log = logging.getLogger("kgp_rl")
+
 FROM_A_LOG = (
     "From a log alone, a policy that is greedy on Q can be far worse than the controller that "
     "wrote the log, so score it before you use it."
 )
+TIE = 1e-10
+"""Actions whose Q differ by less than this share of the values are tied: the gap is rounding."""
+LEAST_REFRESH = 200
+"""The refresh holds `max_points` decisions but at least so many, or plans would come too often."""
+SMALL_GP = 100
+"""Reading a GP on more decisions would start NumPy's threads, which cost more than they gain."""
 
 
 class ValueLearner(Learner):
@@ -39,73 +47,45 @@ class ValueLearner(Learner):
         self.repeat = setup.repeat
         self._actions = setup.grid.tolist()
         self._data: Transitions = None  # type: ignore[assignment]
-        self._absorbed: int = 0
-        self._last_plan = [0, 0]
-        """The raw steps and the episodes that the last plan knew."""
+        self._known_to_actor: int = 0
+        """The decisions that the actor knows, from its plan or by refreshing."""
+        self._steps_at_plan = 0
+        self._episodes_at_plan = 0
 
     @property
     def plan(self) -> Plan:
         """The latest plan, or a new one if the planner has had to start again."""
-        self._merge()
+        self._merge_steps()
         return self.planner.latest or self._replan()
 
     def update(self, data: Transitions) -> None:
         if self._data is None:
             self._data = data
             self._restart(self.repeat)
-        config = self.setup.config
-        (rows, episodes) = self._last_plan
-        early = rows and config.plan_every > 1 and data.episodes < episodes + config.plan_every
-        self._merge()
-        if self.planner.latest is None or (data.episodes >= config.warm_start and not early):
+        self._merge_steps()
+        if self.planner.latest is None or self._is_plan_due(data.episodes):
             self._replan()
 
     def act(
         self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
     ) -> list[float]:
         setup = self.setup
-        config = self.setup.config
-        episode = self._data.episode
-        allowed: Any = range(len(self._actions)) if mask is None else np.flatnonzero(mask).tolist()
-        at_random = episode < config.warm_start
-        if not setup.parts.bonus:
-            rate = config.epsilon.start * config.epsilon.decay**episode
-            at_random |= rng.random() < max(rate, config.epsilon.end)
-        if at_random:
+        allowed = range(len(self._actions)) if mask is None else np.flatnonzero(mask).tolist()
+        if self._acts_at_random(rng):
             return self._actions[allowed[rng.integers(len(allowed))]]
-        if config.pooled and self._decisions.size > 100 and setup.surrogate != "table":
+        if setup.config.pooled and self._decisions.size > SMALL_GP and setup.surrogate != "table":
             with single_threaded_numpy():
                 scores, size = self.scores(state, step)
         else:
             scores, size = self.scores(state, step)
-        best = max(map(scores.__getitem__, allowed))
-        if not math.isfinite(sum(scores)):
-            raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
-        least = best - constants.TIE * max(size, abs(best))
-        ties = [a for a in allowed if scores[a] >= least]
-        return self._actions[ties[rng.integers(len(ties))] if len(ties) > 1 else ties[0]]
+        return self._actions[_best_action(scores, size, allowed, rng)]
 
     def scores(self, state: Array, step: int) -> tuple[list[float], float]:
         """The optimistic Q of each action, and the size of the stage's values."""
         plan = self.planner.latest
-        if plan is None or plan.refresh or self.repeat > 1:
-            plan = self.plan
-        if self.task.endless:  # the window has moved on by its own length, as an episode would have
-            plan = self.plan
-            waited = self._decisions.size - self.planner.data.size
-            if waited >= self.planner.depth * self.setup.config.plan_every:
-                plan = self._replan()
-        if plan.refresh:
-            plan = self._replan() if self._first_news() else self._with_room(plan)
-            learned = self.setup.config.reward == "learned"
-            columns = self._data.columns
-            for row in self._decisions.rows[self._absorbed :]:
-                after = None if row[TERMINATED] else row[columns.next_state]
-                reward = row[columns.reward] * learned
-                self._actor.absorb(
-                    row[columns.state], row[columns.action], reward, after, row[columns.next_mask]
-                )
-                self._absorbed += 1
+        # Otherwise no step within an episode can change the plan, so the steps can wait.
+        if plan is None or plan.refresh or self.repeat > 1 or self.task.endless:
+            plan = self._up_to_date_plan()
         h = plan.index(step // self.repeat)
         q = self._actor.scores(state, h)
         stage = plan.stages[h]
@@ -119,7 +99,8 @@ class ValueLearner(Learner):
         return self.controller(pessimistic)
 
     def controller(self, pessimistic: bool) -> Controller:
-        self._merge()
+        """`freeze`, without its warning."""
+        self._merge_steps()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         with single_threaded_numpy():
             return freeze_plan(planner, planner.plan(self.batch(), self._data.episodes))
@@ -133,38 +114,41 @@ class ValueLearner(Learner):
         points = self.setup.tensor(states)
         q, _, std = plan.predict(points, 0)
         best = q.argmax(1)
-        fields = plan.value(points, 0), self.setup.grid[best], std[torch.arange(len(q)), best]
-        value, action, spread = (field.numpy(force=True) for field in fields)
-        return value, action, spread
+        return (
+            plan.value(points, 0).numpy(force=True),
+            self.setup.grid[best].numpy(force=True),
+            std[torch.arange(len(q)), best].numpy(force=True),
+        )
 
     def stage_model(self, step: int) -> Any:
         if self.setup.surrogate == "network":
             return super().stage_model(step)
         plan = self.plan
-        fresh = self.batch(slice(self.planner.data.size, None))
-        return stage_snapshot(self.planner, plan, step // self.repeat, fresh)
+        since_plan = self.batch(slice(self.planner.data.size, None))
+        return stage_snapshot(self.planner, plan, step // self.repeat, since_plan)
 
     def state_dict(self) -> dict[str, Any]:
-        planner = self.planner
         plan = self.planner.latest
         return {
             "repeat": self.repeat,
-            "counts": [self._merged, planner.data.size],
-            "last_plan": self._last_plan,
-            "planner": plan and checkpoint.save_planner(planner, plan),
+            "counts": [self._merged_steps, self.planner.data.size],
+            "last_plan": [self._steps_at_plan, self._episodes_at_plan],
+            "planner": checkpoint.save_planner(self.planner, plan) if plan else None,
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data = data
-        self._last_plan = state["last_plan"]
+        self._steps_at_plan, self._episodes_at_plan = state["last_plan"]
         self._restart(state["repeat"])
-        if state["planner"]:
-            merged, planned = state["counts"]
-            self._merge(merged)
-            with single_threaded_numpy():
-                rows = self.batch(slice(planned))
-                if plan := checkpoint.load_planner(self.planner, state["planner"], rows):
-                    self._act_on(plan)
+        if not state["planner"]:
+            return
+        merged_steps, planned_decisions = state["counts"]
+        self._merge_steps(merged_steps)
+        rows = self.batch(slice(planned_decisions))
+        with single_threaded_numpy():
+            plan = checkpoint.load_planner(self.planner, state["planner"], rows)
+        if plan:
+            self._start_actor(plan, planned_decisions)
 
     def batch(self, rows: slice = slice(None)) -> Batch:
         """The decisions, as tensors."""
@@ -176,49 +160,99 @@ class ValueLearner(Learner):
         """Of one decision."""
         return self.task.discount**self.repeat
 
-    def _first_news(self) -> bool:
-        """Whether the plan had to guess the rewards' level or scale, and a fresh one now tells."""
-        seen = self.planner.bounds.seen
-        fresh = self._decisions.rows[self._absorbed :]
-        if not (seen.flat and len(fresh) and self.setup.config.plan_every == 1):
-            return False
-        gap = np.abs(fresh[:, self._data.columns.reward] - seen.best_step).max()
-        return not self.planner.data.size or gap > seen.rounding
+    def _acts_at_random(self, rng: np.random.Generator) -> bool:
+        """It does so during the warm start and, if it has no bonus, with probability epsilon."""
+        config = self.setup.config
+        episode = self._data.episode
+        if not self.setup.parts.bonus:
+            epsilon = max(config.epsilon.start * config.epsilon.decay**episode, config.epsilon.end)
+            if rng.random() < epsilon:
+                return True
+        return episode < config.warm_start
 
-    def _with_room(self, plan: Plan) -> Plan:
-        """A step costs the square of the fresh decisions, so `max_points` of them call for a plan.
+    def _is_plan_due(self, episodes: int) -> bool:
+        config = self.setup.config
+        if episodes < config.warm_start:
+            return False
+        if config.plan_every == 1 or self._steps_at_plan == 0:
+            return True
+        return episodes >= self._episodes_at_plan + config.plan_every
+
+    def _up_to_date_plan(self) -> Plan:
+        """The plan to act on, after the new plan or the refresh that the latest steps call for."""
+        plan = self.plan
+        if self.task.endless:
+            # Plan when the window has moved on by its own length, as an episode would have.
+            waited = self._decisions.size - self.planner.data.size
+            if waited >= self.planner.depth * self.setup.config.plan_every:
+                plan = self._replan()
+        if plan.refresh:
+            if self._has_first_informative_reward():
+                plan = self._replan()
+            else:
+                plan = self._limit_refresh(plan)
+            self._refresh()
+        return plan
+
+    def _has_first_informative_reward(self) -> bool:
+        """Whether the plan had to guess the rewards' level or scale, and a new reward tells it."""
+        seen = self.planner.bounds.seen
+        if not seen.flat or self.setup.config.plan_every > 1:
+            return False
+        rewards = self._decisions.rows[self._known_to_actor :, self._data.columns.reward]
+        if not len(rewards):
+            return False
+        return not self.planner.data.size or np.abs(rewards - seen.best_step).max() > seen.rounding
+
+    def _limit_refresh(self, plan: Plan) -> Plan:
+        """A step costs the square of the decisions refreshed, so too many of them call for a plan.
 
         Where plans are to be rare, or grow dearer with the data, the refresh starts again instead.
         """
         config = self.setup.config
         planned = self.planner.data.size
         size = self._decisions.size
-        limit = max(config.max_points, constants.LEAST_FRESH)
+        limit = max(config.max_points, LEAST_REFRESH)
         if size - planned < limit or self.setup.surrogate == "table":
             return plan
-        if config.plan_every == 1 and (plan.on_anchors or outgrown(planned, size)):
+        if config.plan_every == 1 and (plan.on_anchors or has_grown(planned, size)):
             return self._replan()
-        if self._absorbed < (start := size - (size - planned) % limit):
-            self._actor = Actor(plan, self._discount)
-            self._absorbed = start
+        start = size - (size - planned) % limit
+        if self._known_to_actor < start:
+            self._start_actor(plan, start)
         return plan
 
-    def _restart(self, repeat: int) -> None:
-        self._decisions = Table(len(self._data.columns.names))
-        self._merged = 0
-        self.repeat, self.planner = repeat, Planner(self.setup, repeat, self.batch())
+    def _refresh(self) -> None:
+        """Give the actor the decisions that it does not know yet."""
+        columns = self._data.columns
+        rewards_in_targets = self.setup.config.reward == "learned"
+        for row in self._decisions.rows[self._known_to_actor :]:
+            reward = row[columns.reward] if rewards_in_targets else 0.0
+            next_state = None if row[TERMINATED] else row[columns.next_state]
+            self._actor.refresh(
+                row[columns.state], row[columns.action], reward, next_state, row[columns.next_mask]
+            )
+            self._known_to_actor += 1
 
-    def _merge(self, stop: int | None = None) -> None:
-        """Bring the decisions up to date with the raw steps."""
+    def _restart(self, repeat: int) -> None:
+        """Forget all that was derived from the raw steps."""
+        self.repeat = repeat
+        self._decisions = Table(len(self._data.columns.names))
+        self._merged_steps = 0
+        self.planner = Planner(self.setup, repeat, self.batch())
+
+    def _merge_steps(self, stop: int | None = None) -> None:
+        """Bring the decisions up to date with the raw steps, or with those before `stop`."""
         last_step = None if self.setup.config.pooled else self.task.horizon - 1
-        rows = self._data.rows[self._merged : stop]
+        rows = self._data.rows[self._merged_steps : stop]
         merged = self._data.columns.merge(rows, self.repeat, last_step, self.task.discount)
         if merged is None:
             log.info("Actions were not held for %d steps: planning step by step.", self.repeat)
             self._restart(1)
-            merged = self._data.rows, self._data.size
-        self._decisions.extend(merged[0])
-        self._merged += merged[1]
+            merged = (self._data.rows, self._data.size)
+        decisions, steps = merged
+        self._decisions.extend(decisions)
+        self._merged_steps += steps
 
     def _replan(self) -> Plan:
         try:
@@ -228,9 +262,25 @@ class ValueLearner(Learner):
             # A half-updated planner must not act. The next plan starts from the transitions.
             self._restart(self.repeat)
             raise
-        self._act_on(plan)
-        self._last_plan = [self._data.size, self._data.episodes]
+        self._start_actor(plan, self.planner.data.size)
+        self._steps_at_plan = self._data.size
+        self._episodes_at_plan = self._data.episodes
         return plan
 
-    def _act_on(self, plan: Plan) -> None:
-        self._actor, self._absorbed = Actor(plan, self._discount), self.planner.data.size
+    def _start_actor(self, plan: Plan, first_to_refresh: int) -> None:
+        self._actor = Actor(plan, self._discount)
+        self._known_to_actor = first_to_refresh
+
+
+def _best_action(
+    scores: list[float], size: float, allowed: Sequence[int], rng: np.random.Generator
+) -> int:
+    """The allowed action with the highest score. Ties are broken at random."""
+    if not math.isfinite(sum(scores)):
+        raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
+    best = max(map(scores.__getitem__, allowed))
+    least = best - TIE * max(size, abs(best))
+    ties = [action for action in allowed if scores[action] >= least]
+    if len(ties) == 1:
+        return ties[0]
+    return ties[rng.integers(len(ties))]

@@ -15,12 +15,17 @@ from kgp_rl.utils.modes import is_traced
 
 TOLERANCE = 1e-5
 """A fit ends when a step is predicted to gain less than this share of the loss."""
-LINEAR, SMALL_MOVE = 1e-3, 0.05
-"""It also ends when a step that barely moves any neuron gains what was predicted."""
+LINEAR = 1e-3
+"""It also ends when a small step gains what was predicted to within this share, since the network
+is then linear and that step was exact."""
+SMALL_MOVE = 0.05
+"""A step is small if it moves no neuron's input by more than about this."""
 ROWS = 256
 """Rows evaluated at once, so that the hidden layer stays in the cache."""
 MAX_STEPS = 500
+"""A fit that takes more has left the region where the network is nearly linear, and it warns."""
 RELINEARISE_EVERY = 5
+"""A new tangent Gram matrix costs more than a step, so only a slow fit gets one, this often."""
 
 
 class TwoLayerNetwork(nn.Module):
@@ -61,7 +66,9 @@ class TwoLayerNetwork(nn.Module):
         }
         initial = torch.randn(half, dimension, **draw) / math.sqrt(dimension)
         signs = 2 * torch.randint(2, (half,), **draw) - 1
-        phases = 2 * math.pi * torch.rand(half, **draw) * (activation == "sine")
+        phases = 2 * math.pi * torch.rand(half, **draw)
+        if activation != "sine":
+            phases.zero_()
         self.register_buffer("initial", initial.repeat(2, 1))
         self.register_buffer("signs", torch.cat([signs, -signs]))
         self.register_buffer("phases", phases.repeat(2))
@@ -122,7 +129,7 @@ class TangentGram:
         self.extend(features)
 
     @classmethod
-    def holding(cls, **attributes: Any) -> "TangentGram":
+    def restored(cls, **attributes: Any) -> "TangentGram":
         """One whose attributes were saved."""
         gram = cls.__new__(cls)
         vars(gram).update(attributes)
@@ -174,31 +181,30 @@ def fit_network(
     ridge = gram.ridge
     weights = start
 
-    def assess(candidate: Tensor) -> tuple[Tensor, float]:
+    def errors_and_loss(candidate: Tensor) -> tuple[Tensor, float]:
         errors = targets - network(z, candidate)
-        return errors, (
-            errors @ errors + ridge * (candidate - network.initial).square().sum()
-        ).item()
+        penalty = ridge * (candidate - network.initial).square().sum()
+        return errors, (errors @ errors + penalty).item()
 
-    errors, loss = assess(weights)
+    errors, loss = errors_and_loss(weights)
     for step in range(1, MAX_STEPS + 1):
         if step % RELINEARISE_EVERY == 0:
             gram = TangentGram(ridge, network.features(z, weights))
         descent = network.pull_back(z, weights, errors)
         descent = (descent - ridge * (weights - network.initial)).flatten()
         direction = gram.solve(descent)
-        promise = (descent @ direction).item()
+        predicted_gain = (descent @ direction).item()
         length = 1.0
-        while True:
-            if length * promise <= TOLERANCE * loss + 1e-20:
+        while True:  # a backtracking line search
+            if length * predicted_gain <= TOLERANCE * loss + 1e-20:
                 return weights
             trial = weights + length * direction.view_as(weights)
-            trial_errors, trial_loss = assess(trial)
-            if trial_loss <= loss - 0.5 * length * promise:
+            trial_errors, trial_loss = errors_and_loss(trial)
+            if trial_loss <= loss - 0.5 * length * predicted_gain:
                 break
             length /= 2
-        linear = length == 1 and network.input_scale * direction.abs().max() < SMALL_MOVE
-        if linear and abs(loss - trial_loss - promise) <= LINEAR * promise:
+        is_small = length == 1 and network.input_scale * direction.abs().max() < SMALL_MOVE
+        if is_small and abs(loss - trial_loss - predicted_gain) <= LINEAR * predicted_gain:
             return trial
         weights = trial
         errors = trial_errors

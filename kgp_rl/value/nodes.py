@@ -1,4 +1,4 @@
-"""The states at which a backward pass computes V, and how V is read at other states."""
+"""Nodes: the states at which a backward pass computes V, and how V is read at other states."""
 
 import itertools
 from collections.abc import Callable
@@ -25,12 +25,18 @@ class Value(NamedTuple):
 
 ZERO = Value(0.0)
 Reader = Callable[[Value], Number]
+"""Evaluates any V at states that were fixed beforehand."""
 
 
 def reader_from(basis: Any) -> Reader:
-    return lambda v: (
-        v.offset if v.coefficients is None else shifted(basis @ v.coefficients, v.offset)
-    )
+    """`basis` (n, m) is the value kernel between the states and the anchors."""
+
+    def read(value: Value) -> Number:
+        if value.coefficients is None:
+            return value.offset
+        return shifted(basis @ value.coefficients, value.offset)
+
+    return read
 
 
 class Anchors:
@@ -53,7 +59,7 @@ class Anchors:
         return _widen(sums, len(self.states)).addmm_(columns, self.basis(states))
 
     def weigh_by_visits(self, visited: Tensor) -> None:
-        """Let nu count the visited states most like each anchor, plus one."""
+        """Let the measure nu of [P] (4) count the visits nearest to each anchor, plus one."""
         counts = torch.ones_like(self.states[:, 0])
         for rows in chunks(len(visited)):
             counts += self.basis(visited[rows]).argmax(1).bincount(minlength=len(counts))
@@ -63,7 +69,8 @@ class Anchors:
 class NextStates:
     """V is tabulated at each distinct next state in the data."""
 
-    span = weights = None
+    span = None
+    weights = None
 
     def __init__(self, like: Tensor) -> None:
         self.distinct = Distinct(like)
@@ -75,7 +82,13 @@ class NextStates:
     def reader(self, states: Tensor) -> Reader:
         """Evaluates values at `states`. Terminal states read an arbitrary, finite number."""
         index = self.distinct.find(states)
-        return lambda v: v.offset if v.coefficients is None else v.coefficients[index] + v.offset
+
+        def read(value: Value) -> Number:
+            if value.coefficients is None:
+                return value.offset
+            return value.coefficients[index] + value.offset
+
+        return read
 
     def accumulate(self, sums: Tensor, columns: Tensor, states: Tensor) -> Tensor:
         """sums + columns x the indicator of `states`."""
@@ -86,6 +99,7 @@ Nodes = Anchors | NextStates
 
 
 def _widen(sums: Tensor, width: int) -> Tensor:
+    """Append a column of zeros for each new node."""
     missing = width - sums.shape[1]
     return torch.constant_pad_nd(sums, (0, missing)) if missing else sums
 
@@ -98,15 +112,15 @@ def grid_anchors(space: Layout, limit: int) -> Tensor:
     if not (np.abs([low, high]) < 1e30).all():
         raise InputError("Grid anchors need a bounded observation space. Use anchors=pivoted.")
     varying = ~categorical & (high > low)
-    room = limit / np.prod((high - low + 1)[categorical])
-    points = int(room ** (1 / max(varying.sum(), 1)) + 1e-9)
-    if points < (2 if varying.any() else 1):
+    per_category = limit / np.prod((high - low + 1)[categorical])
+    per_axis = int(per_category ** (1 / max(varying.sum(), 1)) + 1e-9)
+    if per_axis < (2 if varying.any() else 1):
         raise InputError(
             f"A grid over this space needs more than {limit} anchors. "
             "Raise agent.projection.max_anchors, or use anchors=pivoted."
         )
     axes = [
-        np.linspace(a, b, points) if spread else np.arange(a, b + 1)
+        np.linspace(a, b, per_axis) if spread else np.arange(a, b + 1)
         for a, b, spread in zip(low, high, varying, strict=True)
     ]
     return torch.tensor(list(itertools.product(*axes)), dtype=torch.float64)

@@ -46,18 +46,23 @@ class Plan:
         return self.values(states, slice(h, h + 1))[0]
 
     def values(self, states: Tensor, which: slice = slice(None)) -> Tensor:
-        """`value` for several stages, which share the work, followed by a row of zeros."""
+        """`value` for several stages, followed by a row of zeros.
+
+        Stages that share their anchors or their surrogate also share the kernel rows at `states`.
+        """
         rows = states.new_zeros(len(self.stages[which]) + 1, len(states))
-        shared: tuple[Any, Any] = None, None
+        source: Any = None
         for h, stage in enumerate(self.stages[which]):
-            source = stage.nodes if self.on_anchors else stage.surrogate
-            if source is not shared[0]:
-                prepare = stage.nodes.reader if self.on_anchors else stage.surrogate.query
-                shared = source, prepare(states)
             if self.on_anchors:
-                rows[h] = shared[1](stage.value)
+                if stage.nodes is not source:
+                    source = stage.nodes
+                    read = source.reader(states)
+                rows[h] = read(stage.value)
             else:
-                q = stage.q(states, *stage.surrogate.predict(shared[1], stage.weights))
+                if stage.surrogate is not source:
+                    source = stage.surrogate
+                    query = source.query(states)
+                q = stage.q(states, *source.predict(query, stage.weights))
                 rows[h] = self.value_step(stage.best(states, q), stage.info)
         return rows
 
@@ -72,8 +77,9 @@ class Plan:
             "beta": float(self.stages[0].beta),
             "information_gain": sum(float(one.information_gain()) for one in surrogates),
         }
-        if projected := [(stage, stage.function) for stage in self.stages if stage.function]:
-            numbers["value_norm"] = max(float(function.rkhs_norm) for _, function in projected)
-            residuals = torch.cat([stage.residual() for stage, _ in projected])
+        norms = [float(stage.function.rkhs_norm) for stage in self.stages if stage.function]
+        if norms:
+            numbers["value_norm"] = max(norms)
+            residuals = torch.cat([stage.residual() for stage in self.stages if stage.function])
             numbers["projection_residual"] = residuals.abs().max().item()
         return numbers

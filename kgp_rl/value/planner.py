@@ -8,221 +8,259 @@ from functools import partial
 import torch
 
 from kgp_rl.gp.betas import BetaContext, evaluate
-from kgp_rl.gp.kernels.pivots import thin
-from kgp_rl.value import constants, deployment, tuning
+from kgp_rl.value import deployment, tuning
 from kgp_rl.value.backward import Stage, backward_pass
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.bounds import Seen, ValueBounds
+from kgp_rl.value.bounds import RewardSummary, ValueBounds
+from kgp_rl.value.margin import Margin, optimism_margin
 from kgp_rl.value.masks import Masks
 from kgp_rl.value.nodes import ZERO, Nodes
-from kgp_rl.value.optimism import Hope, hope
 from kgp_rl.value.paths import Paths
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.regressions import Regressions
-from kgp_rl.value.rewards import KnownReward, Reward, RewardBand
-from kgp_rl.value.scales import Kernels, Scales, follows_data
+from kgp_rl.value.rewards import KnownReward, Reward, RewardBand, with_known_rewards
+from kgp_rl.value.scales import Kernels, Scales
 from kgp_rl.value.setup import Setup
-from kgp_rl.value.stage_data import Fitted
 from kgp_rl.value.stationarity import StageCheck
+from kgp_rl.value.surrogates.base import Regression
 from kgp_rl.value.value_steps import StageInfo
+
+STALE_GROWTH = 4
+"""Once the data have grown by this factor, the last plan's targets are too old to tune on."""
+ROUGH_PLAN_SAMPLE = 20_000
+"""A plan that only supplies targets to tune on uses at most so many decisions of a large log."""
+PATH_STREAM = 3
+"""It sets the random numbers of the paths apart from the others that follow from the seed."""
 
 
 class Planner:
     """Keeps what successive backward passes share, for decisions of `repeat` raw steps.
 
-    `optimism` multiplies the bonus: 1 to explore, 0 to exploit and -1 to stay near the data.
+    `empty` is a batch without rows, which gives the shapes of the data.
     """
 
-    def __init__(self, setup: Setup, repeat: int, empty: Batch, optimism: int = 1) -> None:
+    def __init__(self, setup: Setup, repeat: int, empty: Batch) -> None:
         self.setup = setup
         self.repeat = repeat
-        self._optimism = optimism
         self.decisions = setup.decisions(repeat)
         self.depth = setup.depth(repeat)
-        self.regressions = Regressions(setup, self.depth, empty)
         self.data = empty
+        self.latest: Plan | None = None
+        self.regressions = Regressions(setup, self.depth)
         self.scales = Scales(setup)
         self.stage_check = StageCheck()
-        self.relabel = setup.deployed
+        self.known_rewards: list[KnownReward] = []
+        """With a `reward_fn`, one for each stage."""
+        if function := setup.reward_fn:
+            self.known_rewards = [KnownReward(function, setup.grid, h) for h in range(self.depth)]
+        self.relabel = not setup.explores
         """Whether a known reward may differ from the rewards in the data."""
-        self.latest: Plan | None = None
-        self._empty = empty
         self._learned = tuning.what_to_learn(setup)
-        self._rescale()
-        function = setup.reward_fn
-        steps = range(self.depth)
-        self.known_rewards = [KnownReward(function, setup.grid, h) for h in steps if function]
+        self._rebuild_kernels()
         self.estimate_bounds()
 
     def plan(self, data: Batch, episode: int) -> Plan:
         """Run a backward pass on `data`, which extends the data of the call before."""
         setup = self.setup
-        config = self.setup.config
-        seen = self.data.size
+        old_size = self.data.size
+        new = data.rows(slice(old_size, None))
         self.data = data
-        new = data.rows(slice(seen, None))
-        scaled = follows_data(setup, setup.kernel) or follows_data(setup, setup.value_kernel)
-        if (scaled or self._learned.lengths) and self.scales.cover(new):
-            self._rescale()
+        needs_ranges = self._learned.lengths or any(map(setup.scales_with_data, setup.kernels))
+        if needs_ranges and self.scales.cover(new):
+            self._rebuild_kernels()
         self.estimate_bounds()
-        if new.size and self._optimism > 0 and config.pooled and not setup.task.endless:
+        if new.size and setup.explores and setup.config.pooled and not setup.task.endless:
             self.stage_check.update(data, self.kernels.product)
         if any(self._learned) and tuning.is_due(self.scales, data.size):
-            if self.latest is None or 4 * seen < data.size:
-                self.latest = self._rough_plan(episode)
-            rows = setup.regressed(data)
-            tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self.hope.stretch)
-            if self._learned.lengths or self._learned.ridge or not setup.deployed:
-                self._rescale()
+            self._tune(old_size, episode)
         self.latest = self._solve(self.regressions, data, episode)
         return self.latest
 
     def for_deployment(self, *, pessimistic: bool) -> "Planner":
         """A planner at the same scales that does not explore."""
         setup = deployment.deployed_setup(self.setup, pessimistic=pessimistic)
-        planner = Planner(setup, self.repeat, self._empty, -int(pessimistic))
+        planner = Planner(setup, self.repeat, self.data.empty())
         planner.scales = copy.copy(self.scales)
         if setup.config.projection.radius is None:
-            planner.scales.radius_factor *= constants.POLICY_RADIUS_FACTOR
-        planner._rescale()
+            planner.scales.radius_factor *= deployment.RADIUS_FACTOR
+        planner._rebuild_kernels()
         return planner
 
-    def equip(self, stages: list[Stage], regressions: Regressions, data: Batch) -> None:
-        """Give the stages their masks and their paths, which follow from the data and the seed."""
-        setup = self.setup
-        sampled = self.setup.config.exploration == "sample" and self._optimism > 0
-        masks = paths = None
-        for h, stage in enumerate(stages if sampled or setup.task.masked else ()):
-            if not (h and setup.config.pooled):
-                if setup.task.masked:  # a stage's V is needed where the stage before it led
-                    rows = regressions.rows_of(data, max(h - 1, 0))
-                    masks = Masks(rows, self.kernels.product.state)
-                if sampled:
-                    seed = [setup.task.seed, 3, data.size, h]
-                    paths = Paths(stage.surrogate, self.kernels, setup.grid, seed)
-            stage.masks = masks
-            stage.paths = paths
-
     def estimate_bounds(self) -> None:
-        """Set `bounds` and `hope` from the data, and from nothing else."""
+        """Set `bounds`, with its optimism margin, from the data and from nothing else."""
         setup = self.setup
-        config = self.setup.config
-        task = self.setup.task
+        task = setup.task
         data = self.data
         if self.relabel and self.known_rewards:
-            data = deployment.labelled(data, self.known_rewards)
-        seen = Seen.of(data, self.depth if task.endless else self.decisions)
-        estimated = task.bounds.max_value is None and task.bounds.max_reward is None
-        hopes = config.probe and config.prior_mean == "ceiling" and self._optimism > 0
-        self.hope = hope(data, seen, setup, self.depth) if hopes and estimated else Hope()
+            data = with_known_rewards(data, self.known_rewards)
+        seen = RewardSummary.of(data, self._episode_length)
+        self._margin = Margin()
+        if setup.has_margin:
+            self._margin = optimism_margin(data, seen, setup, self.depth)
         self.bounds = ValueBounds(
             task.bounds,
             seen,
             self.repeat,
             task.discount,
-            around_zero=config.prior_mean == "zero",
-            margin=self.hope.margin,
+            around_zero=setup.config.prior_mean == "zero",
+            margin=self._margin.reward,
         )
 
-    def _rescale(self) -> None:
-        self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
-
-    def _rough_plan(self, episode: int) -> Plan:
-        """A plan whose targets the hyperparameters are fitted to. A sample of a log will do."""
-        if self.data.size <= constants.ROUGH_PLAN_SAMPLE:
-            return self._solve(self.regressions, self.data, episode)
-        sample = self.data.rows(thin(torch.arange(self.data.size), constants.ROUGH_PLAN_SAMPLE))
-        return self._solve(Regressions(self.setup, self.depth, self._empty), sample, episode)
+    def add_masks_and_paths(self, stages: list[Stage], data: Batch) -> None:
+        """They follow from the data and the seed. Pooled stages share those of the first stage."""
+        setup = self.setup
+        sampled = setup.config.exploration == "sample" and setup.explores
+        if not (sampled or setup.task.masked):
+            return
+        for h, stage in enumerate(stages):
+            if h > 0 and setup.config.pooled:
+                stage.masks = stages[0].masks
+                stage.paths = stages[0].paths
+                continue
+            if setup.task.masked:  # a stage's V is needed where the stage before it led
+                rows = setup.rows_of_stage(data, max(h - 1, 0))
+                stage.masks = Masks(rows, self.kernels.product.state)
+            if sampled:
+                seed = [setup.task.seed, PATH_STREAM, data.size, h]
+                stage.paths = Paths(stage.surrogate, self.kernels, setup.grid, seed)
 
     @torch.inference_mode()
     def _solve(self, regressions: Regressions, data: Batch, episode: int) -> Plan:
+        """Set up the stages on `data`, and run the backward pass."""
         setup = self.setup
-        config = self.setup.config
-        stages = []
-        share = config.impatience / self.depth
-        penalty = self.bounds.step_penalty(share) if setup.stationary else 0.0
-        for h, own in enumerate(regressions.update(data, self.kernels, self.scales.ridge)):
-            context = self._context(own, h, episode)
-            prior, info = self._levels(h, own.nodes, penalty)
-            beta = self._beta(context)
-            reward = self._reward(own, context)
-            stages.append(
-                Stage(own.surrogate, own.nodes, own.query, prior, beta, info, reward, penalty)
+        config = setup.config
+        step_penalty = 0.0
+        if setup.stationary:
+            step_penalty = self.bounds.step_penalty(config.impatience / self.depth)
+        stages = [
+            self._stage(h, regression, step_penalty, episode)
+            for h, regression in enumerate(
+                regressions.update(data, self.kernels, self.scales.ridge)
             )
-        self.equip(stages, regressions, data)
+        ]
+        self.add_masks_and_paths(stages, data)
         adapt = None
         if config.prior_mean == "data":
-            rows_of = partial(regressions.rows_of, setup.regressed(data))
-            adapt = deployment.prior_from_data(stages, rows_of, self._optimism)
+            rows_of = partial(setup.rows_of_stage, setup.regressed(data))
+            adapt = deployment.prior_from_data(stages, rows_of, pessimistic=setup.bonus_sign < 0)
         backward_pass(stages, setup.value_step, adapt)
 
         # Before any state has been seen there are no length-scales to refresh with.
-        scaled = data.size > 0 or not follows_data(setup, setup.kernel)
-        refresh = config.refresh and config.pooled and scaled and stages[0].surrogate.refreshes
+        has_scales = data.size > 0 or not setup.scales_with_data(setup.kernel)
+        refresh = config.refresh and config.pooled and has_scales and stages[0].surrogate.refreshes
         return Plan(stages, setup.value_step, self.decisions, refresh=refresh)
 
-    def _levels(self, h: int, nodes: Nodes, step_penalty: float) -> tuple[float, StageInfo]:
-        """The prior mean of the regression, and the box and the ball of V."""
-        config = self.setup.config
-        bounds = self.bounds
+    def _stage(self, h: int, regression: Regression, step_penalty: float, episode: int) -> Stage:
         left = self.depth - h
-        radius = 0.0
-        floor = bounds.floor(left)
+        context = BetaContext(
+            stage=h,
+            horizon=self._episode_length,
+            episode=episode,
+            planned_episodes=self.setup.task.planned_episodes,
+            samples=regression.samples,
+            information_gain=regression.information_gain,
+            ridge=self.scales.ridge,
+            radius=self._fixed_radius(),
+            anchors=max(regression.nodes.states.shape[0], 1),
+            dimension=self.data.inputs.shape[1],
+            reward_scale=self.bounds.seen.scale,
+            regressions=2 if regression.reward_surrogate else 1,
+        )
+        info = self._box_and_ball(left, regression.nodes, step_penalty)
+        prior = info.base
+        if self.known_rewards:  # the targets hold only the next stage's V
+            prior = self.bounds.discount * self._prior_value(left - 1)
+        return Stage(
+            regression.surrogate,
+            regression.nodes,
+            regression.query,
+            prior=prior,
+            beta=self._beta(context),
+            info=info,
+            reward=self._reward(regression, context),
+            step_penalty=step_penalty,
+        )
+
+    def _prior_value(self, left: int) -> float:
+        """The value of an unvisited state with `left` decisions to go."""
+        choice = self.setup.config.prior_mean
+        if choice == "ceiling":
+            return self.bounds.ceiling(left)
+        if choice == "floor":
+            return self.bounds.floor(left)
+        return 0.0
+
+    def _box_and_ball(self, left: int, nodes: Nodes, step_penalty: float) -> StageInfo:
+        """The constraints on V with `left` decisions to go."""
+        bounds = self.bounds
+        floor = bounds.floor(left) - bounds.discounted_count(left) * step_penalty
         ceiling = bounds.ceiling(left)
-        prior = base = {"ceiling": ceiling, "floor": floor}.get(config.prior_mean, 0.0)
-        if config.reward == "known" and config.prior_mean in ("ceiling", "floor"):
-            prior = bounds.discount * getattr(bounds, config.prior_mean)(left - 1)
-        floor -= bounds.worth(left) * step_penalty
+        radius = 0.0
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
             )
-        return prior, StageInfo(floor, ceiling, base, radius, nodes.span, nodes.weights)
+        return StageInfo(floor, ceiling, self._prior_value(left), radius, nodes.span, nodes.weights)
 
     def _fixed_radius(self) -> float | None:
+        """The user's radius B, if any. With `grow_radius` it is B sqrt(log T), [P] section 6."""
         options = self.setup.config.projection
-        total = self.setup.task.planned_episodes
         if options.radius is None:
             return None
-        growth = math.sqrt(max(math.log(total), 1.0)) if options.grow_radius and total else 1.0
+        episodes = self.setup.task.planned_episodes
+        growth = 1.0
+        if options.grow_radius and episodes:
+            growth = math.sqrt(max(math.log(episodes), 1.0))
         return options.radius * growth * self.scales.radius_factor
 
-    def _context(self, own: Fitted, h: int, episode: int) -> BetaContext:
-        return BetaContext(
-            stage=h,
-            horizon=self.depth if self.setup.task.endless else self.decisions,
-            episode=episode,
-            planned_episodes=self.setup.task.planned_episodes,
-            samples=own.samples,
-            information_gain=own.information_gain,
-            ridge=self.scales.ridge,
-            radius=self._fixed_radius(),
-            anchors=max(own.nodes.states.shape[0], 1),
-            dimension=self.data.inputs.shape[1],
-            reward_scale=self.bounds.seen.scale,
-            regressions=2 if own.reward_surrogate else 1,
-        )
-
     def _beta(self, context: BetaContext) -> float:
-        """The factor on the std, which is [Y]'s beta / sqrt(ridge) in its textbook form."""
+        """The factor on the bonus, which is [Y]'s beta / sqrt(ridge) in its textbook form."""
         setup = self.setup
-        if not (self._optimism and setup.parts.bonus):
+        if setup.bonus_sign == 0 or not setup.parts.bonus:
             return 0.0
         beta = evaluate(setup.beta, context)
         if setup.config.textbook and not setup.on_anchors:
             beta /= math.sqrt(context.ridge)
-        return self._optimism * beta
+        return setup.bonus_sign * beta
 
-    def _reward(self, own: Fitted, context: BetaContext) -> Reward | None:
+    def _reward(self, regression: Regression, context: BetaContext) -> Reward | None:
+        """The reward that a stage's targets leave out, if they do."""
         if self.known_rewards:
             return self.known_rewards[context.stage]
-        if own.reward_surrogate is None:
+        surrogate = regression.reward_surrogate
+        if surrogate is None:
             return None
         context = dataclasses.replace(
             context,
-            information_gain=float(own.reward_surrogate.information_gain()),
+            information_gain=float(surrogate.information_gain()),
             ridge=self.setup.config.reward_ridge or context.ridge,
             for_rewards=True,
         )
-        weights = own.reward_surrogate.fit(ZERO, 0.0, 0)
-        return RewardBand(own.reward_surrogate, self._beta(context), weights)
+        weights = surrogate.fit(ZERO, 0.0, 0)
+        return RewardBand(surrogate, self._beta(context), weights)
+
+    def _tune(self, planned_on: int, episode: int) -> None:
+        """Fit the hyperparameters to the targets of the last plan, made on so many decisions."""
+        setup = self.setup
+        if self.latest is None or self.data.size > STALE_GROWTH * planned_on:
+            self.latest = self._rough_plan(episode)
+        rows = setup.regressed(self.data)
+        tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self._margin.max_stretch)
+        if self._learned.lengths or self._learned.ridge or setup.explores:
+            self._rebuild_kernels()
+
+    def _rough_plan(self, episode: int) -> Plan:
+        """A plan whose targets the hyperparameters are fitted to. A sample of a log will do."""
+        if self.data.size <= ROUGH_PLAN_SAMPLE:
+            return self._solve(self.regressions, self.data, episode)
+        sample = self.data.thinned(ROUGH_PLAN_SAMPLE)
+        return self._solve(Regressions(self.setup, self.depth), sample, episode)
+
+    def _rebuild_kernels(self) -> None:
+        """New kernels make every regression start again from its data."""
+        self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
+
+    @property
+    def _episode_length(self) -> int:
+        """In decisions. In a task without a horizon, the lookahead stands for it."""
+        return self.depth if self.setup.task.endless else self.decisions

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.value.equations import optimistic_q
+from kgp_rl.value.batch import Batch
 from kgp_rl.value.setup import RewardFunction
 from kgp_rl.value.surrogates.base import Surrogate
 
@@ -26,31 +26,34 @@ class KnownReward:
         self._step = step
         self._count = len(grid)
         self._on_host = grid.is_cpu
-        self._actions = grid.tolist() if hasattr(function, "takes_lists") else None
-        self._remembered: tuple[Tensor, Tensor] | None = None
+        self._listed_actions = grid.tolist() if hasattr(function, "takes_lists") else None
+        self._last_states: Tensor | None = None
 
     def __call__(self, states: Tensor) -> Tensor:
         """The rewards (n, A). Those at the nodes, which come back each pass, are remembered."""
-        if self._remembered is None or self._remembered[0] is not states:
-            count = len(states)
-            actions = len(self._grid)
-            if not count:
-                return states.new_zeros(0, actions)
-            rewards = self.pairs(states.repeat_interleave(actions, 0), self._grid.repeat(count, 1))
-            self._remembered = states, rewards.detach().view(count, actions)
-        return self._remembered[1]
+        if self._last_states is not states:
+            size = len(states)
+            if not size:
+                return states.new_zeros(0, self._count)
+            rewards = self.pairs(
+                states.repeat_interleave(self._count, 0), self._grid.repeat(size, 1)
+            )
+            self._last_rewards = rewards.detach().view(size, self._count)
+            self._last_states = states
+        return self._last_rewards
 
     def at(self, state: Array) -> Array:
         """The rewards (A,) in one state, with as few calls as possible."""
-        if self._actions:
+        if self._listed_actions:
             plain = state.tolist()
-            return np.array([self._function(plain, action, self._step) for action in self._actions])
+            return np.array([self._function(plain, a, self._step) for a in self._listed_actions])
         states = torch.from_numpy(state[None].repeat(self._count, 0))
         if self._on_host:
             result = self._function(states, self._grid, self._step)
             rewards = result.numpy(force=True) if isinstance(result, Tensor) else np.asarray(result)
             if rewards.shape == (self._count,) and math.isfinite(sum(rewards.tolist())):
                 return rewards
+        # This route also reshapes an unusual result, and reports a wrong one.
         return self.pairs(states.to(self._grid), self._grid).numpy(force=True)
 
     def pairs(self, states: Tensor, actions: Tensor) -> Tensor:
@@ -65,6 +68,15 @@ class KnownReward:
         return rewards
 
 
+def with_known_rewards(data: Batch, rewards: list[KnownReward]) -> Batch:
+    """`data`, with each row's reward replaced by the known reward of its stage."""
+    labels = data.rewards.clone()
+    for h in data.stages.unique().tolist():
+        own = data.stages == h
+        labels[own] = rewards[h].pairs(data.states[own], data.actions[own]).detach()
+    return data._replace(rewards=labels)
+
+
 class RewardBand:
     """The upper confidence bound of the rewards' own regression: [P] section 4, remark (iv)."""
 
@@ -74,7 +86,8 @@ class RewardBand:
         self.weights = weights
 
     def __call__(self, states: Tensor) -> Tensor:
-        return optimistic_q(*self.predict(states), beta=self.beta)
+        mean, std = self.predict(states)
+        return mean.add(std, alpha=self.beta)
 
     def at(self, state: Array) -> Array:
         return self(self.weights.new_tensor(state[None])).numpy(force=True)[0]

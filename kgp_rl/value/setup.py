@@ -13,7 +13,6 @@ from torch import Tensor
 from kgp_rl.core.task import Task
 from kgp_rl.gp.betas import Schedule
 from kgp_rl.gp.kernels.config import KernelConfig
-from kgp_rl.value import constants
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.config import AGENTS, Parts, ValueConfig
 from kgp_rl.value.value_steps import (
@@ -28,6 +27,12 @@ from kgp_rl.value.value_steps import (
 RewardFunction = Callable[[Tensor, Tensor, int], Any]
 VALUE_STEPS = ("project", "ridge", "clip")
 
+MAX_REPEAT = 4
+"""One short step changes Q too little for the regression to tell the actions apart, so by default
+an action is repeated for up to so many steps."""
+MIN_DECISIONS = 50
+"""The default repeat leaves an episode at least so many decisions, so that control stays fine."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -40,8 +45,20 @@ class Setup:
     reward_fn: RewardFunction | None
     grid: Tensor
     """The actions to choose from, (A, m)."""
-    deployed: bool = False
-    """Whether this is the one plan behind a frozen policy."""
+    bonus_sign: int = 1
+    """1 to explore. The plan behind a frozen policy has 0, or -1 to stay near the data."""
+
+    @property
+    def explores(self) -> bool:
+        return self.bonus_sign > 0
+
+    @property
+    def has_margin(self) -> bool:
+        """Whether the ceiling gets an optimism margin. A declared ceiling never does."""
+        declared = self.task.bounds
+        estimated = declared.max_value is None and declared.max_reward is None
+        config = self.config
+        return estimated and self.explores and config.probe and config.prior_mean == "ceiling"
 
     @cached_property
     def parts(self) -> Parts:
@@ -54,6 +71,18 @@ class Setup:
     @property
     def state_dim(self) -> int:
         return self.task.observations.size
+
+    @property
+    def kernels(self) -> list[KernelConfig | Kernel]:
+        """The surrogate's kernel, and then the value kernel if that differs."""
+        return [self.kernel] if self.value_kernel is None else [self.kernel, self.value_kernel]
+
+    def scales_with_data(self, kernel: KernelConfig | Kernel) -> bool:
+        """Whether a kernel's length-scales come from the range of the states."""
+        if isinstance(kernel, KernelConfig):
+            numeric = kernel.name != "delta" and not self.categorical.all()
+            return numeric and kernel.lengthscale is None
+        return bool(self.config.rescale_kernel)
 
     @cached_property
     def value_step(self) -> ValueStep:
@@ -85,27 +114,27 @@ class Setup:
 
     @property
     def action_sharing(self) -> float:
-        """Actions share data because one step changes the state little. Categories jump."""
+        """Actions share data if a step changes the state little, which categories never do."""
         return 0.0 if self.categorical_states else self.config.action_sharing
 
     @property
     def stationary(self) -> bool:
-        """Whether one stage can stand for another, as holding and a short lookahead need."""
+        """Whether one stage can stand for another, as action repeat and a lookahead need."""
         continuous = not self.categorical.all()
         return continuous and self.config.pooled and self.config.reward != "known"
 
     @property
     def repeat(self) -> int:
-        """For how many raw steps an action is held."""
+        """For how many raw steps an action is repeated."""
         if self.config.repeat:
             return self.config.repeat
-        longest = min(constants.MAX_REPEAT, self.task.horizon // constants.MIN_DECISIONS)
-        holds = (
-            self.stationary and self.parts.surrogate and not (self.task.masked or self.task.endless)
-        )
-        return max(1, longest) if holds else 1
+        can_repeat = self.stationary and not (self.task.masked or self.task.endless)
+        if not (can_repeat and self.parts.surrogate):
+            return 1
+        return max(1, min(MAX_REPEAT, self.task.horizon // MIN_DECISIONS))
 
     def decisions(self, repeat: int) -> int:
+        """The decisions of an episode: the horizon over `repeat`, rounded up."""
         return -(-self.task.horizon // repeat)
 
     def depth(self, repeat: int) -> int:
@@ -113,6 +142,12 @@ class Setup:
         if not ((self.stationary or self.task.endless) and self.config.lookahead):
             return self.decisions(repeat)
         return min(self.decisions(repeat), self.config.lookahead * self.repeat // repeat)
+
+    def rows_of_stage(self, data: Batch, h: int) -> Batch:
+        """The part of `data` that stage `h` is fitted to."""
+        config = self.config
+        own = data if config.pooled else data.rows(data.stages == h)
+        return own.rows(slice(-config.buffer, None)) if config.buffer else own
 
     def regressed(self, data: Batch) -> Batch:
         """`data` as Q's surrogate sees it: without the rewards, unless those are in the targets."""

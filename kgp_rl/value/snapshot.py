@@ -11,55 +11,57 @@ from kgp_rl.value.batch import Batch
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.rewards import KnownReward
+from kgp_rl.value.surrogates.base import Surrogate
 from kgp_rl.value.surrogates.kernel import InducingSurrogate
+from kgp_rl.value.surrogates.table import TableSurrogate
 
 MAX_DENSE_TABLE = 2000
 """Above this many rows a table's model merges duplicates, by inducing points at its cells."""
 
 
-def stage_snapshot(planner: Planner, plan: Plan, decision: int, fresh: Batch) -> StageGP:
-    """The model of Q at a decision. `fresh` holds the decisions made since the plan."""
+def stage_snapshot(planner: Planner, plan: Plan, decision: int, since_plan: Batch) -> StageGP:
+    """The model of Q at a decision. `since_plan` holds the decisions made since the plan."""
     setup = planner.setup
     kernels = planner.kernels
+    ridge = planner.scales.ridge
     h = plan.index(decision)
     stage = plan.stages[h]
-    data = planner.regressions.rows_of(planner.data, h)
-    data = data.join(fresh) if plan.refresh else data
-    width = setup.state_dim
-    ridge = planner.scales.ridge
-    kernel = state_action_kernel(kernels.state, kernels.action, width, setup.grid.shape[1])
+    data = setup.rows_of_stage(planner.data, h)
+    if plan.refresh:
+        data = data.join(since_plan)
+    kernel = state_action_kernel(
+        kernels.state, kernels.action, setup.state_dim, setup.grid.shape[1]
+    )
+    inducing = _inducing_points(stage.surrogate, data)
 
-    inducing = None
-    if isinstance(stage.surrogate, InducingSurrogate):
-        inducing = stage.surrogate.factor.points
-    elif setup.surrogate == "table" and data.size > MAX_DENSE_TABLE:
-        inducing = data.inputs.unique(dim=0)
-
-    def model(ridge: float, mean: gpytorch.means.Mean, targets: Tensor) -> StageGP:
-        gp = (
-            StageGP(kernel, ridge, mean)
-            if inducing is None
-            else InducingGP(kernel, ridge, mean, inducing)
-        )
+    def fitted(ridge: float, mean: gpytorch.means.Mean, targets: Tensor) -> StageGP:
+        if inducing is None:
+            gp = StageGP(kernel, ridge, mean)
+        else:
+            gp = InducingGP(kernel, ridge, mean, inducing)
         gp.to(targets.device).append(data.inputs, targets)
         return gp
 
     regressed = setup.regressed(data)
-    targets = torch.cat(
-        [data.rewards[:0], *(plan.targets(regressed.rows(r), h) for r in chunks(data.size))]
-    )
-    mean: gpytorch.means.Mean = FixedMean(float(stage.prior) - stage.step_penalty)
-    targets = targets - stage.step_penalty
-    if stage.reward:
-        if isinstance(stage.reward, KnownReward):
-            reward: torch.nn.Module = _Known(stage.reward, width)
-        else:
-            reward = _Regressed(
-                model(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards)
-            )
-        mean = _Sum(mean, reward)
-        targets = targets + reward(data.inputs).detach()
-    return model(ridge, mean, targets)
+    parts = [plan.targets(regressed.rows(rows), h) for rows in chunks(data.size)]
+    targets = torch.cat([data.rewards[:0], *parts]) - stage.step_penalty
+    mean = FixedMean(float(stage.q_prior))
+    if stage.reward is None:
+        return fitted(ridge, mean, targets)
+    reward: torch.nn.Module
+    if isinstance(stage.reward, KnownReward):
+        reward = _Known(stage.reward, setup.state_dim)
+    else:
+        reward = _Regressed(fitted(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards))
+    return fitted(ridge, _Sum(mean, reward), targets + reward(data.inputs).detach())
+
+
+def _inducing_points(surrogate: Surrogate, data: Batch) -> Tensor | None:
+    if isinstance(surrogate, InducingSurrogate):
+        return surrogate.factor.points
+    if isinstance(surrogate, TableSurrogate) and data.size > MAX_DENSE_TABLE:
+        return data.inputs.unique(dim=0)
+    return None
 
 
 class _Sum(gpytorch.means.Mean):
@@ -81,9 +83,8 @@ class _Known(torch.nn.Module):
         self.state_dim = state_dim
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.reward.pairs(*x.flatten(0, -2).tensor_split([self.state_dim], 1)).view(
-            x.shape[:-1]
-        )
+        states, actions = x.flatten(0, -2).tensor_split([self.state_dim], 1)
+        return self.reward.pairs(states, actions).view(x.shape[:-1])
 
 
 class _Regressed(torch.nn.Module):

@@ -4,25 +4,33 @@ import math
 import warnings
 
 import torch
+from torch import Tensor
 
 from kgp_rl.errors import StageDependenceWarning
 from kgp_rl.gp.kernels.factory import StateActionCovariance
-from kgp_rl.value import constants
 from kgp_rl.value.batch import Batch
+
+FIRST_CHECK = 100
+"""Fewer decisions hold too few close pairs."""
+SAMPLE = 1000
+"""The test reads only so many of the latest decisions, since its cost is quadratic in them."""
+THRESHOLD = 5.0
+"""The test is repeated, so it asks for a z-score that chance never gives."""
+ALIKE = 0.9
+"""Two decisions count as the same state and action if the kernel correlates them by more."""
 
 
 class StageCheck:
-    """Looks each time the data have doubled, and warns once."""
+    """Tests each time the data have doubled, and warns once."""
 
     def __init__(self) -> None:
-        self.due: float = constants.FIRST_STAGE_CHECK
+        self.due: float = FIRST_CHECK
 
     def update(self, data: Batch, kernel: StateActionCovariance) -> None:
         if data.size < self.due:
             return
         self.due = 2 * data.size
-        latest = data.rows(slice(-constants.STAGE_CHECK_SAMPLE, None))
-        if contradiction(latest, kernel) > constants.STAGE_CHECK_Z:
+        if contradiction(data.rows(slice(-SAMPLE, None)), kernel) > THRESHOLD:
             self.due = math.inf
             message = (
                 "The same state and action lead to different outcomes at different steps, so "
@@ -39,20 +47,21 @@ def contradiction(data: Batch, kernel: StateActionCovariance) -> float:
     Where the second is at least as near, its outcome should be no further off than the first's.
     """
     gram = kernel.matrix(data.inputs, data.inputs)
-    roots = gram.diagonal().sqrt().clamp_min(1e-150)
-    near = gram.div_(roots).div_(roots[:, None]).fill_diagonal_(-math.inf)
+    stds = gram.diagonal().sqrt().clamp_min(1e-150)
+    correlations = gram.div_(stds).div_(stds[:, None]).fill_diagonal_(-math.inf)
     # Ties are broken at random, so that a few early rows are not everybody's match.
-    noise = torch.rand(near.shape, generator=torch.Generator().manual_seed(0)).to(near)
-    near.add_(noise.mul_(1e-12))
-    same = data.stages == data.stages[:, None]
-    (same_near, same_row), (other_near, other_row) = (
-        near.masked_fill(mask, -math.inf).max(1) for mask in (~same, same)
-    )
-    usable = (other_near >= same_near - 1e-11) & (same_near > 0.9)
+    noise = torch.rand(gram.shape, generator=torch.Generator().manual_seed(0)).to(gram)
+    correlations.add_(noise.mul_(1e-12))
+    same_stage = data.stages == data.stages[:, None]
+    within = correlations.masked_fill(~same_stage, -math.inf).max(1)
+    across = correlations.masked_fill(same_stage, -math.inf).max(1)
+    usable = (across.values >= within.values - 1e-11) & (within.values > ALIKE)
 
-    def score(outcomes: torch.Tensor) -> float:
+    def z_score(outcomes: Tensor) -> float:
         scaled = outcomes / outcomes.std(0).clamp_min(1e-150)
-        other, own = ((scaled - scaled[rows]).norm(dim=1)[usable] for rows in (other_row, same_row))
-        return ((other - own).sum() / (other - own).norm().clamp_min(1e-6)).item()
+        gap_across = (scaled - scaled[across.indices]).norm(dim=1)
+        gap_within = (scaled - scaled[within.indices]).norm(dim=1)
+        excess = (gap_across - gap_within)[usable]
+        return (excess.sum() / excess.norm().clamp_min(1e-6)).item()
 
-    return max(score(data.next_states), score(data.rewards[:, None]))
+    return max(z_score(data.next_states), z_score(data.rewards[:, None]))

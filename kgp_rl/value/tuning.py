@@ -2,9 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -13,23 +10,38 @@ from gpytorch.kernels import Kernel
 from scipy.optimize import minimize
 from torch import Tensor
 
+from kgp_rl.core.arrays import Array
 from kgp_rl.gp.kernels.config import STATIONARY
 from kgp_rl.gp.kernels.covariance import covariance, first_derivatives_only
 from kgp_rl.gp.kernels.factory import state_kernel
-from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.gp.posterior import cholesky
-from kgp_rl.value import constants
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.constants import RIDGE
 from kgp_rl.value.plan import Plan
-from kgp_rl.value.scales import Kernels, Scales, follows_data, outgrown
+from kgp_rl.value.scales import RIDGE, Kernels, Scales, has_grown
 from kgp_rl.value.setup import Setup
 from kgp_rl.value.value_steps import clip
 
-_REPEATING_FORMAT_1 = ContextVar("repeating_format_1", default=False)
+FIRST_FIT = 30
+"""With fewer decisions the likelihood says too little about length-scales."""
+FIT_SAMPLE = 250
+"""The decisions in one fit, whose cost is cubic in them."""
+FIT_EVALUATIONS = 8
+"""Each fit starts from the last, so a rough one will do. The first gets twice as many."""
+EACH_LENGTH_PRECISION = 4.0
+"""Of the Gaussian prior on each log(length / default). It is weak, so that dimensions can trade
+relevance."""
+MEAN_LENGTH_PRECISION = 200.0
+"""Of the prior on their overall size. The likelihood alone prefers long length-scales, which fit
+the targets seen but explore too little."""
+RIDGE_PRECISION = 50.0
+"""Of the prior on log(ridge / default). A small ridge explores too little in the same way."""
+RIDGE_RANGE = (RIDGE / 1.5, 1.0)
+"""For that reason the ridge may rise far, but hardly fall."""
 
 
 class Learned(NamedTuple):
+    """Which hyperparameters an agent learns."""
+
     lengths: bool
     ridge: bool
     radius: bool
@@ -45,62 +57,52 @@ def what_to_learn(setup: Setup) -> Learned:
         return Learned(asked and smooth, asked and smooth, asked and setup.on_anchors)
     local = smooth and (isinstance(kernel, Kernel) or kernel.name in STATIONARY)
     return Learned(
-        lengths=local and follows_data(setup, kernel),
+        lengths=local and setup.scales_with_data(kernel),
         ridge=local and not config.ridge,
         radius=setup.on_anchors and not config.projection.radius,
     )
 
 
-def learns_more_than_format_1(setup: Setup) -> bool:
-    """Agents of format 1 learned nothing by default, unless they pooled and learned the lengths."""
-    learned = what_to_learn(setup)
-    config = setup.config
-    unchanged = config.learn_hyperparameters is not None or (learned.lengths and config.pooled)
-    return any(learned) and not unchanged
-
-
-@contextmanager
-def as_in_format_1() -> Iterator[None]:
-    """Such an agent is loaded by repeating its fits, in which hope limited no length-scale."""
-    token = _REPEATING_FORMAT_1.set(True)
-    try:
-        yield
-    finally:
-        _REPEATING_FORMAT_1.reset(token)
-
-
 def is_due(scales: Scales, size: int) -> bool:
-    return size > constants.FIRST_FIT and outgrown(scales.fitted_on, size)
+    return size > FIRST_FIT and has_grown(scales.fitted_on, size)
 
 
 def tune(
-    setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch, stretch: float
+    setup: Setup, scales: Scales, kernels: Kernels, plan: Plan, data: Batch, max_stretch: float
 ) -> None:
     """Update `scales` from an even sample of `data`.
 
-    While the agent only hopes for a reward, the targets mostly show where it has been. A long
+    While the agent has yet to find a reward, the targets mostly show where it has been. A long
     length-scale then makes V flat along its dimension, which makes it look longer still, until
-    that dimension is no longer explored. So only dimensions of noise may pass `stretch`.
+    that dimension is no longer explored. So only dimensions of noise may pass `max_stretch`.
     """
     learned = what_to_learn(setup)
-    depth = len(plan.stages)
-    sample = data.rows(thin(torch.arange(data.size), constants.FIT_SAMPLE))
+    sample = data.thinned(FIT_SAMPLE)
     scales.fitted_on = data.size
     if learned.radius:
         scales.radius_factor *= _radius_factor(plan, sample.live_next_states)
+    fits_kernel = scales.varying(setup).any() if learned.lengths else learned.ridge
+    if not fits_kernel:
+        return
+    targets = _normalised_targets(plan, sample)
+    if targets.numel():
+        longest = torch.full_like(scales.stretch, math.inf)
+        longest[_persistent(sample)] = max_stretch
+        _fit_kernel(setup, scales, kernels, sample, targets, longest)
+
+
+def _normalised_targets(plan: Plan, sample: Batch) -> Tensor:
+    """The centred targets of the first stage and of two late ones, as columns of unit size.
+
+    Targets that equal the prior, up to rounding, carry no information and are left out.
+    """
+    depth = len(plan.stages)
     stages = sorted({0, depth - max(depth // 3, 1), depth - max(depth // 8, 1)})
     targets = torch.stack([plan.targets(sample, h) - plan.stages[h].prior for h in stages], 1)
     sizes = targets.square().mean(0).sqrt()
-    # Targets that equal the prior, up to rounding, carry no information.
-    informative = sizes > 1e-9 * max(
-        abs(float(plan.stages[0].prior)), sample.rewards.abs().max().item()
-    )
-    if informative.any() and (scales.varying(setup).any() if learned.lengths else learned.ridge):
-        longest = torch.full_like(scales.stretch, math.inf)
-        if not _REPEATING_FORMAT_1.get():
-            longest[_persistent(sample)] = stretch
-        targets = targets[:, informative] / sizes[informative]
-        _fit_kernel(setup, scales, kernels, sample, targets, longest)
+    rounding = 1e-9 * max(abs(float(plan.stages[0].prior)), sample.rewards.abs().max().item())
+    informative = sizes > rounding
+    return targets[:, informative] / sizes[informative]
 
 
 def _persistent(sample: Batch) -> Tensor:
@@ -112,80 +114,118 @@ def _persistent(sample: Batch) -> Tensor:
 def _fit_kernel(
     setup: Setup, scales: Scales, kernels: Kernels, sample: Batch, targets: Tensor, longest: Tensor
 ) -> None:
-    """Maximise the marginal likelihood times the priors, profiling out each target's variance.
+    """Maximise the marginal likelihood times the priors.
 
-    `longest` has the largest factor on each default length-scale.
+    The variables are log(length / default) of each dimension that is learned, and then
+    log(ridge / default). `longest` has the largest factor on each default length-scale.
     """
     learned = what_to_learn(setup)
-    varying = scales.varying(setup) & learned.lengths
-    size = sample.size
+    free = scales.varying(setup) & learned.lengths
     centre, lengths = scales.placement(setup, setup.kernel)
-    if isinstance(setup.kernel, Kernel) and not setup.config.rescale_kernel:
-        defaults = torch.ones_like(lengths)
-    elif follows_data(setup, setup.kernel):
-        defaults = lengths / scales.stretch
-    else:
-        defaults = scales.default_lengths(setup)
-    defaults = torch.where(varying, defaults, lengths)
-    ones = torch.ones_like(lengths)
-    unit = state_kernel(setup.kernel, setup.tensor(setup.categorical), 0 * ones, ones)
-    matrix = covariance(unit).matrix
-    states = (sample.states - centre) / defaults
-    between_actions = kernels.product.action.matrix(sample.actions, sample.actions)
+    defaults = torch.where(free, _lengths_at_prior_mean(setup, scales, lengths), lengths)
+    loss = _KernelLoss(
+        setup,
+        states=(sample.states - centre) / defaults,
+        between_actions=kernels.product.action.matrix(sample.actions, sample.actions),
+        targets=targets,
+        free=free,
+    )
 
-    def loss_and_gradient(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = states.new_tensor(vector).requires_grad_()
-        scaled = states * torch.zeros_like(ones).masked_scatter(varying, -logs[:-1]).exp()
-        gram = matrix(scaled, scaled) * between_actions
+    log_ridge = math.log(scales.ridge / RIDGE)
+    start = np.append((lengths / defaults)[free].log().cpu(), log_ridge)
+    bounds = [(-5.0, most) for most in longest[free].log().clamp_max(5).tolist()]
+    if learned.ridge:
+        bounds.append(tuple(np.log(np.divide(RIDGE_RANGE, RIDGE))))
+    else:
+        bounds.append((log_ridge, log_ridge))
+    is_first_fit = bool((scales.stretch == 1).all())
+    effort = {"maxfun": 2 * FIT_EVALUATIONS if is_first_fit else FIT_EVALUATIONS}
+    with torch.enable_grad(), first_derivatives_only():
+        best = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=effort).x
+
+    scales.stretch = scales.stretch * _factors(lengths.new_tensor(best - start)[:-1], free)
+    if learned.ridge:
+        scales.ridge = RIDGE * math.exp(best[-1])
+
+
+def _lengths_at_prior_mean(setup: Setup, scales: Scales, lengths: Tensor) -> Tensor:
+    """The length-scales that the priors are centred on. `lengths` are those in force."""
+    if setup.scales_with_data(setup.kernel):
+        return lengths / scales.stretch
+    if isinstance(setup.kernel, Kernel):
+        return torch.ones_like(lengths)
+    return scales.default_lengths(setup)
+
+
+def _factors(logs: Tensor, free: Tensor) -> Tensor:
+    """exp(logs) in the `free` dimensions, and 1 in the others."""
+    return logs.new_zeros(len(free)).masked_scatter(free, logs).exp()
+
+
+class _KernelLoss:
+    """The negative log of the marginal likelihood times the priors, with its gradient.
+
+    With K the Gram matrix plus the ridge, and the variance of each column y of `targets` profiled
+    out, the first is n/2 mean(log y^T K^-1 y) + 1/2 log det K. `states` are in default lengths.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        states: Tensor,
+        between_actions: Tensor,
+        targets: Tensor,
+        free: Tensor,
+    ) -> None:
+        ones = states.new_ones(len(free))
+        unit_kernel = state_kernel(setup.kernel, setup.tensor(setup.categorical), 0 * ones, ones)
+        self._matrix = covariance(unit_kernel).matrix
+        self._states = states
+        self._between_actions = between_actions
+        self._targets = targets
+        self._free = free
+
+    def __call__(self, variables: Array) -> tuple[float, Array]:
+        logs = self._states.new_tensor(variables).requires_grad_()
+        size = len(self._states)
+        scaled = self._states * _factors(-logs[:-1], self._free)
+        gram = self._matrix(scaled, scaled) * self._between_actions
         ridge = RIDGE * logs[-1].exp()
         root = cholesky(gram.detach() + ridge.item() * torch.eye(size).to(gram))
         inverse = torch.cholesky_inverse(root)
-        solved = inverse @ targets
-        fits = (solved * targets).sum(0)
+        solved = inverse @ self._targets
+        fits = (solved * self._targets).sum(0)
         loss = size / 2 * fits.log().mean() + root.diagonal().log().sum()
+        # The loss's derivative in K is known, so autograd need not pass through the factor.
         slope = (inverse - size / len(fits) * (solved / fits) @ solved.T) / 2
-        mean_length = (-2 * logs[:-1]).exp().mean().log() / 2 if learned.lengths else 0.0
-        prior = (
-            constants.EACH_LENGTH_PRECISION * logs[:-1].square().sum()
-            + constants.MEAN_LENGTH_PRECISION * mean_length**2
-            + constants.RIDGE_PRECISION * logs[-1] ** 2
-        ) / 2
+        prior = _negative_log_prior(logs)
         ((slope * gram).sum() + slope.trace() * ridge + prior).backward()
         assert logs.grad is not None
         return (loss + prior).item(), logs.grad.cpu().numpy()
 
-    start = np.append((lengths / defaults)[varying].log().cpu(), math.log(scales.ridge / RIDGE))
-    ridges = np.log(np.divide(constants.RIDGE_RANGE, RIDGE)) if learned.ridge else start[[-1, -1]]
-    limits = [
-        *((-5.0, most) for most in longest[varying].log().clamp_max(5).tolist()),
-        tuple(ridges),
-    ]
-    with torch.enable_grad(), first_derivatives_only():
-        effort = {"maxfun": constants.FIT_EVALUATIONS * (1 + (scales.stretch == 1).all().item())}
-        best = minimize(
-            loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=limits, options=effort
-        ).x
-    moved = states.new_tensor(best - start)[:-1]
-    scales.stretch = scales.stretch * torch.zeros_like(ones).masked_scatter(varying, moved).exp()
-    scales.ridge = RIDGE * math.exp(best[-1]) if learned.ridge else scales.ridge
+
+def _negative_log_prior(logs: Tensor) -> Tensor:
+    has_lengths = len(logs) > 1
+    mean_length = (-2 * logs[:-1]).exp().mean().log() / 2 if has_lengths else 0.0
+    return (
+        EACH_LENGTH_PRECISION * logs[:-1].square().sum()
+        + MEAN_LENGTH_PRECISION * mean_length**2
+        + RIDGE_PRECISION * logs[-1] ** 2
+    ) / 2
 
 
 def _radius_factor(plan: Plan, states: Tensor) -> float:
     """The power of 2 on the radius with the least Bellman error |V - max_a Q| at `states`.
 
-    The projection is fitted on the anchors, so these states are held out from it. The stage is
-    the one that the ball distorts most, and nothing changes while the ball does not bind.
+    The projection is fitted on the anchors, so these states are held out from it.
     """
-    binding = {
-        h: stage.residual()
-        for h, stage in enumerate(plan.stages)
-        if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
-    }
-    if not binding or not len(states):
+    h = _most_distorted_stage(plan)
+    if h is None or not len(states):
         return 1.0
-    h = max(binding, key=lambda h: binding[h].norm().item())
     stage = plan.stages[h]
-    wanted = clip(stage.best(states, plan.predict(states, h)[0]), stage.info) - stage.info.base
+    q, _, _ = plan.predict(states, h)
+    wanted = clip(stage.best(states, q), stage.info) - stage.info.base
 
     def error(factor: float) -> float:
         info = dataclasses.replace(stage.info, radius=factor * stage.info.radius)
@@ -193,11 +233,24 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
         return (function(states) - wanted).norm().item()
 
     best = 1.0
-    least = error(1.0)
-    for step in (2.0, 0.5):
-        while 2**-10 < best < 2**10 and (trial := error(best * step)) < 0.999 * least:
-            best = best * step
+    least = error(best)
+    for step in (2.0, 0.5):  # halving is tried only if doubling gains nothing
+        while 2**-10 < best < 2**10:
+            trial = error(best * step)
+            if not trial < 0.999 * least:
+                break
+            best *= step
             least = trial
         if best != 1:
             break
     return best
+
+
+def _most_distorted_stage(plan: Plan) -> int | None:
+    """Of the stages whose ball binds, the one with the largest residual. None if no ball binds."""
+    residuals = {
+        h: stage.residual().norm().item()
+        for h, stage in enumerate(plan.stages)
+        if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
+    }
+    return max(residuals, key=residuals.__getitem__, default=None)

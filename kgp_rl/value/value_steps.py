@@ -20,7 +20,7 @@ from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, clamp
 
 @dataclass(slots=True)
 class StageInfo:
-    """What a value step may read."""
+    """What a value step may read: the box from `floor` to `ceiling`, and the ball of `radius`."""
 
     floor: Number
     ceiling: Number
@@ -34,10 +34,12 @@ class StageInfo:
     def project(self, values: Tensor, lower: Number | None = None) -> RKHSFunction:
         """The QCQP for values relative to `base`. `lower` replaces the floor."""
         assert self.span is not None
+        if lower is None:
+            lower = self.floor - self.base
         return self.span.project(
             values,
             radius=self.radius,
-            lower=self.floor - self.base if lower is None else lower,
+            lower=lower,
             upper=self.ceiling - self.base,
             weights=self.weights,
             gram=self.span.gram,
@@ -52,12 +54,12 @@ def works_on_anchors(step: ValueStep) -> bool:
 
 
 def clip(values: Tensor, stage: StageInfo) -> Tensor:
-    """[Y] (3.5)."""
+    """KOVI's value step, [Y] (3.5): clip to the range of the values."""
     return clamp(values, stage.floor, stage.ceiling)
 
 
 class Project:
-    """[P] (5)."""
+    """KOVI-Proj's value step, [P] (5): the nearest function in the ball and the box."""
 
     on_anchors = True
 
@@ -66,7 +68,7 @@ class Project:
 
 
 class OptimisticProject:
-    """(5), with V held at or above the clipped targets on the anchors.
+    """[P] (5), with V kept at or above the clipped targets on the anchors.
 
     If the ball holds no such function, it warns and projects plainly.
     """

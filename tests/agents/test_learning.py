@@ -11,7 +11,7 @@ from support import Corridor, agent_for
 from kgp_rl import train
 from kgp_rl.errors import StageDependenceWarning
 from kgp_rl.runs.loop import play_policy
-from kgp_rl.value import constants
+from kgp_rl.value.scales import RIDGE
 
 pytestmark = pytest.mark.filterwarnings("error::kgp_rl.errors.StageDependenceWarning")
 
@@ -158,7 +158,7 @@ def test_whatever_is_unset_is_learned(options):
     agent = agent_for(env, **options)
     train(agent, env, 60)
     scales, kernels = agent.learner.planner.scales, agent.learner.planner.kernels
-    assert scales.ridge != constants.RIDGE
+    assert scales.ridge != RIDGE
     assert scales.radius_factor != 1
     assert (kernels.lengths == 0.3).all() == ("kernel" in options)
 

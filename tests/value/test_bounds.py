@@ -12,7 +12,7 @@ from support import Corridor, agent_for, tensor
 from kgp_rl import load_agent, train
 from kgp_rl.core.task import DeclaredBounds
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.bounds import Seen, ValueBounds
+from kgp_rl.value.bounds import RewardSummary, ValueBounds
 
 HORIZON = 10
 
@@ -22,7 +22,7 @@ def bounds(rewards, exits=(), **options):
     empty, alive = torch.zeros(len(rewards), 0), torch.ones(len(rewards))
     alive[list(exits)] = 0
     data = Batch(empty, tensor(rewards), empty, alive, empty, empty)
-    return ValueBounds(DeclaredBounds(), Seen.of(data, HORIZON), 1, **options)
+    return ValueBounds(DeclaredBounds(), RewardSummary.of(data, HORIZON), 1, **options)
 
 
 def test_by_hand():

@@ -13,7 +13,7 @@ from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.gp.kernels.factory import action_kernel, state_action_kernel, state_kernel
 from kgp_rl.gp.kernels.features import random_features
 from kgp_rl.model.sampled import sample
-from kgp_rl.value.paths import Paths
+from kgp_rl.value.paths import Paths, RefreshedPaths
 from kgp_rl.value.surrogates.base import pair_with_actions
 
 
@@ -72,7 +72,7 @@ def test_paths_have_the_posteriors_moments_also_after_a_refresh(name, options):
     draws = torch.cat([own(states, stage.weights).flatten(1) for own in paths]).numpy()
     assert_moments(draws, model(inputs).covariance_matrix.detach().numpy(), 0.12)
     if not options:
-        readers = [own.reader(0.2) for own in paths]
+        readers = [RefreshedPaths(own, 0.2) for own in paths]
         for reader in readers:
             reader.add(states[0].numpy(), grid[0].numpy())
         draws = np.concatenate([reader.at(states[0].numpy()) for reader in readers])

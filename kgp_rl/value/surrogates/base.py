@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +15,8 @@ from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Nodes, Value
 
-Reader = Callable[[Any], tuple[Tensor, Any]]
-"""From states to a mean and its std."""
+Predictor = Callable[[Any], tuple[Tensor, Any]]
+"""From states (n, d) to a mean and its std, each (n, A). The std is None if nobody asked for it."""
 
 
 class Surrogate(ABC):
@@ -27,8 +27,8 @@ class Surrogate(ABC):
 
     kinds: ClassVar[dict[str, type["Surrogate"]]] = {}
     """The class that reads each "type" of `freeze`. A subclass enters with `kind=`."""
-    has_one_path = True
-    """Whether a path is the same function for every stage that it serves."""
+    paths_depend_on_weights = False
+    """Whether a sampled path changes with the fit, so that it cannot be remembered."""
     refreshes = False
     """Whether its `lookup` can `add` decisions."""
 
@@ -37,13 +37,15 @@ class Surrogate(ABC):
             cls.kinds[kind] = cls
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
-        """Take in `new`, the last rows of `data`. Values will come on `nodes`."""
-        self._rows = data.rewards, data.alive, nodes.reader(data.next_states)
+        """Take in `new`, the last rows of `data`. The next V will be given on `nodes`."""
+        self._rewards = data.rewards
+        self._alive = data.alive
+        self._next_values = nodes.reader(data.next_states)
 
     def targets(self, value: Value, prior: Number) -> Tensor:
         """One centred Bellman target for each row of the data."""
-        rewards, alive, read = self._rows
-        return bellman_target(rewards, read(value), alive=alive, prior=prior)
+        next_values = self._next_values(value)
+        return bellman_target(self._rewards, next_values, alive=self._alive, prior=prior)
 
     @abstractmethod
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
@@ -63,14 +65,14 @@ class Surrogate(ABC):
 
     @abstractmethod
     def freeze(self) -> dict[str, Any]:
-        """Its "type", and the tensors and plain data that `frozen_reader` needs."""
+        """Its "type", and the tensors and plain data that `frozen_predictor` needs."""
 
     @classmethod
     @abstractmethod
-    def frozen_reader(
-        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
-    ) -> Reader:
-        """`predict` from the result of `freeze`. Unless `std` is asked for, it may be left at 0."""
+    def frozen_predictor(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, with_std: bool
+    ) -> Predictor:
+        """`predict`, from the result of `freeze`."""
 
     @abstractmethod
     def path_weights(self, prior: Callable[[Tensor], Tensor], count: int, rng: Any) -> Tensor:
@@ -93,7 +95,21 @@ class Surrogate(ABC):
         return weights
 
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
+        """Bring a new surrogate to the state of a `checkpoint` that was taken on `data`."""
         self.update(data, data, nodes)
+
+
+class Regression(NamedTuple):
+    """A stage's surrogate, ready for a backward pass."""
+
+    surrogate: Surrogate
+    nodes: Nodes
+    """The states at which this stage's V is needed."""
+    query: Any
+    """`surrogate.query` at the nodes."""
+    samples: int
+    information_gain: float
+    reward_surrogate: Surrogate | None = None
 
 
 class Lookup:
@@ -124,10 +140,10 @@ class AgentGP(StageGP):
         super().__init__(kernel, ridge)
         self.likelihood.raw_noise.requires_grad_(False)
 
-    def hold(self, inputs: Tensor, rewards: Tensor) -> None:
-        """Declare the data that `factor` has been brought to."""
-        held = (inputs,) if inputs.shape[0] else None
-        self.__dict__.update(train_inputs=held, _train_targets=rewards, _solved=None)
+    def set_data(self, inputs: Tensor, rewards: Tensor) -> None:
+        """Tell GPyTorch the data that `factor` has been brought to."""
+        train_inputs = (inputs,) if inputs.shape[0] else None
+        self.__dict__.update(train_inputs=train_inputs, _train_targets=rewards, _solved=None)
 
     def information_gain(self) -> Tensor:
         return self.factor.information_gain()

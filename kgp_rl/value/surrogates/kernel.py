@@ -22,7 +22,7 @@ from kgp_rl.projection.span import Number
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
-from kgp_rl.value.surrogates.base import AgentGP, Lookup, Reader, Surrogate, pair_with_actions
+from kgp_rl.value.surrogates.base import AgentGP, Lookup, Predictor, Surrogate, pair_with_actions
 from kgp_rl.value.surrogates.lookups import GridPoints, KernelLookup
 
 
@@ -33,7 +33,11 @@ class KernelQuery(NamedTuple):
 
 
 class KernelSurrogate(Surrogate, kind="kernel"):
-    """The regression itself, which `plan_values` differentiates."""
+    """Kernel ridge regression, [P] (2). `plan_values` differentiates it.
+
+    The weights are (K + ridge I)^-1 targets, and the mean at x is k(x, points) weights. `factor`
+    is the `Posterior` that holds the Cholesky factor of K + ridge I, and does the solves.
+    """
 
     refreshes = True
     points: GridPoints
@@ -80,20 +84,21 @@ class KernelSurrogate(Surrogate, kind="kernel"):
         return {"type": "kernel", **self.points._asdict(), "explainer": explainer}
 
     @classmethod
-    def frozen_reader(
-        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
-    ) -> Reader:
+    def frozen_predictor(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, with_std: bool
+    ) -> Predictor:
         points = GridPoints(*(frozen[name] for name in GridPoints._fields))
 
-        def read(states: Tensor) -> tuple[Tensor, Any]:
-            if not std:
-                return grid_mean(points, kernel.matrix(states, points.states), weights), 0.0
+        def predict(states: Tensor) -> tuple[Tensor, Any]:
+            if not with_std:
+                return grid_mean(points, kernel.matrix(states, points.states), weights), None
             query = _query(kernel, points, StoredPosterior(frozen["explainer"]), states)
             return grid_mean(points, query.rows, weights), query.std
 
-        return read
+        return predict
 
     def _split_points(self) -> None:
+        """Set `points` from the factor's rows of a state and an action."""
         states, actions = self.factor.points.tensor_split([self.kernel.state_dim], 1)
         columns = self.kernel.action.matrix(self.grid, actions).T
         self.points = GridPoints(states, columns, self.action_variances)
@@ -113,7 +118,7 @@ class ExactSurrogate(AgentGP, KernelSurrogate):
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
         super().update(data, new, nodes)
-        self.hold(data.inputs, data.rewards)
+        self.set_data(data.inputs, data.rewards)
 
     def checkpoint(self) -> dict[str, Any]:
         return {"lower": self.factor.lower}
@@ -121,13 +126,15 @@ class ExactSurrogate(AgentGP, KernelSurrogate):
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
         self.factor.points = data.inputs
         self.factor.lower = saved["lower"]
-        self.update(data, data.rows(slice(0)), nodes)
+        self.update(data, data.empty(), nodes)
 
 
 class InducingSurrogate(AgentGP, KernelSurrogate):
     """The inducing-point GP. It keeps only sums over its data, so its nodes must not move.
 
-    The Bellman target is linear in r, alive and V, so it is formed from their sums.
+    The centred target r + alive x (offset + basis x coefficients) - prior is linear in the offset,
+    the coefficients and the prior. So the sums of k(points, x) times r, alive and -1 (the plain
+    sums), and times alive x basis (the value sums), serve for any V.
     """
 
     factor: InducingPosterior
@@ -149,7 +156,7 @@ class InducingSurrogate(AgentGP, KernelSurrogate):
             self._value_sums = nodes.accumulate(self._value_sums, live, part.live_next_states)
 
         self.factor.extend(new.inputs, add_to_sums)
-        self.hold(data.inputs, data.rewards)
+        self.set_data(data.inputs, data.rewards)
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
         sums = self._plain_sums @ self._plain_sums.new_tensor([1.0, value.offset, prior])
@@ -163,7 +170,7 @@ class InducingSurrogate(AgentGP, KernelSurrogate):
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
         self.factor.precision = saved["precision"]
         self._plain_sums, self._value_sums = saved["sums"]
-        self.update(data, data.rows(slice(0)), nodes)
+        self.update(data, data.empty(), nodes)
 
 
 class ReferenceSurrogate(ExactSurrogate):
@@ -190,9 +197,11 @@ def _query(
     kernel: Covariance, points: GridPoints, factor: Posterior, states: Tensor
 ) -> KernelQuery:
     step = max(CHUNK // len(points.action_variances), 1)
-    if len(parts := pieces(states, step)) > 1:
-        queries = (_query(kernel, points, factor, part) for part in parts)
-        return KernelQuery(*map(torch.cat, zip(*queries, strict=True)))
+    parts = pieces(states, step)
+    if len(parts) > 1:
+        queries = [_query(kernel, points, factor, part) for part in parts]
+        rows = torch.cat([query.rows for query in queries])
+        return KernelQuery(rows, torch.cat([query.std for query in queries]))
     rows = kernel.matrix(states, points.states)
     columns = (rows.unsqueeze(1) * points.action_columns.T).flatten(0, 1).T
     prior = torch.outer(kernel.diagonal(states), points.action_variances)

@@ -16,9 +16,10 @@ from kgp_rl.value.network import TangentGram, TwoLayerNetwork, fit_network
 from kgp_rl.value.nodes import Nodes, Value
 from kgp_rl.value.scales import Kernels
 from kgp_rl.value.setup import Setup
-from kgp_rl.value.surrogates.base import Reader, Surrogate, pair_with_actions
+from kgp_rl.value.surrogates.base import Predictor, Surrogate, pair_with_actions
 
 MAX_INPUTS = 256
+"""There are width x inputs tangent features, and their Gram matrix is factorised."""
 
 
 class SphereInputs(nn.Module):
@@ -34,17 +35,19 @@ class SphereInputs(nn.Module):
 
     def __init__(self, sources: Tensor, centres: Tensor, scales: Tensor) -> None:
         super().__init__()
-        for name, tensor in (("sources", sources), ("centres", centres), ("scales", scales)):
-            self.register_buffer(name, tensor)
+        self.register_buffer("sources", sources)
+        self.register_buffer("centres", centres)
+        self.register_buffer("scales", scales)
         self.onto_sphere = OntoSphere()
 
     @classmethod
     def of(cls, centre: Tensor, scale: Tensor, categories: list[range | None]) -> "SphereInputs":
         rows: list[tuple[int, float, float]] = []
         for i, values in enumerate(categories):
-            rows += (
-                [(i, v, 0) for v in values] if values else [(i, centre[i].item(), scale[i].item())]
-            )
+            if values:
+                rows += [(i, value, 0) for value in values]
+            else:
+                rows.append((i, centre[i].item(), scale[i].item()))
         sources, centres, scales = centre.new_tensor(rows).T
         return cls(sources.long(), centres, scales)
 
@@ -80,7 +83,7 @@ class NetworkSurrogate(Surrogate, kind="network"):
         self.grid = grid
         self.ridge = ridge
         self.pooled = pooled
-        self.has_one_path = pooled
+        self.paths_depend_on_weights = not pooled
         self._normalised = normalised
         if gram is None:
             axes = torch.eye(network.initial.shape[1]).to(grid)
@@ -89,7 +92,9 @@ class NetworkSurrogate(Surrogate, kind="network"):
             gram = TangentGram(penalty, network.features(axes[:0], network.initial))
         self.gram = gram
         self._stored = 0
+        """The rows whose features `gram` holds."""
         self._latest: dict[int, Tensor] = {}
+        """Each stage's last weights, from which its next fit starts."""
 
     def update(self, data: Batch, new: Batch, nodes: Nodes) -> None:
         super().update(data, new, nodes)
@@ -113,10 +118,10 @@ class NetworkSurrogate(Surrogate, kind="network"):
         return z, self._std(z, self.network.initial) if self.pooled else None
 
     def predict(self, query: tuple[Tensor, Any], weights: Tensor) -> tuple[Tensor, Tensor]:
-        (z, std) = query
-        layer = weights[:-1].view_as(self.network.initial)
-        mean = weights[-1] * self.network(z, layer).view(-1, len(self.grid))
-        return mean, self._std(z, layer) if std is None else std
+        z, std = query
+        if std is None:
+            std = self._std(z, self._layer(weights))
+        return self._mean(z, weights), std
 
     def information_gain(self) -> float:
         return self.gram.information_gain()
@@ -127,8 +132,7 @@ class NetworkSurrogate(Surrogate, kind="network"):
         return math.sqrt(self.ridge) * torch.stack([self.gram.draw(row, rng) for row in normal])
 
     def paths(self, states: Tensor, prior: Tensor, path_weights: Tensor, weights: Tensor) -> Tensor:
-        initial = self.network.initial
-        layer = initial if self.pooled else weights[:-1].view_as(initial)
+        layer = self.network.initial if self.pooled else self._layer(weights)
         pairs = self._pairs(states)
         parts = [path_weights @ self.network.features(z, layer).T for z in pieces(pairs)]
         return torch.cat(parts, 1).view_as(prior)
@@ -137,10 +141,10 @@ class NetworkSurrogate(Surrogate, kind="network"):
         return {"gram": vars(self.gram).copy(), "latest": self._latest.copy()}
 
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
-        self.gram = TangentGram.holding(**saved["gram"])
+        self.gram = TangentGram.restored(**saved["gram"])
         self._latest = saved["latest"]
         self._stored = data.size
-        self.update(data, data.rows(slice(0)), nodes)
+        self.update(data, data.empty(), nodes)
 
     def freeze(self) -> dict[str, Any]:
         return {
@@ -156,23 +160,38 @@ class NetworkSurrogate(Surrogate, kind="network"):
         }
 
     @classmethod
-    def frozen_reader(
-        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, std: bool
-    ) -> Reader:
+    def frozen_predictor(
+        cls, frozen: dict[str, Any], kernel: Covariance, weights: Tensor, with_std: bool
+    ) -> Predictor:
         network = TwoLayerNetwork(frozen["network"]["initial"].shape[1], **frozen["options"])
         network.load_state_dict(frozen["network"], assign=True)
-        (ridge, penalty) = frozen["ridges"]
+        ridge, penalty = frozen["ridges"]
         inputs = SphereInputs(**frozen["inputs"])
-        gram = TangentGram.holding(
+        gram = TangentGram.restored(
             ridge=penalty, rows=frozen["gram_rows"], lower=frozen["gram_lower"]
         )
-        self = cls(network, inputs, frozen["grid"], ridge, pooled=frozen["pooled"], gram=gram)
-        return lambda x: self.predict(self.query(x) if std else (self._pairs(x), 0.0), weights)
+        surrogate = cls(network, inputs, frozen["grid"], ridge, pooled=frozen["pooled"], gram=gram)
+
+        def predict(states: Tensor) -> tuple[Tensor, Tensor | None]:
+            if with_std:
+                return surrogate.predict(surrogate.query(states), weights)
+            return surrogate._mean(surrogate._pairs(states), weights), None
+
+        return predict
+
+    def _layer(self, weights: Tensor) -> Tensor:
+        """The network's own part of a fit's weights."""
+        return weights[:-1].view_as(self.network.initial)
+
+    def _mean(self, z: Tensor, weights: Tensor) -> Tensor:
+        unit = weights[-1]
+        return unit * self.network(z, self._layer(weights)).view(-1, len(self.grid))
 
     def _pairs(self, states: Tensor) -> Tensor:
         return self.inputs(pair_with_actions(states, self.grid)).flatten(0, 1)
 
     def _store(self, weights: Tensor) -> None:
+        """Add the features of the new rows, at `weights`, to the Gram matrix."""
         if self._stored < len(self._z):
             self.gram.extend(self.network.features(self._z[self._stored :], weights))
             self._stored = len(self._z)
@@ -186,16 +205,17 @@ class NetworkSurrogate(Surrogate, kind="network"):
 def network_surrogate(setup: Setup, kernels: Kernels, ridge: float) -> NetworkSurrogate:
     task = setup.task
     config = setup.config
-    options = setup.config.network
+    options = config.network
     least, most = setup.grid.aminmax(dim=0)
     lows = [*task.observations.low, *least.tolist()]
     highs = [*task.observations.high, *most.tolist()]
-    flags = [*setup.categorical, *[task.actions.discrete] * len(least)]
+    is_category = [*setup.categorical, *[task.actions.discrete] * len(least)]
     categories = [
-        range(int(low), int(high) + 1) if flag else None
-        for low, high, flag in zip(lows, highs, flags, strict=True)
+        range(int(low), int(high) + 1) if category else None
+        for low, high, category in zip(lows, highs, is_category, strict=True)
     ]
-    if (size := sum(len(values or [0]) for values in categories)) > MAX_INPUTS:
+    size = sum(len(values) if values else 1 for values in categories)
+    if size > MAX_INPUTS:
         raise InputError(
             f"With one-hot categories the network has {size:,} inputs, and the limit is "
             f"{MAX_INPUTS}. Use agent=kovi."

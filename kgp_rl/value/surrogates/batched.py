@@ -16,55 +16,93 @@ from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.gp.posterior import ExactPosterior, Pair, host_explain, host_pair, standard_deviation
 from kgp_rl.projection.span import Number
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.nodes import Anchors, Value, reader_from
+from kgp_rl.value.nodes import Value, reader_from
 from kgp_rl.value.scales import Kernels
-from kgp_rl.value.stage_data import Fitted
+from kgp_rl.value.surrogates.base import Regression
 from kgp_rl.value.surrogates.kernel import ExactSurrogate, KernelQuery, grid_mean
 from kgp_rl.value.surrogates.lookups import GridPoints
+
+
+class _Tables(NamedTuple):
+    """What each row of each stage's data contributes. All start with (stages, rows)."""
+
+    anchor_rows: Any
+    """The state kernel between the states and the anchors."""
+    next_basis: Any
+    """The value kernel between the next states and the anchors."""
+    action_columns: Any
+    """The action kernel between the actions and the grid."""
+    rewards: Any
+    alive: Any
+
+
+class _Views(NamedTuple):
+    """All that a stage reads, as tensors or as arrays. Each has one entry for each stage."""
+
+    inputs: Any
+    present: Any
+    """1 for a decision, and 0 for a blank row."""
+    lower: Any
+    states: Any
+    action_columns: Any
+    rewards: Any
+    alive: Any
+    next_basis: Any
 
 
 class BatchedStages:
     """Keeps the kernel rows at the anchors and at the next states, and the anchors' variances."""
 
-    def __init__(
-        self, kernels: Kernels, grid: Tensor, ridge: float, anchors: Anchors, stages: int
-    ) -> None:
+    def __init__(self, kernels: Kernels, grid: Tensor, ridge: float, stages: int) -> None:
+        assert kernels.anchor_grid
         self.kernels = kernels
-        self._anchors = anchors
+        self._anchors = kernels.anchor_grid
+        self._grid = grid
         self._stages = stages
-        self._template = _Stage(kernels, grid, ridge)
         product = kernels.product
 
         def unless_blank(a: Tensor, b: Tensor) -> Tensor:
+            """A point's last entry is 1, or 0 if the point is blank."""
             return product.matrix(a[..., :-1], b[..., :-1]) * a[..., -1:] * b[..., -1:].mT
 
         like = grid.new_zeros(stages, 0, product.state_dim + grid.shape[1] + 1)
         self._factor = ExactPosterior(Covariance(unless_blank, product.diagonal), ridge, like)
-        prior = torch.outer(product.state.diagonal(anchors.states), self._template.action_variances)
+        template = _StageSurrogate(kernels, grid, ridge)
+        self._surrogates = [copy.copy(template) for _ in range(stages)]
+        prior = torch.outer(product.state.diagonal(self._anchors.states), template.action_variances)
         self._variance = prior.expand(stages, -1, -1)
         self._sizes = torch.zeros(stages, dtype=torch.long, device=grid.device)
         self._tables: list[Tensor] = []
-        self._room: list[Tensor] = []
+        """In the order of `_Tables`."""
+        self._buffers: list[Tensor] = []
         """The tables are views of these, which have rows to spare."""
-        self._surrogates = [copy.copy(self._template) for _ in range(stages)]
 
-    def update(self, new: Batch) -> list[Fitted]:
+    def update(self, new: Batch) -> list[Regression]:
         """Take in the new decisions, and return each stage as a surrogate of its own."""
         if new.size or not self._tables:
             self._extend(new)
-        factor = self._factor
-        (rows, bases, columns, rewards, alive) = self._tables
-        inputs, present = factor.points.tensor_split([-1], -1)
-        states = inputs[..., : self.kernels.product.state_dim]
-        tensors = _Tables(inputs, present, factor.lower, states, columns, rewards, alive, bases)
-        arrays = _Tables(*(table.numpy(force=True) for table in tensors))
-        for h, stage in enumerate(self._surrogates):
-            stage.take(tensors, arrays, h)
-        queries = map(KernelQuery, rows.mT.numpy(force=True), standard_deviation(self._variance))
+        tables = _Tables(*self._tables)
+        inputs, present = self._factor.points.tensor_split([-1], -1)
+        tensors = _Views(
+            inputs=inputs,
+            present=present,
+            lower=self._factor.lower,
+            states=inputs[..., : self.kernels.product.state_dim],
+            action_columns=tables.action_columns,
+            rewards=tables.rewards,
+            alive=tables.alive,
+            next_basis=tables.next_basis,
+        )
+        arrays = _Views(*(view.numpy(force=True) for view in tensors))
+        rows = tables.anchor_rows.mT.numpy(force=True)
+        queries = map(KernelQuery, rows, standard_deviation(self._variance))
         sizes = self._sizes.tolist()
-        gains = factor.information_gain().tolist()
-        nodes = [self._anchors] * self._stages
-        return list(map(Fitted, self._surrogates, nodes, queries, sizes, gains))
+        gains = self._factor.information_gain().tolist()
+        regressions = []
+        for h, (surrogate, query) in enumerate(zip(self._surrogates, queries, strict=True)):
+            surrogate.take(tensors, arrays, h)
+            regressions.append(Regression(surrogate, self._anchors, query, sizes[h], gains[h]))
+        return regressions
 
     def checkpoint(self) -> list[Any]:
         tables = [table.contiguous() for table in self._tables]
@@ -77,64 +115,58 @@ class BatchedStages:
         counts = new.stages.bincount(minlength=self._stages)
         new = new.rows(new.stages.argsort(stable=True))
         added = int(counts.max())
-        slots = torch.arange(new.size).to(counts) - (counts.cumsum(0) - counts)[new.stages]
+        first_of_stage = counts.cumsum(0) - counts
+        slots = torch.arange(new.size).to(counts) - first_of_stage[new.stages]
 
         def padded(column: Tensor) -> Tensor:
             table = column.new_zeros(self._stages, added, *column.shape[1:])
             return table.index_put_((new.stages, slots), column)
 
         product = self.kernels.product
-        grid = self._template.grid
         inputs = padded(new.inputs)
         present = padded(torch.ones_like(new.rewards)).unsqueeze(-1)
         states, actions = inputs.tensor_split([product.state_dim], -1)
-        tables = [
-            product.state.matrix(states, self._anchors.states),
-            self._anchors.basis(padded(new.next_states)),
-            product.action.matrix(actions, grid) * present,
-            padded(new.rewards),
-            padded(new.alive),
-        ]
+        tables = _Tables(
+            anchor_rows=product.state.matrix(states, self._anchors.states),
+            next_basis=self._anchors.basis(padded(new.next_states)),
+            action_columns=product.action.matrix(actions, self._grid) * present,
+            rewards=padded(new.rewards),
+            alive=padded(new.alive),
+        )
         self._append(tables)
         self._sizes = self._sizes + counts
         self._factor.extend(torch.cat([inputs, present], -1))
+        self._variance = self._variance - self._explained_by_last(added)
 
-        # Only the new rows of L^-1 k(points, anchors x actions) are missing from the variance.
+    def _explained_by_last(self, count: int) -> Tensor:
+        """The variance (stages, anchors, A) that the last `count` rows of the factor L explain.
+
+        It is the sum of squares of those rows of L^-1 k(points, anchors x actions).
+        """
         lower = self._factor.lower
-        (rows, _, columns, *_) = self._tables
+        tables = _Tables(*self._tables)
         size = lower.shape[-1]
-        last = torch.eye(size).to(lower)[size - added :].expand(self._stages, -1, -1)
+        last = torch.eye(size).to(lower)[size - count :].expand(self._stages, -1, -1)
         inverse = torch.linalg.solve_triangular(lower, last, upper=False, left=False)
-        white = (inverse.unsqueeze(2) * columns.mT.unsqueeze(1)).flatten(1, 2) @ rows
-        explained = white.unflatten(1, (added, len(grid))).square().sum(1)
-        self._variance = self._variance - explained.mT
+        by_action = inverse.unsqueeze(2) * tables.action_columns.mT.unsqueeze(1)
+        whitened = by_action.flatten(1, 2) @ tables.anchor_rows
+        return whitened.unflatten(1, (count, len(self._grid))).square().sum(1).mT
 
-    def _append(self, new: list[Tensor]) -> None:
+    def _append(self, new: _Tables) -> None:
         old = self._tables or [rows[:, :0] for rows in new]
         start = old[0].shape[1]
-        end = old[0].shape[1] + new[0].shape[1]
-        if not self._room or end > self._room[0].shape[1]:
-            spare = (t.new_empty(len(t), end, *t.shape[2:]) for t in old)
-            self._room = [torch.cat(pair, 1) for pair in zip(old, spare, strict=True)]
-        for room, rows in zip(self._room, new, strict=True):
-            room[:, start:end] = rows
-        self._tables = [room[:, :end] for room in self._room]
+        end = start + new[0].shape[1]
+        if not self._buffers or end > self._buffers[0].shape[1]:
+            self._buffers = [
+                torch.cat([table, table.new_empty(len(table), end, *table.shape[2:])], 1)
+                for table in old
+            ]
+        for buffer, rows in zip(self._buffers, new, strict=True):
+            buffer[:, start:end] = rows
+        self._tables = [buffer[:, :end] for buffer in self._buffers]
 
 
-class _Tables(NamedTuple):
-    """Each has one entry for each stage."""
-
-    inputs: Any
-    present: Any
-    lower: Any
-    states: Any
-    columns: Any
-    rewards: Any
-    alive: Any
-    bases: Any
-
-
-class _Stage(ExactSurrogate):
+class _StageSurrogate(ExactSurrogate):
     """One stage of the batch, as a GPyTorch model.
 
     A pass makes many small calls, which cost a third as much in NumPy, so it works on arrays that
@@ -143,7 +175,8 @@ class _Stage(ExactSurrogate):
 
     SLICED = ("factor", "points", "train_inputs", "_train_targets")
 
-    def take(self, tensors: _Tables, arrays: _Tables, h: int) -> None:
+    def take(self, tensors: _Views, arrays: _Views, h: int) -> None:
+        """Become stage `h` of the batch as it is now."""
         own: Any = vars(self)  # several times faster than a module's `setattr`
         for name in self.SLICED:
             own.pop(name, None)
@@ -151,21 +184,23 @@ class _Stage(ExactSurrogate):
             _batch=(tensors, h),
             _lower=arrays.lower[h],
             _points=GridPoints(
-                arrays.states[h], arrays.columns[h], self.between_actions.diagonal()
+                arrays.states[h], arrays.action_columns[h], self.between_actions.diagonal()
             ),
-            _rows=(arrays.rewards[h], arrays.alive[h], reader_from(arrays.bases[h])),
+            _rewards=arrays.rewards[h],
+            _alive=arrays.alive[h],
+            _next_values=reader_from(arrays.next_basis[h]),
         )
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.SLICED or "_batch" not in vars(self):
             return super().__getattr__(name)
         tensors, h = self._batch
-        own = _Tables(*(table[h] for table in tensors))
+        own = _Views(*(view[h] for view in tensors))
         self.factor = _StagePosterior(
             self.kernel.joint, self.ridge, own.inputs, own.lower, own.present
         )
-        self.points = GridPoints(own.states, own.columns, self.action_variances)
-        self.hold(own.inputs, own.rewards)
+        self.points = GridPoints(own.states, own.action_columns, self.action_variances)
+        self.set_data(own.inputs, own.rewards)
         return vars(self)[name]
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
