@@ -129,11 +129,8 @@ class GreedyController(Controller):
         def q_and_std(states: Any) -> tuple[Tensor, Tensor]:
             states = torch.as_tensor(states, dtype=torch.float64, device=beta.device)
             mean, std = predict(states)
-            if rewards:
-                row = rewards["rows"][h : h + 1]
-                deviations = kernel.matrix(states, rewards["states"]) @ rewards["weights"][row][0]
-                mean = mean + rewards["levels"][row][0] + deviations
-            q = optimistic_q(states, mean, std, beta=beta, prior=prior)
+            reward = _read_rewards(rewards, kernel, states, h) if rewards else None
+            q = optimistic_q(states, mean, std, beta=beta, prior=prior, reward=reward)
             if masks:
                 q = torch.where(allowed_at(masks, kernel, states), q, -math.inf)
             return q, std
@@ -217,3 +214,10 @@ def _freeze_rewards(
     root = cholesky(kernel.matrix(states, states))
     weights = torch.cholesky_solve(tables - levels, root)
     return {"states": states, "rows": rows, "levels": levels, "weights": weights}
+
+
+def _read_rewards(frozen: dict[str, Tensor], kernel: Covariance, states: Tensor, h: int) -> Tensor:
+    """The rewards (n, A) of stage `h`, from the result of `_freeze_rewards`."""
+    row = frozen["rows"][h : h + 1]  # an export cannot index by a single number in a tensor
+    deviations = kernel.matrix(states, frozen["states"]) @ frozen["weights"][row][0]
+    return frozen["levels"][row][0] + deviations
