@@ -49,7 +49,7 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     vars(planner.scales).update(saved["scales"])
     planner.stage_check.due = saved["stage_check"]["due"]
     planner.data = data
-    planner.relabel = saved.get("relabel", False)  # new in format 4
+    planner.relabel = saved["relabel"]
     planner.estimate_bounds()
     regressions = planner.regressions.restore(
         saved["regressions"], data, planner.kernels, planner.scales.ridge
@@ -108,7 +108,7 @@ def _load_stage(saved: dict[str, Any], regression: Regression) -> Stage:
         beta=beta,
         info=StageInfo(floor, ceiling, base, radius, span, nodes.weights),
         step_penalty=step_penalty,
-        weights=regression.surrogate.restored_weights(weights),
+        weights=weights,
         optimistic_values=optimistic_values,
         value=Value(offset, coefficients),
     )

@@ -90,10 +90,6 @@ class Surrogate(ABC):
         """What `restore` cannot compute again from the data, quickly and to the last digit."""
         return {}
 
-    def restored_weights(self, weights: Tensor) -> Tensor:
-        """A checkpoint's weights, in the form that this release uses."""
-        return weights
-
     def restore(self, saved: dict[str, Any], data: Batch, nodes: Nodes) -> None:
         """Bring a new surrogate to the state of a `checkpoint` that was taken on `data`."""
         self.update(data, data, nodes)

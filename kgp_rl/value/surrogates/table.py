@@ -106,10 +106,6 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
     def lookup(self, weights: Tensor) -> Lookup:
         return TableLookup(self.factor, self.places, weights)
 
-    def restored_weights(self, weights: Tensor) -> Tensor:
-        """Format 2 has a weight for every cell."""
-        return weights if weights.ndim == 1 else weights.flatten()[self.cells]
-
     def freeze(self) -> dict[str, Any]:
         table = self.factor
         return {
@@ -126,7 +122,6 @@ class TableSurrogate(AgentGP, Surrogate, kind="table"):
         def predict(states: Tensor) -> tuple[Tensor, Any]:
             matches = (states.unsqueeze(1) == frozen["states"]).all(-1)
             rows = torch.constant_pad_nd(matches.int(), (0, 1), 1).argmax(1)  # unknown: the last
-            places = frozen["places"][rows] if "places" in frozen else rows  # before format 3
-            return weights[places], frozen["stds"][rows]
+            return weights[frozen["places"][rows]], frozen["stds"][rows]
 
         return predict
