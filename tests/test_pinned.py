@@ -2,7 +2,8 @@
 
 pinned/data.npz holds random episodes, and pinned/q.npz what commit 2b252f4 computed from them.
 A change that is meant to move these numbers replaces only the entries that it moves. So the cases
-with no termination and no preset, and the policies with a known reward, are from later commits.
+with no termination and no preset, and the policies with a known reward, are from later commits,
+and the usual policy's Q is from 1d92af1.
 """
 
 import gymnasium
@@ -15,7 +16,8 @@ from kgp_rl import load_agent
 
 PINNED = ROOT / "tests" / "pinned"
 PLANNERS = [name for name in AGENTS if name != "random"]
-WELL, PENDULUM = "env=inertial_well env.horizon=12", "env=gym env.id=Pendulum-v1 env.horizon=12"
+WELL = "env=inertial_well env.horizon=12"
+PENDULUM = "env=gym env.id=Pendulum-v1 env.horizon=12"
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=12 agent.learn_hyperparameters=false"
 PRESETS = ("textbook", "paper_double_well", "paper_gridworld", "paper_gridworld_printed", "theory")
 CASES = [
@@ -55,13 +57,15 @@ def show(agent, rows):
 
 
 def readings(agent, states):
-    """The plan's optimistic Q, the scores that the agent acts on, and a cautious policy's Q."""
-    plan, last = agent.learner.plan, agent.horizon - 1
+    """The plan's optimistic Q, the scores that the agent acts on, and both policies' Q."""
+    plan = agent.learner.plan
+    last = agent.horizon - 1
     planned = [plan.predict(tensor(states), h)[0] for h in (0, len(plan.stages) - 1)]
     acting = [
         tensor([agent.learner.scores(state, step)[0] for state in states]) for step in (0, last)
     ]
-    return torch.stack([*planned, *acting, agent.policy(pessimistic=True)(states, 1)]).numpy()
+    frozen = [agent.policy(pessimistic=flag)(states, 1) for flag in (False, True)]
+    return torch.stack([*planned, *acting, *frozen]).numpy()
 
 
 def measure(case):
@@ -80,7 +84,6 @@ def data_key(env, horizon):
 
 
 def assert_close(got, expected, tolerance=1e-5):
-    expected = np.delete(expected, 4, 0)  # the usual policy's Q, whose prior mean was too low
     assert np.abs(got - expected).max() <= tolerance * np.abs(expected).max()
 
 
