@@ -6,13 +6,15 @@ with no termination and no preset, and the policies with a known reward, are fro
 and the usual policy's Q is from 1d92af1.
 """
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 from support import AGENTS, ROOT, from_command_line, tensor
 
-from kgp_rl import load_agent
+from kgp_rl import InputError, load_agent, make_agent
+from kgp_rl.core.spaces import restore
+
+pytestmark = pytest.mark.filterwarnings("ignore::kgp_rl.errors.LogWarning")
 
 PINNED = ROOT / "tests" / "pinned"
 PLANNERS = [name for name in AGENTS if name != "random"]
@@ -83,25 +85,54 @@ def data_key(env, horizon):
     return f"{env.spec.name} {env.spec.kwargs.get('size', '')} {horizon}"
 
 
-def assert_close(got, expected, tolerance=1e-5):
-    assert np.abs(got - expected).max() <= tolerance * np.abs(expected).max()
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_q_is_as_pinned(case):
     # This network's fit amplifies rounding: processors differ by up to 1%.
     tolerance = 0.05 if case == "agent=novi experiment=paper_double_well" else 1e-5
-    assert_close(measure(case), np.load(PINNED / "q.npz")[case], tolerance)
+    expected = np.load(PINNED / "q.npz")[case]
+    assert np.abs(measure(case) - expected).max() <= tolerance * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("path", sorted(PINNED.glob("*.pt")), ids=lambda path: path.stem)
-def test_an_agent_of_format_1_goes_on_as_it_did(path):
-    """Each was saved at step 5 of an episode, in the middle of a hold."""
-    agent, expected = load_agent(path), np.load(PINNED / "continued.npz")
-    states = expected[f"{path.stem} states"]
-    observation = (
-        int if isinstance(agent.columns.observations.space, gymnasium.spaces.Discrete) else np.array
-    )
-    actions = [agent.act(observation(s.squeeze()), step) for step, s in enumerate(states, 5)]
-    assert actions == expected[f"{path.stem} actions"].tolist()
-    assert_close(readings(agent, states), expected[f"{path.stem} q"])
+FORMAT_1 = pytest.mark.parametrize("path", sorted(PINNED.glob("*.pt")), ids=lambda path: path.stem)
+"""Each of these agents repeats an action twice, and was saved at step 5, within a repeat."""
+
+
+def observations(agent, states):
+    space = agent.columns.observations.space
+    return [state.reshape(space.shape).astype(space.dtype) for state in states]
+
+
+@FORMAT_1
+def test_an_agent_of_format_1_opens_whole(path):
+    saved = torch.load(path, weights_only=True)
+    agent = load_agent(path)
+    assert np.array_equal(agent.data.rows, saved["transitions"])
+    assert {key: agent.recipe[key] for key in saved["recipe"]} == saved["recipe"]
+
+    # It finishes the repeat whatever it observes, and records that step in the same episode.
+    for state in observations(agent, agent.data.states[:12:4]):
+        assert load_agent(path).act(state, 5) == saved["held"]
+    with pytest.raises(InputError, match="step"):
+        agent.observe(state, saved["held"], 0.0, state.copy(), step=6)
+    agent.observe(state, saved["held"], 0.0, state.copy(), step=5)
+    assert agent.data.rows[-2:, :2].tolist() == [[9, 4], [9, 5]]
+
+
+@FORMAT_1
+def test_an_agent_of_format_1_goes_on_as_a_new_one_with_its_options_and_data(path):
+    saved = torch.load(path, weights_only=True)
+    rows = saved["transitions"].numpy()
+    spaces = {key: restore(saved["recipe"][key]) for key in ("observation_space", "action_space")}
+    new = make_agent(**saved["recipe"] | spaces)
+    for size, _ in saved["plans"]:
+        show(new, rows[new.data.size : size])
+        new.plan()
+    show(new, rows[new.data.size :])
+
+    loaded = load_agent(path)
+    states = rows[-4:, new.columns.state]
+    assert np.array_equal(readings(loaded, states), readings(new, states))
+    for agent in (loaded, new):
+        show(agent, rows[rows[:, 0] == 0])
+        agent.plan()
+    assert np.array_equal(readings(loaded, states), readings(new, states))
