@@ -95,7 +95,7 @@ def goals(seeds):
 
 
 def price(seeds):
-    """The mean return with hope and without it, also where nothing is hidden."""
+    """The mean return with the optimism margin and without it, also where nothing is hidden."""
     for task in (
         f"{gym('tasks:RiverSwim-v0')} episodes=100",
         f"{gym('tasks:Band-v0')} episodes=20",
