@@ -36,7 +36,7 @@ def test_it_learns_the_way_in_any_unit_of_reward(name, unit):
         assert np.median(train(agent_for(env, 60, agent=name, seed=seed), env, 20).steps[-5:]) < 35
 
 
-def test_without_hope_it_stays_on_the_near_bank():
+def test_without_the_optimism_margin_it_stays_on_the_near_bank():
     env = Ford()
     assert train(agent_for(env, 60, probe=False), env, 20).steps[-5:].min() == 60
 
@@ -75,6 +75,6 @@ class Bowl(gymnasium.Env):
         return self.x, -np.abs(self.x).mean(), False, False, {}
 
 
-def test_a_regulator_in_many_dimensions_does_not_search_for_an_ending():
+def test_a_regulator_in_many_dimensions_does_not_search_for_a_termination():
     env = Bowl()
     assert train(agent_for(env, 30), env, 20).returns[-5:].mean() / 30 > -0.25

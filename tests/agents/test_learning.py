@@ -72,7 +72,7 @@ def test_finds_a_reward_behind_small_costs_in_any_space(space, wrap):
     assert (learn(Corridor(space, wrap), 45, 20).returns[-10:] > 0.9).sum() >= 8
 
 
-def test_without_the_probe_it_stays_at_the_start():
+def test_without_the_optimism_margin_it_stays_at_the_start():
     assert learn(Corridor(), 45, 20, probe=False).returns.max() <= 0
 
 
@@ -115,7 +115,7 @@ def pendulum():
     ids=["kernel", "kernel with rewards above 0", "table"],
 )
 def test_a_constant_in_every_reward_changes_nothing(make, horizon, shifts, probe):
-    """But where the best reward is rare and under 0, the probe hopes for an ending."""
+    """But where the best reward is rare and under 0, the margin looks for a termination."""
 
     def returns(shift):
         env = wrappers.TransformReward(make(), lambda r: r + shift)

@@ -14,8 +14,8 @@ from kgp_rl.errors import DataWarning
 from kgp_rl.runs.loop import play_policy
 
 
-class Fenced(Line):
-    """Moving right is forbidden from 0 on, so the best return is -5.2."""
+class Barred(Line):
+    """Moving right is forbidden from 0 on, so the best return is -6."""
 
     def __init__(self, in_info=True, from_step=0):
         super().__init__()
@@ -35,13 +35,13 @@ class Fenced(Line):
         return *super().step(action)[:-1], {"action_mask": self.allowed()} if self.in_info else {}
 
 
-gymnasium.register("Fenced-v0", Fenced, max_episode_steps=12)
+gymnasium.register("Barred-v0", Barred, max_episode_steps=12)
 BEST = -(1.0 + 0.8 + 0.6 + 9 * 0.4)
 
 
 @pytest.mark.parametrize("name", [*AGENTS, "auto", "gp_mpc"])
 def test_every_agent_and_its_policy_keep_to_the_masks(name, tmp_path):
-    env = gymnasium.make("Fenced-v0", in_info=name != "kovi")
+    env = gymnasium.make("Barred-v0", in_info=name != "kovi")
     agent = agent_for(env, agent=name)
     train(agent, env, 10)
     agent.save(tmp_path / "agent.pt")
@@ -49,19 +49,20 @@ def test_every_agent_and_its_policy_keep_to_the_masks(name, tmp_path):
     assert train(loaded, env, 2).returns.tolist() == train(agent, env, 2).returns.tolist()
     agent.policy().save(tmp_path / "policy.pt")
     (earned,) = play_policy(load_policy(tmp_path / "policy.pt"), env, 1, 0)["return"]
-    assert name in ("random", "lsvi_ucb") or earned == pytest.approx(BEST, abs=0.25)
+    if name != "random":  # the environment itself fails on a masked action
+        assert earned == pytest.approx(BEST)
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"agent": "kovi"}, {"agent": "ucbvi"}, {"max_points": 40}, {"pooled": False}]
 )
 def test_the_value_of_an_untried_masked_action_does_not_leak(options):
-    env = Fenced()
+    env = Barred()
     agent = agent_for(env, 12, **options)
     train(agent, env, 80 if "pooled" in options else 25)
     value = agent.learner.plan.value(tensor([[0.0]]), 6).item()
-    assert value == pytest.approx(-0.4 * 6, abs=0.5)
-    assert agent.policy().act([0.0], 0) != 2  # with no mask it keeps to those that it has seen
+    assert value == pytest.approx(-0.4 * 6, abs=0.05)
+    assert agent.policy().act([0.0], 0) == 1  # with no mask it keeps to those that it has seen
 
 
 def test_changing_masks_are_averaged_and_come_from_act():
@@ -74,7 +75,7 @@ def test_changing_masks_are_averaged_and_come_from_act():
     assert agent.policy()([[0]], 0)[0, 0].item() == pytest.approx(1)
 
 
-def test_a_mask_for_each_part_and_a_hold_that_is_cut_short():
+def test_a_mask_for_each_part_and_a_repeat_that_is_cut_short():
     agent = make_agent(Line.observation_space, spaces.MultiDiscrete([2, 3]), 9, repeat=3)
     assert agent.act([0.0], 0, ([0, 1], [0, 0, 1])).tolist() == [1, 2]
     assert agent.act([0.0], 1, [1, 0, 0, 1, 0]).tolist() == [0, 1]
@@ -114,7 +115,7 @@ def test_a_learner_from_before_masks_is_told_of_them():
 
 @pytest.mark.parametrize("first", [0, 15])
 def test_a_run_stores_its_masks_resumes_and_serves_as_a_log(run, command, first):
-    words = ("env=gym", "env.id=Fenced-v0", f"+env.kwargs.from_step={first}")
+    words = ("env=gym", "env.id=Barred-v0", f"+env.kwargs.from_step={first}")
     rows = table(run(*words, "episodes=4", name="whole") / "transitions.csv")
     assert {row["next_mask_2"] for row in rows[first:]} == {"0", "1"}
     assert [row["mask_0"] for row in rows] == ["0"] * first + ["1"] * (48 - first)

@@ -31,8 +31,8 @@ def with_dropout():
 @pytest.mark.parametrize("name", ["kovi_proj", "novi", "auto", Bandit])
 def test_a_pickled_or_copied_agent_goes_on_as_the_original(name):
     agent = trained(agent=name)
-    twins = pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent)
-    returns = [train(one, Line(), 2).returns.tolist() for one in (*twins, agent)]
+    copies = pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent)
+    returns = [train(one, Line(), 2).returns.tolist() for one in (*copies, agent)]
     assert returns[0] == returns[1] == returns[2]
 
 
@@ -64,8 +64,8 @@ def test_every_form_of_a_policy_gives_the_same_q(name, tmp_path):
     expected = policy(STATES)
     nn.Sequential(other).load_state_dict(nn.Sequential(policy).state_dict())
     other.float().save(tmp_path / "policy.pt")
-    for twin in other, load_policy(tmp_path / "policy.pt"), pickle.loads(pickle.dumps(policy)):
-        assert torch.equal(twin(STATES), expected) and twin.repeat == 1
+    for form in other, load_policy(tmp_path / "policy.pt"), pickle.loads(pickle.dumps(policy)):
+        assert torch.equal(form(STATES), expected) and form.repeat == 1
     assert torch.allclose(torch.export.export(policy, (-STATES,)).module()(STATES), expected)
     assert torch.equal(policy(torch.zeros(1, 1, dtype=torch.int32)), policy([[0.0]]))
     with pytest.raises(InputError, match=r"shape \(n, 1\)"):
@@ -94,10 +94,10 @@ def test_a_planners_policy_and_model_are_in_their_state_dicts():
         trained().policy().load_state_dict(policy.state_dict())
 
     model, x = first.dynamics_model(), tensor([[0.1, 0.3]])
-    twin = copy.deepcopy(model).float()
-    twin.load_state_dict({key: value + 0.1 for key, value in model.state_dict().items()})
-    twin.load_state_dict(model.state_dict())
-    assert torch.equal(twin.mean_std(x)[0], model.mean_std(x)[0])
+    copied = copy.deepcopy(model).float()
+    copied.load_state_dict({key: value + 0.1 for key, value in model.state_dict().items()})
+    copied.load_state_dict(model.state_dict())
+    assert torch.equal(copied.mean_std(x)[0], model.mean_std(x)[0])
     slope = torch.func.jacrev(lambda at: model.mean_std(at)[0])(x)
     assert torch.allclose(slope.flatten(), tensor([0.8, 0.2]), atol=1e-2)
 
@@ -145,11 +145,13 @@ def test_keys_and_dtypes_of_spaces_survive_a_file(tmp_path):
 
 def test_damage_anywhere_in_a_file_is_named_or_harmless(tmp_path):
     (policy := trained(1).policy()).save(path := tmp_path / "policy.pt")
-    whole, named = path.read_bytes(), 0
+    whole = path.read_bytes()
+    named = 0
     for place in np.random.default_rng(0).integers(len(whole), size=300):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x90]) + whole[place + 1 :])
         try:
             assert torch.equal(load_policy(path)(STATES), policy(STATES))
         except InputError as error:
-            named += "is damaged" in str(error)
+            assert "is damaged" in str(error)
+            named += 1
     assert named > 150

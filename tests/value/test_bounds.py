@@ -1,4 +1,4 @@
-"""The estimated range of the values, the reward scale, the step penalty and the probe."""
+"""The estimated range of the values, the reward scale, the step penalty and the optimism margin."""
 
 import gymnasium
 import numpy as np
@@ -28,8 +28,8 @@ def bounds(rewards, exits=(), **options):
 def test_by_hand():
     ongoing = bounds([-3.0, -1, -1, -2])
     assert (ongoing.floor(4), ongoing.ceiling(4), ongoing.seen.scale) == (-12, -4, 0.75)
-    ending = bounds([-3.0, -1, 5], exits=[2])
-    assert (ending.floor(4), ending.ceiling(4), ending.seen.scale) == (-12, 5, 3)
+    terminating = bounds([-3.0, -1, 5], exits=[2])
+    assert (terminating.floor(4), terminating.ceiling(4), terminating.seen.scale) == (-12, 5, 3)
     assert bounds([1.0, 2], discount=0.5).ceiling(3) == 2 + 1 + 0.5
 
 
@@ -52,9 +52,9 @@ def test_the_range_holds_the_returns_of_the_rewards_seen(rewards, ends):
     assert estimate.floor(3) - 1e-9 <= sum(rewards) <= estimate.ceiling(3) + 1e-9
 
 
-@pytest.mark.parametrize("level", [-5.0, 0.0, 5.0])
-def test_rewards_that_are_all_alike_leave_hope_of_a_better_one(level):
-    assert bounds([level] * 20).ceiling(4) > 4 * level
+@pytest.mark.parametrize(("level", "scale"), [(-5.0, 5), (0.0, 1), (5.0, 5)])
+def test_rewards_that_are_all_alike_put_the_ceiling_one_scale_higher(level, scale):
+    assert bounds([level] * 20).ceiling(4) == 4 * (level + scale)
 
 
 def test_the_step_penalty_is_continuous_in_the_step_reward():
@@ -80,41 +80,41 @@ def margins(env, episodes, horizon=None):
 
 
 @pytest.mark.parametrize("space", [None, spaces.Box(0, 99, (), np.float64)])
-def test_the_probe_gives_up_where_nothing_is_hidden(space):
+def test_the_margin_ends_where_nothing_is_hidden(space):
     env = Corridor(space, np.float64 if space else int, cells=99)
     found = margins(env, 40, 8)
-    assert found[:5].any()
-    assert not found[-10:].any()
+    assert found[:12].all()
+    assert not found[20:].any()
 
 
-def test_the_probe_ends_with_the_reward_found():
+def test_the_margin_ends_with_the_reward_found():
     found = margins(Corridor(), 12, 20)
-    assert found.any()
+    assert found[:3].all()
     assert not found[-1]
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "CartPole-v1", "kgp_rl/GridWorld-v0"])
-def test_no_probe_where_the_best_reward_takes_skill(name):
+def test_no_margin_where_the_best_reward_takes_skill(name):
     env = gymnasium.make(name)
-    if name == "Pendulum-v1":  # as long as every step costs, there is an ending to hope for
+    if name == "Pendulum-v1":  # as long as every step costs, a termination is worth looking for
         env = gymnasium.wrappers.TransformReward(env, lambda reward: reward + 20)
     assert not margins(env, 6).any()
 
 
-def test_where_every_step_costs_much_the_ceiling_is_that_of_an_ending():
+def test_where_every_step_costs_much_the_ceiling_is_that_of_a_termination():
     env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda r: r - 5)
-    hopeful, plain = agent_for(env, 30), agent_for(env, 30, probe=False)
-    for agent in (hopeful, plain):
+    optimistic, plain = agent_for(env, 30), agent_for(env, 30, probe=False)
+    for agent in (optimistic, plain):
         train(agent, env, 2)
-    assert hopeful.learner.planner.bounds.ceiling(30) == 0
+    assert optimistic.learner.planner.bounds.ceiling(30) == 0
     assert plain.learner.planner.bounds.ceiling(30) == 30 * plain.data.rewards.max() < 0
 
 
-def test_a_regulator_whose_best_step_is_nearly_free_gets_no_hope():
+def test_a_regulator_whose_best_step_is_nearly_free_gets_no_margin():
     assert not margins(gymnasium.make("kgp_rl/Heater-v0"), 5)[2:].any()
 
 
-def test_an_agent_saved_during_the_probe_goes_on_as_it_would(tmp_path):
+def test_an_agent_saved_with_a_margin_goes_on_as_it_would(tmp_path):
     agent = agent_for(env := Corridor(), 20)
     train(agent, env, 3)
     agent.save(tmp_path / "agent.pt")

@@ -39,8 +39,10 @@ def test_gradients_through_the_whole_pass(radius, upper, name, anchors):
     )
 
 
-def test_bad_data():
+@pytest.mark.parametrize(
+    ("rewards", "message"), [(torch.ones(7), "must have shape"), (torch.ones(8) * np.nan, "a NaN")]
+)
+def test_bad_data_are_named(rewards, message):
     options = {"anchors": STATES, "kernel": kernel("rbf"), "ridge": 0.1, "radius": 1.0}
-    for rewards in (torch.ones(7), torch.full((8,), torch.nan)):
-        with pytest.raises(InputError):
-            plan_values(**DATA, rewards=rewards, **options)
+    with pytest.raises(InputError, match=message):
+        plan_values(**DATA, rewards=rewards, **options)

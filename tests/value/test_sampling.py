@@ -61,11 +61,9 @@ def test_paths_have_the_posteriors_moments_also_after_a_refresh(name, options):
     agent = agent_for(env, 8, ridge=0.2, **options)
     feed(agent, env, 4)
     agent.plan()
-    planner, stage, grid = (
-        agent.learner.planner,
-        agent.learner.plan.stages[1],
-        agent.learner.setup.grid,
-    )
+    planner = agent.learner.planner
+    stage = agent.learner.plan.stages[1]
+    grid = agent.learner.setup.grid
     states = tensor(agent.data.states[[1, 2]]) + 0.1 * (name != "CliffWalking-v1")
     inputs, model = pair_with_actions(states, grid).flatten(0, 1), agent.stage_model(1)
     paths = [Paths(stage.surrogate, planner.kernels, grid, [seed], 20) for seed in range(150)]
@@ -100,28 +98,31 @@ def test_a_sampled_model_has_the_moments_of_the_plants_model():
     agent.plan()
     dynamics, rng = agent.learner.model.dynamics.regression, np.random.default_rng(0)
     x = np.array([[0.9, 320, 290], [0.8, 335, 310]])
-    coded = np.column_stack([x[:, :2], (x[:, 2] - 300) / 15])
-    draws = np.array([sample(dynamics, rng)(coded) for _ in range(1500)]) + x[:, :2]
+    normalised = np.column_stack([x[:, :2], (x[:, 2] - 300) / 15])
+    draws = np.array([sample(dynamics, rng)(normalised) for _ in range(1500)]) + x[:, :2]
     joint = agent.dynamics_model()(x)
     for j in range(2):
         centred = draws[..., j] - joint.mean[:, j].numpy()
         assert_moments(centred, joint[:, j].covariance_matrix.numpy(), 0.15)
     one = sample(dynamics, rng)
     steps = np.diag([1e-4, 1e-2, 1e-3])
-    slopes = (one(coded[0] + steps) - one(coded[0] - steps)) / (2 * steps.sum(1, keepdims=True))
-    assert np.allclose(one.with_slopes(coded)[1][0].T, slopes, rtol=1e-3, atol=1e-6)
+    slopes = (one(normalised[0] + steps) - one(normalised[0] - steps)) / (
+        2 * steps.sum(1, keepdims=True)
+    )
+    assert np.allclose(one.with_slopes(normalised)[1][0].T, slopes, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["kovi_proj", "kovi", "novi", "ucbvi", "gp_mpc"])
 def test_sampling_learns_and_survives_a_save_within_an_episode(name, tmp_path):
-    env = Lag(0.3) if name == "gp_mpc" else gymnasium.make("kgp_rl/KernelMDP-v0")
-    episodes = 3 if isinstance(env, Lag) else 60
-    agent, ucb = (
-        agent_for(env, 5 + 10 * (episodes == 3), agent=name, exploration=e)
-        for e in ("sample", "ucb")
-    )
-    result = train(agent, env, episodes)
-    assert result.returns[-1] > -2 if result.regrets is None else result.regrets[-10:].mean() < 0.25
+    if name == "gp_mpc":
+        env = Lag(0.3)
+        agent = agent_for(env, 15, agent=name, exploration="sample")
+        assert train(agent, env, 3).returns[-1] > -2
+    else:
+        env = gymnasium.make("kgp_rl/KernelMDP-v0")
+        agent = agent_for(env, 5, agent=name, exploration="sample")
+        assert train(agent, env, 60).regrets[-10:].mean() < 0.25
+    ucb = agent_for(env, agent.horizon, agent=name, exploration="ucb")
     train(ucb, env, 3)
     assert not np.array_equal(ucb.data.rows, agent.data.rows[: ucb.data.size])
 
