@@ -5,7 +5,8 @@ import gymnasium
 from kgp_rl import make_agent
 
 plant = gymnasium.make("kgp_rl.envs:kgp_rl/Column-v0")
-horizon, pi = plant.spec.max_episode_steps, plant.unwrapped.controller()
+horizon = plant.spec.max_episode_steps
+pi = plant.unwrapped.controller()
 declarations = plant.unwrapped.declarations  # the set-points, and what else is known of the loop
 agent = make_agent(
     plant.observation_space, plant.action_space, horizon, agent="auto", **declarations
@@ -13,13 +14,16 @@ agent = make_agent(
 
 
 def cost(act, seed, logged=False):
-    (state, _), total = plant.reset(seed=seed), 0.0
+    """The cost of one episode under `act`. If it is `logged`, the agent learns from it."""
+    state, _ = plant.reset(seed=seed)
+    total = 0.0
     for step in range(horizon):
         action = act(state, step)
         after, reward, _, truncated, _ = plant.step(action)
         if logged:
             agent.observe(state, action, reward, after, step=step, truncated=truncated)
-        state, total = after, total - reward
+        state = after
+        total -= reward
     return total
 
 

@@ -3,7 +3,7 @@
     pip install asyncua
     python examples/opc_ua.py
 
-The room's own PI acts while `Remote` is off, and the agent watches and learns. Then it takes over.
+The room's own PI acts while `Remote` is off, and the agent learns from it. Then it takes over.
 """
 
 import asyncio
@@ -18,13 +18,15 @@ from kgp_rl import Status, Tracking, make_agent
 
 READINGS = "TT101", "SP101", "Outside"
 TAGS = *READINGS, "Heater", "Demand", "Remote", "Scan", "Answered"
-WATCHED, STEPS = 300, 400
+TAKEOVER_STEP = 300
+STEPS = 400
 
 
 async def simulate(server: Server, nodes: dict) -> None:
     """The plant. It waits for each scan's answer, where a real one would follow its clock."""
     room = gymnasium.make("kgp_rl/Room-v0").unwrapped
-    (seen, _), pi = room.reset(seed=0), room.controller()
+    seen, _ = room.reset(seed=0)
+    pi = room.controller()
     for scan in range(STEPS + 1):
         for tag, value in zip((*READINGS, "Heater"), (*seen, *room.applied), strict=True):
             lost = tag == "TT101" and scan % 50 == 49
@@ -34,8 +36,10 @@ async def simulate(server: Server, nodes: dict) -> None:
         await nodes["Scan"].write_value(float(scan))
         while await nodes["Answered"].read_value() != scan:
             await asyncio.sleep(0.001)
-        own, remote = pi(seen, scan), await nodes["Remote"].read_value()
-        seen = room.step([await nodes["Demand"].read_value()] if remote else own)[0]
+        action = pi(seen, scan)
+        if await nodes["Remote"].read_value():
+            action = [await nodes["Demand"].read_value()]
+        seen = room.step(action)[0]
 
 
 async def read(node) -> float:
@@ -57,7 +61,9 @@ async def control(url: str, namespace: int) -> None:
     )
     async with Client(url) as client:
         nodes = {tag: client.get_node(ua.NodeId(tag, namespace)) for tag in TAGS}
-        before, errors, remote = None, [], False
+        before = None
+        errors = []
+        remote = False
         for step in range(STEPS):
             while await nodes["Scan"].read_value() != step:
                 await asyncio.sleep(0.001)
@@ -65,7 +71,7 @@ async def control(url: str, namespace: int) -> None:
             applied = [await nodes["Heater"].read_value()]
             if before:
                 agent.observe(before, applied, 0.0, seen, step=step - 1)
-            if step == WATCHED:
+            if step == TAKEOVER_STEP:
                 print(agent.report())
                 agent.plan()  # the simulation outruns the fits in the background
                 remote = True
@@ -84,7 +90,8 @@ async def main() -> None:
     await server.init()
     server.set_endpoint("opc.tcp://127.0.0.1:0")
     server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
-    namespace, nodes = await server.register_namespace("room"), {}
+    namespace = await server.register_namespace("room")
+    nodes = {}
     for tag in TAGS:
         first = -1.0 if tag in ("Scan", "Answered") else 0.0
         nodes[tag] = await server.nodes.objects.add_variable(ua.NodeId(tag, namespace), tag, first)

@@ -1,7 +1,8 @@
 """Gaussian-process reinforcement learning on PyTorch and GPyTorch.
 
 The names in `__all__` are the public interface. Each is imported when first used, so that the
-command line can answer `--help` without loading torch.
+command line can answer `--help` without loading torch. `__version__` is the installed release,
+and is also looked up when first used.
 """
 
 from importlib import import_module
@@ -74,9 +75,12 @@ _HOMES = {
     "plan_values": "value.differentiable",
     "train": "runs.loop",
 }
+"""The module that defines each public name."""
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("kgp-rl")
     if name not in _HOMES:
         raise AttributeError(f"module 'kgp_rl' has no attribute {name!r}")
     return getattr(import_module(f"kgp_rl.{_HOMES[name]}"), name)

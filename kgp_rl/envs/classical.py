@@ -12,45 +12,38 @@ from scipy.optimize import approx_fprime
 from kgp_rl.core.arrays import Array
 
 Law = Callable[[Array, int], Array]
+"""A control law, from the observation and the step's number to the action."""
 
 
 @dataclass
 class PI:
-    """The integral follows the clipped output, so it cannot wind up. It starts at `bias(state)`."""
+    """A proportional-integral controller for each action, which starts anew at step 0:
+
+        output = integral + gain x error(observation), within the rates and the limits
+        integral += (output - integral) / reset_steps
+
+    The integral follows the clipped output, so it cannot wind up.
+    """
 
     limits: Box
     error: Callable[[Array], Any]
-    bias: Callable[[Array], Any]
-    gain: float
-    reset_steps: float
-    _integral: Any = None
-
-    def __call__(self, state: Array, step: int) -> Array:
-        held = self.bias(state) if step == 0 else self._integral
-        output = np.clip(held + self.gain * self.error(state), self.limits.low, self.limits.high)
-        self._integral = held + (output - held) / self.reset_steps
-        return output
-
-
-@dataclass
-class Loops:
-    """A PI like that for each action, whose set-points follow the `sensors` in the observation."""
-
-    limits: Box
-    sensors: int
-    gains: Array
-    reset_steps: Array
-    rest: Array
-    rates: Any = None
+    bias: Callable[[Array], Any] | Array
+    """The output before step 0, or a function that gives it from the first observation."""
+    gain: float | Array
+    reset_steps: float | Array
+    """The integral time, in steps."""
+    rates: tuple[float, ...] | None = None
+    """The largest change of each output in one step."""
 
     def __call__(self, state: Array, step: int) -> Array:
         if step == 0:
-            self._integral = self._output = self.rest
-        count = len(self.gains)
-        most = np.array(self.rates or np.inf)
-        wanted = self._integral + self.gains * (state[self.sensors :][:count] - state[:count])
-        reachable = wanted.clip(self._output - most, self._output + most)
-        self._output = reachable.clip(self.limits.low, self.limits.high)
+            self._output = self.bias(state) if callable(self.bias) else self.bias
+            self._integral = self._output
+        wanted = self._integral + self.gain * self.error(state)
+        if self.rates:
+            rates = np.array(self.rates)
+            wanted = wanted.clip(self._output - rates, self._output + rates)
+        self._output = np.clip(wanted, self.limits.low, self.limits.high)
         self._integral = self._integral + (self._output - self._integral) / self.reset_steps
         return self._output
 
@@ -64,7 +57,11 @@ def lqr(
     state_costs: Any,
     action_costs: Any,
 ) -> Law:
-    """The regulator for the true dynamics `advance`, linearised at `state` and `action`."""
+    """The linear-quadratic regulator for the dynamics `advance`, at `state` and `action`.
+
+    With x' = A x + B u about that point, and diagonal costs Q and R, the gain is
+    (R + B^T P B)^-1 B^T P A, where P solves the discrete Riccati equation.
+    """
     size = len(state)
     point = np.concatenate([state, action]).astype(float)
     slopes = approx_fprime(point, lambda z: advance(z[:size], z[size:]), 1e-6)

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.envs.model import Model
+from kgp_rl.envs.model import Dynamics, Model
 from kgp_rl.envs.unrendered import Unrendered
 
 
 class GridMDP(Unrendered):
-    """Observations are coordinates in [0, 1]^2.
+    """An MDP with S = size^2 states and A actions. Observations are coordinates in [0, 1]^2.
 
-    `moves` (stages, S, A, S) holds the probabilities and `payoffs` (S, A, S) the rewards. The
-    stages repeat in a cycle.
+    `moves` (stages, S, A, S) holds the transition probabilities, `payoffs` (S, A, S) the rewards,
+    and `start_weights` (S,) the probabilities of the first state. The stages repeat in a cycle.
     """
 
     def __init__(
@@ -44,10 +44,11 @@ class GridMDP(Unrendered):
         return self.states[self._cell].copy(), {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict]:
-        chances = self.moves[self._stage % len(self.moves), self._cell, action]
-        cell = self.np_random.choice(len(chances), p=chances)
+        probabilities = self.moves[self._stage % len(self.moves), self._cell, action]
+        cell = self.np_random.choice(len(probabilities), p=probabilities)
         reward = float(self.payoffs[self._cell, action, cell])
-        self._cell, self._stage = cell, self._stage + 1
+        self._cell = cell
+        self._stage += 1
         return self.states[cell].copy(), reward, False, False, {}
 
     def expected_reward(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
@@ -57,17 +58,19 @@ class GridMDP(Unrendered):
         return torch.from_numpy(self._rewards[step % len(self.moves), cells, chosen.astype(int)])
 
     def oracle_model(self) -> Model:
-        def step(observations: Array, stage: int) -> tuple[Array, Array]:
-            at = stage % len(self.moves), self._cells(observations)
-            return self._rewards[at], self.moves[at].reshape(-1, len(self.states))
+        def step(observations: Array, stage: int) -> Dynamics:
+            at = (stage % len(self.moves), self._cells(observations))
+            return Dynamics(self._rewards[at], self.moves[at].reshape(-1, len(self.states)))
 
         used = self.start_weights > 0
         stationary = len(self.moves) == 1
         return Model(self.states, step, self.states[used], self.start_weights[used], stationary)
 
     def _cells(self, points: Array) -> Any:
+        """The number of the state nearest to each of the `points` (n, 2)."""
         return np.rint(points.clip(0, 1) * (self.size - 1)).astype(int) @ [self.size, 1]
 
 
 def grid_points(size: int) -> Array:
+    """The (size^2, 2) points of a square grid on [0, 1]^2, row by row."""
     return np.indices((size, size)).reshape(2, -1).T / (size - 1)

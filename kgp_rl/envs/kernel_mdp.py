@@ -8,8 +8,11 @@ from kgp_rl.envs.finite import GridMDP, grid_points
 from kgp_rl.utils.options import check
 
 LENGTHSCALE = 0.5
+"""The length-scale of the kernel l, on states in [0, 1]^2."""
 MIXTURES = 4
+"""The number of fixed distributions that each P(. | s, a) mixes."""
 STAGE_CYCLE = 5
+"""With `stage_dependent`, the dynamics repeat after this many stages, which is the horizon."""
 
 
 class KernelMDP(GridMDP):
@@ -38,18 +41,18 @@ class KernelMDP(GridMDP):
         states = grid_points(size)
         r = 3**0.5 * cdist(states, states) / LENGTHSCALE
         gram = (1 + r) * np.exp(-r)
-        smooth = np.linalg.cholesky(gram)
+        root = np.linalg.cholesky(gram)  # root @ normal numbers is a smooth function of the state
 
-        rewards = smooth @ rng.standard_normal((len(states), actions))
+        rewards = root @ rng.standard_normal((len(states), actions))
         rewards = (rewards - rewards.min()) / np.ptp(rewards)
         moves = np.empty((stages, len(states), actions, len(states)))
         for stage in range(stages):
-            ends = rng.dirichlet(np.full(len(states), 0.1), MIXTURES)
-            logits = smooth @ rng.standard_normal((actions, len(states), MIXTURES))
-            moves[stage] = (softmax(2 * logits, axis=-1) @ ends).swapaxes(0, 1)
-        squares = np.einsum(
+            components = rng.dirichlet(np.full(len(states), 0.1), MIXTURES)
+            logits = root @ rng.standard_normal((actions, len(states), MIXTURES))
+            moves[stage] = (softmax(2 * logits, axis=-1) @ components).swapaxes(0, 1)
+        squared_norms = np.einsum(
             "st,hsau,uv,htav->h", np.linalg.inv(gram), moves, gram, moves, optimize=True
         )
-        self.embedding_norm = float(squares.max() ** 0.5)
+        self.embedding_norm = float(squared_norms.max() ** 0.5)
         payoffs = np.broadcast_to(rewards[..., None], moves.shape[1:])
         super().__init__(size, moves, payoffs, np.full(len(states), 1 / len(states)), render_mode)

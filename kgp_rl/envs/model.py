@@ -2,29 +2,37 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from kgp_rl.core.arrays import Array
 
 
+class Dynamics(NamedTuple):
+    """One step from n observations, under each of A actions."""
+
+    rewards: Array
+    """The expected rewards, (n, A)."""
+    moves: Any
+    """The probabilities of the next states, (n A, S), dense or sparse. Mass that is missing from a
+    row has terminated."""
+
+
 @dataclass
 class Model:
-    """Dynamics on a finite set of `states` (S, d), which may be bins of a continuous space.
-
-    `step(observations, stage)` maps (n, d) to the expected rewards (n, A) and to the
-    probabilities (n A, S) of the next states. Mass that is missing from a row has terminated.
-    """
+    """An MDP on a finite set of `states` (S, d), which may be bins of a continuous space."""
 
     states: Array
-    step: Callable[[Array, int], tuple[Array, Any]]
+    step: Callable[[Array, int], Dynamics]
+    """The dynamics from any observations (n, d), at a stage."""
     starts: Array
+    """The possible first observations. It is empty if they are not known."""
     start_weights: Array
     stationary: bool = True
+    """Whether every stage has the same dynamics."""
 
 
 def table_model(env: Any) -> Model | None:
@@ -36,13 +44,14 @@ def table_model(env: Any) -> Model | None:
     if getattr(env, "fickle_passenger", False):
         return None
     try:
-        return _read_table(env, spaces)
+        return _read_table(env)
     except (AttributeError, LookupError, TypeError, ValueError):
         return None  # there is no P, or it means something else
 
 
-def _read_table(env: Any, spaces: Any) -> Model:
-    states, actions = (range(int(space.start), int(space.start + space.n)) for space in spaces)
+def _read_table(env: Any) -> Model:
+    states = _elements(env.observation_space)
+    actions = _elements(env.action_space)
     outcomes = env.P
     rewards = np.zeros((len(states), len(actions)))
     moves = sparse.dok_array((rewards.size, len(states)))
@@ -54,15 +63,15 @@ def _read_table(env: Any, spaces: Any) -> Model:
                     moves[i * len(actions) + j, successor - states.start] += probability
     table = moves.tocsr()
 
-    def step(observations: Array, stage: int) -> tuple[Array, Any]:
+    def step(observations: Array, stage: int) -> Dynamics:
         index = observations[:, 0].astype(int) - states.start
-        return rewards[index], table[action_rows(index, len(actions))]
+        rows = index[:, None] * len(actions) + np.arange(len(actions))
+        return Dynamics(rewards[index], table[rows.ravel()])
 
     points = np.array(states, float)[:, None]
     weights = np.asarray(getattr(env, "initial_state_distrib", []), float)
     return Model(points, step, points[weights.nonzero()], weights[weights.nonzero()])
 
 
-def action_rows(index: NDArray[np.intp], actions: int) -> NDArray[np.intp]:
-    """The rows of an (S A, S) table that belong to the states `index`."""
-    return (index[:, None] * actions + np.arange(actions)).ravel()
+def _elements(space: gymnasium.spaces.Discrete) -> range:
+    return range(int(space.start), int(space.start + space.n))

@@ -40,6 +40,7 @@ class Plant(Unrendered, ABC):
         """A new classical controller."""
 
     def tripped(self, state: Array) -> bool:
+        """Whether a safety trip ends the episode in this state."""
         return False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict]:
@@ -58,11 +59,12 @@ class Plant(Unrendered, ABC):
 
 
 def runge_kutta(rate: Callable[[Array], Array], state: Array, seconds: float, steps: int) -> Array:
-    """The state after `seconds`, by the classical fourth-order method."""
+    """Integrate d state / dt = rate(state) for `seconds`, by the classical fourth-order method."""
     dt = seconds / steps
     for _ in range(steps):
         first = rate(state)
         second = rate(state + dt / 2 * first)
         third = rate(state + dt / 2 * second)
-        state = state + dt * (first + 2 * (second + third) + rate(state + dt * third)) / 6
+        fourth = rate(state + dt * third)
+        state = state + dt * (first + 2 * (second + third) + fourth) / 6
     return state

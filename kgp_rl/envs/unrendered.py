@@ -6,10 +6,12 @@ from kgp_rl.errors import InputError
 
 
 class RenderModeError(InputError, TypeError):
-    """Stable-Baselines3 asks every environment to render, and asks again without on a TypeError."""
+    """It is a TypeError so that Stable-Baselines3 tries again without a render mode."""
 
 
 class Unrendered(gymnasium.Env):
+    """An environment that accepts only `render_mode=None`."""
+
     def __init__(self, render_mode: None = None) -> None:
         if render_mode is not None:
             name = type(self).__name__

@@ -1,4 +1,7 @@
-"""A particle in the potential (x^2 - 1)^2 / 4, to be pushed from the left well to the right."""
+"""A particle in the potential (x^2 - 1)^2 / 4, to be pushed from the left well to the right.
+
+All its quantities are dimensionless.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,19 +14,26 @@ from scipy import sparse
 from scipy.special import ndtr
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.envs.model import Model
+from kgp_rl.envs.model import Dynamics, Model
 from kgp_rl.envs.unrendered import Unrendered
 
 STEP_COST = 0.01
+"""This is taken from the reward of every step."""
 START_NOISE = 0.02
+"""The standard deviation of the first position about -1, the bottom of the left well."""
+PUSHES = (-1.0, 0.0, 1.0)
+"""The push of each action."""
 
 
 class _Well(Unrendered, ABC):
     """Gaussian steps, clipped to a box. Reaching the goal pays 1 and ends the episode."""
 
     limits: tuple[float, ...]
+    """Each coordinate of the state stays between minus and plus its limit."""
     bins: tuple[int, ...]
+    """The oracle's number of bins for each coordinate."""
     noise: float
+    """The standard deviation that a step adds to each coordinate."""
     goal: tuple[float, float]
     """The goal's interval of positions. Its ends are edges of bins."""
 
@@ -31,7 +41,7 @@ class _Well(Unrendered, ABC):
         super().__init__(render_mode)
         self._high = np.array(self.limits)
         self.observation_space = gymnasium.spaces.Box(-self._high, self._high, dtype=np.float64)
-        self.action_space = gymnasium.spaces.Discrete(3)
+        self.action_space = gymnasium.spaces.Discrete(len(PUSHES))
 
     @abstractmethod
     def drift(self, state: Any, push: Any) -> list[Any]:
@@ -47,11 +57,15 @@ class _Well(Unrendered, ABC):
         noise = self.noise * self.np_random.standard_normal(len(self.limits))
         moved = self.drift(self._state.tolist(), int(action) - 1) + noise
         self._state = moved.clip(-self._high, self._high)
-        hit = bool(self.goal[0] <= self._state[0] <= self.goal[1])
-        return self._state.copy(), hit - STEP_COST, hit, False, {}
+        arrived = bool(self.goal[0] <= self._state[0] <= self.goal[1])
+        reward = 1 - STEP_COST if arrived else -STEP_COST
+        return self._state.copy(), reward, arrived, False, {}
 
     def expected_reward(self, states: Any, actions: Any, step: int) -> Any:
-        """The "known" reward of [P]: the chance of reaching the goal, less the step's cost."""
+        """The "known" reward of [P]: the chance of reaching the goal, less the step's cost.
+
+        It takes tensors (n, d) and (n, 1) or, which is faster, one state and one action as lists.
+        """
         if type(states) is list:
             return self._expected_reward(self.drift(states, actions[0] - 1)[0], _normal_cdf)
         position = self.drift(states.T, actions[:, 0] - 1)[0]
@@ -60,7 +74,8 @@ class _Well(Unrendered, ABC):
     expected_reward.takes_lists = True  # type: ignore[attr-defined]
 
     def _expected_reward(self, position: Any, cdf: Any = ndtr) -> Any:
-        (low, high) = self.goal
+        """The expected reward of a step whose mean next position is `position`."""
+        low, high = self.goal
         z = position / self.noise
         return cdf(z - low / self.noise) - cdf(z - high / self.noise) - STEP_COST
 
@@ -71,20 +86,19 @@ class _Well(Unrendered, ABC):
         states = np.stack(centres, -1).reshape(-1, len(edges))
         alive = (states[:, 0] < self.goal[0]) | (states[:, 0] > self.goal[1])
 
-        def step(observations: Array, stage: int) -> tuple[Array, Any]:
-            pushes = np.tile([-1.0, 0.0, 1.0], len(observations))
-            means = self.drift(observations.repeat(3, 0).T, pushes)
-            index = np.zeros((len(pushes), 1), np.int32)
-            mass = np.ones((len(pushes), 1))
-            for mean, edge in zip(means, edges, strict=True):
-                bins, share = _bin_masses(mean, self.noise, edge)
-                index = (index[:, :, None] * (len(edge) - 1) + bins[:, None]).reshape(len(mean), -1)
-                mass = (mass[:, :, None] * share[:, None]).reshape(len(mean), -1)
-            starts = np.arange(len(pushes) + 1) * index.shape[1]
-            parts = (mass * alive[index]).ravel(), index.ravel(), starts
-            moves = sparse.csr_array(parts, shape=(len(pushes), len(states)))
-            return self._expected_reward(means[0]).reshape(-1, 3), moves
+        def step(observations: Array, stage: int) -> Dynamics:
+            pushes = np.tile(PUSHES, len(observations))
+            means = self.drift(observations.repeat(len(PUSHES), 0).T, pushes)
+            rewards = self._expected_reward(means[0]).reshape(-1, len(PUSHES))
+            index, mass = _joint_bin_masses(means, self.noise, edges)
+            row_starts = np.arange(len(pushes) + 1) * index.shape[1]
+            moves = sparse.csr_array(
+                ((mass * alive[index]).ravel(), index.ravel(), row_starts),
+                shape=(len(pushes), len(states)),
+            )
+            return Dynamics(rewards, moves)
 
+        # Gauss-Hermite quadrature stands for the normal distribution of the first position.
         nodes, weights = np.polynomial.hermite_e.hermegauss(9)
         starts = np.zeros((len(nodes), len(edges)))
         starts[:, 0] = -1 + START_NOISE * nodes
@@ -93,6 +107,18 @@ class _Well(Unrendered, ABC):
 
 def _normal_cdf(z: float) -> float:
     return math.erfc(-z * 0.5**0.5) / 2
+
+
+def _joint_bin_masses(means: list[Array], noise: float, edges: list[Array]) -> tuple[Any, Array]:
+    """`_bin_masses` for all the coordinates together: flat bin numbers and masses, each (n, k)."""
+    count = len(means[0])
+    index = np.zeros((count, 1), np.int32)
+    mass = np.ones((count, 1))
+    for mean, edge in zip(means, edges, strict=True):
+        bins, share = _bin_masses(mean, noise, edge)
+        index = (index[:, :, None] * (len(edge) - 1) + bins[:, None]).reshape(count, -1)
+        mass = (mass[:, :, None] * share[:, None]).reshape(count, -1)
+    return index, mass
 
 
 def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:
@@ -109,7 +135,10 @@ def _bin_masses(mean: Array, noise: float, edges: Array) -> tuple[Any, Array]:
 class DoubleWell(_Well):
     """[P] section 9: x' = x + 0.1 (x - x^3 + push) + noise, with the goal at |x - 1| <= 0.1."""
 
-    limits, bins, noise, goal = (2.0,), (800,), 0.07, (0.9, 1.1)
+    limits = (2.0,)
+    bins = (800,)
+    noise = 0.07
+    goal = (0.9, 1.1)
 
     def drift(self, state: Any, push: Any) -> list[Any]:
         x = state[0]
@@ -119,9 +148,16 @@ class DoubleWell(_Well):
 class InertialWell(_Well):
     """Position and velocity, with a push too weak to cross the barrier without swinging."""
 
-    limits, bins, noise, goal = (1.6, 1.2), (160, 120), 0.015, (0.8, math.inf)
+    limits = (1.6, 1.2)
+    bins = (160, 120)
+    noise = 0.015
+    goal = (0.8, math.inf)
+    TIME_STEP = 0.3
+    DAMPING = 0.05
+    FORCE = 0.18
 
     def drift(self, state: Any, push: Any) -> list[Any]:
         x, velocity = state
-        velocity = velocity + 0.3 * (x - x**3 - 0.05 * velocity + 0.18 * push)
-        return [x + 0.3 * velocity, velocity]
+        acceleration = x - x**3 - self.DAMPING * velocity + self.FORCE * push
+        velocity = velocity + self.TIME_STEP * acceleration
+        return [x + self.TIME_STEP * velocity, velocity]

@@ -1,9 +1,10 @@
-"""`diagnostics=true`: an agent's plan, held against the oracle."""
+"""`diagnostics=true`: checks of an agent's plan against the oracle, for the theory's claims."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
@@ -25,17 +26,19 @@ COLUMNS = (
     "cumulative_bonus_bound",
 )
 MAX_STATES = 200
+"""The checks use this many of the oracle's states, spread evenly, which keeps them quick."""
 
 
 class Audit:
-    """Measures on at most 200 of the oracle's states, spread evenly."""
+    """Computes the `COLUMNS` after each episode. `diagnostics.py` defines most of them."""
 
     def __init__(self, agent: Agent, oracle: Oracle | None) -> None:
         if oracle is None:
             raise InputError(
                 "diagnostics=true needs an oracle, so a horizon and an environment with a model."
             )
-        if not isinstance(learner := agent.learner, ValueLearner):
+        learner = agent.learner
+        if not isinstance(learner, ValueLearner):
             raise InputError(
                 "diagnostics=true needs an agent that plans values, such as kovi_proj."
             )
@@ -53,71 +56,70 @@ class Audit:
         self._states = learner.setup.tensor(self._points)
         self._optimal = oracle.values[:-1, self._index]
         self._range = float(np.ptp(oracle.values))
-        self._audited: tuple[Plan, dict[str, float]] | None = None
-        self._balls: tuple[Any, dict[str, float]] | None = None
+        # The results are kept for as long as the plan, or the balls, stay the same.
+        self._plan: Plan | None = None
+        self._plan_results: dict[str, float] = {}
+        self._balls: Any = None
+        self._ball_results: dict[str, float] = {}
 
     def measure(self, rows: Array, earlier_bound: float = 0.0) -> dict[str, float]:
-        """For the plan that has just played the episode `rows`."""
+        """The columns for the plan that has just played the episode `rows`."""
         plan = self._learner.plan
-        columns = self._columns
-        if self._audited is None or self._audited[0] is not plan:
-            self._audited = plan, self._band(plan) | self._ball(plan)
-        states = self._learner.setup.tensor(rows[:, columns.state])
-        bound = 0.0
-        for h, action in enumerate(rows[:, columns.action][:, 0] - columns.actions.low[0]):
-            bound += (
-                2
-                * self._oracle.discount**h
-                * self._centre_and_width(plan, states[h : h + 1], h)[1][0, int(action)]
-            )
-        return self._audited[1] | {
-            "bonus_bound": float(bound),
-            "cumulative_bonus_bound": earlier_bound + float(bound),
-        }
+        if plan is not self._plan:
+            self._plan_results = self._check_band(plan) | self._check_balls(plan)
+            self._plan = plan
+        bound = self._bonus_bound(plan, rows)
+        bounds = {"bonus_bound": bound, "cumulative_bonus_bound": earlier_bound + bound}
+        return self._plan_results | bounds
 
-    def _centre_and_width(self, plan: Plan, states: Any, h: int) -> tuple[Array, Array]:
-        """The band around r + P V_h+1."""
+    def _bonus_bound(self, plan: Plan, rows: Array) -> float:
+        """Twice the discounted sum of the bonuses along the episode, which bounds its regret."""
+        columns = self._columns
+        states = self._learner.setup.tensor(rows[:, columns.state])
+        actions = rows[:, columns.action][:, 0] - columns.actions.low[0]
+        bound = 0.0
+        for h, action in enumerate(actions):
+            _, bonuses = self._centre_and_width(plan, states[h : h + 1], h)
+            bound += 2 * self._oracle.discount**h * bonuses[0, int(action)]
+        return float(bound)
+
+    def _centre_and_width(self, plan: Plan, states: Tensor, h: int) -> tuple[Array, Array]:
+        """The confidence band for r + P V_h+1: its centre and its half-width, each (n, A)."""
         stage = plan.stages[h]
-        (q, _, std) = plan.predict(states, h)
+        q, _, std = plan.predict(states, h)
         width = stage.beta * std
         if isinstance(stage.reward, RewardBand):
             width = width + stage.reward.beta * stage.reward.predict(states)[1]
         return (q + stage.step_penalty - width).numpy(force=True), width.numpy(force=True)
 
-    def _band(self, plan: Plan) -> dict[str, float]:
+    def _check_band(self, plan: Plan) -> dict[str, float]:
+        """Whether the band holds the true r + P V_h+1, and whether V is at least V*."""
         model = self._oracle.model
         values = plan.values(self._learner.setup.tensor(model.states)).numpy(force=True)
-        covered = [
-            diagnostics.coverage(
-                backup(model.step(self._points, h), self._oracle.discount * values[h + 1]),
-                *self._centre_and_width(plan, self._states, h),
-                self._range,
-            )
-            for h in range(len(plan.stages))
-        ]
+        covered = []
+        for h in range(len(plan.stages)):
+            truth = backup(model.step(self._points, h), self._oracle.discount * values[h + 1])
+            centre, width = self._centre_and_width(plan, self._states, h)
+            covered.append(diagnostics.coverage(truth, centre, width, self._range))
         failures = diagnostics.optimism_failures(
             values[:-1, self._index], self._optimal, self._range
         )
         return {"coverage": float(np.mean(covered)), "optimism_failures": failures}
 
-    def _ball(self, plan: Plan) -> dict[str, float]:
-        """The ball holds V less its base, so the same is taken from V*."""
+    def _check_balls(self, plan: Plan) -> dict[str, float]:
+        """How well each stage's ball holds V*. It holds V less a base, so V* loses that too."""
         infos = [stage.info for stage in plan.stages]
         kernels = self._learner.planner.kernels
         if not plan.on_anchors or not any(info.span for info in infos):
             return {}
-        key = (kernels, [(info.base, info.radius) for info in infos])
-        if self._balls is None or self._balls[0] != key:
-            span = AnchorSpan(kernels.value_covariance, self._states)
+        balls = (kernels, [(info.base, info.radius) for info in infos])
+        if balls != self._balls:
+            smallest = AnchorSpan(kernels.value_covariance, self._states).smallest_radius
             optimal = self._optimal - np.array([[info.base] for info in infos])
             radii = [float(info.radius) for info in infos]
-            self._balls = (
-                key,
-                {
-                    "epsilon_b": diagnostics.epsilon_b(optimal, radii, span.smallest_radius),
-                    "radius_for_optimal": diagnostics.radius_for(
-                        optimal, span.smallest_radius, self._range
-                    ),
-                },
-            )
-        return self._balls[1]
+            self._ball_results = {
+                "epsilon_b": diagnostics.epsilon_b(optimal, radii, smallest),
+                "radius_for_optimal": diagnostics.radius_for(optimal, smallest, self._range),
+            }
+            self._balls = balls
+        return self._ball_results

@@ -9,7 +9,7 @@ from kgp_rl.core.arrays import Array
 SLACK = 1e-6
 """Differences under this share of the range of V* are rounding."""
 TOLERANCE = 0.01
-"""The radius that holds V* does so to this share of its range."""
+"""A ball counts as holding V* if it has a function within this share of the range of V*."""
 
 SmallestRadius = Callable[[Array, Array], float]
 """The least RKHS norm of a function between two bounds on the states."""
@@ -27,23 +27,24 @@ def optimism_failures(values: Array, optimal: Array, value_range: float) -> floa
 
 def radius_for(optimal: Array, smallest: SmallestRadius, value_range: float) -> float:
     """The smallest radius whose ball holds each row of `optimal`, to the tolerance."""
-    return max(
-        smallest(row - TOLERANCE * value_range, row + TOLERANCE * value_range) for row in optimal
-    )
+    margin = TOLERANCE * value_range
+    return max(smallest(row - margin, row + margin) for row in optimal)
 
 
 def epsilon_b(optimal: Array, radii: Sequence[float], smallest: SmallestRadius) -> float:
     """max over stages of inf over the ball of |V* - V|_inf, [P] theorem 5.1, by bisection."""
     worst = 0.0
     for row, radius in zip(optimal, radii, strict=True):
-        low = worst
-        high = np.abs(row).max()
+        low = worst  # only a stage that is worse than those before it matters
+        high = np.abs(row).max()  # the error of V = 0, which every ball holds
         precision = 1e-4 * high
         if smallest(row - low - precision, row + low + precision) <= radius:
             continue
         while high - low > precision:
             middle = (low + high) / 2
-            fits = smallest(row - middle, row + middle) <= radius
-            low, high = (low, middle) if fits else (middle, high)
+            if smallest(row - middle, row + middle) <= radius:
+                high = middle
+            else:
+                low = middle
         worst = max(worst, float(high))
     return worst

@@ -1,29 +1,39 @@
 """The oracle of a task that never ends."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.envs.model import Model
 from kgp_rl.evaluation.oracle import backup
 
-MOST_SWEEPS, TOLERANCE = 20_000, 1e-10
+MAX_SWEEPS = 20_000
+"""Value iteration that has not converged by then is taken never to converge."""
+TOLERANCE = 1e-10
+"""Value iteration has converged once the values change by this share of the largest reward."""
+RELAXATION = 0.9
+"""A sweep makes this share of its change. The whole of it would cycle on a periodic task."""
 
 
+@dataclass
 class EndlessOracle:
-    """Without a discount, `values` is the bias h and `gain` the best mean reward of a step.
+    """With a discount, `values` is V*. Without one it is the bias h, which solves
 
-    The gaps gain + h(s) - r - P h then add up, in the mean, to steps x gain less the rewards, apart
-    from the difference in h between the first state and the last.
+        gain + h(s) = max_a (r + P h)(s, a),
+
+    where `gain` is the best mean reward of a step. In the mean, the gaps gain + h(s) - r - P h then
+    add up to steps x gain less the rewards, apart from h at the first state less h at the last.
     """
 
-    def __init__(self, model: Model, discount: float, values: Array, gain: float) -> None:
-        self.model = model
-        self.discount = discount
-        self.values = values
-        self.gain = gain
+    model: Model
+    discount: float
+    values: Array
+    gain: float
 
     @property
     def optimal_value(self) -> float | None:
+        """The gain or, with a discount, V* averaged over the start states if they are known."""
         if self.discount == 1:
             return self.gain
         starts = self.model.starts
@@ -33,25 +43,25 @@ class EndlessOracle:
         return backup(self.model.step(observations, 0), self.discount * self.values)
 
     def gaps(self, observations: Array) -> Array:
-        """(steps, A). Each step is a start of its own, so these are not discounted."""
+        """V*(s) - Q*(s, a), (steps, A). With no start to discount to, each step counts in full."""
         q = self.q(observations, 0)
         return q.max(1, keepdims=True) - q
 
 
 def endless_oracle(model: Model, discount: float) -> EndlessOracle | None:
-    """None if value iteration does not settle, as when some states cannot reach the best gain."""
+    """Relative value iteration. None if it fails, as when a state cannot reach the best gain."""
     if not model.stationary:
         return None
     dynamics = model.step(model.states, 0)
     values = np.zeros(len(model.states))
-    closed = np.allclose(dynamics[1].sum(1), 1)
-    size = np.abs(dynamics[0]).max()
-    for _ in range(MOST_SWEEPS):
+    never_terminates = np.allclose(dynamics.moves.sum(1), 1)
+    largest_reward = np.abs(dynamics.rewards).max()
+    for _ in range(MAX_SWEEPS):
         change = backup(dynamics, discount * values).max(1) - values
         # If nothing terminates, a change that is the same everywhere only shifts the values.
-        gain = change.mean() if closed else 0.0
-        if np.abs(change - gain).max() <= TOLERANCE * size:
+        gain = change.mean() if never_terminates else 0.0
+        if np.abs(change - gain).max() <= TOLERANCE * largest_reward:
             level = gain / (1 - discount) if discount < 1 else 0.0
             return EndlessOracle(model, discount, values + level, float(gain))
-        values = values + 0.9 * (change - gain)  # a whole step would cycle on a periodic task
+        values = values + RELAXATION * (change - gain)
     return None

@@ -1,7 +1,7 @@
 """Dynamic programming on an environment's own model."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import gymnasium
 import numpy as np
@@ -9,7 +9,7 @@ from gymnasium import wrappers
 from scipy import sparse
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.envs.model import Model, table_model
+from kgp_rl.envs.model import Dynamics, Model, table_model
 
 HARMLESS_WRAPPERS = (
     wrappers.TimeLimit,
@@ -17,6 +17,7 @@ HARMLESS_WRAPPERS = (
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
 )
+"""These change neither the dynamics nor the rewards, so the model stays true under them."""
 
 
 class Oracle:
@@ -27,13 +28,15 @@ class Oracle:
         self.horizon = horizon
         self.discount = discount
         self.values = np.zeros((horizon + 1, len(model.states)))
-        self._fixed = model.step(model.states, 0) if model.stationary else None
+        self._stationary_dynamics = model.step(model.states, 0) if model.stationary else None
         for step in reversed(range(horizon)):
             self.values[step] = backup(self.dynamics(step), discount * self.values[step + 1]).max(1)
 
-    def dynamics(self, step: int) -> Any:
+    def dynamics(self, step: int) -> Dynamics:
         """`Model.step` on all the model's states."""
-        return self._fixed or self.model.step(self.model.states, step)
+        if self._stationary_dynamics is not None:
+            return self._stationary_dynamics
+        return self.model.step(self.model.states, step)
 
     @property
     def optimal_value(self) -> float | None:
@@ -50,38 +53,43 @@ class Oracle:
         """V*(s) - Q*(s, a), (steps, A), along one episode and discounted to its start."""
         steps = np.arange(len(observations))
         if self.model.stationary:
-            rewards, moves = self.model.step(observations, 0)
-            moves = sparse.coo_array(moves)
-            ahead = (
-                self.discount
-                * moves.data
-                * self.values[moves.row // rewards.shape[1] + 1, moves.col]
-            )
-            q = rewards + np.bincount(moves.row, ahead, rewards.size).reshape(rewards.shape)
+            q = self._stationary_q(observations)
         else:
             q = np.concatenate([self.q(observations[[step]], step) for step in steps.tolist()])
         return (q.max(1, keepdims=True) - q) * self.discount ** steps[:, None]
 
-    def evaluate(self, policy: Any) -> float:
+    def evaluate(self, policy: Callable[[Array, int], Array]) -> float:
         """The exact value of `policy(observations, step)`, which gives probabilities (n, A)."""
         return self._start_value(lambda q, states, step: (q * policy(states, step)).sum(1))
 
     def is_trivial(self) -> bool:
         """Whether the worst policy earns as much as the best."""
         best = self.optimal_value
-        return best is not None and math.isclose(self._start_value(lambda q, *_: q.min(1)), best)
+        if best is None:
+            return False
+        worst = self._start_value(lambda q, states, step: q.min(1))
+        return math.isclose(worst, best)
 
-    def _start_value(self, choose: Any) -> float:
+    def _stationary_q(self, observations: Array) -> Array:
+        """Q* at step h for row h of `observations`, from one call of the model."""
+        rewards, moves = self.model.step(observations, 0)
+        moves = sparse.coo_array(moves)
+        next_steps = moves.row // rewards.shape[1] + 1
+        terms = self.discount * moves.data * self.values[next_steps, moves.col]
+        return rewards + np.bincount(moves.row, terms, rewards.size).reshape(rewards.shape)
+
+    def _start_value(self, choose: Callable[[Array, Array, int], Array]) -> float:
+        """The mean V at step 0, where `choose(q, states, step)` turns each Q (n, A) into V (n,)."""
         model = self.model
-        value = np.zeros(len(self.model.states))
+        value = np.zeros(len(model.states))
         for step in range(self.horizon - 1, 0, -1):
             value = choose(backup(self.dynamics(step), self.discount * value), model.states, step)
         q = backup(model.step(model.starts, 0), self.discount * value)
         return float(model.start_weights @ choose(q, model.starts, 0))
 
 
-def backup(dynamics: Any, next_values: Array) -> Array:
-    """r + P V, (n, A), from the result of `Model.step`."""
+def backup(dynamics: Dynamics, next_values: Array) -> Array:
+    """The Bellman backup r + P V, (n, A), of `next_values` (S,)."""
     rewards, moves = dynamics
     return rewards + (moves @ next_values).reshape(rewards.shape)
 
@@ -90,7 +98,8 @@ def time_limit(env: gymnasium.Env) -> int | None:
     """The shortest of the wrappers' limits. `env.spec` may be None, or know only the outermost."""
     limits = []
     while isinstance(env, gymnasium.Wrapper):
-        limits += [env._max_episode_steps] if isinstance(env, wrappers.TimeLimit) else []
+        if isinstance(env, wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
         env = env.env
     return min(limits, default=None)
 
@@ -105,4 +114,6 @@ def find_model(env: gymnasium.Env) -> Model | None:
 
 
 def find_oracle(env: gymnasium.Env, horizon: int, discount: float = 1.0) -> Oracle | None:
-    return Oracle(model, horizon, discount) if (model := find_model(env)) else None
+    """The oracle of `env`, if `find_model` finds its model."""
+    model = find_model(env)
+    return None if model is None else Oracle(model, horizon, discount)

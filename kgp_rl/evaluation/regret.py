@@ -16,7 +16,10 @@ from kgp_rl.utils.options import check
 
 
 class Scorer:
-    """Regret by an oracle if there is one, else against a reference return, else none at all."""
+    """Computes regret by an oracle if there is one, or else against a reference return.
+
+    `oracle` is set only for a task with a horizon.
+    """
 
     def __init__(
         self,
@@ -25,21 +28,14 @@ class Scorer:
         reference_return: float | None = None,
         discount: float = 1.0,
     ) -> None:
-        self._reference = check("env.reference_return", reference_return, float | None)
-        self.oracle: Oracle | None = None
-        self._judge: Oracle | EndlessOracle | None = None
-        if horizon:
-            horizon = min(horizon, time_limit(env) or horizon)
-            self._judge = self.oracle = find_oracle(env, horizon, discount)
-        elif model := find_model(env):
-            self._judge = endless_oracle(model, discount)
-        self._stated = self._judge.optimal_value if self._judge else None
-        self._at_starts: list[float] = []
+        self._reference_return = check("env.reference_return", reference_return, float | None)
         self._discount = discount
         self._first_action = getattr(env.action_space, "start", 0)
-        self.kind = "oracle" if self._judge else None if self._reference is None else "realised"
-        if self._judge and not horizon and discount == 1:
-            self.kind = "average_reward"
+        self._any_oracle = _find_any_oracle(env, horizon, discount)
+        self.oracle = self._any_oracle if isinstance(self._any_oracle, Oracle) else None
+        self._model_optimum = self._any_oracle.optimal_value if self._any_oracle else None
+        self._episode_optima: list[float] = []
+        """V* at the first state of each episode, if the model has no start states."""
         if self.oracle and self.oracle.is_trivial():
             message = (
                 "No policy is better than another on this task, so every regret is 0. "
@@ -48,29 +44,55 @@ class Scorer:
             warnings.warn(message, TrivialTaskWarning, stacklevel=1)
 
     @property
+    def kind(self) -> str | None:
+        """The `regret_kind`: how regret is defined on this task, or None if it is not."""
+        if self._any_oracle is None:
+            return None if self._reference_return is None else "realised"
+        if self.oracle is None and self._discount == 1:
+            return "average_reward"
+        return "oracle"
+
+    @property
     def optimal_value(self) -> float | None:
         """V* over the model's start states or, if it gives none, over those of the episodes."""
-        return fmean(self._at_starts) if self._at_starts else self._stated
+        return fmean(self._episode_optima) if self._episode_optima else self._model_optimum
 
     def regret(self, rows: Array, columns: Columns) -> float | None:
-        """Of one episode."""
+        """The regret of the episode `rows`. By an oracle it is the sum of V*(s) - Q*(s, a)."""
+        oracle = self._any_oracle
+        if oracle is None:
+            return self._realised_regret(rows[:, columns.reward])
         states = rows[:, columns.state]
-        steps = np.arange(len(rows))
-        if not self._judge:
-            earned = math.fsum(np.nan_to_num(rows[:, columns.reward]) * self._discount**steps)
-            return None if self._reference is None else self._reference - earned
         if np.isnan(states).any():
             raise InputError("An oracle's regret needs every state, and a reading is missing.")
-        if self._stated is None:
-            self._at_starts.append(self._judge.q(states[:1], 0).max())
-        gaps = self._judge.gaps(states)
-        actions = rows[:, columns.action.start].astype(int)
-        if (masks := rows[:, columns.mask] > 0).size and _hides_the_best(gaps, masks):
+        if self._model_optimum is None:
+            self._episode_optima.append(oracle.q(states[:1], 0).max())
+        gaps = oracle.gaps(states)
+        masks = rows[:, columns.mask] > 0
+        if masks.size and _forbids_the_best_action(gaps, masks):
             message = "A mask forbids the oracle's best action, so the regret is too high."
             warnings.warn(f"{message} Leave masked actions out of the model.", DataWarning, 1)
-        return float(gaps[steps, actions - self._first_action].sum())
+        actions = rows[:, columns.action.start].astype(int) - self._first_action
+        return float(gaps[np.arange(len(rows)), actions].sum())
+
+    def _realised_regret(self, rewards: Array) -> float | None:
+        """The reference return less the discounted return. A missing reward counts as 0."""
+        if self._reference_return is None:
+            return None
+        discounts = self._discount ** np.arange(len(rewards))
+        return self._reference_return - math.fsum(np.nan_to_num(rewards) * discounts)
 
 
-def _hides_the_best(gaps: Array, masks: Mask) -> bool:
+def _find_any_oracle(
+    env: Any, horizon: int | None, discount: float
+) -> Oracle | EndlessOracle | None:
+    if horizon:
+        return find_oracle(env, min(horizon, time_limit(env) or horizon), discount)
+    model = find_model(env)
+    return None if model is None else endless_oracle(model, discount)
+
+
+def _forbids_the_best_action(gaps: Array, masks: Mask) -> bool:
+    """Whether at some step every allowed action has a gap beyond rounding."""
     least = np.where(masks, gaps, np.inf).min(1)[masks.any(1)]
     return bool((least > 1e-9 * gaps.max()).any())

@@ -1,4 +1,7 @@
-"""Beta schedules. A schedule is any callable from a `BetaContext` to a number."""
+"""Schedules for beta, the weight of the exploration bonus in Q = mean + beta x std.
+
+A schedule is any callable from a `BetaContext` to a number.
+"""
 
 import math
 import numbers
@@ -17,23 +20,25 @@ class BetaContext:
 
     stage: int
     horizon: int
-    """H, in decisions."""
+    """H, the number of decisions in an episode."""
     episode: int
     planned_episodes: int | None
-    """T."""
+    """T, the number of episodes in the run, if it is known."""
     samples: int
     information_gain: float
+    """gamma = log det(I + K / ridge) / 2, on the stage's data."""
     ridge: float
     radius: float | None
-    """B, if it is fixed."""
+    """B, the radius of the RKHS ball, if it is fixed."""
     anchors: int
     dimension: int
-    """Of a state and an action together."""
+    """The number of dimensions of a state and an action together."""
     reward_scale: float
-    """The mean absolute reward, or 1 while every reward has been 0."""
+    """The spread of the rewards. It is never 0."""
     regressions: int = 1
     """2 when the rewards have a regression of their own, which doubles a union bound."""
     for_rewards: bool = False
+    """Whether this beta is for that regression of the rewards."""
 
     def total_episodes(self) -> int:
         if not self.planned_episodes:
@@ -46,7 +51,7 @@ Schedule = Callable[[BetaContext], float]
 
 @dataclass
 class Scaled:
-    """scale x the spread of the rewards, so that their units and their level do not matter."""
+    """beta = scale x the spread of the rewards, so that their units and level do not matter."""
 
     scale: float = option(0.5, least=0)
 
@@ -56,6 +61,8 @@ class Scaled:
 
 @dataclass
 class Constant:
+    """beta = value."""
+
     value: float = option(1.0, least=0)
 
     def __call__(self, context: BetaContext) -> float:
@@ -64,7 +71,7 @@ class Constant:
 
 @dataclass
 class Log:
-    """scale x sqrt(log((m H + 1) / delta)) with m anchors: [P] section 10."""
+    """beta = scale x sqrt(log((m H + 1) / delta)) with m anchors: [P] section 10."""
 
     scale: float = option(0.8, least=0)
     delta: float = option(0.1, above=0, below=1)
@@ -77,10 +84,12 @@ class Log:
 
 @dataclass
 class Cme:
-    """[P] section 4, step 2:  B (U + sigma sqrt((2 gamma + 2 log(2 H T / delta)) / ridge)).
+    """beta = B (U + sigma sqrt((2 gamma + 2 log(2 H T / delta)) / ridge)): [P] section 4, step 2.
 
+    `embedding_norm` is U, a bound on the norm of the conditional mean embedding (CME).
     `noise` is sigma, a bound on the RKHS norm of the noise; 2 sup sqrt(l(s, s)) always holds.
     `printed` has sqrt(ridge) U for U, as [P] prints it, which fails for a ridge under 1.
+    A separate regression of the rewards has B = 1, U = `reward_norm` and sigma = `reward_noise`.
     """
 
     embedding_norm: float | None = option(1.0, least=0)
@@ -95,13 +104,15 @@ class Cme:
             raise InputError("beta=cme needs a fixed radius. Set agent.projection.radius.")
         if self.embedding_norm is None:
             raise InputError("This environment does not know U. Set beta.embedding_norm.")
-        radius = context.radius
-        norm = self.embedding_norm
-        noise = self.noise
         if context.for_rewards:
             radius = 1.0
             norm = self.reward_norm
             noise = self.reward_noise
+        else:
+            radius = context.radius
+            norm = self.embedding_norm
+            noise = self.noise
+        # The union bound shares delta among this many events.
         events = 2 * context.horizon * context.total_episodes() * context.regressions
         return radius * confidence_multiplier(
             norm=norm,
@@ -115,7 +126,10 @@ class Cme:
 
 @dataclass
 class Spectral:
-    """B_T of [Y] (4.8)-(4.9). `scale` is C_b, and `gamma` and `tau` are from assumption 4.3."""
+    """beta = B_T of [Y] (4.8)-(4.9), which depends on the decay of the kernel's eigenvalues.
+
+    `scale` is C_b, and `gamma` and `tau` describe the decay, as in assumption 4.3.
+    """
 
     decay: str = option("exponential", choices=("finite", "exponential", "polynomial"))
     gamma: float = option(1.0, above=0)
@@ -137,9 +151,9 @@ class Spectral:
         return self.scale * h * growth
 
     def exponent(self, d: int) -> float:
-        """kappa* of (4.9), if the corollary's condition kappa* + xi* < 1/2 holds."""
+        """kappa* of (4.9) in d dimensions. The corollary needs kappa* + xi* < 1/2."""
         gamma = self.gamma
-        rate = self.gamma * (1 - 2 * self.tau)
+        rate = gamma * (1 - 2 * self.tau)
         xi = (d + 1) / (2 * (gamma + d))
         kappa = math.inf
         if rate > 3:
@@ -156,7 +170,7 @@ SCHEDULES = {"scaled": Scaled, "constant": Constant, "log": Log, "cme": Cme, "sp
 
 
 def make_schedule(choice: Any) -> Schedule:
-    """From a name, a mapping with a name and options, a number, or a schedule."""
+    """Make a schedule from a name, a mapping with a name and options, a number or a callable."""
     if callable(choice):
         return choice
     if isinstance(choice, numbers.Real):
@@ -168,11 +182,14 @@ def make_schedule(choice: Any) -> Schedule:
 
 def describe_schedule(schedule: Schedule) -> dict[str, Any] | None:
     """The mapping that makes a built-in schedule again; None for a user's own."""
-    names = [name for name, kind in SCHEDULES.items() if type(schedule) is kind]
-    return {"name": names[0], **vars(schedule)} if names else None
+    for name, kind in SCHEDULES.items():
+        if type(schedule) is kind:
+            return {"name": name, **vars(schedule)}
+    return None
 
 
 def evaluate(schedule: Schedule, context: BetaContext) -> float:
+    """Call the schedule, and refuse a beta that is negative or not finite."""
     beta = float(schedule(context))
     if not 0 <= beta < math.inf:
         raise InputError(f"The beta schedule gave {beta}. It must be finite and not negative.")

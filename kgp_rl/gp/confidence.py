@@ -8,7 +8,8 @@ def confidence_multiplier(
 ) -> float:
     """[P] lemma 3.2: |mu(z) - estimate(z)| is at most this x std(z), with probability 1 - delta.
 
-    `norm` is U. Its term is U, or sqrt(ridge) U as printed.
+    The multiplier is U + sigma sqrt(2 (gamma + log(1 / delta)) / ridge), where U is `norm`, sigma
+    is `noise` and gamma is `information_gain`. `printed` has sqrt(ridge) U for U, as [P] prints it.
     """
     bias = norm * math.sqrt(ridge) if printed else norm
     return bias + noise * math.sqrt(2 * (information_gain + math.log(1 / delta)) / ridge)

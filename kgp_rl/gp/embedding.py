@@ -16,7 +16,7 @@ from kgp_rl.utils.options import check
 class ConditionalMeanEmbedding(Float64Module):
     """The estimate mu(z) = sum_i weights_i(z) l(., s'_i) of the distribution of s' given z.
 
-    `kernel` is k, on the inputs z, and `ridge` is rho.
+    `kernel` is k, on the inputs z, and `ridge` is rho. The kernel l on states is never evaluated.
     """
 
     next_states: Tensor | None
@@ -32,8 +32,9 @@ class ConditionalMeanEmbedding(Float64Module):
         states = states.unsqueeze(-1) if states.ndim == 1 else states
         if len(states) != len(inputs) or not states.isfinite().all():
             raise InputError(f"next_states must be finite, with {len(inputs)} rows like inputs.")
-        held = [] if self.next_states is None else [self.next_states]
-        grown = torch.cat([*held, states])
+        earlier = [] if self.next_states is None else [self.next_states]
+        grown = torch.cat([*earlier, states])
+        # Only the GP's inputs matter: the weights and the std do not depend on its targets.
         self.gp.append(inputs, torch.zeros(len(states)))
         self.next_states = grown
 
@@ -45,7 +46,7 @@ class ConditionalMeanEmbedding(Float64Module):
         """The estimate of E[value(s') | z]. `value` maps states (n, e) to (n,)."""
         weights = self.weights(inputs)
         if self.next_states is None:
-            return weights.sum(1)
+            return weights.sum(1)  # zeros, the prior mean
         return torch.as_tensor(value(self.next_states)).to(weights) @ weights.T
 
     def confidence_bound(
@@ -71,4 +72,6 @@ class ConditionalMeanEmbedding(Float64Module):
             delta=check("delta", delta, float, above=0, below=1),
             printed=printed,
         )
-        return check("radius", radius, float, least=0) * multiplier * self.gp.mean_std(inputs)[1]
+        radius = check("radius", radius, float, least=0)
+        _, std = self.gp.mean_std(inputs)
+        return radius * multiplier * std

@@ -1,4 +1,7 @@
-"""What BoTorch asks of a model. It is imported only when one of its objects is returned."""
+"""The methods that BoTorch asks of a model. BoTorch itself is imported only by `posterior`.
+
+A "fantasy" is BoTorch's word for a model that is conditioned on hypothetical observations.
+"""
 
 from typing import Any
 
@@ -29,12 +32,16 @@ class BotorchModel(Float64Module):
         posterior_transform: Any = None,
         **_: Any,
     ) -> Any:
-        """`observation_noise` is True for the ridge, or variances (..., n, 1). Needs `botorch`."""
+        """BoTorch's posterior at X (..., n, d).
+
+        `observation_noise` is True to add the ridge to the variances, or variances (..., n, 1).
+        """
         from botorch.posteriors import GPyTorchPosterior
 
         if isinstance(output_indices, bool):  # the first release's order of arguments
             posterior_transform = posterior_transform or observation_noise
-            output_indices, observation_noise = None, output_indices
+            observation_noise = output_indices
+            output_indices = None
         if output_indices is not None and not (
             isinstance(output_indices, list | tuple) and list(output_indices) == [0]
         ):
@@ -59,10 +66,12 @@ class BotorchModel(Float64Module):
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, **_: Any
     ) -> "BotorchModel":
         """The same in GPyTorch's shapes, with `targets` and `noise` (..., n)."""
-        x, y = (torch.as_tensor(part).to(self.likelihood.noise) for part in (inputs, targets))
+        x = torch.as_tensor(inputs).to(self.likelihood.noise)
+        y = torch.as_tensor(targets).to(self.likelihood.noise)
         if x.ndim < 2 or y.shape[-1:] != x.shape[-2:-1] or not is_finite(y):
             raise InputError("Give inputs (..., n, d), and one finite target for each.")
-        return Conditioned(self, x, y, self._noises(None if noise is None else noise[..., None], y))
+        noises = self._noises(None if noise is None else noise[..., None], y)
+        return Conditioned(self, x, y, noises)
 
     def fantasize(
         self, X: Tensor, sampler: Any, observation_noise: Tensor | None = None, **_: Any
@@ -76,6 +85,7 @@ class BotorchModel(Float64Module):
         return X if input_transform is None else input_transform(X)
 
     def _noises(self, given: Tensor | None, like: Tensor) -> Tensor:
+        """A noise variance for each entry of `like`: those `given` (..., n, 1), or the ridge."""
         if given is None:
             return self.likelihood.noise.expand(like.shape)
         try:
@@ -89,7 +99,15 @@ class BotorchModel(Float64Module):
 
 
 class Conditioned(BotorchModel):
-    """A model's posterior, taken as the prior for a batch of further data. It shares that model."""
+    """`model`, conditioned on further inputs x (..., n, d), targets y and noise variances N.
+
+    With m and k the mean and the covariance of the model's posterior, and L L^T = k(x, x) + N:
+
+        mean(q) = m(q) + (L^-1 k(x, q))^T L^-1 (y - m(x))
+        cov(q, q') = k(q, q') - (L^-1 k(x, q))^T L^-1 k(x, q')
+
+    The model is shared, not copied.
+    """
 
     x: Tensor
     y: Tensor
@@ -107,14 +125,16 @@ class Conditioned(BotorchModel):
         x = x.to(self.x)
         n = self.x.shape[-2]
         shape = torch.broadcast_shapes(x.shape[:-2], self.x.shape[:-2])
-        prior = self.model.eval()(torch.cat([p.expand(*shape, -1, -1) for p in (self.x, x)], -2))
+        together = torch.cat([self.x.expand(*shape, -1, -1), x.expand(*shape, -1, -1)], -2)
+        prior = self.model.eval()(together)
         joint = prior.covariance_matrix
         root = cholesky(joint[..., :n, :n] + self.noises.diag_embed())
-        links = solve_triangular(root, joint[..., :n, n:], upper=False)
-        surprise = solve_triangular(root, (self.y - prior.mean[..., :n])[..., None], upper=False)
-        mean = prior.mean[..., n:] + (links * surprise).sum(-2)
-        spread = (joint[..., n:, n:] - links.mT @ links).expand(*mean.shape, -1)
-        return ExactNormal(mean, to_linear_operator(spread))
+        white_cross = solve_triangular(root, joint[..., :n, n:], upper=False)
+        residual = self.y - prior.mean[..., :n]
+        white_residual = solve_triangular(root, residual[..., None], upper=False)
+        mean = prior.mean[..., n:] + (white_cross * white_residual).sum(-2)
+        covariance = joint[..., n:, n:] - white_cross.mT @ white_cross
+        return ExactNormal(mean, to_linear_operator(covariance.expand(*mean.shape, -1)))
 
     def mean_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
         normal = self(x)

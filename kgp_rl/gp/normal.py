@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class ExactNormal(MultivariateNormal):
-    """Keeps to Cholesky at every size, where GPyTorch turns to CG and Lanczos above 800."""
+    """A normal that uses Cholesky at every size. GPyTorch's own approximates above 800 points."""
 
     def log_prob(self, value: Tensor) -> Tensor:
         with gpytorch.settings.max_cholesky_size(sys.maxsize):

@@ -4,6 +4,10 @@
 
 Subclasses differ only in how they keep M. It depends on the inputs alone, so new targets never
 change it, and one posterior serves any number of outputs.
+
+"Columns" are k(points, x), of shape (points, queries). The product columns^T M columns is the part
+of the prior covariance that the data explain. A name with "host" works on NumPy arrays, which is
+faster than torch for a single query.
 """
 
 import math
@@ -28,9 +32,11 @@ CHUNK = 2048
 """Rows handled at once, which bounds the memory of long inputs."""
 
 Pair = Callable[[Array], tuple[Array, Array]]
+"""`Posterior.explained_pair` for NumPy arrays."""
 
 
 def chunks(size: int, step: int = CHUNK) -> Iterator[slice]:
+    """Slices that cover range(size), each at most `step` long."""
     return (slice(start, start + step) for start in range(0, size, step))
 
 
@@ -40,13 +46,13 @@ def pieces(rows: Tensor, size: int = CHUNK) -> Sequence[Tensor]:
 
 
 def require_exact_memory(size: int) -> None:
-    """An exact GP holds its factor, the grown copy and the kernel matrix of the new rows."""
+    """Refuse an exact GP that would not fit: its factor, a grown copy and a kernel matrix."""
     fix = "Use fewer points, or agent.model=auto, which moves to inducing points."
     require_memory(4 * size**2, f"An exact GP on {size:,} points", fix)
 
 
 def cholesky(matrix: Tensor) -> Tensor:
-    """The lower factor, with no jitter."""
+    """The lower triangular L with L L^T = `matrix`. No jitter is added."""
     if is_traced():
         return torch.linalg.cholesky(matrix)
     factor, failed = torch.linalg.cholesky_ex(matrix)
@@ -67,7 +73,7 @@ class Posterior(ABC):
 
     @abstractmethod
     def explain(self, columns: Tensor) -> Tensor:
-        """M columns."""
+        """The product M columns."""
 
     def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
         """Two matrices with left^T right = columns^T M columns."""
@@ -88,9 +94,11 @@ class Posterior(ABC):
         mean = (weights @ columns).reshape(x.shape[:-1])
         if not joint:
             return mean, self.variance(columns, self.covariance.diagonal(x))
-        left, right = (s.T.reshape(*x.shape[:-1], len(s)) for s in self.explained_pair(columns))
-        spread = self.covariance.matrix(x, x) - left @ right.mT
-        return mean, (spread + spread.mT) / 2
+        left, right = self.explained_pair(columns)
+        left = left.T.reshape(*x.shape[:-1], len(left))
+        right = right.T.reshape(*x.shape[:-1], len(right))
+        covariance = self.covariance.matrix(x, x) - left @ right.mT
+        return mean, (covariance + covariance.mT) / 2
 
 
 class StoredPosterior(Posterior):
@@ -119,7 +127,8 @@ class GrowingPosterior(Posterior):
     def path_weights(self, prior: Tensor, normal: Tensor) -> Tensor:
         """Weights that turn paths of the prior into the posterior's, less its mean.
 
-        `prior` has the paths at the points, and `normal` as many standard normal numbers.
+        This is Matheron's rule: -M (prior + noise). `prior` (points, paths) has the paths at the
+        points, and `normal` has as many standard normal numbers.
         """
         return -self.explain(prior + self.ridge**0.5 * normal)
 
@@ -129,7 +138,13 @@ class GrowingPosterior(Posterior):
 
 
 class ExactPosterior(GrowingPosterior):
-    """`lower` is L with L L^T = K + ridge I, and M = (L L^T)^-1. It grows by bordering."""
+    """The exact posterior: `lower` is L with L L^T = K + ridge I, and M = (L L^T)^-1.
+
+    The points are all the inputs. New inputs x add rows to L and leave its old ones as they are:
+
+        [ L       0 ]    border = (L^-1 k(points, x))^T
+        [ border  C ]    C C^T = k(x, x) + ridge I - border border^T
+    """
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, like: Tensor) -> None:
         self.covariance = covariance
@@ -183,15 +198,19 @@ def host_pair(lower: Array) -> Pair:
 
 
 def host_explain(lower: Array, columns: Any) -> Array:
-    """`ExactPosterior.explain`, likewise."""
+    """`ExactPosterior.explain`, for a factor in NumPy."""
     return dpotrs(lower.T, columns)[0] if len(columns) else columns
 
 
 class InducingPosterior(GrowingPosterior):
-    """The posterior with the data projected on fixed inducing points (DTC).
+    """The posterior with the data projected on fixed inducing points.
 
-    Let C C^T be the points' kernel matrix, and f(x) = C^-1 k(points, x). `precision` is A = ridge I
-    + the sum of f f^T over the data, `lower` is its factor, and M = C^-T (I - ridge A^-1) C^-1.
+    This is the deterministic training conditional (DTC). With features f(x) = C^-1 k(points, x):
+
+        `root`       C, where C C^T = k(points, points)
+        `precision`  A = ridge I + the sum of f f^T over the data
+        `lower`      the Cholesky factor of A
+        M = C^-T (I - ridge A^-1) C^-1
     """
 
     def __init__(self, covariance: Covariance, ridge: float | Tensor, points: Tensor) -> None:
@@ -214,7 +233,7 @@ class InducingPosterior(GrowingPosterior):
             vars(self).pop(stale, None)
 
     def path_weights(self, prior: Tensor, normal: Tensor) -> Tensor:
-        """These replace the prior's values at the points by a draw from their posterior."""
+        """The weights that replace the prior's values at the points by a posterior draw."""
         drawn = solve_triangular((self.root @ self.lower).T, self.ridge**0.5 * normal, upper=True)
         return drawn - torch.cholesky_solve(prior, self.root)
 
@@ -241,23 +260,6 @@ class InducingPosterior(GrowingPosterior):
     @cached_property
     def _prior_precision(self) -> Tensor:
         return torch.cholesky_inverse(self.root)
-
-
-class LowNoisePosterior(InducingPosterior):
-    """By triangular solves alone. They are slower, but keep their digits at a ridge of 1e-6."""
-
-    def fit(self, x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Take in all the data. Return the weights, and what the mean leaves of `targets`."""
-        features = solve_triangular(self.root, self.columns(x), upper=False)
-        self.precision = torch.addmm(self.precision, features, features.T)
-        self.lower = cholesky(self.precision)
-        white = torch.cholesky_solve((features @ targets).unsqueeze(1), self.lower)
-        weights = solve_triangular(self.root.T, white, upper=True)
-        return weights.squeeze(1), targets - white.squeeze(1) @ features
-
-    def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        features = solve_triangular(self.root, columns, upper=False)
-        return features, features - self.ridge * torch.cholesky_solve(features, self.lower)
 
 
 def standard_deviation(variance: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import gpytorch
 import torch
@@ -35,8 +35,27 @@ from kgp_rl.utils.modes import is_finite, is_traced
 from kgp_rl.utils.options import check
 
 
+class _Factored(NamedTuple):
+    """What a factor was computed from."""
+
+    fingerprint: list[Any]
+    inputs: Tensor
+
+
+class _Solved(NamedTuple):
+    """The weights of the mean, with the targets less the prior mean that they were solved for."""
+
+    residual: Tensor
+    weights: Tensor
+
+
 class StageGP(BotorchModel, gpytorch.models.ExactGP):
     """An exact float64 GP whose Cholesky factor grows with its data, [P] (2).
+
+        mean(x) = m(x) + k(x, X) (K + ridge I)^-1 (y - m(X))
+        cov(x, x') = k(x, x') - k(x, X) (K + ridge I)^-1 k(X, x')
+
+    X and y are the data, K = k(X, X), and m is the prior mean.
 
     Args:
         kernel: any GPyTorch kernel. It is converted to float64 in place and stays shared.
@@ -65,9 +84,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
             prior_mean = FixedMean(check("prior_mean", float(prior_mean), float))
         self.mean_module = prior_mean.double()
         self.covar_module = as_float64(kernel)
-        self._factored: tuple[Any, Any] = None, None
-        """The hyperparameters and the inputs that `factor` was computed from."""
-        self._solved: tuple[Tensor, Tensor] | None = None
+        self._factored: _Factored | None = None
+        self._solved: _Solved | None = None
         self.to(device_of(kernel)).eval()
 
     def append(self, x: Tensor, y: Tensor) -> None:
@@ -87,7 +105,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
 
     def set_targets(self, y: Tensor) -> None:
         """Replace all targets. The factor stays."""
-        self.train_targets = self._targets(y, len(self.train_inputs[0]) if self.train_inputs else 0)
+        size = len(self.train_inputs[0]) if self.train_inputs else 0
+        self.train_targets = self._targets(y, size)
 
     def mean_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior mean and standard deviation at `x` (..., n, d), each (..., n)."""
@@ -138,14 +157,14 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
         inputs = self._inputs(inputs)
         if noise is not None or inputs.ndim > 2 or torch.as_tensor(targets).ndim > 1:
             return super().get_fantasy_model(inputs, targets, noise)
-        held = [*(self.train_inputs or ()), self.train_targets]
-        model = copy.deepcopy(self, {id(data): data for data in held})  # they may be in a graph
+        # The data are shared, because a tensor inside an autograd graph cannot be deep-copied.
+        shared = [*(self.train_inputs or ()), self.train_targets]
+        model = copy.deepcopy(self, {id(data): data for data in shared})
         model.append(inputs, targets)
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        forgotten = {"factor": None, "_factored": (None, None), "_solved": None}
-        return {**super().__getstate__(), **forgotten}
+        return {**super().__getstate__(), "factor": None, "_factored": None, "_solved": None}
 
     def _fit(self, kernel: Covariance, ridge: float | Tensor, x: Tensor) -> GrowingPosterior:
         factor = ExactPosterior(kernel, ridge, x)
@@ -153,35 +172,45 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
         return factor
 
     def _current(self, x: Tensor) -> GrowingPosterior:
-        """The factor, grown or rebuilt to hold the inputs `x`."""
+        """`factor`, grown or rebuilt to hold the inputs `x`. A subclass may keep it by itself."""
         x = x.detach()
-        (before, held) = self._factored
-        if self._marks(x) != before or not torch.equal(held, x[: len(held)]):
+        cached = self._factored
+        if (
+            cached is None
+            or cached.fingerprint != self._fingerprint(x)
+            or not torch.equal(cached.inputs, x[: len(cached.inputs)])
+        ):
             kernel = covariance(frozen(initialised(self.covar_module, x)))
-            self.factor, before = self._fit(kernel, self.likelihood.noise.item(), x), self._marks(x)
-        elif len(held) < len(x):
-            self.factor.extend(x[len(held) :])
+            self.factor = self._fit(kernel, self.likelihood.noise.item(), x)
+            # The fingerprint is taken again, because a lazy kernel has only now drawn its weights.
+            self._factored = _Factored(self._fingerprint(x), x.clone())
+        elif len(cached.inputs) < len(x):
+            self.factor.extend(x[len(cached.inputs) :])
+            self._factored = cached._replace(inputs=x.clone())
         else:
             return self.factor
-        self._factored = (before, x.clone())
         self._solved = None
         return self.factor
 
-    def _marks(self, x: Tensor) -> list[Any]:
-        """All but the inputs that the factor depends on."""
+    def _fingerprint(self, x: Tensor) -> list[Any]:
+        """Everything that the factor depends on, apart from the values of the inputs."""
         modes = [x.device, torch.is_inference_mode_enabled()]
         return [fingerprint(self.covar_module), self.likelihood.noise.item(), *modes]
 
     def _weights(self, factor: GrowingPosterior, inputs: Tensor, residual: Tensor) -> Tensor:
         """The weights of the mean, which are solved for again only when the targets change."""
-        if residual.requires_grad or factor is not getattr(self, "factor", None):
+        is_cached = factor is getattr(self, "factor", None)
+        if residual.requires_grad or not is_cached:
             return factor.weights(inputs, residual)
-        if self._solved is None or not torch.equal(self._solved[0], residual):
-            self._solved = residual, factor.weights(inputs, residual)
-        return self._solved[1]
+        if self._solved is None or not torch.equal(self._solved.residual, residual):
+            self._solved = _Solved(residual, factor.weights(inputs, residual))
+        return self._solved.weights
 
     def _predict(self, x: Tensor, joint: bool) -> Tensor:
-        """The mean, followed in the last dimension by the covariance or the variance."""
+        """The mean and the variance as (..., n, 2) or, if `joint`, the covariance: (..., n, 1 + n).
+
+        They are packed into one tensor so that they can share one deferred gradient.
+        """
         prior = self.mean_module(x).unsqueeze(-1)
         if self.train_inputs is None:
             with evaluating(self.covar_module):
@@ -189,8 +218,10 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
                 spread = kernel.matrix(x, x) if joint else kernel.diagonal(x).unsqueeze(-1)
             return torch.cat([prior, spread], -1)
 
-        def packed(factor: GrowingPosterior, inputs: Tensor, at: Tensor, left: Tensor) -> Tensor:
-            mean, spread = factor.predict(self._weights(factor, inputs, left), at, joint)
+        def packed(
+            factor: GrowingPosterior, inputs: Tensor, queries: Tensor, residual: Tensor
+        ) -> Tensor:
+            mean, spread = factor.predict(self._weights(factor, inputs, residual), queries, joint)
             return torch.cat([mean.unsqueeze(-1), spread if joint else spread.unsqueeze(-1)], -1)
 
         residual = self.train_targets - self.mean_module(self.train_inputs[0])
@@ -200,8 +231,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
     def _from_factor(self, compute: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
         """compute(factor, training inputs, *arguments), differentiable in everything.
 
-        The kept factor knows nothing of the hyperparameters and the training inputs, so a
-        derivative in those refits it.
+        The cached factor has no gradient in the hyperparameters or the training inputs. If
+        backpropagation asks for one, the factor is computed again with autograd.
         """
         inputs = self.train_inputs[0]
         noise = self.likelihood.noise
@@ -211,15 +242,18 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
                 return compute(self._fit(covariance(kernel), noise[0], inputs), inputs, *arguments)
         result = compute(self._current(inputs), inputs.detach(), *arguments)
         parameters = list(kernel.parameters())
-        buffers = [buffer.clone() for buffer in kernel.buffers()]  # BatchNorm may move them
+        buffers = [buffer.clone() for buffer in kernel.buffers()]  # BatchNorm may change them
 
         def refit(inputs: Tensor, noise: Tensor, *rest: Tensor) -> Tensor:
-            own = covariance(linked(kernel, [*rest[: len(parameters)], *buffers]))
-            return compute(self._fit(own, noise[0], inputs), inputs, *rest[len(parameters) :])
+            """`rest` is the kernel's parameters, followed by the arguments."""
+            count = len(parameters)
+            relinked = covariance(linked(kernel, [*rest[:count], *buffers]))
+            return compute(self._fit(relinked, noise[0], inputs), inputs, *rest[count:])
 
         return deferred_gradient(result, refit, [inputs, noise, *parameters], known=arguments)
 
     def _inputs(self, x: Tensor) -> Tensor:
+        """`x`, checked, in float64 and on the model's device. Shape (n,) becomes (n, 1)."""
         x = torch.as_tensor(x, dtype=torch.float64, device=self.likelihood.raw_noise.device)
         x = x.unsqueeze(-1) if x.ndim == 1 else x
         if self.train_inputs is not None and x.shape[-1:] != self.train_inputs[0].shape[-1:]:
@@ -230,6 +264,7 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
         return x
 
     def _targets(self, y: Tensor, size: int) -> Tensor:
+        """A checked copy of `y`, in float64 and on the model's device."""
         y = torch.as_tensor(y, dtype=torch.float64, device=self.likelihood.raw_noise.device)
         if y.shape != (size,):
             raise InputError(f"y must have shape ({size},), not {tuple(y.shape)}.")
@@ -253,8 +288,8 @@ class InducingGP(StageGP):
         super().__init__(kernel, ridge, prior_mean)
         self.register_buffer("inducing_points", inducing_points.clone())
 
-    def _marks(self, x: Tensor) -> list[Any]:
-        return [*super()._marks(x), self.inducing_points.tolist()]
+    def _fingerprint(self, x: Tensor) -> list[Any]:
+        return [*super()._fingerprint(x), self.inducing_points.tolist()]
 
     def _fit(self, kernel: Covariance, ridge: float | Tensor, x: Tensor) -> GrowingPosterior:
         factor = InducingPosterior(kernel, ridge, self.inducing_points)

@@ -10,7 +10,7 @@ from kgp_rl.gp.posterior import GrowingPosterior
 
 
 class Distinct:
-    """Numbers distinct rows in the order of their first appearance."""
+    """The distinct `rows` seen so far, numbered in the order of their first appearance."""
 
     def __init__(self, like: Tensor) -> None:
         self.rows = like[:0]
@@ -21,7 +21,8 @@ class Distinct:
         known = len(self._ids)
         keys = list(map(tuple, rows.tolist()))
         ids = [self._ids.setdefault(key, len(self._ids)) for key in keys]
-        if fresh := {number: key for number, key in zip(ids, keys, strict=True) if number >= known}:
+        fresh = {number: key for number, key in zip(ids, keys, strict=True) if number >= known}
+        if fresh:
             self.rows = torch.cat([self.rows, rows.new_tensor(list(fresh.values()))])
         return torch.tensor(ids, dtype=torch.long, device=rows.device)
 
@@ -30,6 +31,7 @@ class Distinct:
         return self._ids.get(tuple(row), -1)
 
     def find(self, rows: Tensor) -> Tensor:
+        """`number` for each of the `rows`."""
         ids = [self.number(row) for row in rows.tolist()]
         return torch.tensor(ids, dtype=torch.long, device=rows.device)
 
@@ -38,32 +40,33 @@ class TablePosterior(GrowingPosterior):
     """With n visits to (s, a): mean = sum of targets / (n + ridge), variance = ridge / (n + ridge).
 
     Tables have a column for each action of `grid`, a row for each state seen, and a last row of
-    zeros that unknown states read. The points are their cells, row by row.
+    zeros that unknown states read. The posterior's points are the table's cells, row by row.
+    `counts` is the table of n, and `shares` that of 1 / (n + ridge).
     """
 
     def __init__(self, kernel: StateActionCovariance, ridge: float, grid: Tensor) -> None:
         self.covariance = kernel.joint
         self.ridge = ridge
-        self._width = kernel.state_dim
-        self.states = Distinct(grid.new_zeros(0, self._width))
+        self._state_dim = kernel.state_dim
+        self.states = Distinct(grid.new_zeros(0, self._state_dim))
         self.actions = Distinct(grid)
         self.actions.add(grid)
         self.counts = grid.new_zeros(1, len(grid))
 
     def extend(self, x: Tensor) -> Tensor:
         """Add the inputs `x` (k, d), and return their cells."""
-        cells = self._cells(self.states.add(x[:, : self._width]), x)
+        cells = self._cells(self.states.add(x[:, : self._state_dim]), x)
         self.counts = add_at(self.counts, len(self.states.rows) + 1, cells, 1.0)
         self.shares = 1 / (self.counts + self.ridge)
         return cells
 
     def columns(self, x: Tensor) -> Tensor:
-        cells = self._cells(self.states.find(x[:, : self._width]), x)
+        cells = self._cells(self.states.find(x[:, : self._state_dim]), x)
         return (torch.arange(self.counts.numel()).to(cells)[:, None] == cells).to(x)
 
     def weights(self, x: Tensor, targets: Tensor) -> Tensor:
         sums = self.counts.new_zeros(self.counts.numel())
-        cells = self._cells(self.states.find(x[:, : self._width]), x)
+        cells = self._cells(self.states.find(x[:, : self._state_dim]), x)
         return sums.index_add(0, cells, targets) * self.shares.flatten()
 
     def explain(self, columns: Tensor) -> Tensor:
@@ -77,7 +80,8 @@ class TablePosterior(GrowingPosterior):
         return (self.counts / self.ridge).log1p().sum() / 2
 
     def _cells(self, rows: Tensor, x: Tensor) -> Tensor:
-        return rows * self.counts.shape[1] + self.actions.find(x[:, self._width :])
+        """The flat positions in the table of the inputs `x`, whose states are in `rows`."""
+        return rows * self.counts.shape[1] + self.actions.find(x[:, self._state_dim :])
 
 
 def add_at(table: Tensor, size: int, index: Tensor, amounts: float | Tensor) -> Tensor:

@@ -1,16 +1,35 @@
-"""The QCQP, [P] (5), as a cvxpylayers layer. This is the definition of the projection."""
+"""The projection, [P] (5), as a cvxpylayers layer.
+
+This quadratically constrained quadratic programme (QCQP) is the definition of the projection, and
+the source of its gradients. `direct.py` solves the same problem faster.
+"""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-TIGHT = {f"tol_{name}": 1e-12 for name in ("gap_abs", "gap_rel", "feas")}
-# Shorter steps stay nearer the central path, which gives a digit more in the answer.
-SOLVER_ARGS = {"solve_method": "Clarabel", "max_step_fraction": 0.8, "n_jobs_forward": 1, **TIGHT}
+SOLVER_ARGS = {
+    "solve_method": "Clarabel",
+    # Shorter steps stay nearer the central path, which gives a digit more in the answer.
+    "max_step_fraction": 0.8,
+    "n_jobs_forward": 1,
+    "tol_gap_abs": 1e-12,
+    "tol_gap_rel": 1e-12,
+    "tol_feas": 1e-12,
+}
 BACKWARD_ARGS = {"mode": "dense", "n_jobs_backward": 1}
+
+
+class _Structure(NamedTuple):
+    """What a built layer cannot change."""
+
+    constant_factor: bool
+    has_lower: tuple[bool, ...]
+    """For each anchor, whether its lower bound is finite."""
+    has_upper: tuple[bool, ...]
 
 
 class Layers:
@@ -26,7 +45,7 @@ class Layers:
     def __init__(self, factor: np.ndarray) -> None:
         self._lengths = np.linalg.norm(factor, axis=0)
         self._basis = factor / self._lengths
-        self._built: dict[tuple[Any, ...], Any] = {}
+        self._built: dict[_Structure, Any] = {}
 
     def solve(
         self,
@@ -43,68 +62,74 @@ class Layers:
 
         Pass `factor` only if a gradient in it is needed: as a parameter it costs much memory.
         """
-        device = values.device
         lengths = torch.from_numpy(self._lengths)
-        values, radius, lower, upper, weights = (
-            tensor.cpu() for tensor in (values, radius, lower, upper, weights)
-        )
-        reach = radius.item() * self._lengths.max()
+        radius = radius.cpu()
+        reach = radius.item() * self._lengths.max()  # no |F w| in the ball is larger
         unit = min(scale, reach)
+        weights = weights.cpu()
         weights = weights / weights.detach().max()
         basis = torch.from_numpy(self._basis) if factor is None else factor.cpu() / lengths
         roots = (weights * unit / scale).clamp_min(1e-300).sqrt()
-        inputs = [
-            (weights * values / scale) @ basis,
-            radius / radius.item(),
-            unit / lengths / radius.item(),
-        ]
-        floors = lower.isfinite()
-        caps = upper.isfinite()
-        inputs.append(roots if factor is None else roots[:, None] * basis)
-        inputs += [basis] if factor is not None and (floors | caps).any() else []
-        # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
-        for bound, at in ((lower, floors), (upper, caps)):
-            inputs += [bound[at].clamp(-2 * reach, 2 * reach) / unit] if at.any() else []
+        inputs = {
+            "slope": (weights * values.cpu() / scale) @ basis,
+            "radius": radius / radius.item(),
+            "shrink": unit / lengths / radius.item(),
+        }
+        if factor is None:
+            inputs["roots"] = roots
+        else:
+            inputs["weighted_basis"] = roots[:, None] * basis
+            inputs["basis"] = basis
+        finite = {}
+        for name, bound in (("lower", lower.cpu()), ("upper", upper.cpu())):
+            finite[name] = tuple(bound.isfinite().tolist())
+            # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
+            inputs[name] = bound[bound.isfinite()].clamp(-2 * reach, 2 * reach) / unit
 
-        key = (factor is None, tuple(floors.tolist()), tuple(caps.tolist()))
-        if key not in self._built:
-            self._built[key] = self._build(factor is None, floors.numpy(), caps.numpy())
-        backward = BACKWARD_ARGS if any(tensor.requires_grad for tensor in inputs) else {}
-        (x,) = self._built[key](*inputs, solver_args={**SOLVER_ARGS, **backward})
-        return (x * unit / lengths).to(device)
+        structure = _Structure(factor is None, finite["lower"], finite["upper"])
+        if structure not in self._built:
+            self._built[structure] = self._build(structure)
+        layer, names = self._built[structure]
+        used = [inputs[name] for name in names]
+        backward = BACKWARD_ARGS if any(tensor.requires_grad for tensor in used) else {}
+        (x,) = layer(*used, solver_args={**SOLVER_ARGS, **backward})
+        return (x * unit / lengths).to(values.device)
 
-    def _build(self, constant: bool, floors: np.ndarray, caps: np.ndarray) -> Any:
-        cp, layer = _libraries()
+    def _build(self, structure: _Structure) -> tuple[Any, list[str]]:
+        """The layer, and the names of its parameters in the order in which it takes them."""
+        cp, make_layer = _libraries()
         size, rank = self._basis.shape
         x = cp.Variable(rank)
-        slope = cp.Parameter(rank)
-        shrink = cp.Parameter(rank)
-        radius = cp.Parameter(nonneg=True)
-        if constant:
-            roots = cp.Parameter(size)
+        slope = cp.Parameter(rank, name="slope")
+        shrink = cp.Parameter(rank, name="shrink")
+        radius = cp.Parameter(nonneg=True, name="radius")
+        if structure.constant_factor:
             fitted = cp.Variable(size)
-            own = [roots]
-            weighted = cp.multiply(roots, fitted)
+            weighted = cp.multiply(cp.Parameter(size, name="roots"), fitted)
             constraints = [fitted == self._basis @ x]
         else:
-            own = [cp.Parameter((size, rank)), cp.Parameter((size, rank))]
+            # cvxpylayers allows no product of two parameters, so the weights are multiplied in.
+            weighted = cp.Parameter((size, rank), name="weighted_basis") @ x
+            fitted = cp.Parameter((size, rank), name="basis") @ x
             constraints = []
-            weighted = own[0] @ x
-            fitted = own[1] @ x
-            own = own if (floors | caps).any() else own[:1]
         constraints.append(cp.norm(cp.multiply(shrink, x)) <= radius)
-        for at, sign in ((floors, 1), (caps, -1)):
-            if at.any():
-                own.append(cp.Parameter(int(at.sum())))
-                constraints.append(sign * (fitted[at] - own[-1]) >= 0)
+        for name, finite, sign in (
+            ("lower", structure.has_lower, 1),
+            ("upper", structure.has_upper, -1),
+        ):
+            if any(finite):
+                bound = cp.Parameter(sum(finite), name=name)
+                constraints.append(sign * (fitted[np.array(finite)] - bound) >= 0)
         problem = cp.Problem(cp.Minimize(cp.sum_squares(weighted) - 2 * slope @ x), constraints)
+        parameters = problem.parameters()
         # From cvxpylayers 1.3 on the default is Moreau, which silently ignores SOLVER_ARGS.
-        return layer(problem, [slope, radius, shrink, *own], [x], solver="DIFFCP")
+        layer = make_layer(problem, parameters, [x], solver="DIFFCP")
+        return layer, [parameter.name() for parameter in parameters]
 
 
 @functools.cache
 def _libraries() -> tuple[Any, Any]:
-    """They take seconds to import, and most runs never need them."""
+    """cvxpy and the layer's class. They take seconds to import, and most runs never need them."""
     import cvxpy
     from cvxpylayers.torch import CvxpyLayer
 

@@ -1,7 +1,7 @@
 """The projection as a torch layer."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
@@ -13,6 +13,12 @@ from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, refuse_tracing
 from kgp_rl.utils.modes import Float64Module
 from kgp_rl.utils.options import check
+
+
+class _CachedSpan(NamedTuple):
+    span: AnchorSpan
+    fingerprint: list[Any]
+    """Everything that the span depends on, apart from the values of its anchors."""
 
 
 class RKHSProjection(Float64Module):
@@ -40,15 +46,15 @@ class RKHSProjection(Float64Module):
         super().__init__()
         self.solver = check("solver", solver, str, choices=("auto", "cvxpylayers"))
         self.kernel = as_float64(kernel)
-        anchors = self._keep("anchors", anchors, None)
+        anchors = self._register("anchors", anchors, None)
         if anchors.ndim not in (1, 2) or not anchors.numel() or not anchors.isfinite().all():
             raise InputError("anchors must be finite, with shape (m, d) and m at least 1.")
-        radius = self._keep("radius", radius, anchors.device)
+        radius = self._register("radius", radius, anchors.device)
         if radius.numel() != 1:
             raise InputError(f"radius must be one number, not of shape {tuple(radius.shape)}.")
         check("radius", radius.item(), float, above=0)
         initialised(self.kernel.to(anchors.device), anchors.reshape(len(anchors), -1))
-        self._cache: tuple[list[Any], AnchorSpan] | None = None
+        self._cache: _CachedSpan | None = None
 
     def forward(
         self,
@@ -74,32 +80,23 @@ class RKHSProjection(Float64Module):
         options = _checked(values, self.radius if radius is None else radius, lower, upper, weights)
 
         span = self._span(anchors)
-        live = None
-        gram = None
         sources = (anchors, *self.kernel.parameters()) if torch.is_grad_enabled() else ()
         if any(tensor.requires_grad for tensor in sources):
-            live = covariance(linked(self.kernel))
-            gram = live.matrix(anchors, anchors)
-
-        if values.ndim == 1:
-            result = span.project(values, gram=gram, **options)
-        else:
-            rows = [
-                span.project(row, gram=gram, **{k: _row(v, i) for k, v in options.items()})
-                for i, row in enumerate(values)
-            ]
-            parts = zip(*((f.coefficients, f.values, f.norm()) for f in rows), strict=True)
-            result = RKHSFunction(span.covariance, anchors, *(torch.stack(p) for p in parts))
-        result.values = result.values.to(dtype)
-        if live:
-            result.covariance = live
+            # The span's kernel is a frozen copy. Gradients need one that shares the parameters.
+            kernel = covariance(linked(self.kernel))
+            result = _project(span, values, kernel.matrix(anchors, anchors), options)
+            result.covariance = kernel
             result.anchors = anchors
+        else:
+            result = _project(span, values, None, options)
+        result.values = result.values.to(dtype)
         return result
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_cache": None}
 
-    def _keep(self, name: str, value: Any, device: torch.device | None) -> Tensor:
+    def _register(self, name: str, value: Any, device: torch.device | None) -> Tensor:
+        """Keep `value` as a parameter if it is one, and otherwise a copy of it as a buffer."""
         if isinstance(value, nn.Parameter):
             self.register_parameter(name, value)
         else:
@@ -108,50 +105,71 @@ class RKHSProjection(Float64Module):
         return getattr(self, name)
 
     def _span(self, anchors: Tensor) -> AnchorSpan:
-        marks = [fingerprint(self.kernel), self.solver, anchors.device]
-        marks.append(torch.is_inference_mode_enabled())
+        """The cached span, which is built again if the kernel or the anchors have changed."""
+        modes = [self.solver, anchors.device, torch.is_inference_mode_enabled()]
+        now = [fingerprint(self.kernel), *modes]
         cache = self._cache
-        if cache is None or cache[0] != marks or not torch.equal(cache[1].anchors, anchors):
-            span = AnchorSpan(
-                covariance(frozen(self.kernel)), anchors.detach().clone(), self.solver
-            )
-            cache = self._cache = marks, span
-        return cache[1]
+        if cache and cache.fingerprint == now and torch.equal(cache.span.anchors, anchors):
+            return cache.span
+        span = AnchorSpan(covariance(frozen(self.kernel)), anchors.detach().clone(), self.solver)
+        self._cache = _CachedSpan(span, now)
+        return span
+
+
+def _project(
+    span: AnchorSpan, values: Tensor, gram: Tensor | None, options: dict[str, Any]
+) -> RKHSFunction:
+    """Project `values` (m,), or each row of `values` (batch, m) with its own row of `options`."""
+    if values.ndim == 1:
+        return span.project(values, gram=gram, **options)
+    functions = []
+    for i, row in enumerate(values):
+        own = {name: x[i] if isinstance(x, Tensor) else x for name, x in options.items()}
+        functions.append(span.project(row, gram=gram, **own))
+    return RKHSFunction(
+        span.covariance,
+        span.anchors,
+        coefficients=torch.stack([function.coefficients for function in functions]),
+        values=torch.stack([function.values for function in functions]),
+        rkhs_norm=torch.stack([function.norm() for function in functions]),
+    )
 
 
 def _checked(
     values: Tensor, radius: Number, lower: Number | None, upper: Number | None, weights: Any
 ) -> dict[str, Any]:
-    def shaped(name: str, x: Any, shape: tuple[int, ...]) -> Any:
-        if isinstance(x, int | float):
-            return float(x)
-        x = torch.as_tensor(x, dtype=torch.float64, device=values.device)
-        try:
-            return (x.reshape(()) if x.numel() == 1 else x).expand(shape)
-        except RuntimeError:
-            raise InputError(f"{name} of shape {tuple(x.shape)} does not fit {shape}.") from None
-
-    def holds(condition: Any) -> bool:
-        return condition if isinstance(condition, bool) else bool(condition.all())
-
+    """The keywords of `AnchorSpan.project`, checked, and broadcast against `values`."""
     shape = tuple(values.shape)
-    radius = shaped("radius", radius, shape[:-1])
-    lower = shaped("lower", -math.inf if lower is None else lower, shape)
-    upper = shaped("upper", math.inf if upper is None else upper, shape)
+    device = values.device
+    radius = _broadcast("radius", radius, shape[:-1], device)
+    lower = _broadcast("lower", -math.inf if lower is None else lower, shape, device)
+    upper = _broadcast("upper", math.inf if upper is None else upper, shape, device)
     if not math.isfinite(values.sum().item()):
         raise InputError("values hold a NaN or an infinity.")
-    if not holds((radius >= 0) & (radius < math.inf)):
+    if not _all((radius >= 0) & (radius < math.inf)):
         raise InputError("radius must be finite and not negative.")
-    if not holds((lower < math.inf) & (upper > -math.inf)):
+    if not _all((lower < math.inf) & (upper > -math.inf)):
         raise InputError("lower or upper holds a NaN, or an infinity on the wrong side.")
-    if not holds(lower <= upper):
+    if not _all(lower <= upper):
         raise InfeasibleError("lower is above upper, so no function lies between them.")
     if weights is not None:
-        weights = shaped("weights", torch.as_tensor(weights, dtype=torch.float64), shape)
-        if not (holds((weights >= 0) & weights.isfinite()) and holds(weights.sum(-1) > 0)):
+        weights = torch.as_tensor(weights, dtype=torch.float64)
+        weights = _broadcast("weights", weights, shape, device)
+        if not (_all((weights >= 0) & weights.isfinite()) and _all(weights.sum(-1) > 0)):
             raise InputError("weights must be finite, not negative and not all zero.")
     return {"radius": radius, "lower": lower, "upper": upper, "weights": weights}
 
 
-def _row(option: Any, index: int) -> Any:
-    return option[index] if isinstance(option, Tensor) else option
+def _broadcast(name: str, x: Any, shape: tuple[int, ...], device: torch.device) -> Any:
+    """`x` as a float64 tensor of `shape`. A Python number stays a float, which is faster."""
+    if isinstance(x, int | float):
+        return float(x)
+    x = torch.as_tensor(x, dtype=torch.float64, device=device)
+    try:
+        return (x.reshape(()) if x.numel() == 1 else x).expand(shape)
+    except RuntimeError:
+        raise InputError(f"{name} of shape {tuple(x.shape)} does not fit {shape}.") from None
+
+
+def _all(condition: bool | Tensor) -> bool:
+    return condition if isinstance(condition, bool) else bool(condition.all())

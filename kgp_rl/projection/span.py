@@ -1,4 +1,14 @@
-"""The functions that a set of anchors spans, and the projection onto a ball of them."""
+"""The functions that a set of anchors spans, and the projection onto a ball of them.
+
+Such a function is V = sum_j alpha_j l(., anchor_j). With G the Gram matrix of the m anchors, its
+values there are G alpha and its squared RKHS norm is alpha^T G alpha. Write G = F F^T, with F of
+shape (m, rank). In the whitened coordinates w = F^T alpha, the values are F w and the norm is |w|.
+So the projection, [P] (5), is
+
+    minimise  sum weights (F w - values)^2   with  |w| <= radius,  lower <= F w <= upper.
+
+`direct.py` solves this fast. `layer.py` gives its gradients, and takes over if `direct.py` fails.
+"""
 
 import math
 from dataclasses import dataclass
@@ -21,6 +31,9 @@ from kgp_rl.utils.modes import is_finite, is_traced
 CUTOFF = 1e-10
 """Eigenvalues of the Gram matrix under this share of the largest are dropped, by definition."""
 MAX_ANCHORS_FOR_KERNEL_GRADIENTS = 150
+"""With F as a parameter, the layer's memory grows steeply with the number of anchors."""
+LAYER_TOLERANCE = 1e-5
+"""An answer of the layer that breaks a constraint by a larger share is taken as a failure."""
 
 ONLY_ONCE = "The projection has first derivatives only, as its cvxpylayers layer does."
 
@@ -53,11 +66,23 @@ class RKHSFunction:
 
 
 class _Whitening(NamedTuple):
-    """Gram = factor factor^T. The coefficients of the function with values factor w are dual w."""
+    """The eigendecomposition G = U diag(eigenvalues) U^T, with the eigenvalues descending."""
 
     eigenvalues: Array
     factor: Array
+    """F = U diag(eigenvalues)^1/2, (m, rank). The values at the anchors are F w."""
     dual: Array
+    """U diag(eigenvalues)^-1/2, (m, rank). The coefficients alpha are dual w."""
+
+
+class _WeightedWhitening(NamedTuple):
+    """Coordinates u = rotation w, in which F^T diag(weights) F becomes diag(curvature)."""
+
+    weights: Array
+    curvature: Array
+    factor: Array
+    """F rotation^T. The values at the anchors are factor u."""
+    rotation: Array
 
 
 class AnchorSpan:
@@ -68,7 +93,7 @@ class AnchorSpan:
         self.anchors = anchors
         self.solver = solver
         self.gram = covariance.matrix(anchors, anchors)
-        self._weighted: tuple[Array, Array, Array, Array] | None = None
+        self._weighted: _WeightedWhitening | None = None
         if not self.gram.isfinite().all() or not self.gram.diagonal().max() > 0:
             raise InputError("The kernel is zero or not finite on the anchors.")
 
@@ -83,26 +108,17 @@ class AnchorSpan:
         gram: Tensor | None = None,
     ) -> RKHSFunction:
         """Solve [P] (5) for `values` (m,). Gradients in the kernel flow into `gram`, if given."""
-        given = values, radius, lower, upper, weights, gram
-        if not (torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in given)):
-            shortcut = self._interpolate(values, float(radius), lower, upper)
-            return shortcut or self._function(self._solve(values, radius, lower, upper, weights)[0])
-
-        solved, scale = self._solve(values, radius, lower, upper, weights)
-        inputs = self._as_tensors(values, radius, lower, upper, weights)
-        factor, dual = self._differentiable_whitening(gram)
-        w = torch.from_numpy(solved).to(values.device)
-        if factor.requires_grad and len(factor) <= MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
-            inputs.append(factor)
-        elif factor.requires_grad:
-            w = deferred_gradient(w, _refuse_kernel_gradients, [factor])
-        if inputs[1] > 0:
-            layer = partial(self._through_layer, scale=scale)
-            w = deferred_gradient(w, layer, inputs, only_once=ONLY_ONCE)
-        return RKHSFunction(self.covariance, self.anchors, dual @ w, factor @ w, w.norm())
+        given = (values, radius, lower, upper, weights, gram)
+        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in given):
+            return self._project_with_gradients(*given)
+        interpolant = self._interpolate(values, float(radius), lower, upper)
+        if interpolant is not None:
+            return interpolant
+        w, _ = self._solve(values, radius, lower, upper, weights)
+        return self._function(w)
 
     def ridge_fit(self, values: Tensor, ridge: float) -> RKHSFunction:
-        """Kernel ridge regression on the anchors: no ball and no box."""
+        """Kernel ridge regression, alpha = (G + ridge I)^-1 values, with no ball and no box."""
         eigenvalues, factor, _ = self._whitening
         return self._function(_array(values) @ factor / (eigenvalues + ridge))
 
@@ -121,7 +137,9 @@ class AnchorSpan:
 
     @cached_property
     def _whitening(self) -> _Whitening:
-        eigenvalues, vectors = (_array(t.flip(-1)) for t in torch.linalg.eigh(self.gram.detach()))
+        ascending = torch.linalg.eigh(self.gram.detach())
+        eigenvalues = _array(ascending.eigenvalues.flip(-1))
+        vectors = _array(ascending.eigenvectors.flip(-1))
         kept = eigenvalues > CUTOFF * eigenvalues[0]
         eigenvalues = eigenvalues[kept]
         vectors = vectors[:, kept]
@@ -143,6 +161,29 @@ class AnchorSpan:
     def _layers(self) -> Layers:
         return Layers(self._whitening.factor)
 
+    def _project_with_gradients(
+        self,
+        values: Tensor,
+        radius: Number,
+        lower: Number,
+        upper: Number,
+        weights: Tensor | None,
+        gram: Tensor | None,
+    ) -> RKHSFunction:
+        """Solve as without gradients. The layer runs only when backpropagation reaches w."""
+        solved, scale = self._solve(values, radius, lower, upper, weights)
+        w = torch.from_numpy(solved).to(values.device)
+        inputs = _layer_inputs(values, radius, lower, upper, weights)
+        factor, dual = self._differentiable_whitening(gram)
+        if factor.requires_grad and len(factor) <= MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
+            inputs.append(factor)
+        elif factor.requires_grad:
+            w = deferred_gradient(w, _refuse_kernel_gradients, [factor])
+        if radius > 0:
+            layer = partial(self._through_layer, scale=scale)
+            w = deferred_gradient(w, layer, inputs, only_once=ONLY_ONCE)
+        return RKHSFunction(self.covariance, self.anchors, dual @ w, factor @ w, w.norm())
+
     def _interpolate(
         self, values: Tensor, radius: float, lower: Number, upper: Number
     ) -> RKHSFunction | None:
@@ -159,80 +200,90 @@ class AnchorSpan:
     def _solve(
         self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
     ) -> tuple[Array, float]:
-        """The optimal w, and the size of the values."""
+        """The optimal w, and the size of the values, to which the tolerances are relative."""
         target = _array(values)
-        low = _plain(lower)
-        high = _plain(upper)
-        limit = float(_plain(radius))
-        forced = max(direct.largest(low), direct.largest(-high))
-        scale = max(direct.largest(np.abs(target)), forced) or 1.0
+        low = _host(lower)
+        high = _host(upper)
+        max_norm = float(_host(radius))
+        # This is positive if the bounds exclude V = 0. Only then can the problem be infeasible.
+        distance_from_zero = max(direct.largest(low), direct.largest(-high))
+        scale = max(direct.largest(np.abs(target)), distance_from_zero) or 1.0
         if not math.isfinite(scale):
             raise InputError("The values to project hold a NaN or an infinity.")
         eigenvalues, factor, _ = self._whitening
         box = Box(factor, low, high, scale)
-        if forced > 0 and (needed := direct.smallest_norm(box)) > limit * (1 + 1e-9):
-            raise InfeasibleError(
-                f"No function with a norm of at most {limit:.6g} lies between the bounds; the "
-                f"least norm there is {needed:.6g}. Raise the radius or widen the bounds."
-            )
-        if limit == 0:
+        if distance_from_zero > 0:
+            _require_feasible(box, max_norm)
+        if max_norm == 0:
             return np.zeros(len(eigenvalues)), scale
         if self.solver == "auto":
             if weights is None:
-                w = direct.solve(eigenvalues, target.dot(factor), limit, box)
+                w = direct.solve(eigenvalues, target.dot(factor), max_norm, box)
             else:
-                mass, curvature, turned, turn = self._turned(_array(weights))
-                slope = (mass * target) @ turned
-                w = direct.solve(curvature, slope, limit, Box(turned, low, high, scale))
-                w = None if w is None else w @ turn
+                w = self._solve_weighted(target, _array(weights), max_norm, box)
             if w is not None:
                 return w, scale
-        inputs = self._as_tensors(values, radius, lower, upper, weights)
-        return _array(self._through_layer(*(x.detach() for x in inputs), scale=scale)), scale
+        inputs = [x.detach() for x in _layer_inputs(values, radius, lower, upper, weights)]
+        return _array(self._through_layer(*inputs, scale=scale)), scale
 
-    def _turned(self, mass: Array) -> tuple[Array, Array, Array, Array]:
-        """The factor, rotated so that the weighted objective is diagonal again."""
-        if self._weighted is None or not np.array_equal(self._weighted[0], mass):
-            factor = self._whitening.factor
-            _, singular, turn = np.linalg.svd(mass[:, None] ** 0.5 * factor, full_matrices=False)
-            self._weighted = mass.copy(), singular**2, factor @ turn.T, turn
-        return self._weighted
+    def _solve_weighted(
+        self, target: Array, weights: Array, radius: float, box: Box
+    ) -> Array | None:
+        """`direct.solve`, in coordinates where the weighted objective is diagonal again."""
+        if self._weighted is None or not np.array_equal(self._weighted.weights, weights):
+            weighted_factor = weights[:, None] ** 0.5 * box.factor
+            _, singular, rotation = np.linalg.svd(weighted_factor, full_matrices=False)
+            self._weighted = _WeightedWhitening(
+                weights.copy(), singular**2, box.factor @ rotation.T, rotation
+            )
+        _, curvature, factor, rotation = self._weighted
+        slope = (weights * target) @ factor
+        u = direct.solve(curvature, slope, radius, Box(factor, box.lower, box.upper, box.scale))
+        return None if u is None else u @ rotation
 
-    def _through_layer(self, *inputs: Tensor, scale: float) -> Tensor:
-        """The layer does not report failure, so its answer is checked against the constraints."""
-        w = self._layers.solve(*inputs, scale=scale)
-        radius, lower, upper = (_array(tensor) for tensor in inputs[1:4])
+    def _through_layer(
+        self,
+        values: Tensor,
+        radius: Tensor,
+        lower: Tensor,
+        upper: Tensor,
+        weights: Tensor,
+        factor: Tensor | None = None,
+        *,
+        scale: float,
+    ) -> Tensor:
+        """The layer's w. The layer does not report failure, so the constraints are checked here."""
+        w = self._layers.solve(values, radius, lower, upper, weights, factor, scale=scale)
         solved = _array(w)
-        inside = Box(self._whitening.factor, lower, upper, scale).excess(solved) <= 1e-5
-        if not (inside and np.linalg.norm(solved) <= radius * (1 + 1e-5)):
+        box = Box(self._whitening.factor, _array(lower), _array(upper), scale)
+        in_box = box.excess(solved) <= LAYER_TOLERANCE
+        in_ball = np.linalg.norm(solved) <= _array(radius) * (1 + LAYER_TOLERANCE)
+        if not (in_box and in_ball):
             raise InfeasibleError(
                 "The solver found no function that meets the radius and the bounds. "
                 "Raise the radius or widen the bounds."
             )
         return w
 
-    def _as_tensors(
-        self, values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
-    ) -> list[Tensor]:
-        tensor = partial(torch.as_tensor, dtype=values.dtype, device=values.device)
-        rows = (lower, upper, 1.0 if weights is None else weights)
-        return [values, tensor(radius), *(tensor(row).expand_as(values) for row in rows)]
-
     def _differentiable_whitening(self, gram: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The factor and its dual, with first-order terms in a change of `gram` that is zero.
+        """F and its dual D as tensors, with their first derivatives in `gram`.
 
         The derivative of `eigh` divides by gaps between eigenvalues. Keeping the directions of
-        the coefficients fixed, and whitening within them, does not.
+        the coefficients fixed, and whitening within them, does not. With E = D^T dG D / 2:
+
+            dF = dG D - F E        dD = -D E
         """
-        factor, dual = (torch.from_numpy(x).to(self.gram.device) for x in self._whitening[1:])
+        factor = torch.from_numpy(self._whitening.factor).to(self.gram.device)
+        dual = torch.from_numpy(self._whitening.dual).to(self.gram.device)
         if gram is None or not gram.requires_grad:
             return factor, dual
-        change = gram - gram.detach()
+        change = gram - gram.detach()  # dG: zero, with the derivatives of G
         moved = change @ dual
         inner = dual.T @ moved / 2
         return factor + moved - factor @ inner, dual - dual @ inner
 
     def _function(self, w: Array) -> RKHSFunction:
+        """The function whose whitened coordinates are `w`."""
         _, factor, dual = self._whitening
         coefficients = torch.from_numpy(dual.dot(w))
         values = torch.from_numpy(factor.dot(w))
@@ -245,7 +296,7 @@ class AnchorSpan:
 
 
 def clamp(values: Tensor, lower: Number, upper: Number) -> Tensor:
-    """`Tensor.clamp`, which cannot take one number and one tensor."""
+    """Like `Tensor.clamp`, but one bound may be a number while the other is a tensor."""
     if type(lower) is float and type(upper) is float:
         return values.clamp(lower, upper)
     return values.clamp_min(lower).clamp_max(upper)
@@ -259,11 +310,30 @@ def refuse_tracing(name: str) -> None:
         )
 
 
+def _require_feasible(box: Box, radius: float) -> None:
+    needed = direct.smallest_norm(box)
+    if needed > radius * (1 + 1e-9):
+        raise InfeasibleError(
+            f"No function with a norm of at most {radius:.6g} lies between the bounds; the "
+            f"least norm there is {needed:.6g}. Raise the radius or widen the bounds."
+        )
+
+
+def _layer_inputs(
+    values: Tensor, radius: Number, lower: Number, upper: Number, weights: Tensor | None
+) -> list[Tensor]:
+    """The same arguments as tensors, with the bounds and the weights of shape (m,)."""
+    tensor = partial(torch.as_tensor, dtype=values.dtype, device=values.device)
+    rows = (lower, upper, 1.0 if weights is None else weights)
+    return [values, tensor(radius), *(tensor(row).expand_as(values) for row in rows)]
+
+
 def _array(x: Tensor) -> Array:
     return x.numpy(force=True)
 
 
-def _plain(x: Number) -> Array | float:
+def _host(x: Number) -> Array | float:
+    """A tensor as an array, and a number as it is. The first test is the quicker one."""
     return x if type(x) is float or not isinstance(x, Tensor) else _array(x)
 
 

@@ -12,13 +12,17 @@ from kgp_rl.utils.options import check
 
 
 def with_batch(x: Tensor, batch_shape: torch.Size) -> Tensor:
-    return (
-        x.expand(*torch.broadcast_shapes(x.shape[:-2], batch_shape), -1, -1) if batch_shape else x
-    )
+    """`x` (..., n, d), with its leading dimensions broadcast against a kernel's batch."""
+    if not batch_shape:
+        return x
+    return x.expand(*torch.broadcast_shapes(x.shape[:-2], batch_shape), -1, -1)
 
 
 class Parameterless(Kernel):
-    """GPyTorch reads a kernel's dtype, device and batch from its parameters. This keeps its own."""
+    """A kernel without parameters, from which GPyTorch would read its dtype, device and batch.
+
+    The empty tensor `_like` follows every cast and move in their place.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -72,14 +76,15 @@ class FeatureKernel(Kernel):
         self.base_kernel = base_kernel
 
     def features(self, x: Tensor) -> Tensor:
-        """The extractor gets plain rows: BatchNorm would take a batch's points for channels."""
+        """extractor(x), called on rows (n, d): BatchNorm would take a third axis for channels."""
         if x.ndim <= 2 or self._batch_shape:
             return self.extractor(x)
         return self.extractor(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        first = self.features(x1)  # once for both sides, which Dropout would otherwise set apart
-        # GPyTorch hands over two copies of one input, where there are active dimensions.
+        # Equal inputs share one call of the extractor, or Dropout would give them different
+        # features. With active dimensions, GPyTorch passes one input as two equal copies.
+        first = self.features(x1)
         same = x1 is x2 or (
             self.training and torch.equal(x1, x2) and not x2.requires_grad and not x1.requires_grad
         )

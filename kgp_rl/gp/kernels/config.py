@@ -12,9 +12,11 @@ ACTIVATIONS = ("relu", "relu2", "relu3", "sine", "quadratic")
 
 @dataclass
 class KernelConfig:
-    """A kernel on states. A `name` of None is the agent's own choice."""
+    """A kernel on states. With a `name` of None, the agent chooses it."""
 
     name: str | None = option(None, choices=KERNELS)
     lengthscale: float | None = option(None, above=0)
     degree: int = option(2, least=1)
+    """The degree of the polynomial kernel."""
     activation: str = option("relu", choices=ACTIVATIONS)
+    """The activation of the network whose neural tangent kernel is "ntk"."""

@@ -1,6 +1,6 @@
 """Checking a user's kernel, and the copies of it from which results are computed.
 
-Every copy is in eval mode. With Dropout or BatchNorm active, two calls would not be of one kernel.
+Every copy is in eval mode. With Dropout or BatchNorm active, each call would see another kernel.
 """
 
 import copy
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from kgp_rl.errors import InputError
 
 APPROXIMATE = (kernels.GridKernel, kernels.InducingPointKernel)
-"""Their matrices depend on which points are asked for together."""
+"""These are refused: their matrices depend on which points are asked for together."""
 
 
 def as_float64(kernel: Any) -> kernels.Kernel:
@@ -33,17 +33,22 @@ def as_float64(kernel: Any) -> kernels.Kernel:
 
 
 def _is_batched(kernel: kernels.Kernel) -> bool:
-    """A composite's `batch_shape` would make torch import SymPy, which takes half a second."""
-    return any(
-        part._batch_shape
-        if type(part).batch_shape is kernels.Kernel.batch_shape
-        else part.batch_shape
-        for part in (kernel, *kernel.sub_kernels())
-    )
+    """Whether any part has a batch.
+
+    Reading GPyTorch's `batch_shape` of a composite makes torch import SymPy, which takes half a
+    second. So the property is read only where a subclass has overridden it.
+    """
+    for part in (kernel, *kernel.sub_kernels()):
+        overridden = type(part).batch_shape is not kernels.Kernel.batch_shape
+        batch_shape = part.batch_shape if overridden else part._batch_shape
+        if batch_shape:
+            return True
+    return False
 
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
+    """Put `module` in eval mode for the block, without the side effects of `eval()`."""
     training = [part for part in module.modules() if part.training]
     try:
         for part in training:
@@ -82,18 +87,19 @@ def linked(kernel: kernels.Kernel, tensors: Sequence[Tensor] | None = None) -> k
 
 
 def device_of(module: nn.Module) -> torch.device | None:
-    held = next(itertools.chain(module.parameters(), module.buffers()), module)
-    return getattr(held, "device", None)
+    """The device of the first tensor in `module`, or else its own `device` if it has one."""
+    first = next(itertools.chain(module.parameters(), module.buffers()), module)
+    return getattr(first, "device", None)
 
 
 def fingerprint(module: nn.Module) -> list[Any]:
     """A value that changes whenever a hyperparameter does, by whatever route it was set."""
-    marks: list[Any] = [type(module)]
+    parts: list[Any] = [type(module)]
     for name, value in vars(module).items():
         if type(value) in (int, float, str) and name[0] != "_":
-            marks.append(value)
+            parts.append(value)
     for tensor in (*module._parameters.values(), *module._buffers.values()):
         if tensor is not None and not nn.parameter.is_lazy(tensor):
-            marks += (tensor.device, tensor.tolist())
-    marks.extend(fingerprint(child) for child in module._modules.values() if child is not None)
-    return marks
+            parts += (tensor.device, tensor.tolist())
+    parts.extend(fingerprint(child) for child in module._modules.values() if child is not None)
+    return parts

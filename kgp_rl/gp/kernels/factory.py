@@ -35,6 +35,7 @@ def state_kernel(
 
 
 def _numeric_kernel(config: KernelConfig, centre: Tensor, scale: Tensor) -> kernels.Kernel:
+    """The named kernel on numeric dimensions. A stationary kernel does not use `centre`."""
     if config.name in STATIONARY:
         if config.name == "rbf":
             kernel = kernels.RBFKernel(ard_num_dims=len(scale))
@@ -79,9 +80,8 @@ class StateActionCovariance:
 
     def matrix(self, a: Tensor, b: Tensor) -> Tensor:
         d = self.state_dim
-        return self.state.matrix(a[..., :d], b[..., :d]) * self.action.matrix(
-            a[..., d:], b[..., d:]
-        )
+        on_states = self.state.matrix(a[..., :d], b[..., :d])
+        return on_states * self.action.matrix(a[..., d:], b[..., d:])
 
     def diagonal(self, x: Tensor) -> Tensor:
         d = self.state_dim
@@ -101,7 +101,7 @@ class StateActionCovariance:
 def state_action_kernel(
     state: kernels.Kernel, action: kernels.Kernel, state_dim: int, action_dim: int
 ) -> kernels.Kernel:
-    """The same product as one independent, trainable GPyTorch kernel."""
+    """`StateActionCovariance`'s product as one independent, trainable GPyTorch kernel."""
     dims = range(state_dim + action_dim)
     parts = [
         FeatureKernel(torch.nn.Identity(), copy.deepcopy(part), active_dims=tuple(active))

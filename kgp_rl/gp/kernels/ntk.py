@@ -25,7 +25,8 @@ class NeuralTangentKernel(Parameterless):
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         x1 = with_batch(x1, self._batch_shape)
-        a, b = (torch.nn.functional.normalize(x, dim=-1) for x in (x1, x2))
+        a = torch.nn.functional.normalize(x1, dim=-1)
+        b = torch.nn.functional.normalize(x2, dim=-1)
         if not diag:
             a = a.unsqueeze(-2)
             b = b.unsqueeze(-3)
@@ -41,6 +42,7 @@ class NeuralTangentKernel(Parameterless):
         power = RELU_POWERS[self.activation]
         rest = math.pi - angle
         sine = torch.sin(angle)
+        # `moment` is J_(power - 1)(angle) of the arc-cosine kernels.
         if power == 1:
             moment = rest
         elif power == 2:

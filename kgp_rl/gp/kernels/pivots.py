@@ -1,4 +1,4 @@
-"""Picking the points that explain the rest."""
+"""Choosing a subset of points: by pivoted Cholesky, or evenly."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 from kgp_rl.gp.kernels.covariance import Covariance
 
 STRIP = 128
+"""Rows of the Gram matrix computed at once. They stay in the cache, which is 3 times as fast."""
 
 
 def pick_pivots(
@@ -29,7 +30,7 @@ def pick_pivots(
     points = torch.cat([kept, new])
     if not len(points):
         return points
-    # LAPACK reads one triangle. In strips, which stay in the cache, it takes a third of the time.
+    # LAPACK reads only one triangle, so only that one is filled.
     gram = np.zeros((len(points), len(points)))
     for start in range(0, len(points), STRIP):
         strip = covariance.matrix(points[start : start + STRIP], points[start:])
@@ -44,5 +45,6 @@ def thin(rows: Tensor, limit: int) -> Tensor:
     if len(rows) <= limit:
         return rows
     edges = torch.arange(limit + 1) * len(rows) // limit
+    # One row is taken from each interval, at an offset from the golden-ratio sequence.
     jitter = (torch.arange(limit, dtype=torch.float64) * (5**0.5 - 1) / 2) % 1
     return rows[edges[:-1] + (jitter * edges.diff()).long()]

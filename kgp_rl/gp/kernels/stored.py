@@ -1,4 +1,4 @@
-"""A user's kernel in a file: its hyperparameters, without its code."""
+"""A user's kernel in a file: its hyperparameters, without its class."""
 
 import copy
 from typing import Any
@@ -11,6 +11,7 @@ from kgp_rl.gp.kernels.copies import as_float64, initialised
 
 
 def stored_kernel(kernel: Kernel) -> dict[str, Any]:
+    """The name of the kernel's class, and its `state_dict` on the CPU."""
     state = {name: tensor.cpu() for name, tensor in kernel.state_dict().items()}
     return {"own": type(kernel).__name__, "state": state}
 
@@ -18,7 +19,10 @@ def stored_kernel(kernel: Kernel) -> dict[str, Any]:
 def restored_kernel(
     stored: dict[str, Any], given: Kernel | None, argument: str, size: int
 ) -> Kernel:
-    """A copy of `given`, for inputs of `size` numbers, with the stored hyperparameters."""
+    """A copy of `given`, for inputs of `size` numbers, with the stored hyperparameters.
+
+    `argument` is the keyword by which the user passes the kernel, for the error message.
+    """
     fix = f"It was saved with a kernel of your own, a {stored['own']}. Pass one as {argument}=."
     if given is None or type(given).__name__ != stored["own"]:
         raise InputError(fix)
