@@ -58,7 +58,8 @@ def test_other_parts_learn_there(options):
     env = gymnasium.make("kgp_rl/GridWorld-v0")
     agent = agent_for(env, device="cuda", **options)
     assert train(agent, env, 5).steps.sum() == 50
-    assert played(agent.policy().to("cuda"), env) < 10
+    policy = agent.policy()
+    assert played(policy.to("cuda"), env) == played(policy.to("cpu"), env)
 
 
 def test_models_move_with_their_data():

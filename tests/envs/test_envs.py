@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from support import gram, tensor
 
 from kgp_rl.core.spaces import Layout, describe, restore
+from kgp_rl.envs.classical import PI
 from kgp_rl.runs.loop import interact
 
 NAMES = ("DoubleWell", "InertialWell", "GridWorld", "KernelMDP")
@@ -83,3 +84,32 @@ def test_a_plants_controller_beats_chance_and_its_objective_is_its_reward(name):
     assert not ended.any()
     chance = sum(step[3] for step in random)
     assert rewards.sum() > (3 * chance if chance > 0 else chance / 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("SwingUp", 27.59800),
+        ("Heater", -19.69654),
+        ("SlowHeater", -71.41388),
+        ("Zones", -37.65601),
+        ("FourTanks", -1.511778),
+        ("Reactor", -32.60857),
+        ("Linear", -52.64837),
+        ("Room", -31.63631),
+        ("Column", -28.13791),
+        ("Crane", -97.44960),
+    ],
+)
+def test_the_plants_and_their_controllers_stay_as_released(name, expected):
+    """Stored runs and published results were made on these."""
+    env = gymnasium.make(f"kgp_rl/{name}-v0")
+    steps = interact(env, env.unwrapped.controller(), env.spec.max_episode_steps, 0)
+    assert sum(step[3] for step in steps) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_pi_keeps_its_rates_and_limits_without_winding_up():
+    limits = spaces.Box(0, 5, (1,))
+    pi = PI(limits, error=lambda x: x, bias=np.ones(1), gain=2, reset_steps=2, rates=(3,))
+    outputs = [pi(np.array([error]), step).item() for step, error in enumerate([9, 9, 0, -9])]
+    assert outputs == [4, 5, 3.75, 0.75]

@@ -30,7 +30,11 @@ def test_the_theory_holds_where_its_assumptions_do(run):
     assert {(r["coverage"], r["optimism_failures"], r["epsilon_b"]) for r in rows} == {
         ("1.0", "0.0", "0.0")
     }
-    assert 0 < float(rows[-1]["radius_for_optimal"]) < 10
+    assert float(rows[-1]["radius_for_optimal"]) == pytest.approx(5.379, rel=1e-3)
+    # Without data the std is 1, so each of the 5 steps adds twice beta.
+    assert float(rows[0]["bonus_bound"]) == pytest.approx(10 * float(rows[0]["beta"]))
+    total = sum(float(row["bonus_bound"]) for row in rows)
+    assert float(rows[-1]["cumulative_bonus_bound"]) == pytest.approx(total)
     assert float(rows[-1]["cumulative_bonus_bound"]) > float(rows[-1]["cumulative_regret"]) > 0
 
 
@@ -41,9 +45,10 @@ def test_optimism_follows_from_a_band_that_is_barely_wide_enough(run):
         words = (f"beta.embedding_norm={norm}", "beta.noise=0", "agent.projection.radius=8")
         rows = table(run("experiment=theory", "episodes=15", *words, name=norm) / "episodes.csv")
         assert float(rows[0]["beta"]) == 8 * float(norm)
-        return min(float(r["coverage"]) for r in rows), max(r["optimism_failures"] for r in rows)
+        coverage = min(float(row["coverage"]) for row in rows)
+        return coverage, max(float(row["optimism_failures"]) for row in rows)
 
-    assert worst("0.5") == (1, "0.0")
+    assert worst("0.5") == (1, 0)
     assert worst("0.375")[0] < 1
 
 

@@ -162,7 +162,9 @@ def test_the_projection_refuses_what_it_cannot_differentiate():
     def first(values):
         return project(values).values[0]
 
-    assert functional.jacobian(first, Y[:5], create_graph=True).abs().sum() > 0
+    gradient = functional.jacobian(first, Y[:5])
+    assert gradient[0] > 0
+    assert torch.allclose(functional.jacobian(first, Y[:5], create_graph=True), gradient)
     with pytest.raises(InputError, match="first derivatives only"):
         functional.hessian(first, Y[:5])
     with pytest.raises(InputError, match=r"torch\.func"):
@@ -191,8 +193,8 @@ def test_copies_casts_and_exports_agree():
     expected = numbers(model)
     assert not torch.allclose(numbers(other), expected)
     other.load_state_dict(model.state_dict())
-    for twin in other, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).half().float():
-        assert torch.allclose(numbers(twin), expected, atol=1e-12)
+    for copied in other, pickle.loads(pickle.dumps(model)), copy.deepcopy(model).half().float():
+        assert torch.allclose(numbers(copied), expected, atol=1e-12)
     assert torch.allclose(model(Q.float()), expected[:3], atol=1e-5)
     assert torch.allclose(torch.export.export(model, (X[:5],)).module()(Q), expected[:3])
 

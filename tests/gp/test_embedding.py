@@ -28,6 +28,15 @@ def test_proposition_3_1():
     assert np.allclose(expectation.detach(), scalar)
 
 
+def test_the_confidence_bound_by_hand():
+    """With 3 visits and a ridge of 1, the std is 1 / 2 and the information gain is log(4) / 2."""
+    z = torch.zeros(3, 1)
+    embedding = ConditionalMeanEmbedding(DeltaKernel(), 1.0)
+    embedding.append(z, z)
+    bound = embedding.confidence_bound(z[:1], radius=6, embedding_norm=5, noise=2, delta=0.1)
+    assert bound.item() == pytest.approx(6 * (5 + 2 * np.sqrt(np.log(4) + 2 * np.log(10))) / 2)
+
+
 def covers(seed, samples, ridge, **options):
     """Whether the band holds the worst V of the unit ball at every state and action."""
     env, rng = (

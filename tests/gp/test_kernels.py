@@ -4,7 +4,7 @@ import gpytorch.kernels as gk
 import numpy as np
 import pytest
 import torch
-from support import kernel, tensor
+from support import STATIONARY, kernel, tensor
 
 from kgp_rl import DeltaKernel, FeatureKernel, NeuralTangentKernel
 from kgp_rl.errors import InputError
@@ -24,6 +24,7 @@ CASES = {
         for name in KERNELS
     },
     **{f"ntk_{name}": lambda name=name: NeuralTangentKernel(name) for name in ACTIVATIONS},
+    **{f"plain_{name}": lambda name=name: kernel(name, 0.7) for name in STATIONARY},
     "ard": lambda: kernel("matern52", [0.5, 1, 2], ard_num_dims=3),
     "scaled_part": lambda: gk.ScaleKernel(kernel("rbf", active_dims=(0, 2))),
     "scaled_sum": lambda: gk.ScaleKernel(kernel("rbf", active_dims=[1]) + gk.LinearKernel()),

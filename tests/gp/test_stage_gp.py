@@ -137,10 +137,12 @@ def test_marginal_likelihood_is_exact_above_800_points():
 def test_copies_are_independent():
     gp, x = fitted()
     before = gp.mean_std(x)[0]
-    twin, fantasy = copy.deepcopy(gp).to("cpu"), gp.get_fantasy_model(x[:1], tensor([9.0]))
-    assert torch.equal(twin.mean_std(x)[0], before)
-    twin.covar_module.lengthscale = tensor(0.1)
-    assert fantasy.mean_std(x)[0][0] > before[0] + 1
+    copied = copy.deepcopy(gp).to("cpu")
+    fantasy = gp.get_fantasy_model(x[:1], tensor([9.0]))
+    assert torch.equal(copied.mean_std(x)[0], before)
+    copied.covar_module.lengthscale = tensor(0.1)
+    k = partial(gram, "matern32", length=0.7)
+    assert_exact(fantasy, k, np.vstack([x, x[:1]]), np.append(smooth(x), 9.0), x, 0.05)
     assert torch.equal(gp.mean_std(x)[0], before)
 
 

@@ -37,13 +37,30 @@ def test_solvers_agree(name, size, radius, box, seed):
         try:
             v = project(values, *box, weights=weights if seed % 5 == 0 else None)
         except InfeasibleError:
-            assert box[0] > 0
+            assert box[0] > 0 and radius <= 0.3
             continue
         assert v.norm() <= radius * (1 + 1e-5)
+        assert box[0] is None or v.values.min() >= box[0] - 1e-6
+        assert box[1] is None or v.values.max() <= box[1] + 1e-6
         assert torch.allclose(v(anchors), v.values, atol=1e-6)
         answers.append(v.values)
-    assert len(answers) != 1
-    assert not answers or (answers[0] - answers[1]).abs().max() < 1e-4
+    if answers:
+        direct_answer, layer_answer = answers
+        assert (direct_answer - layer_answer).abs().max() < 1e-4
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_direct_solver_needs_no_fallback_with_many_active_bounds(weighted, monkeypatch):
+    anchors = torch.rand(70, 2).double()
+    values = 3 * torch.randn(70).double()
+    options = {"lower": 0.0, "upper": 0.2, "weights": 0.1 + torch.rand(70) if weighted else None}
+    own = kernel("matern12", 0.1).requires_grad_(False)
+    expected = RKHSProjection(own, anchors, 1.1, "cvxpylayers")(values, **options)
+    monkeypatch.delattr(Layers, "solve")
+    v = RKHSProjection(own, anchors, 1.1)(values, **options)
+    assert ((v.values - 0.1).abs() > 0.1 - 1e-8).sum() > direct.MANY_CONSTRAINTS
+    assert v.norm().item() == pytest.approx(1.1)
+    assert torch.allclose(v.values, expected.values, atol=1e-5)
 
 
 def test_matches_the_qcqp_as_printed():
@@ -120,13 +137,13 @@ def test_batches_dtypes_and_copies():
     batch = project(torch.stack([VALUES, -VALUES]).float(), lower=0.0, radius=tensor([1.0, 0.5]))
     assert batch(ANCHORS[:4]).shape == (2, 4)
     assert batch.norm().dtype == batch(ANCHORS).dtype == torch.float32
-    twin = copy.deepcopy(project)
+    copied = copy.deepcopy(project)
     assert torch.allclose(
-        twin(-VALUES, lower=0.0, radius=0.5).values.float(), batch.values[1], atol=1e-5
+        copied(-VALUES, lower=0.0, radius=0.5).values.float(), batch.values[1], atol=1e-5
     )
     other = RKHSProjection(kernel("rbf", 2.0), ANCHORS * 3, 0.2)
-    twin.load_state_dict(other.state_dict())
-    assert torch.allclose(twin(VALUES).values, other(VALUES).values, atol=1e-5)
+    copied.load_state_dict(other.state_dict())
+    assert torch.allclose(copied(VALUES).values, other(VALUES).values, atol=1e-5)
 
 
 def test_zero_weights_leave_anchors_out_of_the_fit():
@@ -138,21 +155,21 @@ def test_zero_weights_leave_anchors_out_of_the_fit():
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize(
-    ("options", "error"),
+    ("options", "error", "message"),
     [
-        ({"lower": 5.0}, InfeasibleError),
-        ({"lower": 1.0, "upper": 0.0}, InfeasibleError),
-        ({"values": VALUES * np.nan}, InputError),
-        ({"values": VALUES[:3]}, InputError),
-        ({"upper": np.nan}, InputError),
-        ({"radius": -1.0}, InputError),
-        ({"radius": np.nan}, InputError),
-        ({"weights": -VALUES.abs()}, InputError),
-        ({"lower": torch.zeros(4)}, InputError),
+        ({"lower": 5.0}, InfeasibleError, "least norm"),
+        ({"lower": 1.0, "upper": 0.0}, InfeasibleError, "lower is above upper"),
+        ({"values": VALUES * np.nan}, InputError, "values hold a NaN"),
+        ({"values": VALUES[:3]}, InputError, "values must have shape"),
+        ({"upper": np.nan}, InputError, "upper holds a NaN"),
+        ({"radius": -1.0}, InputError, "radius must be"),
+        ({"radius": np.nan}, InputError, "radius must be"),
+        ({"weights": -VALUES.abs()}, InputError, "weights must be"),
+        ({"lower": torch.zeros(4)}, InputError, "lower of shape"),
     ],
 )
-def test_errors(solver, options, error):
-    with pytest.raises(error):
+def test_errors(solver, options, error, message):
+    with pytest.raises(error, match=message):
         RKHSProjection(kernel("rbf"), ANCHORS, 1.0, solver)(**{"values": VALUES, **options})
 
 
