@@ -77,8 +77,8 @@ def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatc
         "solvers.sqp.SMOOTHING": 1e-9,
         "safety.constants.TIGHTENING": 0,
         "safety.constants.BUFFER": 0,
-        "solvers.constants.TAIL": 0,
-        "solvers.constants.SETTLED": -9,
+        "terminal.base.TAIL": 0,
+        "solvers.rollouts.SETTLED": -9,
     }.items():
         monkeypatch.setattr(f"kgp_rl.control.{name}", value)
     tracking, wanted = Tracking([1], [0], [2.0], norm), np.repeat([[42.0], [70.0]], [7, 13], 0)

@@ -1,11 +1,30 @@
 """Closed-loop rollouts of the model from one situation, and their values."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kgp_rl.control.costs.base import observed
 from kgp_rl.control.problem import Problem, Situation
-from kgp_rl.control.solvers import constants
+from kgp_rl.control.terminal.base import LAST_DECISIONS, Learned
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.model.rollout import Rollout, roll_out
+
+SEARCH_PENALTY = 1e3
+
+SETTLED = 0.5
+"""A plan has settled if its last rewards are within this share of their spread of the best."""
+
+BONUS_DECISIONS = (0, 1, 3, 7, 15)
+"""The posterior std is costly, so it is taken at these and stands for the decisions in between."""
+
+
+class Values(NamedTuple):
+    """Returns-to-go (decisions + 1, plans, trials)."""
+
+    true: Array
+    shaped: Array
+    """With `Cost.shaped` rewards."""
 
 
 class Rollouts:
@@ -15,93 +34,103 @@ class Rollouts:
         """The limits are tightened along the `expected` path (depth + 1, d)."""
         self.problem = problem
         self.now = now
-        self.size = len(now.state)
         self.depth = min(problem.depth, now.left)
-        self.weights = problem.terminal.weights(now.left)
+        self.terminal = problem.terminal.at(now.left)
+        self.discounts = np.power(problem.discount, np.arange(self.depth + 1), dtype=float)
+        """What a reward at each decision is worth now."""
         self.offsets = np.tile(problem.plant.in_states(now.disturbance), (problem.depth + 1, 1))
-        """What the load and the forecast add to each change of state."""
+        """What the disturbance estimate and the forecast add to each change of state."""
         first = len(problem.plant.window.encoding.plain)
         forecast = np.diff(now.exogenous, axis=0)
         self.offsets[:-1, first : first + forecast.shape[1]] = forecast
-        if limits := problem.limits:
-            self.backoffs = limits.backoffs(
-                limits.with_slopes(expected)[1], np.maximum(now.std, now.surprise)
-            )
-
-    def roll_out(self, wanted: Array, gains: Array, metrics: Array) -> tuple[Array, Array]:
-        """The states and the codes under the laws `wanted` + `gains` x state."""
-        problem = self.problem
-        (low, high) = self.problem.scales.bounds
-        last = self.now.last
-        path = np.empty((len(wanted) + 1, *wanted.shape[1:3], self.size))
-        controls = np.empty_like(wanted)
-        path[0] = self.now.state
-        for t, states in enumerate(path[:-1]):
-            last = controls[t] = problem.allowed(wanted[t] + states @ gains[t].mT, last, metrics[t])
-            after = states + (problem.change(states, controls[t]) + self.offsets[t])
-            np.minimum(np.maximum(after, low), high, out=path[t + 1])
-        return path, controls
-
-    def values(self, path: Array, controls: Array, powers: Array) -> tuple[Array, Array]:
-        """The return-to-go along each plan, for the reward and for the cost's shaped reward."""
-        problem = self.problem
-        steps = np.concatenate([path[:-1], controls, path[1:]], -1)
-        flat = steps.reshape(-1, steps.shape[-1])
-        shape = steps.shape[:-1]
-        rewards = problem.cost.rewards(last_raw_step(problem, flat)).reshape(shape)
-        both = problem.repeat * np.stack(
-            [rewards, problem.cost.shaped(rewards, powers[:, None])], 1
-        )
         if problem.limits:
-            margins = problem.limits(flat[:, -self.size :]).reshape(*shape, -1)
-            short = np.maximum(self.backoffs[: len(controls), None, None] - margins, 0)
-            both -= constants.SEARCH_PENALTY * problem.unit * np.square(short).sum(-1)[:, None] / 2
-        if problem.stops is not None:
-            passed, prices = problem.overshoot(path[1:])
-            both -= (passed**2 @ prices)[:, None]
-        both *= self.weights[:, None, None, None]
-        values = np.zeros((len(path), *both.shape[1:]))
-        values[-1] = problem.terminal.value(path[-1], self.now.left)
-        if problem.terminal.has_function(self.now.left):
-            # V is too coarse to choose among plans that have settled, so they all get the best.
-            settled = self.have_settled(problem.repeat * rewards)
-            values[-1, :, settled] = np.fmax.reduce(values[-1], None)
-        if not problem.terminations:
-            values[:-1] = both[::-1].cumsum(0)[::-1] + values[-1]
-            return values[:, 0], values[:, 1]
-        chance, paid = (part.reshape(shape)[:, None] for part in termination(problem, flat))
-        going_on = (1 - chance) ** problem.repeat
-        present = self.present(len(controls))[..., None, None]
-        earned = going_on * both + (1 - going_on) * paid * present
-        for t in reversed(range(len(controls))):
-            values[t] = earned[t] + going_on[t] * values[t + 1]
-        return values[:, 0], values[:, 1]
+            _, normals = problem.limits.with_slopes(expected)
+            self.backoffs = problem.limits.backoffs(normals, np.maximum(now.std, now.surprise))
+
+    def roll_out(self, wanted: Array, gains: Array, metrics: Array) -> Rollout:
+        """Under the laws `wanted` + `gains` x state, made allowed by `Problem.allowed`."""
+        problem = self.problem
+        last = self.now.last
+
+        def law(t: int, states: Array) -> Array:
+            nonlocal last
+            last = problem.allowed(wanted[t] + states @ gains[t].mT, last, metrics[t])
+            return last
+
+        starts = np.broadcast_to(self.now.state, (*wanted.shape[1:3], len(self.now.state)))
+        bounds = problem.scales.bounds
+        return roll_out(problem.plant, starts, law, self.depth, offsets=self.offsets, bounds=bounds)
+
+    def values(self, rollout: Rollout, powers: Array) -> Values:
+        """`powers` has one for each plan."""
+        problem = self.problem
+        path, controls = rollout
+        shape = controls.shape[:-1]
+        steps = steps_of(path, controls)
+        rewards = problem.cost.rewards(last_raw_step(problem, steps)).reshape(shape)
+        shaped = problem.cost.shaped(rewards, powers[:, None])
+        # The second axis has the true and the shaped rewards, which are summed side by side.
+        earned = problem.repeat * np.stack([rewards, shaped], 1)
+        self._subtract_penalties(earned, path[1:])
+        earned *= self.terminal.weights[:, None, None, None]
+
+        values = np.zeros((len(path), *earned.shape[1:]))
+        values[-1] = self.terminal.values(path[-1], self.have_settled(problem.repeat * rewards))
+        if problem.terminations:
+            chance, paid = termination(problem, steps)
+            going_on = (1 - chance.reshape(shape)[:, None]) ** problem.repeat
+            final = (1 - going_on) * paid.reshape(shape)[:, None]
+            earned = going_on * earned + final * self.discounts[:-1, None, None, None]
+            for t in reversed(range(self.depth)):
+                values[t] = earned[t] + going_on[t] * values[t + 1]
+        else:
+            values[:-1] = earned[::-1].cumsum(0)[::-1] + values[-1]
+        return Values(true=values[:, 0], shaped=values[:, 1])
 
     def have_settled(self, rewards: Array) -> Mask:
         """Whether plans with these rewards (decisions, ...) end where the reward is best."""
         problem = self.problem
-        if problem.plateau and problem.terminal.has_function(self.now.left):
+        if problem.plateau and isinstance(self.terminal, Learned):
             return np.zeros(rewards.shape[1:], bool)
-        enough = problem.repeat * problem.scales.best_reward - constants.SETTLED * problem.unit
-        return rewards[-constants.TAIL_DECISIONS :].min(0) >= enough
+        enough = problem.repeat * problem.scales.best_reward - SETTLED * problem.unit
+        return rewards[-LAST_DECISIONS:].min(0) >= enough
 
-    def uncertainty(self, path: Array, controls: Array) -> Array:
-        """The posterior std summed along each rollout, from a few of its decisions."""
+    def bonus(self, rollout: Rollout) -> Array | float:
+        """For exploring: `Problem.bonus` times the posterior std, summed along each rollout."""
         problem = self.problem
-        times = np.unique(np.minimum([0, 1, 3, 7, 15], len(controls) - 1))
-        inputs = np.concatenate([problem.encoding.observation(path[times]), controls[times]], -1)
+        if not problem.bonus:
+            return 0.0
+        times = np.unique(np.minimum(BONUS_DECISIONS, self.depth - 1))
+        seen = problem.encoding.observation(rollout.states[times])
+        inputs = np.concatenate([seen, rollout.controls[times]], -1)
         flat = inputs.reshape(-1, inputs.shape[-1])
         std = problem.plant.relative_std(flat, [problem.scales.least_known])
         capped = np.minimum(std, 1).reshape(inputs.shape[:-1])
-        return capped.T.dot(np.diff(times, prepend=-1)).T
+        return problem.bonus * capped.T.dot(np.diff(times, prepend=-1)).T
 
-    def present(self, decisions: int) -> Array:
-        """(decisions, 1): what a reward at each is worth now."""
-        return np.power(self.problem.discount, np.arange(decisions)[:, None], dtype=float)
+    def _subtract_penalties(self, earned: Array, states: Array) -> None:
+        problem = self.problem
+        if problem.limits:
+            margins = problem.limits(states.reshape(-1, states.shape[-1]))
+            margins = margins.reshape(*states.shape[:-1], -1)
+            short = np.maximum(self.backoffs[: self.depth, None, None] - margins, 0)
+            earned -= SEARCH_PENALTY * problem.unit * np.square(short).sum(-1)[:, None] / 2
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(states)
+            earned -= (passed**2 @ prices)[:, None]
+
+
+def steps_of(path: Array, controls: Array) -> Array:
+    """The rows (state, control, next state) of all the decisions, with the other axes flattened."""
+    steps = np.concatenate([path[:-1], controls, path[1:]], -1)
+    return steps.reshape(-1, steps.shape[-1])
 
 
 def last_raw_step(problem: Problem, steps: Array) -> Array:
-    """It stands for all the steps of a hold. The map is linear, along the second axis."""
+    """The last of the environment's steps within each decision, which stands for all of them.
+
+    Its first state is interpolated. The map is linear, and acts along the second axis.
+    """
     if problem.repeat == 1:
         return steps
     d = problem.encoding.size
@@ -110,7 +139,7 @@ def last_raw_step(problem: Problem, steps: Array) -> Array:
 
 
 def termination(problem: Problem, steps: Array) -> tuple[Array, Array]:
-    """The chance that a raw step to each next state ends the episode, and what that pays."""
+    """The chance that the environment terminates at each next state, and what that pays."""
     assert problem.terminations
-    chance, paid = problem.terminations(observed(problem.encoding, steps)[2])
+    chance, paid = problem.terminations(observed(problem.encoding, steps).after)
     return chance, paid + problem.cost.forgone(steps)

@@ -1,62 +1,138 @@
-"""What follows a plan."""
+"""The terminal value: what a plan is credited with for the decisions after its end.
 
+There are two kinds behind one interface, `TerminalValue`. `Extrapolated` needs nothing but the
+plan's own rewards, and `Learned` reads a value function. Under either, a plan that has *settled*,
+which is to end where the reward is best, also pays the cost of an LQR that keeps it there.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from kgp_rl.control.model import Model
-from kgp_rl.control.solvers import constants
-from kgp_rl.core.arrays import Array
+from kgp_rl.control.solvers.riccati import repeated_cost
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.model.prior import IGNORED
 
 ValueFunction = Callable[[Array, int], Array]
-"""From observations, and the raw steps left, to what can still be earned."""
+"""From observations, and the environment's steps left, to what can still be earned."""
+
+LAST_DECISIONS = 5
+"""A plan's end is judged by so many rewards. By one, a plan might merely fly past the goal."""
+
+TAIL = 10
+"""The mean of those rewards also counts for so many decisions beyond the plan."""
+
+SURVIVAL = 50
+"""The most decisions beyond that whose rewards a termination is taken to lose."""
+
+LQR_DOUBLINGS = 6
+"""The LQR looks 2^6 decisions ahead, which keeps slow modes from drifting."""
+
+LQR_DISCOUNT = 0.98
+"""It bounds the cost of modes that the model wrongly takes to be unstable."""
+
+VALUE_STEP = 0.2
+"""Of the differences on a value function, in spreads of a state. Wide, as the function is rough."""
+
+
+class TerminalValue(ABC):
+    """For the plans of one decision. All values are discounted to that decision."""
+
+    def __init__(self, model: Model, discount: float, left: int, tail: int) -> None:
+        """The episode has `left` decisions, and the last rewards count for `tail` more."""
+        self._model = model
+        self._discount = discount
+        self._left = left
+        depth = min(model.depth, left)
+        self.counted = min(depth + tail, left)
+        """The decisions that a plan's own rewards stand for."""
+        self.weights = np.power(discount, np.arange(depth), dtype=float)
+        """Of those rewards."""
+        last = self.weights[-LAST_DECISIONS:]
+        last += self._annuity(depth, self.counted - depth) / len(last)
+        surviving = self._annuity(self.counted, min(left - self.counted, SURVIVAL))
+        self.survival = surviving * model.repeat * model.scales.usual_reward
+        """A guess at what an episode earns after the decisions counted, if it lasts."""
+
+    @abstractmethod
+    def values(self, ends: Array, settled: Mask | None = None) -> Array:
+        """(...): of plans that end in the states `ends` (..., d). Some may have `settled`."""
+
+    @abstractmethod
+    def cost(self, ends: Array) -> Array:
+        """(n, d + 1, d + 1): minus `values`, as a quadratic form in (change of state, 1)."""
+
+    def settled_cost(self, costs: Array, transitions: Array) -> Array:
+        """The same form for settled plans, from the step after their end as `riccati` takes it."""
+        decisions = self._left - self.counted - 1
+        if decisions <= 1:
+            return np.zeros_like(transitions[..., : transitions.shape[1]])
+        doublings = min(int(np.log2(decisions)), LQR_DOUBLINGS)
+        return repeated_cost(costs, transitions, doublings, min(LQR_DISCOUNT, self._discount))
+
+    def _annuity(self, first: int, count: int) -> float:
+        """The value of earning 1 at `count` decisions, from the decision `first` on."""
+        discount = self._discount
+        if discount == 1:
+            return count
+        return discount**first * (1 - discount**count) / (1 - discount)
+
+
+class Extrapolated(TerminalValue):
+    """The last rewards go on for a while. Where episodes can terminate, survival then pays."""
+
+    def __init__(self, model: Model, discount: float, left: int) -> None:
+        super().__init__(model, discount, left, TAIL)
+
+    def values(self, ends: Array, settled: Mask | None = None) -> Array:
+        return np.full(ends.shape[:-1], self.survival if self._model.terminations else 0.0)
+
+    def cost(self, ends: Array) -> Array:
+        n, d = ends.shape
+        return np.zeros((n, d + 1, d + 1))
+
+
+class Learned(TerminalValue):
+    """A value function of the state in which a plan ends."""
+
+    def __init__(self, model: Model, discount: float, left: int, function: ValueFunction) -> None:
+        super().__init__(model, discount, left, tail=0)
+        self._function = function
+
+    def values(self, ends: Array, settled: Mask | None = None) -> Array:
+        model = self._model
+        seen = model.encoding.observation(ends.reshape(-1, ends.shape[-1]))
+        steps_left = (self._left - model.depth - 1) * model.repeat + 1
+        values = self._function(seen, steps_left).reshape(ends.shape[:-1])
+        values = self._discount**model.depth * values
+        if settled is not None:  # the function is too coarse to choose among these
+            values[settled] = np.fmax.reduce(values, None)
+        return values
+
+    def cost(self, ends: Array) -> Array:
+        n, d = ends.shape
+        spread = self._model.scales.spread
+        steps = VALUE_STEP * np.where(spread < IGNORED, spread, 1)
+        moves = np.vstack([np.zeros(d), np.diag(steps), -np.diag(steps)])
+        centre, up, down = np.split(self.values(ends[:, None] + moves), [1, 1 + d], 1)
+        cost = np.zeros((n, d + 1, d + 1))
+        cost[:, d, :d] = cost[:, :d, d] = (down - up) / (2 * steps)
+        cost[:, range(d), range(d)] = np.abs(2 * centre - up - down) / steps**2
+        return cost
 
 
 class Terminal:
-    """A value function if there is one. Else the last rewards go on, and survival pays as usual.
-
-    `left` is always the number of decisions to the end of the episode.
-    """
+    """Gives each decision of a problem its `TerminalValue`. `discount` is that of a decision."""
 
     def __init__(self, model: Model, discount: float, function: ValueFunction | None) -> None:
-        self._encoding = model.encoding
-        self._depth = model.depth
-        self._repeat = model.repeat
-        self._usual = model.scales.usual_reward
-        self._ends = model.terminations is not None
-        self._discount: Any = discount
+        self._model = model
+        self._discount = discount
         self._function = function
 
-    def has_function(self, left: int) -> bool:
-        return self._function is not None and left > self._depth
-
-    def value(self, states: Array, left: int) -> Any:
-        """What is still to be earned at the `states` in which plans end."""
-        if not (self._function and self.has_function(left)):
-            return self.survival(left) if self._ends else 0.0
-        seen = self._encoding.observation(states.reshape(-1, states.shape[-1]))
-        values = self._function(seen, (left - self._depth - 1) * self._repeat + 1)
-        return self._discount**self._depth * values.reshape(states.shape[:-1])
-
-    def survival(self, left: int) -> float:
-        """A guess at what an episode that outlasts the plan earns afterwards."""
-        counted = self.counted(left)
-        worth = self._worth(counted, min(left - counted, constants.SURVIVAL))
-        return worth * self._repeat * self._usual
-
-    def counted(self, left: int) -> int:
-        """The decisions that a plan's rewards stand for."""
-        return min(left, self._depth + constants.TAIL * (not self.has_function(left)))
-
-    def weights(self, left: int) -> Array:
-        """Of the rewards of a plan. All values are discounted to its first decision."""
-        weights = self._discount ** np.arange(depth := min(self._depth, left))
-        last = weights[-constants.TAIL_DECISIONS :]
-        last += self._worth(depth, self.counted(left) - depth) / len(last)
-        return weights
-
-    def _worth(self, first: int, count: int) -> float:
-        """Of earning 1 at `count` decisions, from the decision `first` on."""
-        factor = self._discount
-        return count if factor == 1 else factor**first * (1 - factor**count) / (1 - factor)
+    def at(self, left: int) -> TerminalValue:
+        """With so many decisions `left` in the episode."""
+        if self._function and left > self._model.depth:
+            return Learned(self._model, self._discount, left, self._function)
+        return Extrapolated(self._model, self._discount, left)
