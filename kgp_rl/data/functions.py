@@ -1,9 +1,7 @@
 """The user's objective, constraints, baseline and physics, checked before they are needed."""
 
 import copy
-import types
 import warnings
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -15,23 +13,25 @@ from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError, PlanningWarning
+from kgp_rl.utils.copying import copy_with_memory
 
 
 class Objective:
-    """It replaces the environment's reward in all that an agent learns."""
+    """The user's objective, on arrays. An agent learns it in place of the environment's reward."""
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
         self._function = _callable("objective", function)
-        states = _varied(observations, actions)
         if isinstance(function, Tracking):
-            if (last := max(function.sensors + (function.setpoints or []))) >= observations.size:
+            last = max(function.sensors + (function.setpoints or []))
+            if last >= observations.size:
                 size = observations.size
                 raise InputError(f"Tracking names column {last}, and an observation has {size}.")
             return
+        states = _varied_states(observations, actions)
         taken = np.linspace(actions.low, actions.high, len(states))
         taken = taken.round() if actions.discrete else taken
         call = "objective(states, actions, next_states)"
-        _require_rows_apart(self, call, states, taken, states[::-1])
+        _require_independent_rows(self, call, states, taken, states[::-1])
 
     def __call__(self, states: Array, actions: Array, next_states: Array) -> Array:
         rewards = _on_tensors(self._function, states, actions, next_states)
@@ -44,13 +44,18 @@ class Objective:
 
 
 class Constraints:
-    """From states (n, d), whose history it ignores, to margins (n, k)."""
+    """The user's constraints: from states (n, d), whose history is ignored, to margins (n, k)."""
 
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
         self._function = _callable("constraints", function)
         self._size = observations.size
-        _require_rows_apart(self, "constraints(states)", _varied(observations, actions))
-        # A margin such as a logarithm is defined only in places, so it is tried far and wide.
+        _require_independent_rows(
+            self, "constraints(states)", _varied_states(observations, actions)
+        )
+        self._require_margins(observations)
+
+    def _require_margins(self, observations: Layout) -> None:
+        """A margin such as a logarithm is defined only in places, so many states are tried."""
         sizes = np.outer([1, -1], np.geomspace(1e-3, 1e6, 2000)).reshape(-1, 1)
         mixed = np.random.default_rng(0).choice(sizes.ravel(), (4000, self._size))
         tried = np.vstack([sizes.repeat(self._size, 1), mixed])
@@ -96,40 +101,14 @@ class Baseline:
         return np.clip(actions.encode(action, "the baseline's action"), actions.low, actions.high)
 
     def copy(self) -> "Baseline":
-        """One with a memory of its own."""
-        twin = copy.copy(self)
+        """A baseline with a memory of its own. If that cannot be made, it warns and shares it."""
+        copied = copy.copy(self)
         try:
-            twin._function = _with_own_memory(self._function)
-        except (TypeError, ValueError, RuntimeError) as error:
+            copied._function = copy_with_memory(self._function)
+        except Exception as error:  # the user's objects may refuse with any error
             message = f"The baseline cannot be copied ({error}), so this may change its memory."
             warnings.warn(f"{message} Make it an object with a __deepcopy__.", PlanningWarning, 2)
-        return twin
-
-
-def _with_own_memory(function: Any) -> Any:
-    """`deepcopy`, also of a function's closure and globals. An environment that it reads stays."""
-
-    def copied(parts: list[Any], near: Iterable[Any]) -> list[Any]:
-        shared = {id(x): x for x in near if isinstance(x, types.ModuleType | Env)}
-        return copy.deepcopy(parts, shared)
-
-    if not isinstance(function, types.FunctionType):
-        owner = getattr(function, "__self__", function)
-        return copied([function], [owner, *getattr(owner, "__dict__", {}).values()])[0]
-    names = [name for name in function.__code__.co_names if name in function.__globals__]
-    cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    parts = [
-        *cells,
-        *map(function.__globals__.get, names),
-        function.__defaults__,
-        function.__kwdefaults__,
-    ]
-    *values, defaults, keywords = copied(parts, parts)
-    space = function.__globals__ | dict(zip(names, values[len(cells) :], strict=True))
-    closure = tuple(map(types.CellType, values[: len(cells)]))
-    twin = types.FunctionType(function.__code__, space, None, defaults, closure)
-    twin.__kwdefaults__ = keywords
-    return twin
+        return copied
 
 
 def checked_physics(function: Any, states: Array, actions: Array, sensors: int) -> Any:
@@ -148,25 +127,36 @@ def checked_physics(function: Any, states: Array, actions: Array, sensors: int) 
 
 
 def own_copy(function: Any) -> Any:
-    """A module is copied, so that fitting leaves the user's as it is."""
+    """A copy of a torch module, so that fitting leaves the user's as it is. A function stays."""
     if isinstance(function, torch.nn.Module):
         return copy.deepcopy(function).to("cpu", torch.float64).eval()
     return function
 
 
 def _physics(function: Any, observations: Layout, actions: Actions) -> Any:
-    states = _trial(observations, actions)
+    states = _trial_states(observations, actions)
     taken = np.tile(actions.low, (len(states), 1))
     return checked_physics(function, states, taken, observations.size)
 
 
+_WRAPPERS: dict[str, Any] = {
+    "objective": Objective,
+    "constraints": Constraints,
+    "baseline": Baseline,
+    "physics": _physics,
+}
+
+
 def wrapped(given: dict[str, Any], observations: Layout, actions: Actions) -> dict[str, Any]:
-    """Those of the functions that are `given`, as `Task` takes them."""
-    kinds: dict[str, Any] = {"objective": Objective, "constraints": Constraints}
-    kinds |= {"baseline": Baseline, "physics": _physics}
-    parts = {k: kinds[k](f, observations, actions) for k, f in given.items() if f is not None}
+    """The fields of a `Task` for those of the functions that are `given`, checked and wrapped."""
+    fields = {
+        name: _WRAPPERS[name](function, observations, actions)
+        for name, function in given.items()
+        if function is not None
+    }
     objective = given.get("objective")
-    return parts | {"tracking": objective if isinstance(objective, Tracking) else None}
+    fields["tracking"] = objective if isinstance(objective, Tracking) else None
+    return fields
 
 
 def _callable(name: str, function: Any) -> Any:
@@ -175,21 +165,24 @@ def _callable(name: str, function: Any) -> Any:
     return function
 
 
-def _trial(observations: Layout, actions: Actions) -> Array:
-    """As many rows as columns would hide a function that reads the wrong axis."""
+def _trial_states(observations: Layout, actions: Actions) -> Array:
+    """States to try a function on. A square array would hide that it reads the wrong axis."""
     rows = observations.size + actions.size + 1
     return np.tile(np.clip(1.0, observations.low, observations.high), (rows, 1))
 
 
-def _varied(observations: Layout, actions: Actions) -> Array:
-    """`_trial`, with rows that differ."""
-    states = _trial(observations, actions)
+def _varied_states(observations: Layout, actions: Actions) -> Array:
+    """`_trial_states`, with rows that differ."""
+    states = _trial_states(observations, actions)
     steps = np.linspace(-0.5, 0.5, len(states))[:, None] * ~observations.categorical
     return (states + steps).clip(observations.low, observations.high)
 
 
-def _require_rows_apart(function: Any, call: str, *arrays: Array) -> None:
-    """A sum without its `dim` keeps the right shape, if it is added to a term that has it."""
+def _require_independent_rows(function: Any, call: str, *arrays: Array) -> None:
+    """Refuse a function whose result for one row depends on the other rows.
+
+    A sum that lacks its `dim` does that, and still has the right shape if it is added to a vector.
+    """
     whole = _try_out(function, call, *arrays)
     # Rows in another order tell noise, which is allowed, from a dependence on the batch.
     again = _try_out(function, call, *(array[::-1] for array in arrays))[::-1]
