@@ -42,7 +42,7 @@ class LogWarning(UserWarning):
 
 
 class DataWarning(UserWarning):
-    """A value is wild or outside its space, or a log's rows are not what they should be."""
+    """A value is an outlier or outside its space, or a log's rows are not what they should be."""
 
 
 class ExportWarning(UserWarning):

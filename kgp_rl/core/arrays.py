@@ -1,4 +1,4 @@
-"""The types of this package's NumPy arrays."""
+"""The types of this package's NumPy arrays, and copies of the user's values in them."""
 
 import copy
 from collections.abc import Mapping

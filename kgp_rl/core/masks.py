@@ -56,13 +56,15 @@ def flat_mask(actions: Actions, mask: Any, *, may_be_empty: bool = False) -> Mas
     if len(flags) not in (len(grid), counts.sum()) or not np.isin(flags, (0, 1)).all():
         raise InputError(f"A mask must have {counts.sum()} flags, each 0 or 1, not {mask!r}.")
     if len(flags) == counts.sum() and not _is_column(counts, mask):
-        flags = flags[(grid - actions.low).astype(int) + counts.cumsum() - counts].all(1)
+        first_flags = counts.cumsum() - counts
+        flags = flags[first_flags + (grid - actions.low).astype(int)].all(1)
     if not (flags.any() or may_be_empty):
         raise InputError("The mask allows no action. End the episode there, or allow one.")
     return flags > 0
 
 
 def allows(actions: Actions, mask: Mask | None, action: list[float]) -> bool:
+    """Whether a flat mask allows a flat action."""
     if mask is None:
         return True
     return bool(mask.reshape(_counts(actions))[tuple((action - actions.low).astype(int))])
@@ -80,9 +82,9 @@ def chosen(
         message = f"{type(actor).__name__}.act has no argument mask, so it ignores the masks."
         warnings.warn(message, DataWarning, 1)
         mask = None
-    action = actions.checked(
-        actor.act(*arguments, **given, **{} if mask is None else {"mask": mask})
-    )
+    if mask is not None:
+        given["mask"] = mask
+    action = actions.checked(actor.act(*arguments, **given))
     if not allows(actions, mask, action):
         raise InputError(f"The action {actions.decode(action)} was chosen, which the mask forbids.")
     return action

@@ -13,7 +13,11 @@ from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.utils.options import check
 
 MAX_DIMENSIONS = 128
+"""A GP learns little from more numbers than these, as in an image."""
 MAX_ACTIONS = 256
+"""Q is evaluated for every action of the grid, so the grid must be small."""
+UNBOUNDED = 1e30
+"""Environments write a bound of this size, such as the largest float32, for infinity."""
 SLACK = 1e-3
 """A value may pass a bound by this share of the range, as it does when a log rounds it."""
 
@@ -22,6 +26,8 @@ Points = int | list[int]
 
 
 class _Leaf(NamedTuple):
+    """A part of a space that is no Dict or Tuple. `path` has the keys that lead to it."""
+
     path: tuple[Any, ...]
     shape: tuple[int, ...]
     low: Array
@@ -51,10 +57,9 @@ class Layout:
             for leaf in self._leaves
             for i in range(len(leaf.low))
         ]
-        self._plain_vector = (space.shape == (self.size,) and not self.categorical.any()) and (
-            (self.size,),
-            "f",
-        )
+        # The two commonest spaces, a vector and a Discrete, have fast paths in `encode`.
+        is_vector = space.shape == (self.size,) and not self.categorical.any()
+        self._vector_shape = space.shape if is_vector else None
         single = isinstance(space, spaces.Discrete)
         self._plain_categories = range(int(self.low[0]), int(self.high[0]) + 1) if single else ()
         if len({name.lower() for name in self.names}) < self.size:
@@ -62,44 +67,48 @@ class Layout:
 
     def encode(self, value: Any, field: str) -> list[float]:
         """Flatten `value`, or raise an error that names `field`."""
-        if type(value) is np.ndarray and (value.shape, value.dtype.kind) == self._plain_vector:
-            if math.isfinite(sum(quick := value.tolist())):
-                return quick
+        if type(value) is np.ndarray and value.shape == self._vector_shape:
+            numbers = value.tolist()
+            if value.dtype.kind == "f" and math.isfinite(sum(numbers)):
+                return numbers
         elif type(value) is int and value in self._plain_categories:
             return [float(value)]
         flat: list[float] = []
         for leaf in self._leaves:
-            part = value
-            try:
-                for key in leaf.path:
-                    part = part[key]
-                array = np.asarray(without_tensors(part), np.float64)
-            except (KeyError, IndexError, TypeError, ValueError):
-                raise InputError(
-                    f"{field} is {value!r}, which does not fit {self.space}."
-                ) from None
-            name = field + "".join(f"[{key!r}]" for key in leaf.path)
-            if array.shape != leaf.shape:
-                raise InputError(f"{name} has shape {array.shape}, but its space has {leaf.shape}.")
-            numbers = array.ravel().tolist()
-            if not math.isfinite(sum(numbers)):
-                if not self.gaps:
-                    raise NotFiniteError(f"{name} holds a NaN or an infinity: {part!r}.")
-                numbers = [x if math.isfinite(x) else math.nan for x in numbers]
-            if leaf.categorical and not all(
-                x % 1 == 0 and leaf.low[i] <= x <= leaf.high[i] for i, x in enumerate(numbers)
-            ):
-                raise InputError(f"{name} is {part!r}, which is outside {self.space}.")
-            flat += numbers
+            flat += self._encode_leaf(leaf, value, field)
         return flat
+
+    def _encode_leaf(self, leaf: _Leaf, value: Any, field: str) -> list[float]:
+        part = value
+        try:
+            for key in leaf.path:
+                part = part[key]
+            array = np.asarray(without_tensors(part), np.float64)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise InputError(f"{field} is {value!r}, which does not fit {self.space}.") from None
+        name = field + "".join(f"[{key!r}]" for key in leaf.path)
+        if array.shape != leaf.shape:
+            raise InputError(f"{name} has shape {array.shape}, but its space has {leaf.shape}.")
+        numbers = array.ravel().tolist()
+        if not math.isfinite(sum(numbers)):
+            if not self.gaps:
+                raise NotFiniteError(f"{name} holds a NaN or an infinity: {part!r}.")
+            numbers = [x if math.isfinite(x) else math.nan for x in numbers]
+        if leaf.categorical and not all(
+            x % 1 == 0 and leaf.low[i] <= x <= leaf.high[i] for i, x in enumerate(numbers)
+        ):
+            raise InputError(f"{name} is {part!r}, which is outside {self.space}.")
+        return numbers
 
     def limits(self) -> Array:
         """(2, size): the bounds, with room for rounding."""
-        known = np.where(np.abs([self.low, self.high]) < 1e30, [self.low, self.high], np.nan)
-        slack = np.nan_to_num(SLACK * (known[1] - known[0])) + 1e-6 * np.nan_to_num(np.abs(known))
+        known = np.where(np.abs([self.low, self.high]) < UNBOUNDED, [self.low, self.high], np.nan)
+        in_float32 = 1e-6 * np.nan_to_num(np.abs(known))
+        slack = np.nan_to_num(SLACK * (known[1] - known[0])) + in_float32
         return np.stack([self.low - slack[0], self.high + slack[1]])
 
     def outside(self, rows: Array) -> Mask:
+        """The entries of `rows` (n, size) that pass the `limits`."""
         low, high = self.limits()
         return (rows < low) | (rows > high)
 
@@ -120,7 +129,7 @@ class Actions(Layout):
             )
         super().__init__(space, "action")
         self.discrete = bool(self.categorical.all())
-        if not self.discrete and not (np.abs([self.low, self.high]) < 1e30).all():
+        if not self.discrete and not (np.abs([self.low, self.high]) < UNBOUNDED).all():
             raise InputError(f"The action space {space} is unbounded. Give it finite bounds.")
         self._bounds = list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
@@ -130,9 +139,11 @@ class Actions(Layout):
 
     def grid(self, points: Points) -> Array:
         """(A, size): every discrete action, or `points` values in each dimension of a box."""
-        if (count := self.count(points)) > MAX_ACTIONS:
-            fix = "Use fewer actions." if self.discrete else "Lower agent.action_grid."
-            fix += "" if self.discrete else " agent=auto and agent=gp_mpc need no grid."
+        count = self.count(points)
+        if count > MAX_ACTIONS:
+            fix = "Lower agent.action_grid. agent=auto and agent=gp_mpc need no grid."
+            if self.discrete:
+                fix = "Use fewer actions."
             raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
         return np.array(list(itertools.product(*self._axes(points))), np.float64)
 
@@ -197,8 +208,9 @@ def _leaves(space: Any, path: tuple[Any, ...], role: str) -> Iterator[_Leaf]:
             f"The {role} space {space!r} is not supported. Use Box, Discrete, MultiDiscrete, "
             "MultiBinary, Tuple or Dict."
         )
-    flat = (np.asarray(bound, np.float64).ravel() for bound in (low, high))
-    yield _Leaf(path, low.shape, next(flat), next(flat), not isinstance(space, spaces.Box))
+    flat_low = np.asarray(low, np.float64).ravel()
+    flat_high = np.asarray(high, np.float64).ravel()
+    yield _Leaf(path, low.shape, flat_low, flat_high, not isinstance(space, spaces.Box))
 
 
 def describe(space: Any) -> dict[str, Any]:
@@ -219,13 +231,12 @@ def restore(data: dict[str, Any]) -> spaces.Space:
     if kind == "Tuple":
         return spaces.Tuple([restore(part) for part in data["parts"]])
     if kind == "Box":
-        low, high = (np.array(data[name], data["dtype"]) for name in _ARGUMENTS[kind])
-        return spaces.Box(low, high, dtype=data["dtype"])
+        dtype = data["dtype"]
+        return spaces.Box(np.array(data["low"], dtype), np.array(data["high"], dtype), dtype=dtype)
     arguments = {name: data[name] for name in _ARGUMENTS[kind]}
-    typed = (
-        {"dtype": data["dtype"]} if kind.endswith("Discrete") and data["dtype"] != "int64" else {}
-    )
-    return getattr(spaces, kind)(**arguments, **typed)
+    if kind.endswith("Discrete") and data["dtype"] != "int64":
+        arguments["dtype"] = data["dtype"]
+    return getattr(spaces, kind)(**arguments)
 
 
 _ARGUMENTS = {

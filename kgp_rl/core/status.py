@@ -12,7 +12,7 @@ NEAR = 0.25
 
 
 class Status(IntFlag):
-    """Why a controller cannot vouch for its action. Several may hold, and FINE is 0."""
+    """The reasons to doubt a controller's action. Several may hold, and FINE is 0."""
 
     FINE = 0
     OUTSIDE_DATA = 1
@@ -25,9 +25,10 @@ class Status(IntFlag):
     LATE = 16
     """The deadline has cut the search short, or has passed."""
     READING_WILD = 32
+    """A reading is an outlier."""
     SENSOR_STUCK = 64
     HELD = 128
-    """It has not planned, and holds an earlier action."""
+    """The controller has not planned, and its output is frozen at an earlier action."""
 
     def __str__(self) -> str:
         return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self) or "fine"
@@ -43,8 +44,9 @@ def widened(ranges: Any) -> Array:
 
 
 def by_range(ranges: Any, observation: Any) -> Status:
-    """Of a controller that has no more to say. `ranges` are None without data."""
+    """The status by the data's `ranges` alone, which are None if there are no data."""
     if ranges is None:
         return Status.OUTSIDE_DATA
     low, high = widened(ranges)
-    return Status.OUTSIDE_DATA if ((observation < low) | (observation > high)).any() else Status(0)
+    outside = ((observation < low) | (observation > high)).any()
+    return Status.OUTSIDE_DATA if outside else Status.FINE

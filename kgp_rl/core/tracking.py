@@ -37,23 +37,26 @@ class Tracking:
             raise InputError("Tracking needs either setpoints (columns) or targets (constants).")
         self.norm = str(check("Tracking's norm", self.norm, str, choices=NORMS))
         self.sensors = numbers_of("Tracking's sensors", self.sensors, int, least=0)
-        self.weights = [1.0] * len(self.sensors) if self.weights is None else self.weights
-        for name, kind, least in (
-            ("setpoints", int, 0),
-            ("weights", float, 0),
-            ("targets", float, None),
-        ):
-            if (given := getattr(self, name)) is not None:
-                setattr(
-                    self, name, own := numbers_of(f"Tracking's {name}", given, kind, least=least)
-                )
-                if len(own) != len(self.sensors):
-                    count = len(self.sensors)
-                    raise InputError(f"Tracking has {count} sensors, but {len(own)} {name}.")
+        if self.weights is None:
+            self.weights = [1.0] * len(self.sensors)
+        self.setpoints = self._for_each_sensor("setpoints", int, least=0)
+        self.weights = self._for_each_sensor("weights", float, least=0)
+        self.targets = self._for_each_sensor("targets", float)
         if not any(self.weights):
             raise InputError("Tracking needs a sensor whose weight is above 0.")
-        if both := set(self.sensors) & set(self.setpoints or ()):
+        both = set(self.sensors) & set(self.setpoints or ())
+        if both:
             raise InputError(f"Tracking has column {min(both)} as a sensor and as a set-point.")
+
+    def _for_each_sensor(self, name: str, kind: type, least: int | None = None) -> list[Any] | None:
+        """That field as a checked list, if it is given."""
+        given = getattr(self, name)
+        if given is None:
+            return None
+        values = numbers_of(f"Tracking's {name}", given, kind, least=least)
+        if len(values) != len(self.sensors):
+            raise InputError(f"Tracking has {len(self.sensors)} sensors, but {len(values)} {name}.")
+        return values
 
     def __call__(self, states: Any, actions: Any, next_states: Any) -> Any:
         """For arrays or tensors whose last dimension is the observation."""

@@ -10,7 +10,11 @@ from kgp_rl.core.masks import flat_mask
 from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.errors import InputError, NotFiniteError
 
-EPISODE, STEP, TERMINATED, TRUNCATED = 0, 1, -2, -1
+# The columns that every row has at its start and at its end.
+EPISODE = 0
+STEP = 1
+TERMINATED = -2
+TRUNCATED = -1
 
 
 class Columns:
@@ -40,7 +44,9 @@ class Columns:
         ]
         self.width = len(self.names)
         self.shift = self.next_state.start - self.state.start
+        """From a column of the state to the same one of the next state."""
         self.whole = np.ones(self.width, bool)
+        """The columns that hold whole numbers."""
         self.whole[self.state] = self.whole[self.next_state] = observations.categorical
         self.whole[self.action] = actions.categorical
         self.whole[self.reward] = False
@@ -79,11 +85,9 @@ class Columns:
             *taken,
             _scalar(reward, "reward", lost),
             *after,
-            *(self._flags(masks) if self.masked else ()),
-            float(
-                terminated if type(terminated) is bool else _scalar(terminated, "terminated") != 0
-            ),
-            float(truncated if type(truncated) is bool else _scalar(truncated, "truncated") != 0),
+            *(self._mask_flags(masks) if self.masked else ()),
+            _flag(terminated, "terminated"),
+            _flag(truncated, "truncated"),
         ]
 
     def earned(self, rows: Array) -> float:
@@ -94,7 +98,7 @@ class Columns:
         """`rows` with room for masks, if they lack it."""
         return np.insert(rows, [self.mask.start] * (self.width - rows.shape[1]), 0, 1)
 
-    def _flags(self, masks: Any) -> list[float]:
+    def _mask_flags(self, masks: Any) -> list[float]:
         flags = np.zeros((2, self.mask.stop - self.mask.start))
         for own, mask in zip(flags, masks, strict=False):
             own[:] = 0 if mask is None else flat_mask(self.actions, mask, may_be_empty=True)
@@ -103,26 +107,27 @@ class Columns:
     def merge(
         self, rows: Array, repeat: int, last_step: int | None, discount: float = 1.0
     ) -> tuple[Array, int] | None:
-        """One row for each whole hold, and the number of raw rows used; None if one was broken.
+        """One row for each decision, which is `repeat` raw steps, and the number of raw rows used.
 
-        A hold that lacks a row, or was cut short without terminating, is left out, unless it ends
-        at `last_step`. A decision's step is its number.
+        The result is None if the action changed within a decision. A decision that lacks a row, or
+        was cut short without terminating, is left out, unless it ends at `last_step`. A merged
+        row's step is the number of its decision.
         """
         if repeat == 1 or not len(rows):
             return rows, len(rows)
         first = rows[:, STEP] % repeat == 0
         actions = rows[:, self.action]
-        held = continues(rows) & ~first
-        if (held[1:] & (actions[1:] != actions[:-1]).any(1)).any():
+        repeated = continues(rows) & ~first
+        if (repeated[1:] & (actions[1:] != actions[:-1]).any(1)).any():
             return None
-        starts = (~held).nonzero()[0]
+        starts = (~repeated).nonzero()[0]
         ends = np.append(starts[1:], len(rows)) - 1
         whole = (ends - starts == repeat - 1) | (rows[ends, TERMINATED] > 0)
         whole = (whole | (rows[ends, STEP] == last_step)) & first[starts]
         merged = rows[starts]
         merged[:, STEP] //= repeat
-        worth = rows[:, self.reward] * discount ** (rows[:, STEP] % repeat)
-        merged[:, self.reward] = np.add.reduceat(worth, starts)
+        discounted = rows[:, self.reward] * discount ** (rows[:, STEP] % repeat)
+        merged[:, self.reward] = np.add.reduceat(discounted, starts)
         merged[:, self.next_state.start :] = rows[ends, self.next_state.start :]
         return merged[whole], len(rows) if whole[-1] else starts[-1]
 
@@ -135,7 +140,7 @@ def continues(rows: Array) -> Any:
 
 
 def as_series(rows: Array, columns: Columns, sensors: int) -> tuple[Array, Any]:
-    """Rows of the first so many observations and the action, and whether the next is a step later.
+    """Rows of the first `sensors` readings and the action, and whether the next is a step later.
 
     Each episode's last observation gets a row too, with NaN for its action.
     """
@@ -149,7 +154,7 @@ def as_series(rows: Array, columns: Columns, sensors: int) -> tuple[Array, Any]:
 
 
 def step_rows(values: Array, linked: Any, sensors: int) -> Any:
-    """The whole rows of a series whose next readings are known. The last needs no `linked`."""
+    """The rows of a series that start a transition: nothing is missing, nor a next reading."""
     known = ~np.isnan(values)
     return (linked & known[:-1].all(1) & known[1:, :sensors].all(1)).nonzero()[0]
 
@@ -229,6 +234,7 @@ class Transitions(Table):
         return 0 < self.logged == self.size
 
     def only(self, rows: Any) -> "Transitions":
+        """A new table with those rows."""
         chosen = Transitions(self.columns)
         chosen.extend(self.rows[rows])
         return chosen
@@ -240,6 +246,10 @@ class Transitions(Table):
     def terminated_early(self, rows: Any, horizon: int) -> Any:
         """Which of `rows` terminated before the horizon. At it, the time may be the only cause."""
         return (self.rows[rows, TERMINATED] > 0) & (self.rows[rows, STEP] < horizon - 1)
+
+
+def _flag(value: Any, field: str) -> float:
+    return float(value if type(value) is bool else _scalar(value, field) != 0)
 
 
 def _scalar(value: Any, field: str, may_be_missing: bool = False) -> float:

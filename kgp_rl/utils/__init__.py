@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of control: options, torch's modes, threads, memory and plots."""
+"""Plumbing, with nothing of control: options, torch's modes, threads, memory, plots and copies."""

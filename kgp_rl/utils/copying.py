@@ -58,7 +58,7 @@ class _Pickler(cloudpickle.Pickler):
             by_name = super().reducer_override(value) is NotImplemented
             if by_name:
                 return NotImplemented
-        # cloudpickle gives each function new cells. Two that share a `nonlocal` must go on doing so.
+        # cloudpickle gives each function new cells, which would part two that share a `nonlocal`.
         make, arguments, *state = self._dynamic_function_reduce(value)
         closure = value.__closure__ or ()
         cells = tuple(self._cells.setdefault(id(cell), types.CellType()) for cell in closure)

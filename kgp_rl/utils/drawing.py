@@ -20,6 +20,7 @@ def panels(names: list[str], width: float = 7, height: float = 1.4) -> tuple[Any
 
 
 def with_legend(figure: Any) -> bytes:
+    """The figure as a PNG, with one legend for all its plots."""
     marks = {
         label: mark
         for plot in figure.axes
@@ -31,7 +32,7 @@ def with_legend(figure: Any) -> bytes:
 
 
 def png(figure: Any) -> bytes:
-    """`savefig` would draw a figure with a layout engine twice."""
+    """The figure as a PNG. `savefig` would draw a figure with a layout engine twice."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     drawn_before = isinstance(figure.canvas, FigureCanvasAgg)

@@ -58,10 +58,8 @@ class Float64Module(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         def moved(tensor: Tensor) -> Tensor:
             result = fn(tensor)
-            return (
-                result
-                if result.dtype in (tensor.dtype, torch.float64)
-                else tensor.to(result.device)
-            )
+            if result.dtype in (tensor.dtype, torch.float64):
+                return result
+            return tensor.to(result.device)
 
         return super()._apply(moved, *args, **kwargs)

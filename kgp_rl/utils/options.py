@@ -71,14 +71,7 @@ def check(
         kind = typing.get_args(kind)[0]
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return build(kind, value, key + ".")
-    if kind in (int, float):
-        number = numbers.Integral if kind is int else numbers.Real
-        if isinstance(value, bool) or not isinstance(value, number) or not math.isfinite(value):
-            noun = "whole" if kind is int else "finite"
-            raise InputError(f"{key} must be a {noun} number, not {value!r}.")
-        value = kind(value)
-    elif kind in (str, bool) and not isinstance(value, kind):
-        raise InputError(f"{key} must be a {kind.__name__}, not {value!r}.")
+    value = _of_kind(key, value, kind)
     if above is not None and value <= above:
         raise InputError(f"{key} must be above {above}, not {value}.")
     if least is not None and value < least:
@@ -87,4 +80,17 @@ def check(
         raise InputError(f"{key} must be below {below}, not {value}.")
     if choices is not None and value not in choices:
         raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
+    return value
+
+
+def _of_kind(key: str, value: Any, kind: Any) -> Any:
+    """Numbers, strings and booleans are checked. A value of any other kind passes."""
+    if kind in (int, float):
+        number = numbers.Integral if kind is int else numbers.Real
+        if isinstance(value, bool) or not isinstance(value, number) or not math.isfinite(value):
+            noun = "whole" if kind is int else "finite"
+            raise InputError(f"{key} must be a {noun} number, not {value!r}.")
+        return kind(value)
+    if kind in (str, bool) and not isinstance(value, kind):
+        raise InputError(f"{key} must be a {kind.__name__}, not {value!r}.")
     return value
