@@ -21,12 +21,14 @@ def declared(
     tracking = task.tracking
     if len(set(columns)) < len(columns) or max(columns, default=0) >= size:
         raise InputError(f"exogenous must list different columns under {size}, not {columns}.")
-    if implied := set((tracking and tracking.setpoints) or ()) - set(columns):
-        columns = sorted({*columns, *implied})
+    if tracking and not set(tracking.setpoints or ()) <= set(columns):
+        columns = sorted({*columns, *tracking.setpoints})
     if len(columns) == size:
         raise InputError("Every column is exogenous, so there is no plant. Leave the sensors out.")
     bounds = _limits({} if limits is None else limits, size)
-    if wrong := {*bounds, *(tracking.sensors if tracking else ())} & set(columns):
+    controlled = {*bounds, *(tracking.sensors if tracking else ())}
+    wrong = controlled & set(columns)
+    if wrong:
         raise InputError(
             f"Column {min(wrong)} is exogenous, so no action can track it or keep it in limits."
         )
@@ -40,7 +42,7 @@ def declared(
 
 
 def step_inputs(task: Task, forecast: Any, applied: Any) -> dict[str, Array]:
-    """Those that are given, as arrays."""
+    """The `forecast` and the `applied` action as arrays, by name, if they are given."""
     given = {}
     if forecast is not None:
         given["forecast"] = _forecast(forecast, len(task.exogenous))
@@ -60,10 +62,9 @@ def _limits(limits: Any, size: int) -> dict[int, list[float | None]]:
             raise InputError(
                 f"limits[{column}] must be (low, high), not {pair!r}. One may be None."
             )
-        low, high = (
-            None if x == absent else check(f"limits[{column}]", x, float | None)
-            for x, absent in zip(pair, (-np.inf, np.inf), strict=True)
-        )
+        low, high = pair
+        low = None if low == -np.inf else check(f"limits[{column}]", low, float | None)
+        high = None if high == np.inf else check(f"limits[{column}]", high, float | None)
         if low is not None and high is not None and low >= high:
             raise InputError(f"limits[{column}] has its low, {low}, at or above its high, {high}.")
         if (low, high) != (None, None):
@@ -80,8 +81,7 @@ def _rates(rates: Any, task: Task) -> list[float] | None:
     given = np.ravel(np.array(without_tensors(rates), object)).tolist()
     if len(given) != actions.size:
         raise InputError(f"rates needs a number for each of {actions.size} actions, not {rates!r}.")
-    whole = np.issubdtype(actions.space.dtype, np.integer)
-    kind = int if whole else float
+    kind = int if np.issubdtype(actions.space.dtype, np.integer) else float
     return [
         np.inf if x in (None, np.inf) else float(check("rates", x, kind, above=0)) for x in given
     ]
@@ -94,7 +94,8 @@ def _forecast(forecast: Any, width: int) -> Array:
         rows = np.array(without_tensors(forecast), float)
     except (TypeError, ValueError):
         raise InputError(f"forecast must be a table of numbers, not {forecast!r}.") from None
-    rows = rows.reshape(-1, width) if rows.ndim == 1 and (width == 1 or not rows.size) else rows
+    if rows.ndim == 1 and (width == 1 or not rows.size):
+        rows = rows.reshape(-1, width)
     if rows.ndim != 2 or rows.shape[1] != width:
         raise InputError(
             f"forecast must have shape (steps, {width}), a column for each exogenous one, "

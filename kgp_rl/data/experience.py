@@ -17,9 +17,7 @@ from kgp_rl.logs.log import Log
 
 
 class Experience:
-    """`learned` holds the rows of `data` that pass the screen, as the view shows them."""
-
-    learned: Transitions
+    """`data` records every step. `learned` has those that pass the screen, in the view."""
 
     def __init__(self, view: View) -> None:
         self.view = view
@@ -29,16 +27,18 @@ class Experience:
         self.has_acted = False
         self.learned = Transitions(columns)
         self.outdated = False
-        """Whether a row of `learned` has turned out to be wild, or a missing one to be sound."""
+        """Whether a review has changed its verdict on a row, so `learned` must be made anew."""
         self._logs: list[tuple[int, Log]] = []
+        """Each log with the number of its first row, so that a warning can name a line."""
         self.names = columns.names[columns.state.start : columns.action.stop]
+        """Of the numbers in the observation and the action. A log may give the user's own."""
         self.seconds: float | None = None
-        """The user's names for the observation and the action, and a step's length, from a log."""
+        """The length of a step, if a log has shown it."""
         self._waiting: int | None = None
         """The first row that `record` has kept from the learner."""
 
     def look_through(self, view: View, start: Callable[[Transitions], None]) -> None:
-        """Make `learned` anew. `start` gets it while it is still empty, if there are data."""
+        """Make `learned` anew, in `view`. If there are data, `start` gets it while it is empty."""
         learned = table_for(view)
         if self.data.size:
             rows, places = self._shown(view, self.screen, 0)
@@ -63,27 +63,30 @@ class Experience:
     def record(self, row: list[float]) -> None:
         """`add_step` in a bounded time: the screen and the learner see it after `settle`."""
         data = self.data
-        self._waiting = data.size if self._waiting is None else self._waiting
-        data.extend([row] if len(row) == data.columns.width else data.columns.widened(np.r_[[row]]))
+        if self._waiting is None:
+            self._waiting = data.size
+        data.extend(self._as_rows(row))
         data.episodes = int(row[EPISODE]) + 1
-        data.logged = data.logged if self.has_acted else data.size
+        if not self.has_acted:
+            data.logged = data.size
 
     def settle(self) -> None:
-        if (start := self._waiting) is None:
+        """Screen the rows that `record` has stored, and pass them on to the learner."""
+        start = self._waiting
+        if start is None:
             return
         data = self.data
         learned = self.learned
-        before = self.screen
         if start and not learned.size:
-            rows, places = self._shown(self.view, before, 0, data.only(slice(start)))
+            rows, places = self._shown(self.view, self.screen, 0, data.only(slice(start)))
             learned.extend(rows)
             learned.logged = int((places < data.logged).sum())
-        self._pass_on(start, data.size > start and before.needs_review(data, start))
+        self._pass_on(start, self.screen.needs_review(data, start))
         learned.episodes = data.episodes
         self._waiting = None
 
     def with_masks(self, view: View) -> "Experience":
-        """The same record with columns for masks. It has yet to be looked through."""
+        """The same record with columns for masks. The caller must then call `look_through`."""
         new = Experience(view)
         old = self.data
         new.has_acted = self.has_acted
@@ -98,13 +101,13 @@ class Experience:
         return new
 
     def note_mask(self, mask: Mask) -> None:
-        """Of the last row's next state, which the caller may learn only after that row."""
+        """Set the mask of the last row's next state, which may be known only after that row."""
         for table in (self.data, self.learned):
             if table.size and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2]):
                 table.rows[-1, table.columns.next_mask] = mask
 
     def note_applied(self, action: Array) -> None:
-        """Of the last row, if the actuators did not do what `observe` was told."""
+        """Correct the last row's action, if the actuators did not do what `observe` was told."""
         data = self.data
         learned = self.learned
         if not np.array_equal(data.actions[-1], action):
@@ -113,12 +116,12 @@ class Experience:
                 learned.rows[-1] = self.view.rows(data, data.size - 1)[0]
 
     def add(self, rows: Any, episodes: int) -> None:
-        """If the objective fails on the rows, nothing changes."""
+        """Store and screen `rows`. If the objective fails on them, nothing changes."""
         data = self.data
         start = self.data.size
         data.extend(rows)
         try:
-            self._pass_on(start, len(rows) > 0 and self.screen.needs_review(data, start))
+            self._pass_on(start, self.screen.needs_review(data, start))
         except BaseException:
             data.size = start
             raise
@@ -127,7 +130,7 @@ class Experience:
             data.logged = data.size
 
     def add_step(self, row: list[float]) -> None:
-        """`add`, for one row. Usually the learner sees it as it is."""
+        """`add`, for one row. It is fast in the usual case, where the learner sees it unchanged."""
         data = self.data
         learned = self.learned
         view = self.view
@@ -140,10 +143,8 @@ class Experience:
             data.append(row)
             learned.append(row)
             data.episodes = learned.episodes = episodes
-        else:  # a row is narrow if it was stored before the first mask came
-            self.add(
-                [row] if len(row) == columns.width else columns.widened(np.array([row])), episodes
-            )
+        else:
+            self.add(self._as_rows(row), episodes)
 
     def add_log(self, log: Log) -> None:
         rows = self.data.columns.widened(log.rows)
@@ -163,24 +164,25 @@ class Experience:
         self.seconds = log.seconds or self.seconds
 
     def review(self) -> None:
+        """Screen all rows again."""
         self._pass_on(self.data.size, True)
 
     def warn(self) -> None:
-        """Say what has been found. Warnings may be errors, so this comes when all is stored."""
+        """Give the screen's warnings. They may be raised as errors, so store everything first."""
         while self.screen.notices:
             warnings.warn(self.screen.notices.pop(0), DataWarning, 3)
 
     def clean(self, view: View) -> Transitions:
-        """For the choice of a history: the sound rows through a `view` without one, bridged."""
-        clean = Transitions(columns := self.data.columns)
+        """The kept rows in a `view` with no history, and short gaps filled, to choose a history."""
+        columns = self.data.columns
+        clean = Transitions(columns)
         rows = view.rows(self.data, 0)
         chained = continues(rows)
-        sound = self.screen.kept(self.data, 0, 0)
         rows[:, columns.state] = bridged(rows[:, columns.state], chained)
         lost = np.flatnonzero(~whole(rows[:-1]) & chained[1:])
         rows[lost, columns.next_state] = rows[lost + 1, columns.state]
         rows[lost, columns.reward] = 0
-        kept = whole(np.delete(rows, columns.reward, 1)) & (True if sound is None else sound)
+        kept = whole(np.delete(rows, columns.reward, 1)) & self.screen.kept(self.data)
         clean.extend(rows[kept])
         clean.logged = int(kept[: self.data.logged].sum())
         return clean
@@ -188,8 +190,7 @@ class Experience:
     def ranges(self, size: int) -> list[list[float]] | None:
         """The least and the greatest of each column of the observation, in the first rows."""
         data = self.data
-        sound = self.screen.kept(self.data, 0, 0)
-        kept = (whole(data.rows) & (True if sound is None else sound))[:size]
+        kept = (whole(data.rows) & self.screen.kept(self.data))[:size]
         seen = np.vstack([data.states[:size][kept], data.next_states[:size][kept]])
         return [seen.min(0).tolist(), seen.max(0).tolist()] if len(seen) else None
 
@@ -197,41 +198,52 @@ class Experience:
         self, view: View, screen: Screen, start: int, data: Transitions | None = None
     ) -> tuple[Array, Indices]:
         """The rows from `start` on that may be learned from, and their places in the record."""
-        data = data or self.data
+        if data is None:
+            data = self.data
         kept = screen.kept(data, start, view.history)
         rows = view.rows(data, start, kept)
         places = np.arange(start, data.size)
         known = whole(rows)
-        return rows[known], (places if kept is None else places[kept])[known]
+        return rows[known], places[kept][known]
+
+    def _as_rows(self, row: list[float]) -> Any:
+        """A table of that one row. It lacks columns if it was made before the first mask came."""
+        columns = self.data.columns
+        return [row] if len(row) == columns.width else columns.widened(np.array([row]))
 
     def _pass_on(self, start: int, review: bool) -> None:
+        """Append the rows from `start` on to `learned`, and any that a `review` finds real."""
         data = self.data
         screen = self.screen
         first = start
         outdated = self.outdated
         if review:
             screen = screen.reviewed(data, start, self.view.raw, self._place)
-            first = int(np.setxor1d(self.screen.wild, screen.wild).min(initial=start))
+            before = self.screen.outliers
+            first = int(np.setxor1d(before, screen.outliers).min(initial=start))
             # Rows that were held back can still be appended, unless later ones have gone ahead.
-            outdated |= int(np.sum(self.screen.wild >= first)) < start - first
+            outdated |= int(np.sum(before >= first)) < start - first
         if first < data.size:
             rows, places = self._shown(self.view, screen, first)
             self.learned.extend(rows)
-            self.learned.logged += int(
-                (places < data.logged).sum() if self.has_acted else len(rows)
+            self.learned.logged += (
+                int((places < data.logged).sum()) if self.has_acted else len(rows)
             )
         self.screen = screen
         self.outdated = outdated
 
     def _place(self, row: int, column: int) -> str:
+        """Where the user finds that value: in a log's line, or in an episode's step."""
         columns = self.data.columns
         for start, log in self._logs:
             if 0 <= row - start < len(log.lines):
-                line = log.lines[row - start, int(column > columns.reward)]
+                own_line, next_line = log.lines[row - start]
+                line = next_line if column > columns.reward else own_line
                 return f"{log.source} {line}, column {log.titles[column]}"
         episode, step = self.data.rows[row, [EPISODE, STEP]]
         return f"Episode {episode:.0f}, step {step:.0f}, {columns.names[column]}"
 
 
 def table_for(view: View) -> Transitions:
+    """An empty table for the transitions in `view`."""
     return Transitions(Columns(view.task.observations, view.task.actions, view.task.masked))

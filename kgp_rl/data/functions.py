@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Env, spaces
+from gymnasium import spaces
 
 from kgp_rl.core.arrays import Array, without_tensors
 from kgp_rl.core.spaces import Actions, Layout

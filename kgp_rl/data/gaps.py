@@ -9,18 +9,25 @@ BRIDGE = 5
 
 
 def bridged(readings: Array, chained: Mask) -> Array:
-    """`readings` (n, d) with their short gaps interpolated. `chained` rows follow the last one."""
-    if not (lost := np.isnan(readings)).any():
+    """`readings` (n, d) with their short gaps interpolated, within each episode.
+
+    `chained` (n,) says whether each row is the step after the row before.
+    """
+    lost = np.isnan(readings)
+    if not lost.any():
         return readings
     own = np.arange(len(readings))[:, None]
     episodes = (~chained).cumsum()
+    # The nearest rows that have a reading, on either side.
     before = np.maximum.accumulate(np.where(lost, 0, own))
     after = np.minimum.accumulate(np.where(lost, own[-1], own)[::-1])[::-1]
-    first, last = (np.take_along_axis(readings, ends, 0) for ends in (before, after))
+    first = np.take_along_axis(readings, before, 0)
+    last = np.take_along_axis(readings, after, 0)
     between = first + (last - first) * (own - before) / np.maximum(after - before, 1)
     short = (after - before <= BRIDGE + 1) & (episodes[before] == episodes[after])
     return np.where(lost & short, between, readings)
 
 
 def whole(rows: Array) -> Mask:
+    """For each row, whether none of its values is missing."""
     return np.all(np.isfinite(rows), axis=1)

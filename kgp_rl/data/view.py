@@ -21,6 +21,7 @@ class View:
 
     Before an episode's start the observation is taken to have stood still, and the action to have
     been in the middle of its range. Within each observation, the exogenous columns come last.
+    Those pairs, newest first and as one flat list in the user's order, are called the `past`.
     """
 
     def __init__(self, raw: Task, history: int, move_penalty: float = 0.0) -> None:
@@ -42,7 +43,7 @@ class View:
         self.task = self._with_history(task) if history else task
 
     def state(self, observation: Any, past: list[float] | None) -> Array:
-        """`past` is None at the start of an episode."""
+        """The learner's state. `past` is None at the start of an episode."""
         if not self.history:
             state = np.array(observation)
         else:
@@ -61,7 +62,7 @@ class View:
         return [*past[: self._size], *applied.tolist(), *past[self._size + len(applied) :]]
 
     def names(self, sensors: list[str], actuators: list[str]) -> list[str]:
-        """Of the numbers in a state, in the user's order."""
+        """The names of the numbers in a state, in the user's order."""
         lags = range(1, self.history + 1)
         return sensors + [f"{name} (t-{lag})" for lag in lags for name in (*sensors, *actuators)]
 
@@ -82,43 +83,60 @@ class View:
 
         A row holds a NaN if one of its own readings is missing, or its history has a long gap.
         """
-        first = max(start - self.history - (BRIDGE + 1) * self.raw.observations.gaps, 0)
+        needed = self.history
+        if self.raw.observations.gaps:
+            needed += BRIDGE + 1
+        first = max(start - needed, 0)
         rows = data.rows[first:].copy()
         columns = data.columns
-        wanted = np.arange(start - first, len(rows))[slice(None) if kept is None else kept]
-        if self.raw.objective and len(scored := wanted[whole(rows[wanted])]):
-            rows[scored, columns.reward] = rewards_of(self.raw.objective, rows[scored], columns)
+        wanted = np.arange(start - first, len(rows))
+        if kept is not None:
+            wanted = wanted[kept]
+        if self.raw.objective:
+            scored = wanted[whole(rows[wanted])]
+            if len(scored):
+                rows[scored, columns.reward] = rewards_of(self.raw.objective, rows[scored], columns)
         if self._reordered:
             for part in columns.state, columns.next_state:
                 rows[:, part] = rows[:, part][:, self.columns[: self._size]]
-        if not self.history:
-            return rows[wanted]
+        if self.history:
+            rows = self._with_lags(rows, columns)
+        return rows[wanted]
+
+    def _with_lags(self, rows: Array, columns: Columns) -> Array:
+        """`rows` with the history in both of their states, and the penalty on moves."""
         own = np.arange(len(rows))
         chained = continues(rows)
-        begun = np.maximum.accumulate(np.where(chained, 0, own))
+        episode_start = np.maximum.accumulate(np.where(chained, 0, own))
         pairs = bridged(rows[:, columns.state.start : columns.action.stop], chained)
-        before = np.hstack([rows[begun, columns.state], np.tile(self._rest, (len(rows), 1))])
+        at_rest = np.hstack(
+            [rows[episode_start, columns.state], np.tile(self._rest, (len(rows), 1))]
+        )
         lags = [
-            np.where((own - lag >= begun)[:, None], pairs[np.maximum(own - lag, 0)], before)
+            np.where(
+                (own - lag >= episode_start)[:, None], pairs[np.maximum(own - lag, 0)], at_rest
+            )
             for lag in range(self.history + 1)
         ]
-        rows[:, columns.reward] -= self._moving(lags[1][:, self._size :], rows[:, columns.action])
+        rows[:, columns.reward] -= self._move_cost(
+            lags[1][:, self._size :], rows[:, columns.action]
+        )
         head, middle, flags = np.split(rows, [columns.state.stop, columns.next_state.stop], 1)
-        return np.hstack([head, *lags[1:], middle, *lags[:-1], flags])[wanted]
+        return np.hstack([head, *lags[1:], middle, *lags[:-1], flags])
 
     def _at_rest(self, observation: Any, action: Array) -> list[float]:
         return [*map(float, observation), *action.tolist()] * self.history
 
     def _in_order(self, order: list[int]) -> Task:
-        """The user's functions go on seeing the user's order."""
+        """The task with its observations in `order`. The user's functions see the user's order."""
         raw = self.raw
         places = self._places
-        tracking = self.raw.tracking
+        tracking = raw.tracking
         box = spaces.Box(
             raw.observations.low[order], raw.observations.high[order], dtype=np.float64
         )
         if tracking:
-            setpoints = tracking.setpoints and places[tracking.setpoints]
+            setpoints = places[tracking.setpoints] if tracking.setpoints else None
             tracking = dataclasses.replace(
                 tracking, sensors=places[tracking.sensors], setpoints=setpoints
             )
@@ -129,23 +147,27 @@ class View:
             limits={int(places[column]): pair for column, pair in raw.limits.items()},
             tracking=tracking,
             order=order,
-            objective=raw.objective and self._objective,
-            constraints=raw.constraints and partial(self._in_users_order, raw.constraints),
-            baseline=raw.baseline and partial(self._in_users_order, raw.baseline),
-            physics=raw.physics and _ReorderedPhysics(raw.physics, order),
+            objective=self._objective if raw.objective else None,
+            constraints=self._in_users_order(raw.constraints),
+            baseline=self._in_users_order(raw.baseline),
+            physics=_ReorderedPhysics(raw.physics, order) if raw.physics else None,
         )
 
-    def _in_users_order(self, function: Any, states: Array, *rest: Any) -> Any:
+    def _in_users_order(self, function: Any) -> Any:
+        return partial(self._call_in_users_order, function) if function else None
+
+    def _call_in_users_order(self, function: Any, states: Array, *rest: Any) -> Any:
         return function(states[..., self._places], *rest)
 
     def _with_history(self, raw: Task) -> Task:
+        """The task whose observations are the states with their history."""
         size = self._size
         actions = raw.actions
         if size + self.history * (size + actions.size) > MAX_DIMENSIONS:
             raise InputError(
                 f"With history={self.history} a state has over {MAX_DIMENSIONS} numbers. Lower it."
             )
-        # A past action is a number, unless that would end a table of categories.
+        # A past action is a number, unless the state would otherwise be all categories.
         numbers = spaces.Box(actions.low, actions.high, dtype=np.float64)
         action = actions.space if raw.observations.categorical.all() else numbers
         parts = [raw.observations.space, *[raw.observations.space, action] * self.history]
@@ -154,7 +176,7 @@ class View:
             observations=Layout(spaces.Tuple(parts), "observation"),
             history=self.history,
             move_penalty=self.move_penalty,
-            objective=raw.objective and self._objective,
+            objective=self._objective if raw.objective else None,
         )
 
     def _objective(self, states: Array, actions: Array, next_states: Array) -> Array:
@@ -162,14 +184,18 @@ class View:
         rewards = self.raw.objective(states[:, self._places], actions, next_states[:, self._places])
         if not self.history:
             return rewards
-        return rewards - self._moving(states[:, 2 * self._size :][:, : actions.shape[1]], actions)
+        return rewards - self._move_cost(
+            states[:, 2 * self._size :][:, : actions.shape[1]], actions
+        )
 
-    def _moving(self, before: Array, actions: Array) -> Array:
+    def _move_cost(self, before: Array, actions: Array) -> Array:
         moves = actions != before if self.raw.actions.discrete else np.square(actions - before)
         return self.move_penalty * moves.sum(1)
 
 
 class _ReorderedPhysics(nn.Module):
+    """The user's physics, for states whose columns are in another `order`."""
+
     def __init__(self, function: Any, order: list[int]) -> None:
         super().__init__()
         self.function = function
@@ -180,7 +206,10 @@ class _ReorderedPhysics(nn.Module):
 
 
 def rewards_of(objective: Any, rows: Array, columns: Columns) -> Array:
-    rewards = objective(*(rows[:, p] for p in (columns.state, columns.action, columns.next_state)))
+    """The objective's reward for each row, which must be finite."""
+    rewards = objective(
+        rows[:, columns.state], rows[:, columns.action], rows[:, columns.next_state]
+    )
     if not np.isfinite(rewards).all():
         state = rows[~np.isfinite(rewards)][0, columns.next_state].tolist()
         raise InputError(f"objective gave a NaN or an infinity for the next state {state}.")

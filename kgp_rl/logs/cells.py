@@ -14,16 +14,23 @@ from kgp_rl.logs.sheet import Sheet, normal
 from kgp_rl.logs.text import Text
 
 STRINGS = np.dtypes.StringDType()
-CHUNK, BAD = 500, np.inf
-"""BAD stands for a reading that is marked as missing, and NaN for a cell that is just empty."""
+CHUNK = 500
+"""The rows that are held as Python's strings at one time."""
+BAD = np.inf
+"""Stands for a reading that is marked as missing. NaN stands for a cell that is just empty."""
+WORDS = {"true": 1.0, "false": 0.0, "": np.nan, "nan": np.nan}
+"""The values of cells that are not numbers. Any other word is BAD."""
 
 
 class Cells:
-    """Columns go by their place, and rows by their line. The header has `least` of the `names`."""
+    """A table whose columns are known by their place, and whose rows by their line in the file.
+
+    The header is the first line with `least` of the `names`. A column is read when it is needed.
+    """
 
     def __init__(self, source: Text | pd.DataFrame, names: list[Any], least: int) -> None:
         self._columns: dict[int, Any] = {}
-        """A file's are chunks of NumPy strings, which take half the memory of Python's."""
+        """A file's columns are chunks of NumPy strings, with half the memory of Python's."""
         self.lines = pd.Index([])
         if isinstance(source, Text):
             self._open = lambda: Sheet(
@@ -46,25 +53,25 @@ class Cells:
     def places(self, name: Any) -> list[int]:
         """The columns with that very title, or else in another case or spacing, or that number."""
         for spelled in str.strip, normal:
-            if found := [
-                i for i, title in enumerate(self.titles) if spelled(title) == spelled(str(name))
-            ]:
+            wanted = spelled(str(name))
+            found = [i for i, title in enumerate(self.titles) if spelled(title) == wanted]
+            if found:
                 return found
-        return (
-            [int(name)]
-            if isinstance(name, numbers.Integral) and 0 <= int(name) < len(self.titles)
-            else []
-        )
+        if isinstance(name, numbers.Integral) and 0 <= int(name) < len(self.titles):
+            return [int(name)]
+        return []
 
     def place_of(self, name: Any) -> int:
-        if len(found := self.places(name)) != 1:
+        found = self.places(name)
+        if len(found) != 1:
             problem = f"{len(found)} columns" if found else "no column"
             raise InputError(f"The log has {problem} named {name!r}. It has {self.titles}.")
         return found[0]
 
     def load(self, places: Iterable[int]) -> None:
         """Read those columns in one pass."""
-        if not (places := sorted(set(places) - set(self._columns))):
+        places = sorted(set(places) - set(self._columns))
+        if not places:
             return
         pending = self._open().rows(places)
         lines = [np.zeros(0, int)]
@@ -91,15 +98,16 @@ class Cells:
 
     def text(self, place: int) -> pd.Series:
         column = self.column(place)
-        stripped = self.kind(place) == STRINGS.kind
-        return column if stripped else column.astype("string").fillna("").str.strip()
+        if self.kind(place) == STRINGS.kind:  # `load` has stripped it
+            return column
+        return column.astype("string").fillna("").str.strip()
 
     def refuse(self, line: Any, place: int, rule: str) -> NoReturn:
         text = str(self.column(place)[line])
         raise Numbers(self.place, self._delimiter).refusal(line, self.titles[place], text, rule)
 
     def numbers(self, places: list[int], lines: Any = slice(None)) -> list[pd.Series]:
-        """A word such as Bad is BAD. `lines` picks the rows."""
+        """Those columns as numbers, in the rows at `lines`. A word such as Bad becomes BAD."""
         reader = Numbers(self.place, self._delimiter)
         columns = []
         for place in places:
@@ -108,9 +116,8 @@ class Cells:
             else:
                 text = self.text(place).loc[lines]
                 numeric = text.str.match(STARTS_A_NUMBER).to_numpy(bool)
-                words = {"true": 1.0, "false": 0.0, "": np.nan, "nan": np.nan}
                 values = pd.Series(np.nan, text.index)
-                values[~numeric] = [words.get(word.lower(), BAD) for word in text[~numeric]]
+                values[~numeric] = [WORDS.get(word.lower(), BAD) for word in text[~numeric]]
                 own = text[numeric]
                 values[numeric] = reader.read(
                     own.tolist(), own.index, self.titles[place], measured=True

@@ -20,34 +20,50 @@ def in_time(tags: Tags, measured: int) -> tuple[pd.DataFrame, dict[str, int], li
         return tags.table, {}, []
     timed = tags.table.dropna(subset=TIME)
     steps = np.diff(timed[TIME])
-    table = (timed[::-1] if (steps < 0).sum() > (steps > 0).sum() else timed).drop_duplicates()
+    newest_first = (steps < 0).sum() > (steps > 0).sum()
+    table = (timed[::-1] if newest_first else timed).drop_duplicates()
     left_out = {"without a time": len(tags.table) - len(timed), "repeated": len(timed) - len(table)}
     notices = []
-    if len(backs := _restarts(table[TIME].to_numpy())) and table.notna().all(axis=1).mean() > 0.5:
-        times = table[TIME].to_numpy(copy=True)
-        times += np.isin(range(len(times)), backs).cumsum() * (
-            np.ptp(times) + APART * np.median(np.abs(steps))
-        )
-        table = table.copy()
-        table[TIME] = times
+    restarts = _restarts(table[TIME].to_numpy())
+    # Where tags have times of their own, the table's time goes back from one tag to the next.
+    if len(restarts) and table.notna().all(axis=1).mean() > 0.5:
+        table = _set_apart(table, restarts, np.median(np.abs(steps)))
         notices.append(
-            f"{tags.cells.place} {table.index[backs[0]]}: the time goes back, as when the clocks "
-            "do, or in a second experiment. The rows from there on are kept apart."
+            f"{tags.cells.place} {table.index[restarts[0]]}: the time goes back, as when the "
+            "clocks do, or in a second experiment. The rows from there on are kept apart."
         )
     for j in range(measured):
         own = table[TIME][np.isfinite(table[j])]
-        for back in _restarts(own.to_numpy())[:1]:
-            tags.cells.refuse(own.index[back], tags.time, f"goes back into earlier rows. {FIX}")
+        restarts = _restarts(own.to_numpy())
+        if len(restarts):
+            rule = f"goes back into earlier rows. {FIX}"
+            tags.cells.refuse(own.index[restarts[0]], tags.time, rule)
     table = table.sort_values(TIME, kind="stable")
     table[TIME] = (table[TIME] - table[TIME].min()).round(9)
     if table[TIME].duplicated().any():
-        for j in range(measured):
-            own = table.loc[np.isfinite(table[j]), [TIME, j]].drop_duplicates()
-            for line in own.index[own[TIME].duplicated()][:1]:
-                tags.cells.refuse(line, tags.time, f"comes twice, with other readings. {FIX}")
-        lines = table.index[~table[TIME].duplicated(keep="last")]
-        table = table.groupby(TIME, as_index=False).last().set_axis(lines)
+        table = _joined(tags, table, measured)
     return table, left_out, notices
+
+
+def _set_apart(table: pd.DataFrame, restarts: Indices, interval: float) -> pd.DataFrame:
+    """Move each run of the clock to well after the one before."""
+    times = table[TIME].to_numpy()
+    runs = np.isin(range(len(times)), restarts).cumsum()
+    table = table.copy()
+    table[TIME] = times + runs * (np.ptp(times) + APART * interval)
+    return table
+
+
+def _joined(tags: Tags, table: pd.DataFrame, measured: int) -> pd.DataFrame:
+    """One row for each time, with each tag's last value. Two readings at one time are refused."""
+    assert tags.time is not None
+    for j in range(measured):
+        readings = table.loc[np.isfinite(table[j]), [TIME, j]].drop_duplicates()
+        twice = readings.index[readings[TIME].duplicated()]
+        if len(twice):
+            tags.cells.refuse(twice[0], tags.time, f"comes twice, with other readings. {FIX}")
+    lines = table.index[~table[TIME].duplicated(keep="last")]
+    return table.groupby(TIME, as_index=False).last().set_axis(lines)
 
 
 def _restarts(times: Array) -> Indices:
@@ -58,6 +74,8 @@ def _restarts(times: Array) -> Indices:
     runs = np.r_[0, (steps < 0).cumsum()]
     order = times.argsort(kind="stable")
     switches = np.diff(runs[order]) != 0
+    # Blocks that are merely out of order switch a few times. Interleaved runs do so all along,
+    # and crowd each other's intervals.
     if switches.sum() <= 4 * (runs[-1] + 1):
         return np.zeros(0, int)
     crowded = np.diff(times[order])[switches] < 0.75 * np.median(steps[steps > 0])

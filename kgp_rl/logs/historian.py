@@ -18,6 +18,7 @@ from kgp_rl.logs.readings import Readings, Roles, readings_of
 
 
 def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns) -> Log:
+    """Read the columns that `config` names, and take the rewards from the task's objective."""
     sensors = _names(config.observations, "observations", task.observations)
     actuators = _names(config.actions, "actions", task.actions)
     size = task.observations.size
@@ -25,7 +26,7 @@ def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns)
         raise InputError("Such a log has no rewards. Give the agent an objective (env.objective).")
     tags = read_tags(source, sensors + actuators, config)
     categorical = np.r_[task.observations.categorical, task.actions.categorical]
-    roles = Roles(size, size, categorical, keeps_wild=True)
+    roles = Roles(size, size, categorical, keeps_outliers=True)
     readings = readings_of(tags, roles, config.sampling, partial(_check_spaces, tags, task))
     rows, lines = _transitions(readings, task, columns)
     summary = (
@@ -37,7 +38,8 @@ def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns)
 
 
 def _names(given: Any, key: str, layout: Layout) -> list[Any]:
-    if len(names := listed(given)) != layout.size:
+    names = listed(given)
+    if len(names) != layout.size:
         raise InputError(
             f"The log's {key} must be a list of {layout.size} column names, in the order of the "
             f"space, not {given!r}."
@@ -46,19 +48,22 @@ def _names(given: Any, key: str, layout: Layout) -> list[Any]:
 
 
 def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
+    """Refuse an action outside its space, and a category that its space does not have."""
     values = table.replace(np.inf, np.nan).to_numpy()
-    (seen, taken) = np.split(values, [task.observations.size], 1)
+    seen, taken = np.split(values, [task.observations.size], 1)
     actions = task.actions
     outside = actions.outside(taken)
     invalid = np.hstack([task.observations.invalid(seen), actions.invalid(taken) | outside])
-    for i, j in np.argwhere(invalid & ~np.isnan(values))[:1]:
+    invalid &= ~np.isnan(values)
+    if invalid.any():
+        i, j = np.argwhere(invalid)[0]
         space = actions.space if j >= seen.shape[1] else task.observations.space
         line = tags.table[j].eq(values[i, j]).idxmax()
         tags.cells.refuse(line, tags.places[j], f"is outside {space}. Check its unit")
 
 
 def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Array, Indices]:
-    """An episode ends at a gap, at a missing reading, and after `horizon` steps."""
+    """The rows and their lines. An episode ends at a gap, a missing reading or the horizon."""
     values = readings.values
     lines = readings.lines
     size = task.observations.size
@@ -67,12 +72,11 @@ def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Arra
         raise InputError("The log has no two whole rows in succession, so no transition.")
     rows = np.zeros((len(starts), len(columns.names)))
     own = np.arange(len(starts))
-    begun = np.maximum.accumulate(np.where(np.diff(starts, prepend=-2) == 1, 0, own))
-    rows[:, STEP] = (own - begun) % task.horizon
-    rows[:, EPISODE], rows[:, TRUNCATED] = (
-        (rows[:, STEP] == 0).cumsum() - 1,
-        np.roll(rows[:, STEP] == 0, -1),
-    )
+    run_start = np.maximum.accumulate(np.where(np.diff(starts, prepend=-2) == 1, 0, own))
+    rows[:, STEP] = (own - run_start) % task.horizon
+    is_first = rows[:, STEP] == 0
+    rows[:, EPISODE] = is_first.cumsum() - 1
+    rows[:, TRUNCATED] = np.roll(is_first, -1)
     rows[:, columns.state] = values[starts, :size]
     rows[:, columns.next_state] = values[starts + 1, :size]
     rows[:, columns.action] = values[starts, size:].clip(task.actions.low, task.actions.high)

@@ -16,14 +16,18 @@ from kgp_rl.logs.text import text_of
 from kgp_rl.logs.times import is_time_of_day, read_times
 
 TIME = -1
-"""The label of the table's column of seconds. The tags' are their numbers."""
+"""The label of the table's column of seconds. Each tag's column is labelled by its number."""
 MOST_TAGS = 10_000
-DATES, VALUES = ("date", "day", "datum"), ("value", "val", "reading", "wert")
+"""A column with more different cells does not hold the names of tags."""
+DATES = ("date", "day", "datum")
+"""The titles of a column of dates that goes with a time of day."""
+VALUES = ("value", "val", "reading", "wert")
+"""The titles of a tall export's column of values."""
 
 
 @dataclass
 class Tags:
-    """The table's index is each row's line."""
+    """The named tags of a log. The index of `table` is each row's line in the file."""
 
     cells: Cells
     table: pd.DataFrame
@@ -31,60 +35,60 @@ class Tags:
     places: list[int]
     """The column of `cells` with each tag's values."""
     time: int | None
-    """That with the times, or the first tag's."""
+    """The column of `cells` with the times, or with the first tag's."""
     unit_assumed: bool = False
+    """Whether the times were plain numbers that were taken for seconds."""
 
 
 def listed(names: Any) -> list[Any]:
+    """A list, from None, one name or several."""
     if names is None:
         return []
     return list(names) if np.iterable(names) and not isinstance(names, str) else [names]
 
 
 def read_tags(source: Any, names: list[Any], config: LogConfig) -> Tags:
-    own_times = isinstance(config.time, Mapping)
-    times = [
-        t for own in (config.time.values() if own_times else [config.time]) for t in listed(own)
-    ]
-    if len(set(map(str, given := names + list(dict.fromkeys(times))))) < len(given):
+    """Read the log as a wide one or, if it lacks a column for one of the `names`, as a tall one."""
+    times = _time_names(config)
+    given = names + list(dict.fromkeys(times))
+    if len(set(map(str, given))) < len(given):
         raise InputError(f"A column is named twice among {given}. Name each once.")
     if not times and (config.sampling or config.time_format or config.time_unit):
         raise InputError("sampling, time_format and time_unit need the time's column, as time.")
-    source = pd.DataFrame(source) if isinstance(source, np.ndarray) else source
-    source = source if isinstance(source, pd.DataFrame) else text_of(source, config)
+    if isinstance(source, np.ndarray):
+        source = pd.DataFrame(source)
+    if not isinstance(source, pd.DataFrame):
+        source = text_of(source, config)
     try:
-        cells = Cells(source, given, min(len(given) - 1, 2) or 1)
+        cells = Cells(source, given, least=2 if len(given) > 2 else 1)
         places = [cells.place_of(name) for name in names]
     except InputError:
-        if tall := _tall(source, names, times, config):
+        tall = _tall(source, names, times, config)
+        if tall:
             return tall
         raise
     return _wide(cells, names, places, config)
 
 
+def _time_names(config: LogConfig) -> list[Any]:
+    groups = config.time.values() if isinstance(config.time, Mapping) else [config.time]
+    return [name for group in groups for name in listed(group)]
+
+
 def _wide(cells: Cells, names: list[Any], places: list[int], config: LogConfig) -> Tags:
-    """Tags may have times of their own: by a mapping, or where the time's title comes again."""
-    clocks = []
-    for name, place in zip(names, places, strict=True):
-        time = config.time.get(name) if isinstance(config.time, Mapping) else config.time
-        if config.time is not None and time is None:
-            raise InputError(f"time names no column for {name}. Give each tag its own.")
-        clocks.append(tuple(_time_places(cells, listed(time), place)))
-    cells.load([*places, *(p for own in clocks for p in own)])
-    columns = [
-        p for p in quality_columns(cells, listed(config.quality), "quality") if p not in places
-    ]
-    marks = [marks_of(cells, columns, place, bool(config.quality)) for place in places]
-    values = cells.numbers(places)
+    """A column for each tag. A tag's clock is the columns that hold its times."""
+    clocks = [_clock(cells, name, p, config) for name, p in zip(names, places, strict=True)]
+    cells.load([*places, *(place for clock in clocks for place in clock)])
+    values = _marked_values(cells, places, config)
     parts = []
     assumed = False
     for clock in dict.fromkeys(clocks):
-        own = {
-            j: marked(cells, values[j], marks[j]) for j in range(len(names)) if clocks[j] == clock
-        }
-        counted = pd.Series(np.arange(len(cells.lines), dtype=float), cells.lines), False
-        seconds, assumed = read_times(cells, list(clock), config) if clock else counted
-        parts.append(pd.DataFrame({TIME: seconds} | own))
+        if clock:
+            seconds, assumed = read_times(cells, list(clock), config)
+        else:
+            seconds = pd.Series(np.arange(len(cells.lines), dtype=float), cells.lines)
+        on_clock = {j: column for j, column in enumerate(values) if clocks[j] == clock}
+        parts.append(pd.DataFrame({TIME: seconds} | on_clock))
     table = pd.concat(parts)[[TIME, *range(len(names))]]
     titles = [
         name if isinstance(name, str) else cells.titles[p]
@@ -93,41 +97,66 @@ def _wide(cells: Cells, names: list[Any], places: list[int], config: LogConfig) 
     return Tags(cells, table, titles, places, clocks[0][-1] if clocks[0] else None, assumed)
 
 
+def _clock(cells: Cells, name: Any, place: int, config: LogConfig) -> tuple[int, ...]:
+    """A tag may have times of its own: by a mapping, or where the time's title comes again."""
+    time = config.time.get(name) if isinstance(config.time, Mapping) else config.time
+    if config.time is not None and time is None:
+        raise InputError(f"time names no column for {name}. Give each tag its own.")
+    return tuple(_time_places(cells, listed(time), place))
+
+
+def _marked_values(cells: Cells, places: list[int], config: LogConfig) -> list[pd.Series]:
+    """The numbers in those columns of a wide log, with BAD where their quality is not good."""
+    marks = quality_columns(cells, listed(config.quality), "quality")
+    marks = [mark for mark in marks if mark not in places]
+    return [
+        marked(cells, values, marks_of(cells, marks, place, bool(config.quality)))
+        for place, values in zip(places, cells.numbers(places), strict=True)
+    ]
+
+
 def _tall(source: Any, names: list[Any], times: list[Any], config: LogConfig) -> Tags | None:
     """Rows of (tag, time, value). None if no column holds any of the names."""
     try:
         cells = Cells(source, times or ["tag", *VALUES], 1)
-        cells.load(everything := range(len(cells.titles)))
+        cells.load(range(len(cells.titles)))
     except InputError:
         return None
-    for place in everything:
-        if (tags := _tags_in(cells, place, names)).notna().any():
+    for place in range(len(cells.titles)):
+        tags = _tags_in(cells, place, names).dropna()
+        if len(tags):
             break
     else:
         return None
     tall = f"The log is tall, with tags in {cells.titles[place]}"
-    for name in (name for j, name in enumerate(names) if not (tags == j).any()):
-        raise InputError(
-            f"{tall}, and has no tag {name!r}. It has {cells.text(place).unique().tolist()[:30]}."
-        )
+    for j, name in enumerate(names):
+        if not (tags == j).any():
+            present = cells.text(place).unique().tolist()[:30]
+            raise InputError(f"{tall}, and has no tag {name!r}. It has {present}.")
     if not times:
         raise InputError(f"{tall}. Name the column of its times, as time.")
     clock = _time_places(cells, times, len(cells.titles))
-    tags = tags.dropna()
     marks = quality_columns(cells, listed(config.quality), "quality|status")
-    others = [p for p in everything if p not in (place, *clock, *marks)]
-    valued = cells.places(config.value) if config.value is not None else others
-    valued = [p for p in valued if normal(cells.titles[p]) in VALUES] or valued
-    if len(valued) != 1:
+    value_place = _value_place(cells, config, taken=[place, *clock, *marks])
+    values = marked(cells, cells.numbers([value_place], tags.index)[0], marks)
+    seconds, assumed = read_times(cells, clock, config)
+    by_tag = {j: values.where(tags == j) for j in range(len(names))}
+    table = pd.DataFrame({TIME: seconds[tags.index]} | by_tag)
+    return Tags(cells, table, list(map(str, names)), [value_place] * len(names), clock[-1], assumed)
+
+
+def _value_place(cells: Cells, config: LogConfig, taken: list[int]) -> int:
+    """A tall log's column of values: the one named, the one so titled, or the only one left."""
+    if config.value is None:
+        places = [place for place in range(len(cells.titles)) if place not in taken]
+    else:
+        places = cells.places(config.value)
+    places = [place for place in places if normal(cells.titles[place]) in VALUES] or places
+    if len(places) != 1:
         raise InputError(
             f"Name the column with the values of this tall log, as value. It has {cells.titles}."
         )
-    values = marked(cells, cells.numbers(valued, tags.index)[0], marks)
-    seconds, assumed = read_times(cells, clock, config)
-    table = pd.DataFrame(
-        {TIME: seconds[tags.index]} | {j: values.where(tags == j) for j in range(len(names))}
-    )
-    return Tags(cells, table, list(map(str, names)), valued * len(names), clock[-1], assumed)
+    return places[0]
 
 
 def _tags_in(cells: Cells, place: int, names: list[Any]) -> pd.Series:
@@ -140,9 +169,14 @@ def _tags_in(cells: Cells, place: int, names: list[Any]) -> pd.Series:
 
 
 def _time_places(cells: Cells, time: list[Any], before: int) -> list[int]:
-    """Of several columns with one title, a tag has the nearest `before` its own."""
-    places = [max((p for p in cells.places(name) if p < before), default=None) for name in time]
-    found = [cells.place_of(name) if p is None else p for name, p in zip(time, places, strict=True)]
+    """The columns named in `time`, after any column of dates that a time of day needs.
+
+    Of several columns with one title, a tag has the nearest `before` its own.
+    """
+    found = []
+    for name in time:
+        earlier = [place for place in cells.places(name) if place < before]
+        found.append(earlier[-1] if earlier else cells.place_of(name))
     dates = [p for p, title in enumerate(cells.titles) if normal(title) in DATES and p not in found]
     split = len(found) == len(dates) == 1 and is_time_of_day(cells, found[0])
     return dates + found if split else found

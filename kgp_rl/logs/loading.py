@@ -13,8 +13,10 @@ from kgp_rl.logs.order import in_order
 from kgp_rl.logs.record import check_record, parse_record
 from kgp_rl.logs.text import Text, text_of
 
-LEAST_COVERED, ROWS_TO_TELL = 0.02, 10
+LEAST_COVERED = 0.02
 """Actions that stay within this share of their range may be in another unit, such as kW for W."""
+ROWS_TO_TELL = 10
+"""A shorter log may cover little of the range by chance."""
 
 
 def load_log(
@@ -22,9 +24,10 @@ def load_log(
 ) -> Log:
     """Read a path, a file object or a DataFrame.
 
-    Runs before format 3 took their rows and actions `as_given`.
+    With `as_given`, a log of transitions is not put in order, and its actions may be out of bounds.
     """
-    if config != LogConfig(encoding=config.encoding, sheet=config.sheet):
+    names_columns = config != LogConfig(encoding=config.encoding, sheet=config.sheet)
+    if names_columns:
         from kgp_rl.logs.historian import read_historian  # importing pandas takes a while
 
         log = read_historian(source, config, task, columns)
@@ -37,6 +40,7 @@ def load_log(
 
 
 def read_record(text: Text, columns: Columns, horizon: int, as_given: bool = False) -> Log:
+    """Read a log that has the columns of `transitions.csv`."""
     name = text.name
     rows, lines, columns = parse_record(text.lines(), name, columns)
     if not len(rows):

@@ -7,6 +7,8 @@ from kgp_rl.core.arrays import Array, Indices
 
 @dataclass
 class Log:
+    """The transitions in a log, and what messages need to point at its lines and columns."""
+
     rows: Array
     summary: str
     """A sentence on what was read."""
@@ -17,5 +19,6 @@ class Log:
     titles: list[str]
     """The user's name for each column of `rows`."""
     notices: list[str] = field(default_factory=list)
+    """The warnings for the user."""
     seconds: float | None = None
-    """Of a step, if the log has times."""
+    """The length of a step, if the log has times."""

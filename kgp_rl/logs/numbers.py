@@ -22,10 +22,13 @@ class Numbers:
         self._delimiter = delimiter
         self._marks: dict[str, tuple[int, str, str]] = {}
         """The first cell with a point, and the first with a comma."""
-        self._surely_decimal = self._among_whole = False
+        self._surely_decimal = False
+        """Whether some cell, such as 0.5 or 1.25, shows that the mark is a decimal one."""
+        self._among_whole = False
+        """Whether some measured cell does not look like 1,000, as if it were below a thousand."""
 
     def read(self, texts: list[str], lines: Sequence[int], title: str, measured: bool) -> Array:
-        """A column's cells. Those of a count or a category are not `measured`."""
+        """The numbers in a column's cells. A count or a category is not `measured`."""
         joined = "".join(texts)
         for mark in filter(joined.__contains__, ".,"):
             self._note(mark, texts, lines, title)
@@ -41,16 +44,19 @@ class Numbers:
             try:
                 values[i] = float(text)
             except ValueError:
-                fix = ". Leave out units and thousands separators" * any(map(str.isdigit, text))
-                rule = f"is not a number{fix}"
+                rule = "is not a number"
+                if any(map(str.isdigit, text)):
+                    rule += ". Leave out units and thousands separators"
                 raise self.refusal(lines[i], title, texts[i], rule) from None
         return values
 
     def check_thousands(self) -> None:
         """After the last cell: refuse a file in which each mark may separate thousands."""
+        if self._surely_decimal:
+            return
+        usual_mark = "," if self._delimiter == ";" else "."
         for mark, cell in self._marks.items():
-            usual = mark == ("," if self._delimiter == ";" else ".")
-            if not self._surely_decimal and (not usual or (mark == "," and self._among_whole)):
+            if mark != usual_mark or (mark == "," and self._among_whole):
                 rule = "may have a thousands separator. Save the file without any"
                 raise self.refusal(*cell, rule)
 

@@ -7,6 +7,7 @@ from kgp_rl.core.transitions import EPISODE, STEP, TERMINATED, Columns, continue
 from kgp_rl.errors import InputError
 
 MOST_TOTALS = 3
+"""So many last rows are tried as rows of sums or means."""
 
 
 def in_order(
@@ -23,17 +24,18 @@ def in_order(
     lines = lines[:end]
 
     order = np.lexsort((rows[:, STEP], rows[:, EPISODE]))
-    same_key = (np.diff(rows[order, :2], axis=0) == 0).all(1)
-    if (rows[order[1:][same_key]] == rows[order[:-1][same_key]]).all():
-        kept = order[np.r_[True, ~same_key]]
-        as_given = np.sort(kept)
+    same_step = (np.diff(rows[order, :2], axis=0) == 0).all(1)
+    one_row_per_step = (rows[order[1:][same_step]] == rows[order[:-1][same_step]]).all()
+    if one_row_per_step:
+        kept = order[np.r_[True, ~same_step]]
+        file_order = np.sort(kept)
         rank = kept.argsort()
         misplaced = (np.diff(rank, prepend=-1) != 1) & ~_starts(rows[kept])[rank]
         if misplaced.any():
-            line = lines[as_given[misplaced][0]]
+            line = lines[file_order[misplaced][0]]
             notices.append(f"{name}, line {line}: rows are out of order, and have been sorted.")
         else:
-            kept = as_given  # at most the episodes' numbers are in another order
+            kept = file_order  # at most the episodes' numbers are in another order
     else:
         kept = _as_they_stand(rows, lines, name)
     if len(kept) < len(rows):
@@ -61,7 +63,8 @@ def _as_they_stand(rows: Array, lines: Indices, name: str) -> Indices:
     kept = (np.r_[True, (rows[1:] != rows[:-1]).any(1)] | whole_episode).nonzero()[0]
     steps = rows[kept, STEP]
     back = ~_starts(rows[kept])[1:] & (np.diff(steps) <= 0) & (steps[1:] > steps.min())
-    for i in kept[1:][back][:1]:
+    if back.any():
+        i = kept[1:][back][0]
         raise InputError(
             f"{name}, line {lines[i]}: step {rows[i, STEP]:.0f} is out of order, or comes twice "
             "with other values. Give each episode its own number, and each of its steps one row."
@@ -70,13 +73,15 @@ def _as_they_stand(rows: Array, lines: Indices, name: str) -> Indices:
 
 
 def _starts(rows: Array) -> Mask:
+    """The rows at which the episode's number changes."""
     return np.r_[True, np.diff(rows[:, EPISODE]) != 0]
 
 
 def _from_zero(rows: Array, horizon: int) -> Array:
-    """Steps may count from 1, or run on from one episode to the next."""
+    """Count each episode's steps from 0. A log may count from 1, or run on across episodes."""
     starts = np.flatnonzero(_starts(rows) | np.r_[False, rows[:-1, TERMINATED:].any(1)])
-    firsts, lasts = (f.reduceat(rows[:, STEP], starts) for f in (np.minimum, np.maximum))
+    firsts = np.minimum.reduceat(rows[:, STEP], starts)
+    lasts = np.maximum.reduceat(rows[:, STEP], starts)
     order = firsts.argsort()
     apart = (firsts[order][1:] > lasts[order][:-1]).all()
     if firsts.min() >= 0 and apart and (len(starts) > 1 or lasts[0] >= horizon):

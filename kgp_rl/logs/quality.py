@@ -8,28 +8,25 @@ from kgp_rl.logs.cells import BAD, Cells
 from kgp_rl.logs.sheet import normal
 
 GOOD = r"good|ok$|valid|true$|(19[2-9]|2[01]\d)(\.0)?$"
-"""With OPC's numbers for it."""
+"""The marks of a good reading. OPC uses the numbers from 192 to 219."""
 MOST_MARKS = 12
 """A column that is only titled quality, and has more values, is a measurement."""
 
 
 def quality_columns(cells: Cells, named: list, titles: str) -> list[int]:
-    """Those `named`, or else those whose last word is one of the `titles`."""
+    """The columns `named`, or else those whose last word matches the pattern `titles`."""
+    if named and named[0] is False:
+        return []
     if named:
-        return (
-            []
-            if named[0] is False
-            else [p for n in named for p in cells.places(n) or [cells.place_of(n)]]
-        )
+        return [place for name in named for place in cells.places(name) or [cells.place_of(name)]]
     pattern = rf"(^|[_\W])({titles})$"
-    cells.load(
-        found := [p for p, title in enumerate(cells.titles) if re.search(pattern, normal(title))]
-    )
+    found = [place for place, title in enumerate(cells.titles) if re.search(pattern, normal(title))]
+    cells.load(found)
     return [place for place in found if cells.text(place).nunique() <= MOST_MARKS]
 
 
 def marks_of(cells: Cells, marks: list[int], place: int, named: bool) -> list[int]:
-    """Those of the `marks` that speak of the column at `place` of a wide export.
+    """Those of the `marks` that apply to the column at `place` of a wide export.
 
     A title such as `TT1 quality` is its tag's. One that comes again is for the column before it.
     """
@@ -44,7 +41,8 @@ def marks_of(cells: Cells, marks: list[int], place: int, named: bool) -> list[in
             belongs = mark == min((p for p in alike if p > place), default=None)
         else:
             belongs = named or stem in ("", "data", "opc")
-        own += [mark] * belongs
+        if belongs:
+            own.append(mark)
     return own
 
 
@@ -56,7 +54,8 @@ def marked(cells: Cells, values: pd.Series, marks: list[int]) -> pd.Series:
     for place in marks:
         words = cells.text(place)[values.index].str.lower()
         good = words.str.match(GOOD)
-        if not good.any() and (usual := words[words != ""].mode()).size:
-            good = (words == usual[0]) & ~words.str.match("bad|uncertain|false")
+        if not good.any() and (words != "").any():
+            commonest = words[words != ""].mode()[0]
+            good = (words == commonest) & ~words.str.match("bad|uncertain|false")
         values = values.mask(~good & (words != "") & values.notna(), BAD)
     return values

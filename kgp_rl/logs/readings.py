@@ -2,53 +2,70 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.data import outliers
 from kgp_rl.errors import InputError
-from kgp_rl.logs import faults
 from kgp_rl.logs.cells import BAD
 from kgp_rl.logs.chronology import in_time
+from kgp_rl.logs.faults import frozen
 from kgp_rl.logs.layouts import TIME, Tags
-from kgp_rl.logs.resampling import Tag, resample, slowest
+from kgp_rl.logs.resampling import ROUNDING, Tag, resample, slowest
 from kgp_rl.logs.times import ASK_FOR_UNIT
 
-JITTER, GAP, MOST_GAPS = 0.15, 1.5, 0.25
-"""An interval within 15% of the median is one step, and one over 1.5 times it is a gap. A log with
-any other, or with gaps in over a quarter of its intervals, is uneven."""
-INVENTED = 20
+JITTER = 0.15
+"""An interval within this share of the median is one step."""
+GAP = 1.5
+"""An interval of over so many times the median is a gap. Any other makes the log uneven."""
+MOST_GAPS = 0.25
+"""A log with gaps in over this share of its intervals is uneven too."""
+WRONG_UNIT = 20
 """So many steps between readings suggest that plain numbers were not seconds."""
 
 
 @dataclass
 class Roles:
-    """The tags are the sensors, any disturbances, and the actuators."""
+    """What the tags are. They come in the order: sensors, any disturbances, actuators."""
 
     sensors: int
     measured: int
-    """The sensors and the disturbances."""
+    """The number of sensors and disturbances."""
     categorical: Mask
     screened: bool = True
     """Whether the sensors are searched for faults, and must have readings all along."""
-    keeps_wild: bool = False
-    """Whether wild values are left for the agent to name, unless resampling would hide them."""
+    keeps_outliers: bool = False
+    """Whether outliers are left for the agent to name, unless resampling would hide them."""
 
 
 @dataclass
 class Readings:
+    """A log as one row for each step, with a column for each tag."""
+
     values: Array
     """NaN where there is no reading."""
     linked: Mask
     """For each row but the last, whether the next is one step later."""
     lines: Indices
     seconds: float | None
+    """The length of a step, if the log has times."""
     read: str
-    """How a summary starts, and `remarks` how it ends."""
+    """The start of a summary for the user."""
     remarks: str = ""
+    """The end of that summary."""
     notices: list[str] = field(default_factory=list)
+
+
+class _Resampled(NamedTuple):
+    values: Array
+    linked: Mask
+    rows: Indices
+    """For each step, the last row of the log at or before it."""
+    seconds: float
+    notices: list[str]
 
 
 def readings_of(
@@ -57,85 +74,111 @@ def readings_of(
     sampling: float | None,
     check: Callable[[pd.DataFrame], None] | None = None,
 ) -> Readings:
-    """`check` gets the table once it has only rows with a time."""
+    """Sort the rows by time, leave out faulty readings, and resample if that is needed.
+
+    `check` gets the table of values once it has only rows with a time.
+    """
     table, left_out, notices = in_time(tags, roles.measured)
     if check:
         check(table.drop(columns=TIME))
-    times = table[TIME].to_numpy()
+    values = _values(tags, table)
+    lines = table.index.to_numpy()
+    required = values if roles.screened else values[:, roles.sensors :]
+    # Where tags are logged at different times, an empty cell is not a missing reading.
+    staggered = tags.time is not None and np.isnan(required).any(1).mean() >= 0.5
+    missing = np.isinf(required) if staggered else ~np.isfinite(required)
+    left_out["with a missing reading"] = int(missing.any(1).sum())
+    remarks = _remarks(tags, left_out, in_order=staggered or table.index.is_monotonic_increasing)
+    read = f"Read {len(tags.cells.lines):,} rows"
+
+    resampled = bool(sampling or staggered)
+    notices += _mark_faults(tags, roles, values, lines, resampled or not roles.keeps_outliers)
+    if resampled:
+        even = _resampled(tags, roles, table[TIME].to_numpy(), values, sampling)
+        read += f", resampled to {even.seconds:.4g} s"
+        notices += even.notices
+        lines = lines[even.rows]
+        return Readings(even.values, even.linked, lines, even.seconds, read, remarks, notices)
+    step, linked = _steps(tags, table[TIME])
+    values[np.isinf(values)] = np.nan
+    if tags.time is None:
+        return Readings(values, linked, lines, None, read, remarks, notices)
+    return Readings(
+        values, linked, lines, step, f"{read}, sampled every {step:.4g} s", remarks, notices
+    )
+
+
+def _values(tags: Tags, table: pd.DataFrame) -> Array:
     values = table.drop(columns=TIME).to_numpy(float, copy=True)
-    for j in (~np.isfinite(values).any(0)).nonzero()[0]:
-        raise InputError(f"The log's column {tags.names[j]} holds no numbers.")
+    empty = ~np.isfinite(values).any(0)
+    if empty.any():
+        raise InputError(f"The log's column {tags.names[empty.argmax()]} holds no numbers.")
     if len(table) < 2:
         raise InputError("The log has fewer than two rows of readings, so no transition.")
-    given = values if roles.screened else values[:, roles.sensors :]
-    staggered = tags.time is not None and np.isnan(given).any(1).mean() >= 0.5
-    left_out["with a missing reading"] = int(
-        (np.isinf(given) if staggered else ~np.isfinite(given)).any(1).sum()
-    )
-    wild = not roles.keeps_wild or staggered or bool(sampling)
-    notices += _screen(tags, roles, values, table.index, wild)
-    lines = table.index.to_numpy()
-    seconds = None
-    if sampling or staggered:
-        own = [Tag.of(times, column) for column in values.T]
-        clock = slowest(own[: roles.sensors])
-        if not roles.screened and clock.times[-1] < times[-1] - clock.longest(sampling or 0):
-            later = times[times > clock.times[-1]]  # a free run goes on where the sensors end
-            clock = Tag(np.r_[clock.times, later], np.r_[clock.values, 0 * later])
-        usual = clock.interval
-        seconds = sampling or float(f"{usual:.3g}")
-        grid, values, linked = resample(
-            own, clock, seconds, roles.sensors, roles.measured, roles.categorical
-        )
-        notices += _invented(tags, usual, seconds)
-        lines = lines[np.searchsorted(times, grid + 1e-6 * seconds) - 1]
-        how = "resampled to"
-    else:
-        step, linked = _steps(tags, table[TIME])
-        values[np.isinf(values)] = np.nan
-        seconds = None if tags.time is None else step
-        how = "sampled every"
-    read = f"Read {len(tags.cells.lines):,} rows" + (f", {how} {seconds:.4g} s" if seconds else "")
-    counts = [f"{n:,} {why}" for why, n in left_out.items() if n]
+    return values
+
+
+def _remarks(tags: Tags, left_out: dict[str, int], in_order: bool) -> str:
+    counts = [f"{count:,} {why}" for why, count in left_out.items() if count]
     remarks = f"Rows left out: {', '.join(counts) or 'none'}."
-    if not (
-        staggered or table.index.is_monotonic_increasing or len(set(tags.places)) < len(tags.places)
-    ):
+    tall = len(set(tags.places)) < len(tags.places)
+    if not (in_order or tall):
         remarks += " The rows were out of order, and have been sorted by time."
-    return Readings(values, linked, lines, seconds, read, remarks, notices)
+    return remarks
 
 
-def _screen(tags: Tags, roles: Roles, values: Array, lines: Any, wild: bool) -> list[str]:
-    """Mark sentinels and frozen readings as bad, and return a notice for each."""
-    actions = (
-        pd.DataFrame(values[:, roles.measured :]).replace(BAD, np.nan).ffill().bfill().to_numpy()
-    )
-    searches = {
-        "is far from its other readings": lambda j, rows: (
-            faults.sentinels(values[rows, j], j < roles.measured) & wild
-        ),
-        "is frozen on one value": lambda j, rows: (
-            j < roles.sensors and faults.frozen(values[rows, j], actions[rows])
-        ),
-    }
+def _mark_faults(
+    tags: Tags, roles: Roles, values: Array, lines: Indices, with_outliers: bool
+) -> list[str]:
+    """Set frozen readings, and outliers if asked, to BAD in `values`. Return the warnings."""
+    actions = pd.DataFrame(values[:, roles.measured :]).replace(BAD, np.nan)
+    held_actions = actions.ffill().bfill().to_numpy()
     notices = []
-    for j in (~roles.categorical).nonzero()[0][0 if roles.screened else roles.sensors :]:
-        for fault, search in searches.items():
-            rows = np.isfinite(values[:, j]).nonzero()[0]
-            if len(rows := rows[np.broadcast_to(search(j, rows), rows.shape)]):
-                notices.append(
-                    f"{tags.cells.place} {lines[rows[0]]}: {tags.names[j]} {fault}, at "
-                    f"{values[rows[0], j]:.10g}. Such readings are left out, {len(rows):,} in all."
-                )
-                values[rows, j] = BAD
+
+    def mark(rows: Indices, j: int, fault: str) -> None:
+        if len(rows):
+            notices.append(
+                f"{tags.cells.place} {lines[rows[0]]}: {tags.names[j]} {fault}, at "
+                f"{values[rows[0], j]:.10g}. Such readings are left out, {len(rows):,} in all."
+            )
+            values[rows, j] = BAD
+
+    first = 0 if roles.screened else roles.sensors
+    for j in np.flatnonzero(~roles.categorical)[first:].tolist():
+        rows = np.flatnonzero(np.isfinite(values[:, j]))
+        if with_outliers:
+            found = outliers.in_series(values[rows, j], measured=j < roles.measured)
+            mark(rows[found], j, "is far from its other readings")
+            rows = rows[~found]
+        if j < roles.sensors:
+            mark(rows[frozen(values[rows, j], held_actions[rows])], j, "is frozen on one value")
     return notices
 
 
-def _invented(tags: Tags, usual: float, step: float) -> list[str]:
+def _resampled(
+    tags: Tags, roles: Roles, times: Array, values: Array, sampling: float | None
+) -> _Resampled:
+    """To steps of `sampling`, or else to the interval of the slowest sensor."""
+    series = [Tag.of(times, column) for column in values.T]
+    clock = slowest(series[: roles.sensors])
+    if not roles.screened and clock.times[-1] < times[-1] - clock.longest(sampling or 0):
+        later = times[times > clock.times[-1]]  # a free run goes on where the sensors end
+        clock = Tag(np.r_[clock.times, later], np.r_[clock.values, np.zeros(len(later))])
+    usual = clock.interval
+    seconds = sampling or float(f"{usual:.3g}")
+    grid, values, linked = resample(
+        series, clock, seconds, roles.sensors, roles.measured, roles.categorical
+    )
+    rows = np.searchsorted(times, grid + ROUNDING * seconds) - 1
+    return _Resampled(values, linked, rows, seconds, _interpolation_notices(tags, usual, seconds))
+
+
+def _interpolation_notices(tags: Tags, usual: float, step: float) -> list[str]:
+    """Warn if a `step` is much shorter than the `usual` interval between readings."""
     if usual <= GAP * step:
         return []
     fact = f"The readings are {usual:.4g} s apart, so most steps of {step:.4g} s are interpolated."
-    if tags.unit_assumed and usual > INVENTED * step:
+    if tags.unit_assumed and usual > WRONG_UNIT * step:
         raise InputError(f"{fact} Are the times not seconds? {ASK_FOR_UNIT}.")
     return [f"{fact} Use sampling={usual:.4g}, unless you need that."]
 
@@ -147,7 +190,8 @@ def _steps(tags: Tags, times: pd.Series) -> tuple[float, Mask]:
     linked = np.abs(intervals / step - 1) <= JITTER
     gaps = intervals > GAP * step
     uneven = ~linked if gaps.mean() > MOST_GAPS else ~linked & ~gaps
-    for i in uneven.nonzero()[0][:1]:
+    if uneven.any():
+        i = uneven.argmax()
         assert tags.time is not None
         tags.cells.refuse(
             times.index[i + 1],

@@ -13,6 +13,7 @@ from kgp_rl.logs.numbers import Numbers
 from kgp_rl.logs.sheet import Sheet, normal
 
 CHUNK = 20_000
+"""The rows that are held as text at one time."""
 FLAGS = {
     **dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero"), "1"),
     **dict.fromkeys(("false", "no", "falsch", "faux", "falso"), "0"),
@@ -26,9 +27,8 @@ def parse_record(
     spaces = columns.observations, columns.actions
     fix = "use those columns or name your own as log.observations, log.actions and log.time"
     sheet = Sheet(text, name, Columns(*spaces).names, least=3, fix=fix)
-    columns = Columns(
-        *spaces, columns.actions.discrete and "next_mask_0" in map(normal, sheet.titles)
-    )
+    masked = columns.actions.discrete and "next_mask_0" in map(normal, sheet.titles)
+    columns = Columns(*spaces, masked)
     flags = slice(columns.mask.start, None)
     numbers = Numbers(f"{name}, line", sheet.delimiter)
     parts = [np.zeros((0, columns.width))]
@@ -53,16 +53,18 @@ def check_record(
     """Refuse the first value that its column cannot hold. If `bounded`, actions keep their box."""
 
     def refuse(invalid: Mask, rule: str, first: int = 0) -> None:
-        for i, j in np.argwhere(invalid)[:1]:
+        if invalid.any():
+            i, j = np.argwhere(invalid)[0]
             where = f"{name}, line {lines[i]}, column {columns.names[first + j]}"
             raise InputError(f"{where}: {rows[i, first + j]:.10g} {rule}.")
 
     steps = rows[:, [STEP]]
     seen = columns.observations
-    missing = np.isnan(rows) & seen.gaps
-    missing[:, : columns.state.start] = missing[:, columns.action] = False
-    missing[:, columns.mask.start :] = False
-    missing[:, columns.reward] &= missing.sum(1) > 1  # only together with a reading
+    missing = np.zeros(rows.shape, bool)
+    if seen.gaps:  # a reading may be missing, and a reward only together with one
+        for part in columns.state, columns.next_state:
+            missing[:, part] = np.isnan(rows[:, part])
+        missing[:, columns.reward] = np.isnan(rows[:, columns.reward]) & missing.any(1)
     refuse(~np.isfinite(rows) & ~missing, "is not finite")
     rule = f"is not a step from 0 to {horizon - 1}. Count from 0, or raise the horizon"
     refuse((steps < 0) | (steps >= horizon) | (steps % 1 > 0), rule, STEP)
@@ -74,8 +76,9 @@ def check_record(
     parts = (columns.state, seen), (columns.action, columns.actions), (columns.next_state, seen)
     for part, layout in parts:
         refuse(layout.invalid(rows[:, part]), "is not one of the space's categories", part.start)
-    rule = f"is outside {columns.actions.space}. Check its unit"
-    refuse(columns.actions.outside(rows[:, columns.action]) & bounded, rule, columns.action.start)
+    if bounded:
+        rule = f"is outside {columns.actions.space}. Check its unit"
+        refuse(columns.actions.outside(rows[:, columns.action]), rule, columns.action.start)
 
 
 def _episode(cell: str, named: dict[str, str]) -> str:
@@ -90,10 +93,12 @@ def _episode(cell: str, named: dict[str, str]) -> str:
 
 
 def _places(sheet: Sheet, columns: Columns) -> list[int]:
+    """Where each of the `columns` is in the file."""
     titles = list(map(normal, sheet.titles))
     wanted = list(map(normal, columns.names))
     where = f"{sheet.name}, line {sheet.line}: "
-    if missing := [name for name in wanted if name not in titles]:
+    missing = [name for name in wanted if name not in titles]
+    if missing:
         raise InputError(f"{where}there is no column {', '.join(missing)}. Add or rename it.")
     for title in titles:
         if title in wanted and titles.count(title) > 1:

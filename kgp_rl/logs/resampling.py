@@ -8,8 +8,11 @@ from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.errors import InputError
 
 BRIDGED = 5
-"""An interval of over 5 of a tag's usual ones, and over a step, is an outage."""
+"""An interval of over so many of a tag's usual ones, and over a step, is an outage."""
 MOST_ROWS = 10_000_000
+"""More rows would fill the memory, and suggest a mistake in `sampling`."""
+ROUNDING = 1e-6
+"""Times that differ by less than this share of a step are the same."""
 
 
 class Tag(NamedTuple):
@@ -28,16 +31,19 @@ class Tag(NamedTuple):
 
     @property
     def good(self) -> "Tag":
-        return Tag(*(part[np.isfinite(self.values)] for part in self))
+        finite = np.isfinite(self.values)
+        return Tag(self.times[finite], self.values[finite])
 
     def longest(self, step: float) -> float:
+        """The longest interval that is not an outage."""
         return max(BRIDGED * self.interval, step)
 
 
 def slowest(tags: list[Tag]) -> Tag:
-    """Of those that were logged all along, and not only on a few changes."""
+    """The slowest of the tags that were logged all along, and not only on a few changes."""
     most = max(len(tag.times) for tag in tags)
-    return max(tags, key=lambda tag: tag.interval * (len(tag.times) > min(10, most / 2)))
+    regular = [tag for tag in tags if len(tag.times) > min(10, most / 2)]
+    return max(regular, key=lambda tag: tag.interval)
 
 
 def resample(
@@ -54,33 +60,31 @@ def resample(
     if np.minimum(np.diff(times), longest).sum() > MOST_ROWS * step:
         raise InputError(f"sampling={step} would make over {MOST_ROWS:,} rows. Raise it.")
     firsts = np.r_[True, np.diff(times) > longest]
-    counts = ((times[np.roll(firsts, -1)] - times[firsts]) / step + 1e-6).astype(int) + 1
+    counts = ((times[np.roll(firsts, -1)] - times[firsts]) / step + ROUNDING).astype(int) + 1
     within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     grid = times[firsts].repeat(counts) + step * within
     columns = []
     for j, tag in enumerate(tags):
-        # A historian may log an input only when it changes.
-        held = j >= sensors and 2 * len(tag.times) < len(clock.times)
-        held &= (
-            j >= measured or len(tag.times) < 3 or np.ptp(np.diff(tag.times)).item() > tag.interval
-        )
-        if categorical[j] or j >= measured or held:
-            length = 0.0 if categorical[j] or j < measured else step
-            columns.append(
-                _mean(
-                    tag if held else tag.good,
-                    grid,
-                    length,
-                    np.inf if held else tag.longest(step),
-                    step,
-                )
-            )
+        actuator = j >= measured
+        length = step if actuator and not categorical[j] else 0.0
+        if j >= sensors and _is_logged_on_change(tag, clock, actuator):
+            columns.append(_held(tag, grid, length, np.inf, step))
+        elif actuator or categorical[j]:
+            columns.append(_held(tag.good, grid, length, tag.longest(step), step))
         else:
-            columns.append(_interpolated(tag.good, grid, tag.longest(step), 1e-6 * step))
+            columns.append(_interpolated(tag.good, grid, tag.longest(step), ROUNDING * step))
     return grid, np.column_stack(columns), within[1:] > 0
 
 
+def _is_logged_on_change(tag: Tag, clock: Tag, actuator: bool) -> bool:
+    """Whether an input has few rows. A disturbance at even intervals is just sampled slowly."""
+    if 2 * len(tag.times) >= len(clock.times):
+        return False
+    return actuator or len(tag.times) < 3 or np.ptp(np.diff(tag.times)).item() > tag.interval
+
+
 def _last(tag: Tag, times: Array) -> Indices:
+    """For each of the `times`, the tag's last reading at or before it, or -1."""
     return np.searchsorted(tag.times, times, "right") - 1
 
 
@@ -91,13 +95,15 @@ def _interpolated(tag: Tag, grid: Array, longest: float, slack: float) -> Array:
     return np.where(known, np.interp(grid, *tag), np.nan)
 
 
-def _mean(tag: Tag, grid: Array, length: float, longest: float, step: float) -> Array:
-    """Of a value that is held, over `length` from each time of the grid."""
-    ends = np.append(
-        tag.times[1:], grid[-1] + 2 * step if np.isinf(longest) else tag.times[-1] + step
-    )
+def _held(tag: Tag, grid: Array, length: float, longest: float, step: float) -> Array:
+    """The mean of a held value over `length` from each time of the grid, or with 0 its value then.
+
+    It is NaN where the value is bad, or has been held for over `longest`.
+    """
+    end = grid[-1] + 2 * step if np.isinf(longest) else tag.times[-1] + step
+    ends = np.append(tag.times[1:], end)
     spans = np.maximum(ends - tag.times, 0)
-    slack = 1e-6 * step
+    slack = ROUNDING * step
     unknown = (spans > longest) | ~np.isfinite(tag.values)
     first = _last(tag, grid + slack)
     last = _last(tag, grid + max(length - slack, slack))
@@ -107,9 +113,7 @@ def _mean(tag: Tag, grid: Array, length: float, longest: float, step: float) -> 
     if not length:
         read = (first >= 0) & (grid - tag.times[first] <= slack) & np.isfinite(tag.values[first])
         return np.where(known | read, values[first], np.nan)
-    totals = np.r_[0, (spans * values).cumsum()]
-    low, high = (
-        np.interp(at, np.append(tag.times, tag.times[-1] + spans[-1]), totals)
-        for at in (grid, grid + length)
-    )
-    return np.where(known, np.where(first == last, values[first], (high - low) / length), np.nan)
+    knots = np.append(tag.times, tag.times[-1] + spans[-1])
+    integral = np.r_[0, (spans * values).cumsum()]
+    areas = np.interp(grid + length, knots, integral) - np.interp(grid, knots, integral)
+    return np.where(known, np.where(first == last, values[first], areas / length), np.nan)

@@ -6,16 +6,25 @@ import numbers
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgp_rl.errors import InputError
 from kgp_rl.logs.numbers import STARTS_A_NUMBER
 
 HEADER_WITHIN = 50
+"""The header is sought in so many first lines."""
 
 
 def normal(title: str) -> str:
+    """A title in one spelling: in lower case, with underscores for spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", title).strip().lower())
+
+
+class _Header(NamedTuple):
+    line: int
+    """The number of its line, from 1. The rows start on the next."""
+    delimiter: str
+    titles: list[str]
 
 
 class Sheet:
@@ -28,34 +37,20 @@ class Sheet:
         self, lines: Iterable[str], name: str, names: list[Any], *, least: int, fix: str
     ) -> None:
         lines = iter(lines)
-        wanted = {normal(str(one)) for one in names}
-        self.name = name
         head = list(itertools.islice(lines, HEADER_WITHIN))
-        numbered = all(isinstance(one, numbers.Integral) for one in names)
-        for by_number in (True, False)[not numbered :]:
-            for (number, line), delimiter in itertools.product(
-                enumerate(head, 1), ";\t|," if by_number else ",;\t|"
-            ):
-                titles = self._cells(line, delimiter)
-                if by_number and _is_data(titles, names):
-                    above = self._cells(head[number - 2], delimiter) if number > 1 else []
-                    number -= titles != (counted := list(map(str, range(len(titles)))))
-                    titles = above if len(above) == len(titles) else counted
-                elif by_number or len(wanted.intersection(map(normal, titles))) < least:
-                    continue
-                self.line = number
-                self.delimiter = delimiter
-                self.titles = titles
-                self._lines = itertools.chain(head[number:], lines)
-                return
-        raise InputError(
-            f"{name} has no header with {', '.join(map(str, names))} in its first "
-            f"{HEADER_WITHIN} lines. Save it as CSV in UTF-8, and {fix}."
-        )
+        header = _header_above_data(head, names) or _header_with_names(head, names, least)
+        if header is None:
+            raise InputError(
+                f"{name} has no header with {', '.join(map(str, names))} in its first "
+                f"{HEADER_WITHIN} lines. Save it as CSV in UTF-8, and {fix}."
+            )
+        self.name = name
+        self.line, self.delimiter, self.titles = header
+        self._lines = itertools.chain(head[self.line :], lines)
 
     def rows(self, places: list[int]) -> Iterator[tuple[int, list[str]]]:
         """The line of each row that is not empty, and its cells at `places`."""
-        reader = self._reader(self._lines, self.delimiter)
+        reader = _reader(self._lines, self.delimiter)
         width = len(self.titles)
         line = self.line + 1
         try:
@@ -83,12 +78,41 @@ class Sheet:
     def _open_quote(self, line: int) -> InputError:
         return InputError(f'{self.name}, line {line}: a quote (") is not closed. Remove it.')
 
-    def _cells(self, line: str, delimiter: str) -> list[str]:
-        return next(self._reader([line[: csv.field_size_limit()]], delimiter), [])
 
-    @staticmethod
-    def _reader(lines: Iterable[str], delimiter: str) -> Any:
-        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _header_with_names(head: list[str], names: list[Any], least: int) -> _Header | None:
+    wanted = {normal(str(name)) for name in names}
+    for (number, line), delimiter in itertools.product(enumerate(head, 1), ",;\t|"):
+        titles = _cells(line, delimiter)
+        if len(wanted.intersection(map(normal, titles))) >= least:
+            return _Header(number, delimiter, titles)
+    return None
+
+
+def _header_above_data(head: list[str], places: list[Any]) -> _Header | None:
+    """For columns that are given by number: the line above the first with numbers in them.
+
+    If that line has another width, the titles are the columns' numbers.
+    """
+    if not all(isinstance(place, numbers.Integral) for place in places):
+        return None
+    # The comma is tried last, since it may be the decimal mark.
+    for (number, line), delimiter in itertools.product(enumerate(head, 1), ";\t|,"):
+        cells = _cells(line, delimiter)
+        if _is_data(cells, places):
+            numbered = list(map(str, range(len(cells))))
+            above = _cells(head[number - 2], delimiter) if number > 1 else []
+            titles = above if len(above) == len(cells) else numbered
+            # A line of 0, 1, 2 and so on is the header that pandas writes, and not data.
+            return _Header(number if cells == numbered else number - 1, delimiter, titles)
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(_reader([line[: csv.field_size_limit()]], delimiter), [])
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _is_data(cells: list[str], places: list[int]) -> bool:

@@ -18,8 +18,12 @@ from kgp_rl.logs.readings import Readings, Roles, readings_of
 from kgp_rl.logs.sheet import normal
 from kgp_rl.logs.text import Text, text_of
 
+NAME_COLUMNS = "Name the sensors' columns as observations, and the actuators' as actions."
+
 
 class Signals(NamedTuple):
+    """The readings, and the names of their columns."""
+
     readings: Readings
     sensors: list[str]
     disturbances: list[str]
@@ -27,19 +31,23 @@ class Signals(NamedTuple):
 
 
 def read_signals(source: Any, config: LogConfig, disturbances: Any, screened: bool) -> Signals:
-    groups = list(map(listed, (config.observations, disturbances, config.actions)))
-    if not any(groups):
+    """Read a historian's export or, if no columns are named, a log of transitions."""
+    sensors = listed(config.observations)
+    measured = sensors + listed(disturbances)
+    actuators = listed(config.actions)
+    if not (measured or actuators):
         return _of_transitions(source, config)
-    if not (groups[0] and groups[2]):
-        raise InputError(
-            "Name the sensors' columns as observations, and the actuators' as actions."
-        )
-    tags = read_tags(source, [name for group in groups for name in group], config)
-    sensors, measured, count = np.cumsum(list(map(len, groups))).tolist()
-    roles = Roles(sensors, measured, np.zeros(count, bool), screened)
+    if not (sensors and actuators):
+        raise InputError(NAME_COLUMNS)
+    tags = read_tags(source, measured + actuators, config)
     names = tags.names
-    readings = readings_of(tags, roles, config.sampling)
-    return Signals(readings, names[:sensors], names[sensors:measured], names[measured:])
+    roles = Roles(len(sensors), len(measured), np.zeros(len(names), bool), screened)
+    return Signals(
+        readings_of(tags, roles, config.sampling),
+        sensors=names[: roles.sensors],
+        disturbances=names[roles.sensors : roles.measured],
+        actions=names[roles.measured :],
+    )
 
 
 def _of_transitions(source: Any, config: LogConfig) -> Signals:
@@ -49,17 +57,15 @@ def _of_transitions(source: Any, config: LogConfig) -> Signals:
         titles = list(map(normal, Cells(text, ["obs_0", "action_0", "next_obs_0"], 3).titles))
     except InputError:
         first = next(filter(str.strip, text.lines()), "").strip()[:200]
-        raise InputError(
-            "Name the sensors' columns as observations, and the actuators' as actions. "
-            f"{text.name} starts with {first!r}."
-        ) from None
-    seen, taken = (
-        sum(bool(re.fullmatch(rf"{x}_\d+", t)) for t in titles) for x in ("obs", "action")
-    )
-    spaces = [Box(-1e12, 1e12, (size,), np.float64) for size in (seen, taken)]
-    columns = Columns(Layout(spaces[0], "observation"), Actions(spaces[1]))
+        raise InputError(f"{NAME_COLUMNS} {text.name} starts with {first!r}.") from None
+
+    def space_of(prefix: str) -> Box:
+        size = sum(bool(re.fullmatch(rf"{prefix}_\d+", title)) for title in titles)
+        return Box(-1e12, 1e12, (size,), np.float64)
+
+    columns = Columns(Layout(space_of("obs"), "observation"), Actions(space_of("action")))
     log = read_record(text, columns, ENDLESS)
-    values, linked = as_series(log.rows, columns, seen)
+    values, linked = as_series(log.rows, columns, columns.observations.size)
     readings = Readings(
         values, linked[:-1], np.zeros(0, int), None, log.summary[:-1], notices=log.notices
     )

@@ -15,6 +15,8 @@ WORKBOOK = b"PK\x03\x04"
 
 @dataclass
 class Text:
+    """A log as CSV, which can be read more than once. `name` is for messages."""
+
     name: str
     utf8: bytes
 
@@ -38,11 +40,8 @@ def text_of(source: Any, config: LogConfig) -> Text:
         kind = type(source).__name__
         raise InputError(f"A log is a path, a file object or a DataFrame, not a {kind}.")
     if isinstance(content, bytes):
-        content = (
-            _sheet(content, name, config)
-            if content[:4] == WORKBOOK
-            else _decoded(content, name, config)
-        )
+        decode = _sheet if content.startswith(WORKBOOK) else _decoded
+        content = decode(content, name, config)
     return Text(name, content.encode())
 
 

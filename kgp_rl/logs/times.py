@@ -18,10 +18,21 @@ NUMBER = r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?"
 CLOCK = r"\d+:\d\d(:\d\d)?([.,]\d+)?"
 DURATION = r"-?\d+ days?,?( \+?\d+:\d\d:\d\d(\.\d+)?)?|P[\dTDHMS.]+|[\d.]+ ?(ms|s|sec|min|h)"
 COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-EPOCH, SPREADSHEET = (6e8, 4e9), (3e4, 7e4)
-"""The years from about 1990 to 2090: in seconds since 1970, and in days since 1900."""
-SPELLINGS = {"ns": "ns", "us": "[uµ]s", "ms": "ms(ec)?|millis(econds)?", "s": "s|sec(ond)?s?"}
-SPELLINGS |= {"min": "min(ute)?s?", "h": "h|hrs?|hours?", "d": "d|days"}
+"""The formats of dates that are written as one number, by its length."""
+EPOCH = (6e8, 4e9)
+"""The years from about 1990 to 2090, in seconds since 1970."""
+SPREADSHEET = (3e4, 7e4)
+"""The same years as a spreadsheet counts them, in days since 1900."""
+SPELLINGS = {
+    "ns": "ns",
+    "us": "[uµ]s",
+    "ms": "ms(ec)?|millis(econds)?",
+    "s": "s|sec(ond)?s?",
+    "min": "min(ute)?s?",
+    "h": "h|hrs?|hours?",
+    "d": "d|days",
+}
+"""How the title of a column may end in each unit."""
 ASK_FOR_UNIT = "Give time_unit (log.time_unit): " + ", ".join(TIME_UNITS)
 
 
@@ -48,16 +59,23 @@ def read_times(cells: Cells, places: list[int], config: LogConfig) -> Times:
     form = config.time_format
     if len(places) == 1 and not form:
         if re.fullmatch(NUMBER, first) and text.str.fullmatch(NUMBER).all():
-            if config.time_unit or not (form := _compact(text)):
+            form = None if config.time_unit else _compact(text)
+            if not form:
                 return _plain(cells, last, text.index, config)
         elif re.fullmatch(f"{CLOCK}|{DURATION}", first):
             return Times(_durations(cells, last, text).reindex(cells.lines))
-    for place in reversed(places[:-1]):
+    text = _after_dates(cells, places[:-1], text, form)
+    return Times(_dates(cells, last, text, form).reindex(cells.lines))
+
+
+def _after_dates(cells: Cells, places: list[int], text: pd.Series, form: str | None) -> pd.Series:
+    """`text` with the cells at `places` before it. A workbook's dates may be counts of days."""
+    for place in reversed(places):
         date = cells.text(place)[text.index].str.removesuffix(" 00:00:00")
         if not form and date.str.fullmatch(r"\d{5}").all():
             date = pd.to_datetime(date.astype(int), unit="D", origin="1899-12-30").astype(str)
         text = date + " " + text.str.removeprefix("0 days ")
-    return Times(_dates(cells, last, text, form).reindex(cells.lines))
+    return text
 
 
 def is_time_of_day(cells: Cells, place: int) -> bool:
@@ -66,7 +84,7 @@ def is_time_of_day(cells: Cells, place: int) -> bool:
 
 
 def _seconds(times: pd.Series) -> pd.Series:
-    """From 2020, which keeps microseconds in a float."""
+    """Dates count from 2020, so that a float keeps their microseconds."""
     if times.dtype.kind == "M":
         times = times - pd.Timestamp(2020, 1, 1, tz=times.dt.tz and "UTC")
     return times.dt.total_seconds()
@@ -75,48 +93,73 @@ def _seconds(times: pd.Series) -> pd.Series:
 def _plain(cells: Cells, place: int, lines: pd.Index, config: LogConfig) -> Times:
     """The unit is given, stands in the title, or shows in the numbers' size. Else it is seconds."""
     (numbers,) = cells.numbers([place], lines)
-    title = cells.titles[place].strip()
-    size = numbers.median()
-    distinct = np.unique(numbers)
-    step = np.median(np.diff(distinct)) if len(distinct) > 1 else 1
-    named = (
-        u
-        for u, words in SPELLINGS.items()
-        if re.search(rf"(^|[\s_\[(/])({words})[\])]?$", title, re.I)
+    unit = (
+        config.time_unit
+        or _unit_in_title(cells.titles[place])
+        or _unit_by_size(cells, place, numbers)
     )
-    epoch = (u for u in ("s", "ms", "us", "ns") if EPOCH[0] < size * TIME_UNITS[u] < EPOCH[1])
-    unit = config.time_unit or next(named, None) or next(epoch, None)
-    if not unit and SPREADSHEET[0] < size < SPREADSHEET[1] and step < 0.05:
-        as_seconds, as_days = (abs(float(f"{x:.2g}") / x - 1) < 1e-3 for x in (step, step * DAY))
-        if not (as_seconds or as_days or abs(round(step * DAY) / (step * DAY) - 1) < 0.02):
-            cells.refuse(
-                lines[0], place, f"may be seconds, or a spreadsheet's days. {ASK_FOR_UNIT}"
-            )
-        unit = None if as_seconds else "d"
     seconds = numbers * TIME_UNITS[unit or "s"]
-    seconds = seconds.round(2) if unit == "d" else seconds  # a day's fraction is never exact
+    if unit == "d":
+        seconds = seconds.round(2)  # a day's fraction is never exact
     return Times(seconds.reindex(cells.lines), assumed=not unit)
 
 
+def _unit_in_title(title: str) -> str | None:
+    for unit, words in SPELLINGS.items():
+        if re.search(rf"(^|[\s_\[(/])({words})[\])]?$", title.strip(), re.I):
+            return unit
+    return None
+
+
+def _unit_by_size(cells: Cells, place: int, numbers: pd.Series) -> str | None:
+    """The unit of epoch times, or of a spreadsheet's days.
+
+    Numbers of the size of such days may be seconds too. The unit that makes the step round wins.
+    """
+    size = numbers.median()
+    for unit in ("s", "ms", "us", "ns"):
+        if EPOCH[0] < size * TIME_UNITS[unit] < EPOCH[1]:
+            return unit
+    distinct = np.unique(numbers)
+    step = np.median(np.diff(distinct)) if len(distinct) > 1 else 1
+    may_be_days = SPREADSHEET[0] < size < SPREADSHEET[1] and step < 0.05
+    if not may_be_days or _is_round(step):
+        return None
+    seconds = step * DAY
+    if not (_is_round(seconds) or abs(round(seconds) / seconds - 1) < 0.02):
+        rule = f"may be seconds, or a spreadsheet's days. {ASK_FOR_UNIT}"
+        cells.refuse(numbers.index[0], place, rule)
+    return "d"
+
+
+def _is_round(number: float) -> bool:
+    """Whether it has only two significant digits."""
+    return abs(float(f"{number:.2g}") / number - 1) < 1e-3
+
+
 def _compact(text: pd.Series) -> str | None:
-    """The format of dates that are written as one number."""
-    form = COMPACT.get(len(text.iloc[0])) if re.fullmatch(r"(19|20)\d+", text.iloc[0]) else None
-    return (
-        form if form and pd.to_datetime(text, format=form, errors="coerce").notna().all() else None
-    )
+    """The format, if all cells are dates that are written as one number."""
+    first = text.iloc[0]
+    form = COMPACT.get(len(first))
+    if not (form and re.fullmatch(r"(19|20)\d+", first)):
+        return None
+    return form if pd.to_datetime(text, format=form, errors="coerce").notna().all() else None
 
 
 def _durations(cells: Cells, place: int, text: pd.Series) -> pd.Series:
-    """Times of day too. Where those fall by over half a day, midnight has passed."""
+    """The seconds of durations or times of day. Where the latter fall by 12 h, a day has begun."""
     clock = re.fullmatch(CLOCK, text.iloc[0])
     if clock:
         text = text.str.replace(",", ".").str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
         text = text.str.replace(r"^(\d+:\d\d\.)", r"0:\1", regex=True)
     seconds = pd.to_timedelta(text, errors="coerce").dt.total_seconds()
-    for line in seconds.index[seconds.isna()][:1]:
-        cells.refuse(line, place, "is not a time like the others")
+    if seconds.isna().any():
+        cells.refuse(seconds.isna().idxmax(), place, "is not a time like the others")
     steps = seconds.diff()
-    return seconds + DAY * (steps < -DAY / 2).cumsum() * bool(clock and (steps < 0).mean() < 0.3)
+    mostly_in_order = (steps < 0).mean() < 0.3
+    if clock and mostly_in_order:
+        seconds += DAY * (steps < -DAY / 2).cumsum()
+    return seconds
 
 
 def _dates(cells: Cells, place: int, text: pd.Series, form: str | None) -> pd.Series:
@@ -128,8 +171,9 @@ def _dates(cells: Cells, place: int, text: pd.Series, form: str | None) -> pd.Se
     if not whole:
         best = max(readings, key=pd.Series.count)
         cells.refuse(best.isna().idxmax(), place, f"is not a time like the others. {fix}")
-    for line in text.index[1:][_differ(whole[0].to_numpy(), whole[-1].to_numpy())][:1]:
-        cells.refuse(line, place, f"may have the day or the month first. {fix}")
+    ambiguous = text.index[1:][_differ(whole[0].to_numpy(), whole[-1].to_numpy())]
+    if len(ambiguous):
+        cells.refuse(ambiguous[0], place, f"may have the day or the month first. {fix}")
     return whole[0]
 
 
@@ -146,7 +190,10 @@ def _ways(first: str, form: str | None) -> list[dict[str, Any]]:
     if guesses[0] and guesses[0].startswith("%Y"):
         iso = first[4] in "-/" and not re.search("%[pZ]", guesses[0])
         return [{"format": "ISO8601" if iso else guesses[0]}]
-    return [{"format": form or "mixed", "dayfirst": bool(i)} for i, form in enumerate(guesses)]
+    return [
+        {"format": guesses[0] or "mixed", "dayfirst": False},
+        {"format": guesses[1] or "mixed", "dayfirst": True},
+    ]
 
 
 def _parsed(text: pd.Series, **way: Any) -> pd.Series:

@@ -1,4 +1,4 @@
-"""Wild values, values outside their space, and rigs that hand over awkward objects."""
+"""Outliers, values outside their space, and rigs that hand over awkward objects."""
 
 import warnings
 from itertools import pairwise
@@ -62,7 +62,7 @@ def waves(**changes):
         ("auto", 17, 1, 1e6),
     ],
 )
-def test_one_wild_value_costs_nothing_and_stays_in_the_record(name, when, part, value, tmp_path):
+def test_one_outlier_costs_nothing_and_stays_in_the_record(name, when, part, value, tmp_path):
     agent = agent_for(Line(), 12, agent=name)
     with pytest.warns(DataWarning) as said:
         train(agent, Glitch(Line(), when, part, value), 14)
@@ -79,11 +79,12 @@ def test_one_wild_value_costs_nothing_and_stays_in_the_record(name, when, part, 
     assert train(loaded, Line(), 2).returns.tolist() == train(agent, Line(), 2).returns.tolist()
 
 
-def test_a_wild_reading_leaves_the_holding_of_actions_as_it_was():
+def test_an_outlier_leaves_the_action_repeat_as_it_was():
     env = gymnasium.make("MountainCar-v0")
     agent = agent_for(env)
-    with pytest.warns(DataWarning):
+    with pytest.warns(DataWarning, match="step 41, next_obs_0: -999 is (far|outside)") as said:
         train(agent, Glitch(env, 42, 0, [-999.0, 0.0]), 1)
+    assert sum(warning.category is DataWarning for warning in said) == 2
     assert agent.repeat == 4 and agent.learner.batch().size == agent.data.size // 4 - 1
     assert agent.learner.planner.scales.low.min() >= -1.2
 
@@ -102,7 +103,7 @@ def test_a_wild_reading_leaves_the_holding_of_actions_as_it_was():
         (waves(at40=-999), {"objective": lambda s, a, n: n[:, 0].sqrt()}, [39, 40]),
     ],
 )
-def test_wild_readings_are_left_out(readings, options, steps):
+def test_outlying_readings_are_left_out(readings, options, steps):
     with pytest.warns(DataWarning, match="stays in the record"):
         assert left_out(show(readings, **options)) == steps
 
@@ -129,14 +130,14 @@ def test_the_units_do_not_matter(seed, exponent, at):
         assert left_out(show(readings)) == [step for step in (at - 1, at) if 0 <= step < 100]
 
 
-def test_a_far_reward_is_believed_once_it_comes_again_or_is_declared():
+def test_a_far_reward_is_kept_once_it_comes_again_or_is_declared():
     readings, rewards = np.tile(np.arange(20.0), 5), -np.linspace(1, 2, 99)
     rewards[30] = 1e4
     assert left_out(show(readings, rewards, max_reward=1e4)) == []
     with pytest.warns(DataWarning, match="declare max_reward"):
         assert left_out(show(readings, rewards)) == [30]
     rewards[70] = 1e4
-    with pytest.warns(DataWarning):
+    with pytest.warns(DataWarning, match="step 30, reward: 10000 is far"):
         assert left_out(show(readings, rewards)) == []
 
 
@@ -152,7 +153,7 @@ def test_a_rare_large_reward_that_is_real_is_learned(ends):
     assert train(agent, Jackpot(cells=8), 25).returns[-3:].min() > 9e5
 
 
-def test_a_wild_reward_is_noticed_once_it_is_learned_from():
+def test_an_outlying_reward_is_noticed_once_it_is_learned_from():
     agent = show(
         waves(), 1e6 * (np.arange(100) == 30) - waves()[1:], objective=lambda s, a, n: n[:, 0]
     )
@@ -162,7 +163,7 @@ def test_a_wild_reward_is_noticed_once_it_is_learned_from():
 
 
 @pytest.mark.parametrize("goal", [1.0, 1e6])
-def test_the_first_visit_to_a_goal_among_known_cells_is_believed(goal):
+def test_the_first_visit_to_a_goal_among_known_cells_is_kept(goal):
     readings, rewards = np.tile([0.0, 1, 2, 4, 5], 20), np.full(99, -0.01)
     readings[61], rewards[60] = 3, goal
     assert left_out(show(readings, rewards)) == []
@@ -214,7 +215,7 @@ def test_tensors_with_gradients_are_numbers(name):
 
 
 @pytest.mark.parametrize("names", [{}, {"observations": "obs_0", "actions": "action_0"}])
-def test_a_log_names_the_line_of_a_wild_value_and_of_narrow_actions(names, tmp_path):
+def test_a_log_names_the_line_of_an_outlier_and_of_narrow_actions(names, tmp_path):
     def read(rows):
         agent = agent_for(Lag(0.2), 30, objective=lambda s, a, n: n[:, 0], agent="random")
         np.savetxt(path := tmp_path / "log.csv", rows, "%g", ",", header=header, comments="")
@@ -228,4 +229,6 @@ def test_a_log_names_the_line_of_a_wild_value_and_of_narrow_actions(names, tmp_p
         read(rows * [1, 1, 1, 1e-3, 1, 1, 1, 1])
     rows[20, 2] = -9999
     with pytest.warns(DataWarning, match="line 22, column obs_0: -9999 is far"):
-        assert read(rows).learned.states.min() > -1
+        agent = read(rows)
+    lost = 2 if names else 1  # a historian's reading is also the next state of the row before
+    assert agent.learned.size == agent.data.size - lost and agent.learned.states.min() > -1

@@ -102,7 +102,8 @@ def test_an_ambiguous_date_needs_a_format_only_if_it_matters(read):
     )
     with pytest.raises(InputError, match=r"line 3.*day or the month.*time_format"):
         read(content)
-    assert len(read(content, time_format="%d/%m/%Y %H:%M")) == 2
+    rows = read(content, time_format="%d/%m/%Y %H:%M")
+    assert [row[:3] for row in rows] == [[0, 0, 1], [0, 1, 2]] and "every 60 s" in read.said
 
 
 @pytest.mark.parametrize(

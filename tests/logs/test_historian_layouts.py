@@ -96,7 +96,10 @@ def test_the_two_hours_of_a_change_of_the_clocks_are_kept_apart(jitter, sampling
     local += pd.to_timedelta(np.random.default_rng(1).uniform(0, jitter, 1500), "us")
     with pytest.warns(DataWarning, match="row 800: the time goes back"):
         seen, power, after = read(log.assign(Time=local), sampling=sampling).T
-    assert len(seen) > 1495 and np.abs(20 + 0.9 * (seen - 20) + 0.08 * power - after).max() < 0.5
+    assert (
+        1495 < len(seen) <= 1498
+        and np.abs(20 + 0.9 * (seen - 20) + 0.08 * power - after).max() < 0.5
+    )
 
 
 def test_of_two_rows_at_one_time_the_later_action_counts():
@@ -190,12 +193,21 @@ def test_saturation_rest_coarse_steps_and_set_points_are_not_frozen():
             assert len(read(log.assign(T=column))) == 599
 
 
-@pytest.mark.parametrize("wild", [-999, 1e6, 0, 32767])
-def test_a_sentinel_is_found_before_resampling_hides_it(wild):
+@pytest.mark.parametrize("outlier", [-999, 1e6, 0, 32767])
+def test_a_sentinel_is_found_before_resampling_hides_it(outlier):
     log = history(400)
-    with pytest.warns(DataWarning, match="row 100: T is far"):
-        rows = read(log.assign(T=log["T"].mask(log.index == 100, wild)), sampling=30)
+    with pytest.warns(DataWarning, match="row 100: T is far.* 1 in all"):
+        rows = read(log.assign(T=log["T"].mask(log.index == 100, outlier)), sampling=30)
     assert np.allclose(rows, read(log, sampling=30), atol=1)
+
+
+@pytest.mark.parametrize("burst", [[900.0] * 8, [1e6, 2e6, 1.5e6, 3e6]])
+def test_a_burst_of_far_readings_is_left_out_before_resampling(burst):
+    log = history(400)
+    lost = range(200, 200 + len(burst))
+    log.loc[lost, "T"] = burst
+    with pytest.warns(DataWarning, match=f"row 200: T is far.* {len(burst)} in all"):
+        assert read(log, sampling=6)[:, [0, 2]].max() <= log["T"].drop(lost).max() + 1e-9
 
 
 def test_an_outage_is_not_bridged_by_a_long_step():
