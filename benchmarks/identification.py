@@ -25,7 +25,7 @@ from control import spread
 from releases import source_of
 
 from kgp_rl import identify
-from kgp_rl.model import constants, fitter, selection, window
+from kgp_rl.model import fitter, refinement, selection, window
 from kgp_rl.model.logs import read_logs
 from kgp_rl.model.plant import Recipe
 
@@ -105,7 +105,7 @@ def only(part):
     def choose(own, folds):
         linear = own.tune_linear()
         recipe = Recipe([own.tune_smooth(linear) if part else linear])
-        return recipe, [own.plant(recipe, rows) for rows in folds.others]
+        return own.held_out(recipe, folds)
 
     return choose
 
@@ -114,8 +114,8 @@ WITHOUT = {
     "nothing": [],
     "the choice, and always the whole GP": [(selection, "_choose", only(1))],
     "the choice, and always the linear GP": [(selection, "_choose", only(0))],
-    "refining on free runs": [(constants, "REFINEMENTS", ())],
-    "the handicaps": [(constants, "HANDICAP", 1.0)],
+    "refining on free runs": [(refinement, "REFINEMENTS", ())],
+    "the handicaps": [(selection, "HANDICAP", 1.0)],
     "saturations": [(fitter, "saturations", window.Window.far_limits)],
     "the test for rest, and always padding": [(window.Window, "trusted", lambda _, steps: steps)],
     "the test for rest, and never padding": [(window, "STILL", -1.0)],

@@ -1,1 +1,8 @@
-"""The GP of the plant: its kernels, its fit, its estimator and its validation. It knows no cost."""
+"""The GP model of a plant: its kernels, fit, disturbance filter and validation. It has no costs.
+
+window, series, angles, normaliser       what a model reads, and how that is laid out
+prior, likelihood, posterior, outliers   the GP of each output, and its fit
+regression, plant, rollout, free_runs    its predictions
+fitter, refinement, selection, history   the candidate models, and the choice among them
+identification, dynamics_model, report   what a user calls and gets
+"""

@@ -1,8 +1,8 @@
 """Angles that are observed as a sine and a cosine.
 
 A model that predicts the two separately lets them drift off their circle, to where it has no data,
-and a quadratic model in them misses the circle's curvature. So each such pair becomes one angle in
-the planner's state, which has the other observations first and then the angles.
+and a quadratic model in them lacks the circle's curvature. So each such pair becomes one angle in
+the planner's *state*, which has the other observations first and then the angles.
 """
 
 import math
@@ -13,19 +13,26 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 
+ON_CIRCLE = 1e-5
+"""How closely the squares of a sine and a cosine add up to 1, if they were stored as float32."""
+
 
 @dataclass
 class AngleEncoding:
+    """The columns of an observation that are no part of an angle, its sines, and its cosines."""
+
     plain: Indices
     sines: Indices
     cosines: Indices
 
     @property
     def size(self) -> int:
+        """The numbers in a state."""
         return len(self.plain) + len(self.sines)
 
     @property
     def angles(self) -> slice:
+        """The places of the angles in a state."""
         return slice(len(self.plain), None)
 
     @property
@@ -37,16 +44,18 @@ class AngleEncoding:
 
     @property
     def columns(self) -> Indices:
-        """(2, states): the observations that each state is made from."""
+        """(2, states): the observations that each state is made from. A plain one has one twice."""
         return np.stack([np.r_[self.plain, self.sines], np.r_[self.plain, self.cosines]])
 
     def state(self, observations: Array) -> Array:
+        """From (..., observations) to (..., states). Any further columns are ignored."""
         if not len(self.sines):
             return observations[..., self.plain]
         angles = np.arctan2(observations[..., self.sines], observations[..., self.cosines])
         return np.concatenate([observations[..., self.plain], angles], -1)
 
     def observation(self, states: Array) -> Array:
+        """From (..., states) to (..., observations)."""
         if not len(self.sines):
             return states
         result = np.empty((*states.shape[:-1], self.size + len(self.sines)))
@@ -56,8 +65,12 @@ class AngleEncoding:
         result[..., self.cosines] = np.cos(angles)
         return result
 
+    def moved(self, observations: Array, changes: Array) -> Array:
+        """The observations after their states have changed by `changes`."""
+        return self.observation(self.state(observations) + changes)
+
     def difference(self, after: Array, before: Array) -> Array:
-        """Of two states, the short way round."""
+        """The difference of two states, in which each angle turns the short way round."""
         change = after - before
         if len(self.sines):
             change[..., self.angles] = (change[..., self.angles] + math.pi) % math.tau - math.pi
@@ -71,7 +84,7 @@ class AngleEncoding:
         return np.concatenate([slopes[..., self.plain], turning], -1)
 
     def curvatures(self, observations: Array, slopes: Array, second: Array) -> Array:
-        """Likewise for a diagonal Hessian (n, observations)."""
+        """From the diagonal `second` (n, observations) of a Hessian to the one (n, states)."""
         sin = observations[:, self.sines]
         cos = observations[:, self.cosines]
         turning = second[:, self.sines] * cos**2 + second[:, self.cosines] * sin**2
@@ -79,22 +92,22 @@ class AngleEncoding:
         return np.hstack([second[:, self.plain], turning])
 
     def spread(self, spread: Array) -> Array:
-        """Each state's, from each observation's."""
+        """Each state's std, from each observation's."""
         return np.r_[spread[self.plain], np.hypot(spread[self.sines], spread[self.cosines])]
 
     def same(self, other: "AngleEncoding") -> bool:
-        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+        return np.array_equal(self.columns, other.columns)
 
 
 def find_angles(observations: Array) -> AngleEncoding:
-    """Pairs whose squares have always added up to 1, to float32's precision."""
-    squares, pairs = observations**2, []  # type: ignore[var-annotated]
-    inside = (squares.max(0) < 1 + 1e-5) & (np.ptp(squares, axis=0) > 1e-4)
-    for pair in combinations(inside.nonzero()[0], 2):
-        free = not any(i in taken for taken in pairs for i in pair)
-        if free and np.abs(squares[:, pair].sum(1) - 1).max() < 1e-5:
-            pairs.append(pair)
-    sines, cosines = np.array(pairs, int).reshape(-1, 2).T.copy()
-    return AngleEncoding(
-        np.setdiff1d(np.arange(squares.shape[1]), np.r_[sines, cosines]), sines, cosines
-    )
+    """Take each pair of moving columns whose squares have always added up to 1 for an angle."""
+    squares = observations**2
+    bounded = squares.max(0) < 1 + ON_CIRCLE
+    moving = np.ptp(squares, axis=0) > 10 * ON_CIRCLE
+    paired: list[int] = []
+    for pair in combinations(np.flatnonzero(bounded & moving).tolist(), 2):
+        if set(pair).isdisjoint(paired) and np.abs(squares[:, pair].sum(1) - 1).max() < ON_CIRCLE:
+            paired += pair
+    sines = np.array(paired[::2], int)
+    cosines = np.array(paired[1::2], int)
+    return AngleEncoding(np.delete(np.arange(squares.shape[1]), paired), sines, cosines)

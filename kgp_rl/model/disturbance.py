@@ -1,4 +1,7 @@
-"""The load: a random walk within each episode, which is seen through white noise."""
+"""The unmeasured disturbance: a random walk within each episode, seen through white noise.
+
+It adds to an output's change. `drift` is the variance of its step, and `noise` that of the noise.
+"""
 
 from typing import NamedTuple
 
@@ -6,7 +9,7 @@ import numpy as np
 from scipy.linalg import cholesky_banded, solve_banded
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.model import constants
+from kgp_rl.model.constants import HEAD_START
 
 
 class Clock(NamedTuple):
@@ -18,51 +21,65 @@ class Clock(NamedTuple):
     def of(self, rows: Mask | Indices) -> "Clock":
         return Clock(self.episodes[rows], self.times[rows])
 
-    def ages(self) -> tuple[Indices, Mask]:
-        """The variance of a unit walk at each row, and whether that row is its episode's first."""
-        first = np.diff(self.episodes, prepend=-1) != 0
-        return constants.HEAD_START + self.times - self.times[first][first.cumsum() - 1], first
+    def firsts(self) -> Mask:
+        """Whether each row is the first of its episode."""
+        return np.diff(self.episodes, prepend=-1) != 0
+
+    def ages(self) -> Indices:
+        """The steps that the walk has made by each row, which is its variance if `drift` is 1."""
+        firsts = self.firsts()
+        began = self.times[firsts][firsts.cumsum() - 1]
+        return HEAD_START + self.times - began
 
     def walk(self) -> Array:
-        """The covariance of a unit walk."""
-        ages = self.ages()[0]
-        return 1.0 * np.minimum.outer(ages, ages) * (self.episodes[:, None] == self.episodes)
+        """(rows, rows): the walk's covariance if `drift` is 1."""
+        ages = self.ages().astype(float)
+        same_episode = self.episodes[:, None] == self.episodes
+        return np.where(same_episode, np.minimum.outer(ages, ages), 0.0)
 
 
 class Whitener:
-    """For the covariance R of the noise plus the load, in a time that is linear in the rows.
+    """Whitens the covariance R of the noise plus the disturbance, in a time linear in the rows.
 
     With D taking differences within each episode, D R D' is tridiagonal. If that is C C', then
     C^-1 D whitens.
     """
 
     def __init__(self, clock: Clock, noise: float, drift: float) -> None:
-        (ages, first) = clock.ages()
+        ages = clock.ages()
+        firsts = clock.firsts()
         self._noise = noise
-        self._follows = ~first[1:]
-        own = np.where(first, noise + drift * ages, 2 * noise + drift * np.diff(ages, prepend=0))
-        self._root = cholesky_banded([own, np.append(-noise * self._follows, 0)], lower=True)
+        self._follows = ~firsts[1:]
+        of_firsts = noise + drift * ages
+        of_differences = 2 * noise + drift * np.diff(ages, prepend=0)
+        diagonal = np.where(firsts, of_firsts, of_differences)
+        below = np.append(-noise * self._follows, 0)
+        self._root = cholesky_banded([diagonal, below], lower=True)
 
     def __call__(self, columns: Array) -> Array:
+        """C^-1 D times `columns` (rows, k)."""
         differences = columns.copy()
         differences[1:] -= columns[:-1] * self._follows[:, None]
         return solve_banded((1, 0), self._root, differences, check_finite=False)
 
-    def load(self, misses: Array) -> Array:
-        """The posterior mean of the load at each row: misses - noise R^-1 misses."""
-        upper = [np.roll(self._root[1], 1), self._root[0]]
-        pulls = solve_banded((0, 1), upper, self(misses[:, None])[:, 0])
-        pulls[:-1] -= pulls[1:] * self._follows
-        return misses - self._noise * pulls
+    def disturbance(self, residuals: Array) -> Array:
+        """The disturbance's posterior mean at each row: residuals - noise R^-1 residuals."""
+        transposed_root = [np.roll(self._root[1], 1), self._root[0]]
+        solved = solve_banded((0, 1), transposed_root, self(residuals[:, None])[:, 0])
+        solved[:-1] -= solved[1:] * self._follows  # times D'
+        return residuals - self._noise * solved
 
 
-def latest_disturbance(misses: Array, seen: Mask, noise: Array, drift: Array) -> Array:
-    """The Kalman filter's load (runs, outputs) after those `misses` (runs, steps, outputs) that
-    are `seen` (runs, steps)."""
-    load = np.zeros((len(misses), len(noise)))
-    doubt = load + constants.HEAD_START * drift
-    for miss, counts in zip(misses.swapaxes(0, 1), seen.T[..., None], strict=True):
-        gain = counts * doubt / np.maximum(doubt + noise, 1e-300)
-        load = load + gain * (miss - load)
-        doubt = (1 - gain) * doubt + counts * drift
-    return load
+def latest_disturbance(residuals: Array, seen: Mask, noise: Array, drift: Array) -> Array:
+    """(runs, outputs): a Kalman filter's estimate after the `residuals` (runs, steps, outputs).
+
+    The filter skips the steps that are not `seen` (runs, steps).
+    """
+    estimate = np.zeros((len(residuals), len(noise)))
+    variance = estimate + HEAD_START * drift
+    for t in range(residuals.shape[1]):
+        is_seen = seen[:, t, None]
+        gain = np.where(is_seen, variance / np.maximum(variance + noise, 1e-300), 0.0)
+        estimate = estimate + gain * (residuals[:, t] - estimate)
+        variance = np.where(is_seen, (1 - gain) * variance + drift, variance)
+    return estimate

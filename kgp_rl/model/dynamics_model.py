@@ -9,7 +9,8 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.spaces import Actions, describe, restore
 from kgp_rl.errors import DataWarning, InputError
-from kgp_rl.model import constants, validation
+from kgp_rl.model import validation
+from kgp_rl.model.constants import KNOWN_ROWS
 from kgp_rl.model.logs import Source
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
@@ -44,7 +45,7 @@ class DynamicsModel(TorchPlant):
 
     @property
     def history(self) -> int:
-        """The past steps that it reads."""
+        """The number of past steps that the model reads."""
         return self._plant.window.history
 
     @in_default_modes
@@ -60,7 +61,8 @@ class DynamicsModel(TorchPlant):
             result = simulate(self._plant, self._normaliser, series, known)
         if not result.predicted.any():
             raise InputError(f"The log has no row that follows {known} whole ones. Lower known.")
-        if missing := np.isnan(result.mean).any(1).sum():
+        missing = np.isnan(result.mean).any(1).sum()
+        if missing:
             message = (
                 f"{missing:,} rows are NaN: they have no reading, and no free run reaches them."
             )
@@ -70,20 +72,26 @@ class DynamicsModel(TorchPlant):
     @in_default_modes
     def validate(self, log: Any = None, known: int | None = None, **options: Any) -> Report:
         """A report on another `log` or, without one, on held-out blocks of the model's own data."""
-        parts = (self._plant, self._normaliser, self._experiment)
-        source = self._source
+        plant = self._plant
+        experiment = self._experiment
         with single_threaded_numpy():
             if log is None:
-                scores = validation.on_blocks(*parts)
+                result = validation.on_blocks(plant, self._normaliser, experiment)
             else:
-                scores = validation.on_series(*parts, source.read(log, options), self._known(known))
-            series = self._experiment.series
+                series = self._source.read(log, options)
+                known = self._known(known)
+                result = validation.on_series(plant, self._normaliser, experiment, series, known)
             return Report(
-                source.names, self.history, scores, self._responses, series, source.ranges
+                names=self._source.names,
+                history=self.history,
+                validation=result,
+                responses=self._responses,
+                series=experiment.series,
+                ranges=self._source.ranges,
             )
 
     def save(self, path: PathLike) -> None:
-        """Write it, with the rows that it was fitted to. `load_model` reads it."""
+        """Write the model, with the rows that it was fitted to. `load_model` reads it."""
         parts = {"plant": self._plant, "experiment": self._experiment, "source": self._source}
         content = {name: pack(part) for name, part in parts.items()}
         files.write(path, "model", content | {"action_space": describe(self._actions.space)})
@@ -92,14 +100,13 @@ class DynamicsModel(TorchPlant):
     def _responses(self) -> Responses | None:
         if self._normaliser.discrete:
             return None
-        twin = without_input_selection(
-            self._experiment.fitter(self._plant, self._normaliser), self._plant
-        )
-        return step_responses(self._plant, twin, self._normaliser, self._experiment.series)
+        fitter = self._experiment.fitter(self._plant, self._normaliser)
+        cautious = without_input_selection(fitter, self._plant)
+        return step_responses(self._plant, cautious, self._normaliser, self._experiment.series)
 
     def _known(self, known: int | None) -> int:
         if known is None:
-            return max(constants.KNOWN, self.history + 1)
+            return max(KNOWN_ROWS, self.history + 1)
         if check("known", known, int, least=1) <= self.history:
             message = (
                 f"The model reads {self.history + 1} rows, and only {known} are known. The plant "
@@ -113,11 +120,12 @@ class DynamicsModel(TorchPlant):
 def load_model(path: PathLike, *, physics: Any = None) -> DynamicsModel:
     """Read a model that `save` wrote. Code is never saved: pass your `physics` again."""
     saved = files.read(path, "model")
-    plant, experiment, source = (unpack(saved[key]) for key in ("plant", "experiment", "source"))
+    plant = unpack(saved["plant"])
     if plant.physics and physics is None:
         raise InputError("It was saved with your own physics. Pass it as physics=.")
     if physics is not None and not plant.physics:
         raise InputError("It was not saved with your own physics. Leave that out.")
     if plant.physics:
         plant.physics.attach(physics)
-    return DynamicsModel(plant, Actions(restore(saved["action_space"])), experiment, source)
+    actions = Actions(restore(saved["action_space"]))
+    return DynamicsModel(plant, actions, unpack(saved["experiment"]), unpack(saved["source"]))

@@ -1,6 +1,5 @@
 """Fitting a plant to given steps, in any of the ways that `selection` chooses among."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,9 +8,10 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model import posterior
 from kgp_rl.model.held_out import Folds
+from kgp_rl.model.outliers import is_quantised
 from kgp_rl.model.physics import Physics, require_finite
 from kgp_rl.model.plant import Plant, Recipe
-from kgp_rl.model.posterior import Design, Solution
+from kgp_rl.model.posterior import FeatureTable, Solution
 from kgp_rl.model.prior import LAGS_PER_UNIT, OFF, Prior
 from kgp_rl.model.refinement import refined
 from kgp_rl.model.regression import Hyperparameters, Regression
@@ -20,9 +20,9 @@ from kgp_rl.model.window import Window
 
 
 class Fitter:
-    """Fits candidates to `steps`, on at most so many inducing `points`.
+    """Fits candidate models to `steps`, on at most so many inducing `points`.
 
-    `x` is the regression's inputs, which end in any physics' guess.
+    `x` is the regression's inputs, which end in the changes by `physics` if there is one.
     """
 
     def __init__(
@@ -39,88 +39,106 @@ class Fitter:
             self.x = np.hstack([steps.x, guess])
             self._y = steps.y - guess
         self._limits = saturations(window, steps)
-        self._designs: dict[int, Design] = {}
+        self._tables: dict[int, FeatureTable] = {}
 
     def tune(self, starts: Sequence[Prior] | None = None, fresh: bool = True) -> Hyperparameters:
+        """Fit the hyperparameters. `starts` and `fresh` are as in `posterior.tune`."""
         inputs = self.window.inputs(self.x)
-        robust = ~_is_quantised(self.steps.y)
+        robust = ~is_quantised(self.steps.y)
         return posterior.tune(
             self.x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
         )
 
     def tune_linear(self) -> Hyperparameters:
-        usual = Prior.default(self.window.inputs(self.x).members.shape[1])
-        return self.tune([replace(usual, smooth=OFF)] * self._y.shape[1])
+        """Fit the hyperparameters of a GP without the RBF."""
+        start = replace(self.window.inputs(self.x).default_prior(), smooth=OFF)
+        return self.tune([start] * self._y.shape[1])
 
     def tune_smooth(self, linear: Hyperparameters) -> Hyperparameters:
-        """Each average of the RBF starts at the lag that matters most to the `linear` model."""
+        """Fit those of the whole GP, from those of the `linear` one.
+
+        The RBF's average of each signal starts at the lag that matters most to the linear GP.
+        """
         inputs = linear.inputs
+        smooth = inputs.default_prior().smooth
         outputs = self.plant(Recipe([linear])).regression.outputs
         starts = []
-        for fit, output in zip(linear.fits, outputs, strict=True):
+        for prior, output in zip(linear.priors, outputs, strict=True):
             lags = inputs.lags[(np.abs(output.slopes)[:, None] * inputs.members).argmax(0)]
-            usual = Prior.default(len(lags))
-            starts.append(replace(fit.prior, smooth=usual.smooth, centres=lags / LAGS_PER_UNIT))
+            starts.append(replace(prior, smooth=smooth, centres=lags / LAGS_PER_UNIT))
         return self.tune(starts)
 
     def plant(self, recipe: Recipe, rows: Mask | None = None) -> Plant:
-        """Fitted to those rows, or to all."""
-        parts = [self.refinements(own, rows, recipe.refinements)[-1] for own in recipe.parts]
-        return replace(averaged(parts), recipe=recipe)
+        """The uncalibrated plant of a `recipe`, fitted to those rows or to all."""
+        if rows is None:
+            rows = np.ones(len(self.x), bool)
+        parts = [self.refinements(hyper, rows, recipe.refinements)[-1] for hyper in recipe.parts]
+        return averaged(parts)
 
-    def refinements(self, hyper: Hyperparameters, rows: Mask | None, most: int) -> list[Plant]:
-        """The GP of those rows, and its first so many refinements."""
-        if id(hyper) not in self._designs:
-            design = Design(hyper, self.x, self._y, self._points, self.steps.clock)
-            self._designs[id(hyper)] = design
-        design = self._designs[id(hyper)]
-        usual = np.array([fit.scale for fit in hyper.fits])
-        rows = np.ones(len(self.x), bool) if rows is None else rows
+    def refinements(self, hyper: Hyperparameters, rows: Mask, count: int) -> list[Plant]:
+        """The GP of those rows, and then its first `count` refinements."""
+        table = self._table(hyper)
         if self._physics:
-            usual = np.std(self.steps.y, 0, where=~design.jumps)
+            usual_changes = np.std(self.steps.y, 0, where=~table.outliers)
+        else:
+            usual_changes = np.array([fit.scale for fit in hyper.fits])
+        recipe = Recipe([hyper])
+        band = np.ones((1, self.window.sensors))
 
         def plant_of(solutions: Sequence[Solution]) -> Plant:
-            regression = design.regression(solutions)
-            return Plant(self.window, regression, self._physics, usual, self._limits)
+            regression = table.regression(solutions)
+            return Plant(
+                self.window, regression, self._physics, usual_changes, self._limits, recipe, band
+            )
 
-        plants = refined(plant_of, design.solve(rows), self.steps, rows & ~design.jumps.any(1))
-        return list(itertools.islice(plants, most + 1))
+        inliers = rows & ~table.outliers.any(1)
+        plants = refined(plant_of, table.solve(rows), self.steps, inliers, count)
+        return [replace(plant, recipe=Recipe([hyper], k)) for k, plant in enumerate(plants)]
 
     def folds(self, length: int) -> Folds:
         return Folds(self.steps, self.window.history, length)
+
+    def held_out(self, recipe: Recipe, folds: Folds) -> list[Plant]:
+        """For each block of the `folds`, the plant that is fitted to the others."""
+        return [self.plant(recipe, rows) for rows in folds.others]
+
+    def _table(self, hyper: Hyperparameters) -> FeatureTable:
+        """Each is made once. It keeps its `hyper` alive, so that no other gets the same id."""
+        if id(hyper) not in self._tables:
+            table = FeatureTable(hyper, self.x, self._y, self._points, self.steps.clock)
+            self._tables[id(hyper)] = table
+        return self._tables[id(hyper)]
 
 
 def averaged(plants: Sequence[Plant]) -> Plant:
     """The mean of their predictions, with the last one's std. Only that one may have an RBF."""
     last = plants[-1]
-    outputs = []
     if len(plants) == 1:
         return last
-    for own in zip(*(plant.regression.outputs for plant in plants), strict=True):
-        slopes = np.mean([o.slopes for o in own], 0)
-        level = float(np.mean([o.level for o in own]))
-        outputs.append(
-            replace(own[-1], weights=own[-1].weights / len(own), slopes=slopes, level=level)
-        )
-    return replace(last, regression=Regression(last.regression.hyper, outputs))
-
-
-def _is_quantised(changes: Array) -> Mask:
-    """Whether most of a sensor's moves are one tick. A tick is no jump, however rare."""
-    sizes = np.where(changes != 0, np.abs(changes), np.inf)
-    ticks = (sizes < 1.05 * sizes.min(0)).sum(0)
-    return (ticks > 3) & (ticks > np.isfinite(sizes).sum(0) / 2)
+    outputs = []
+    for j, output in enumerate(last.regression.outputs):
+        parts = [plant.regression.outputs[j] for plant in plants]
+        slopes = np.mean([part.slopes for part in parts], 0)
+        level = float(np.mean([part.level for part in parts]))
+        weights = output.weights / len(plants)
+        outputs.append(replace(output, weights=weights, slopes=slopes, level=level))
+    recipe = replace(last.recipe, parts=[plant.regression.hyper for plant in plants])
+    return replace(last, regression=Regression(last.regression.hyper, outputs), recipe=recipe)
 
 
 def saturations(window: Window, steps: Steps) -> Array:
-    """A sensor saturates if it has twice stayed on its extreme, and seldom repeats elsewhere."""
-    seen = steps.x
+    """`Plant.limits`. A sensor saturates at an extreme if it has twice come there and stayed.
+
+    That shows nothing if it also repeats in a fifth of its other steps, as a coarse sensor does.
+    """
     limits = window.far_limits(steps)
-    for j, changes in zip(window.encoding.plain, steps.y.T, strict=False):
-        for side, edge in enumerate([seen[:, j].min(), seen[:, j].max()]):
-            there = seen[:, j] == edge
-            still = changes == 0
-            arrivals = (~there[:-1] & (there & still)[1:] & (np.diff(steps.times) == 1)).sum()
-            if arrivals >= 2 and still[~there].mean() < 0.2:
-                limits[side, j] = edge
+    consecutive = np.diff(steps.times) == 1
+    for output, sensor in enumerate(window.encoding.plain):
+        readings = steps.x[:, sensor]
+        stays = steps.y[:, output] == 0
+        for side, extreme in enumerate([readings.min(), readings.max()]):
+            there = readings == extreme
+            arrivals = ~there[:-1] & (there & stays)[1:] & consecutive
+            if arrivals.sum() >= 2 and stays[~there].mean() < 0.2:
+                limits[side, sensor] = extreme
     return limits

@@ -6,124 +6,160 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.model import constants
-from kgp_rl.model.free_runs import Runs, band_factors, doubts, runs_from
+from kgp_rl.model.free_runs import Runs, band_factors, one_step_stds, runs_from
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.series import Steps
 
 Z = 1.96
-NEGLIGIBLE = 0.002
-"""Of the spread. A sensor that is predicted better than this must not decide the choice."""
-SHOWN_DRIFT = 0.03
-"""Of the noise's std. A smaller drift is the prior's guess, and not what the data show."""
-DOUBLINGS, FEWEST = 12, 10
-"""The band is tabulated up to 2^12 steps. Lengths with under 10 errors are not calibrated."""
+"""Half the width of a 95% band, in stds."""
+FOLDS = 4
+"""The blocks in which the rows are held out. Each costs one more fit of the weights."""
+STARTS = 8
+"""The runs that start within the length of one run, so that a short log still gives many errors."""
+USELESS_ERROR = 0.5
+"""Candidates are compared up to the step at which even the best is wrong by this share of a
+sensor's std."""
+NEGLIGIBLE_ERROR = 0.002
+"""A sensor that is predicted to within this share of its std must not decide the choice."""
+DOUBLINGS = 12
+"""The band is tabulated for runs of up to 2^12 steps, and is constant beyond."""
+FEWEST_ERRORS = 10
+"""A length of run with fewer held-out errors is not calibrated by them."""
+LEAST_DRIFT = 0.03
+"""A drift under this share of the noise's std is the prior's guess, and not shown by the data."""
 
 
 class Folds:
-    """The steps in blocks. Each block is predicted by a plant that was fitted to the others."""
+    """The steps in blocks. Each block is predicted by a plant that was fitted to the others.
+
+    `blocks` has each block's rows, and `others` the mask of the rows that its plant may see.
+    """
 
     def __init__(self, steps: Steps, history: int, length: int) -> None:
         self.steps = steps
         self.length = length
         rows = np.arange(len(steps))
-        self.blocks = np.array_split(rows, min(constants.FOLDS, len(rows)))
+        self.blocks = np.array_split(rows, min(FOLDS, len(rows)))
         # The rows just after a block hold its readings in their history.
-        self.others = [(rows < own[0]) | (rows > own[-1] + history) for own in self.blocks]
+        self.others = [(rows < block[0]) | (rows > block[-1] + history) for block in self.blocks]
 
-    def runs(self, plants: Sequence[Plant], length: int | None = None) -> list[Runs]:
-        """In each block, several overlapping runs. With a `length` of 1, one from each row."""
-        length = length or self.length
+    def runs(self, plants: Sequence[Plant], length: int) -> list[Runs]:
+        """In each block, its plant's overlapping runs. With a `length` of 1, one from each row."""
         runs = []
         for plant, block in zip(plants, self.blocks, strict=True):
-            starts = block[:: max(min(length, len(block)) // constants.STARTS, 1)]
-            runs.append(runs_from(plant, self.steps[: block[-1] + 1], starts, length))
+            stride = max(min(length, len(block)) // STARTS, 1)
+            runs.append(runs_from(plant, self.steps[: block[-1] + 1], block[::stride], length))
         return runs
 
-    def curve(self, plants: Sequence[Plant]) -> Array:
-        """(length, sensors + 1): sums of squared errors over the spread, and their count."""
+    def curve(self, plants: Sequence[Plant]) -> "ErrorCurve":
         sensors = plants[0].window.sensors
         spread = spread_of(self.steps.x[:, :sensors])
-        sums = np.zeros((self.length, sensors + 1))
-        for runs in self.runs(plants):
+        curve = ErrorCurve(np.zeros((self.length, sensors)), np.zeros((self.length, 1)))
+        for runs in self.runs(plants, self.length):
+            # Errors are cut at 2 stds, so that one run that diverges does not decide.
             squares = np.minimum(np.abs(runs.errors) / spread, 2) ** 2
-            sums[: len(squares)] += np.column_stack([squares.sum(1), runs.valid.sum(1)])
-        return sums
+            curve.squares[: len(squares)] += squares.sum(1)
+            curve.counts[: len(squares), 0] += runs.valid.sum(1)
+        return curve
 
 
-def scores(curves: Sequence[Array]) -> Array:
-    """Each curve's rms error over the spread, as a geometric mean over the sensors."""
-    sums = np.array(curves)[..., :-1]
-    counts = curves[0][:, -1:]
-    by_step = np.sqrt(sums / np.maximum(counts, 1)).mean(-1).min(0)
-    useful = 1 + np.logical_and.accumulate(by_step < constants.LOST).sum()
-    errors = np.sqrt(sums[:, :useful].sum(1) / counts[:useful].sum())
-    return np.exp(np.log(errors + NEGLIGIBLE).mean(1))
+class ErrorCurve(NamedTuple):
+    """A candidate's held-out errors, by the step of the run."""
+
+    squares: Array
+    """(length, sensors): the sums of the squared errors, each in units of its sensor's std."""
+    counts: Array
+    """(length, 1): the number of errors in those sums."""
 
 
-class Misses(NamedTuple):
-    """One row for each step of each run."""
+def scores(curves: Sequence[ErrorCurve]) -> Array:
+    """Each candidate's rms error, as a geometric mean over the sensors. All had the same runs."""
+    squares = np.array([curve.squares for curve in curves])
+    counts = curves[0].counts
+    best_by_step = np.sqrt(squares / np.maximum(counts, 1)).mean(-1).min(0)
+    useful = 1 + np.logical_and.accumulate(best_by_step < USELESS_ERROR).sum()
+    errors = np.sqrt(squares[:, :useful].sum(1) / counts[:useful].sum())
+    return np.exp(np.log(errors + NEGLIGIBLE_ERROR).mean(1))
+
+
+class Residuals(NamedTuple):
+    """The errors of held-out runs, with one row for each step of each run."""
 
     errors: Array
-    doubts: Array
+    """(rows, sensors), as is `stds`."""
+    stds: Array
+    """The runs' `one_step_stds`."""
     ahead: Indices
+    """The steps since the run's start."""
     blocks: Indices
+    """The block that the run lies in."""
 
     @classmethod
-    def of(cls, folds: Folds, plants: Sequence[Plant], length: int | None = None) -> "Misses":
+    def of(cls, folds: Folds, plants: Sequence[Plant], length: int) -> "Residuals":
         parts = []
-        for block, (plant, runs) in enumerate(zip(plants, folds.runs(plants, length), strict=True)):
+        for block, runs in enumerate(folds.runs(plants, length)):
+            stds = one_step_stds(plants[block], runs.x)[runs.valid]
             ahead = runs.valid.nonzero()[0] + 1
-            valid = runs.valid
-            parts.append(
-                (runs.errors[valid], doubts(plant, runs.x)[valid], ahead, 0 * ahead + block)
-            )
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append(cls(runs.errors[runs.valid], stds, ahead, np.full(len(ahead), block)))
+        return cls(*[np.concatenate(field) for field in zip(*parts, strict=True)])
 
-    def where(self, rows: Mask) -> "Misses":
-        return Misses(self.errors[rows], self.doubts[rows], self.ahead[rows], self.blocks[rows])
+    def where(self, rows: Mask) -> "Residuals":
+        return Residuals(self.errors[rows], self.stds[rows], self.ahead[rows], self.blocks[rows])
 
-    def needed(self) -> Array:
-        """For each sensor, the factor on the doubts with which the 95% band holds 95%."""
-        return np.quantile(np.abs(self.errors) / self.doubts, 0.95, axis=0) / Z
+    def needed_factors(self) -> Array:
+        """For each sensor, the factor on the stds with which the 95% band holds 95% of errors."""
+        return np.quantile(np.abs(self.errors) / self.stds, 0.95, axis=0) / Z
 
     def inside(self, band: Array) -> Mask:
-        return np.abs(self.errors) <= Z * self.doubts * band_factors(band, self.ahead)
+        """Whether each error lies in the 95% band of a plant with that `Plant.band`."""
+        return np.abs(self.errors) <= Z * self.stds * band_factors(band, self.ahead)
 
 
-def calibrated_band(plant: Plant, single: Misses, free: Misses) -> Array:
-    """`Plant.band`. Past the longest runs it grows as the noise and the load do in the plant."""
-    band = [single.needed()]
-    growth = _growth(plant)
-    for k in range(1, DOUBLINGS + 1):
-        rows = np.abs(np.log2(free.ahead) - k) <= 0.5
-        enough = rows.sum() >= FEWEST
-        band.append(
-            np.maximum(free.where(rows).needed(), band[-1]) if enough else band[-1] * growth[k - 1]
-        )
+def calibrated_band(plant: Plant, one_step: Residuals, free: Residuals) -> Array:
+    """`Plant.band`, which never narrows with the length of a run.
+
+    Beyond the longest held-out runs, it grows as noise and disturbance do in the linearised plant.
+    """
+    band = [one_step.needed_factors()]
+    for doubling, growth in enumerate(_growth_per_doubling(plant), 1):
+        rows = np.abs(np.log2(free.ahead) - doubling) <= 0.5
+        if rows.sum() >= FEWEST_ERRORS:
+            band.append(np.maximum(free.where(rows).needed_factors(), band[-1]))
+        else:
+            band.append(band[-1] * growth)
     return np.array(band)
 
 
-def _growth(plant: Plant) -> Array:
+def _growth_per_doubling(plant: Plant) -> Array:
     """(DOUBLINGS, sensors): the factor on the std each time that a run's length doubles.
 
-    The linearised state is followed by the load. A run of 2 n steps is two of n steps in a row.
+    If n steps have the transition matrix A and add the covariance Q, then 2 n steps have A A and
+    add Q + A Q A'. The state is followed by the disturbance.
     """
     window = plant.window
-    x = plant.sample
     noise = plant.regression.noise_stds**2
-    slopes = plant.step_with_slopes(x)[1][..., : window.width]
-    changes = np.nan_to_num(window.state_encoding.slopes(x[:, : window.width], slopes)).mean(0)
-    carry = np.eye(len(changes) + len(noise))
-    variances = []
-    carry[: len(changes)] += np.hstack([changes, plant.in_states(np.eye(len(noise))).T])
-    drift = np.maximum(plant.regression.drift_stds**2 - SHOWN_DRIFT**2 * noise, 0)
+    drift = np.maximum(plant.regression.drift_stds**2 - LEAST_DRIFT**2 * noise, 0)
+    transition = _mean_transition(plant)
     covariance = np.diag(np.r_[plant.in_states(noise), drift])
+    variances = []
     with np.errstate(all="ignore"):
         for _ in range(DOUBLINGS + 1):
             variances.append(covariance.diagonal()[window.predicted][window.encoding.owners])
-            covariance = covariance + carry @ covariance @ carry.T
-            carry = carry @ carry
+            covariance = covariance + transition @ covariance @ transition.T
+            transition = transition @ transition
         ratios = np.sqrt(np.divide(variances[1:], variances[:-1]))
     return np.nan_to_num(ratios, nan=2.0).clip(1, 2)
+
+
+def _mean_transition(plant: Plant) -> Array:
+    """The transition matrix of [state, disturbance], averaged over the plant's sample."""
+    window = plant.window
+    x = plant.sample
+    outputs = window.encoding.size
+    slopes = plant.step_with_slopes(x)[1][..., : window.width]
+    in_state = np.nan_to_num(window.state_encoding.slopes(x[:, : window.width], slopes)).mean(0)
+    in_disturbance = plant.in_states(np.eye(outputs)).T
+    transition = np.eye(len(in_state) + outputs)
+    transition[: len(in_state)] += np.hstack([in_state, in_disturbance])
+    return transition

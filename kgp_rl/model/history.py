@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.model import constants, posterior
+from kgp_rl.model import posterior
+from kgp_rl.model.constants import HEAD_START
 from kgp_rl.model.fitter import Fitter
-from kgp_rl.model.held_out import scores
+from kgp_rl.model.held_out import ErrorCurve, scores
 from kgp_rl.model.likelihood import Sample
 from kgp_rl.model.plant import Recipe
 from kgp_rl.model.regression import Hyperparameters
@@ -16,99 +17,133 @@ from kgp_rl.model.series import Steps
 from kgp_rl.model.window import Window
 
 POINTS = 100
-"""Inducing points in the fits that are compared."""
+"""The inducing points in the fits that are compared."""
+EXACT = 0.02
+"""A model is exact if it leaves under this share of each output's std unexplained."""
+FEW_OUTLIERS = 0.02
+"""An exact model that takes under this share of the rows for outliers needs no history."""
+FAR_WORSE = 3.0
+"""A model is far worse than another if it leaves so many times as much of an output unexplained."""
+LONG_GAIN = 0.2
+"""A history beyond the usual one must raise a row's log likelihood by this much. A dead time does,
+and better filtering of the noise does not."""
 
 
 def choose_history(
     longest: Window, steps: Steps, *, price: float, length: int, gain: float | None
 ) -> int:
-    """At most that of `longest`. Each past step must raise a row's log likelihood by its `price`.
+    """The past steps that a model of `steps` should keep, up to those of `longest`.
 
-    Lags can also stand in for a nonlinearity. So, unless a linear model with them is far better
-    than a GP without, they must divide the held-out error of free runs of that `length` by `gain`.
-    None is for a history that is in use: once a controller holds the plant still, the rows that are
-    held out can no longer show its worth.
+    Each past step must raise a row's log likelihood by `price`. But lags can also stand in for a
+    nonlinearity. So, unless a linear model with them is far better than a GP without, they must
+    also divide the held-out error of free runs of that `length` by `gain`.
+
+    A `gain` of None skips that test, for a history that is in use: once a controller holds the
+    plant still, held-out rows can no longer show its worth.
     """
-    if not (most := longest.affordable(steps)):
+    most = longest.affordable(steps)
+    if not most:
         return 0
-
-    def fitter(history: int, whole: int) -> Fitter:
-        return Fitter(*longest.shortened(steps[steps.times >= whole], history), POINTS)
-
-    bare = fitter(0, 0).tune()
-    jumps = 1 - min(len(fit.trusted) for fit in bare.fits) / len(bare.y)
-    exact = _unexplained(bare).max() < constants.EXACT
-    if exact and jumps < constants.EXACT:
+    static = _fitter(longest, steps, history=0, skipped=0).tune()
+    is_exact = _unexplained(static).max() < EXACT
+    if is_exact and _outlier_share(static) < FEW_OUTLIERS:
         return 0
-    linear = (full := fitter(most, most)).tune_linear()
-    if exact and _unexplained(linear).max() > constants.EXACT:
-        return 0  # the jumps are contacts, and not the few steps that show a lag
-    hypers = [linear, full.tune_smooth(linear)]
-    losses = _losses(full, hypers[1], range(most + 1), bare)
+    full = _fitter(longest, steps, history=most, skipped=most)
+    linear = full.tune_linear()
+    if is_exact and _unexplained(linear).max() > EXACT:
+        return 0  # the outliers are contacts, and not the few steps that show a lag
+    smooth = full.tune_smooth(linear)
+    losses = _losses(full, smooth, range(most + 1), static)
     history = int(np.argmin(losses + price * np.arange(most + 1)))
-    beaten = _leaves_far_more(bare, linear)
-    beats = _leaves_far_more(linear, bare)
-    if not (gain and history) or (beaten and not beats):
+    if not (gain and history):
         return history
-    lagged = fitter(history, history)
-    curves = []
-    hypers = [lagged.tune([fit.prior for fit in own.fits], fresh=False) for own in hypers]
-    for own, hyper in (fitter(0, history), bare), (lagged, hypers[0]), (lagged, hypers[1]):
-        folds = own.folds(length)
-        curves.append(folds.curve([own.plant(Recipe([hyper]), rows) for rows in folds.others]))
-    errors = scores(curves)
+
     # A linear model's free runs are tame, so they can win even where it explains far less.
-    return history if errors[0] > gain * errors[1 + int(beats) :].min() else 0
+    linear_is_poor = _is_far_worse(linear, static)
+    if _is_far_worse(static, linear) and not linear_is_poor:
+        return history
+    lagged = _fitter(longest, steps, history=history, skipped=history)
+    static_error, linear_error, smooth_error = scores(
+        [
+            _curve(_fitter(longest, steps, history=0, skipped=history), static, length),
+            _curve(lagged, lagged.tune(linear.priors, fresh=False), length),
+            _curve(lagged, lagged.tune(smooth.priors, fresh=False), length),
+        ]
+    )
+    lagged_error = smooth_error if linear_is_poor else min(linear_error, smooth_error)
+    return history if static_error > gain * lagged_error else 0
 
 
 def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
     """A history beyond the `usual` one, if a linear model is far better with it."""
-    if (most := longest.affordable(steps)) <= usual:
+    most = longest.affordable(steps)
+    if most <= usual:
         return None
-    full = Fitter(*longest.shortened(steps[steps.times >= most], most), POINTS)
-    linear = full.tune_linear()
+    full = _fitter(longest, steps, history=most, skipped=most)
     tried = np.linspace(usual, most, 12).round().astype(int).tolist()
-    losses = _losses(full, linear, tried)
-    if losses[0] - losses.min() < constants.LONG_GAIN:
+    losses = _losses(full, full.tune_linear(), tried)
+    if losses[0] - losses.min() < LONG_GAIN:
         return None
-    return tried[(losses < losses.min() + constants.LONG_GAIN / 4).argmax()]
+    nearly_best = losses < losses.min() + LONG_GAIN / 4
+    return tried[nearly_best.argmax()]
 
 
-def _leaves_far_more(one: Hyperparameters, other: Hyperparameters) -> bool:
-    """Of any output."""
-    least = (constants.EVIDENT * _unexplained(other)).clip(constants.EXACT)
-    return bool((_unexplained(one) > least).any())
+def _fitter(longest: Window, steps: Steps, *, history: int, skipped: int) -> Fitter:
+    """For a model with that `history`. The first `skipped` steps of each episode are left out."""
+    return Fitter(*longest.shortened(steps[steps.times >= skipped], history), POINTS)
+
+
+def _curve(fitter: Fitter, hyper: Hyperparameters, length: int) -> ErrorCurve:
+    folds = fitter.folds(length)
+    return folds.curve(fitter.held_out(Recipe([hyper]), folds))
+
+
+def _outlier_share(hyper: Hyperparameters) -> float:
+    """The share of the sample that is left out, by the output with the most outliers."""
+    return 1 - min(len(fit.inliers) for fit in hyper.fits) / len(hyper.y)
+
+
+def _is_far_worse(one: Hyperparameters, other: Hyperparameters) -> bool:
+    """Whether `one` is far worse than `other` for any output, and is not exact there."""
+    threshold = np.maximum(FAR_WORSE * _unexplained(other), EXACT)
+    return bool((_unexplained(one) > threshold).any())
 
 
 def _unexplained(hyper: Hyperparameters) -> Array:
-    """The share of each output's spread that is put down to the noise and the load."""
-    priors = [fit.prior for fit in hyper.fits]
-    variances = [p.noise_variance + constants.HEAD_START * p.drift_variance for p in priors]
-    return np.sqrt(variances) * [fit.scale > 0 for fit in hyper.fits]
+    """The share of each output's std that is put down to the noise and the disturbance."""
+    variances = [prior.noise_variance + HEAD_START * prior.drift_variance for prior in hyper.priors]
+    return np.where([fit.scale > 0 for fit in hyper.fits], np.sqrt(variances), 0.0)
 
 
 def _losses(
     full: Fitter,
     hyper: Hyperparameters,
     histories: Iterable[int],
-    bare: Hyperparameters | None = None,
+    static: Hyperparameters | None = None,
 ) -> Array:
-    """A row's negative log likelihood with the memory cut to each history. At 0 it is `bare`'s."""
+    """A row's negative log likelihood under `hyper`, with the memory cut to each history.
+
+    For a history of 0 it is under `static`, the GP without lags, on the same rows.
+    """
     rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.steps.x))
-    moving = [j for j, fit in enumerate(hyper.fits) if fit.scale]
     walk = full.steps.clock.of(rows).walk()
     totals = []
     for history in histories:
         window, steps = full.window.shortened(full.steps, history)
-        inputs = window.inputs(steps.x)
-        fits = hyper.fits
-        if bare and not history:
-            pairs = zip(hyper.fits, bare.fits, strict=True)
-            inputs = bare.inputs
+        if static and not history:
+            inputs = static.inputs
             fits = [
-                replace(own, trusted=fit.trusted, scale=own.scale or fit.scale)
-                for fit, own in pairs
+                replace(fit, inliers=lagged.inliers, scale=fit.scale or lagged.scale)
+                for fit, lagged in zip(static.fits, hyper.fits, strict=True)
             ]
+        else:
+            inputs = window.inputs(steps.x)
+            fits = hyper.fits
         z = inputs(steps.x[rows])
-        totals.append(sum(fits[j].loss(Sample(inputs, z, hyper.y[:, j], walk)) for j in moving))
+        losses = [
+            fit.loss(Sample(inputs, z, hyper.y[:, j], walk))
+            for j, fit in enumerate(fits)
+            if hyper.fits[j].scale
+        ]
+        totals.append(sum(losses))
     return np.array(totals) / len(rows)

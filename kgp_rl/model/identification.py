@@ -9,8 +9,8 @@ from gymnasium.spaces import Box
 from kgp_rl.core.spaces import Actions
 from kgp_rl.data.functions import checked_physics
 from kgp_rl.errors import InputError
-from kgp_rl.model import constants
 from kgp_rl.model.angles import find_angles
+from kgp_rl.model.constants import KNOWN_ROWS
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.fitter import Fitter
 from kgp_rl.model.history import choose_history, long_dead_time
@@ -20,17 +20,25 @@ from kgp_rl.model.physics import fit_physics
 from kgp_rl.model.selection import fit_plant
 from kgp_rl.model.series import Series
 from kgp_rl.model.validation import Experiment
-from kgp_rl.model.window import Window
+from kgp_rl.model.window import MOST_LAGGED, Window
 from kgp_rl.utils.modes import in_default_modes
 from kgp_rl.utils.options import check
 from kgp_rl.utils.threads import single_threaded_numpy
 
-FEWEST_STEPS, MOST_STEPS, POINTS = 10, 4000, 200
+FEWEST_STEPS = 10
+"""With fewer, a block that is held out has hardly a step to test."""
+MOST_STEPS = 4000
 """A longer log is thinned to its most varied stretches, which bounds the cost of the fit."""
-MOST_SIGNALS, MOST_INPUTS = 32, 400
-"""Each sensor has a GP of its own, and each GP reads every signal at every lag."""
-RUN_LENGTH, HISTORY_GAIN = 100, 1.1
-"""Lags must cut the error of held-out free runs of 100 steps by a tenth."""
+POINTS = 200
+"""The most inducing points of each sensor's GP, which bounds the cost of a prediction."""
+MOST_SIGNALS = 32
+"""The most columns of a log. Each sensor has a GP of its own, which reads all of them."""
+MOST_INPUTS = 400
+"""The most inputs with a history that the user sets. Each signal gives one at every lag."""
+RUN_LENGTH = 100
+"""The steps of the held-out free runs that choose and calibrate the model."""
+HISTORY_GAIN = 1.1
+"""Lags must cut the error of those runs by a tenth."""
 
 
 @in_default_modes
@@ -60,31 +68,35 @@ def identify(
         raise InputError(
             f"A model needs {FEWEST_STEPS} steps between whole rows, and the log has {len(values)}."
         )
-    seen, taken = np.split(values, [sensors + disturbances], 1)
+    observed = sensors + disturbances
     if physics is not None:
-        rows = np.arange(values.shape[1] + 1) % len(values)
-        physics = checked_physics(physics, seen[rows], taken[rows], sensors)
-    actions = Actions(Box(*source.ranges[:, seen.shape[1] :], dtype=np.float64))
-    controls = ActionNormaliser(actions)
-    window = Window.of(find_angles(seen[:, :sensors]), controls, 0, disturbances)
+        # It is tried on more rows than there are columns, so that no shape is right by chance.
+        rows = values[np.arange(values.shape[1] + 1) % len(values)]
+        physics = checked_physics(physics, rows[:, :observed], rows[:, observed:], sensors)
+    actions = Actions(Box(*source.ranges[:, observed:], dtype=np.float64))
+    normaliser = ActionNormaliser(actions)
+    window = Window.of(find_angles(values[:, :sensors]), normaliser, 0, disturbances)
     with single_threaded_numpy():
-        history = _history(window, series, controls) if history is None else history
+        if history is None:
+            history = _history(window, series, normaliser)
         window = replace(window, history=history)
-        steps = window.trusted(window.steps(series, controls))
-        mean = None if physics is None else fit_physics(physics, window, steps, 1)
-        plant = fit_plant(Fitter(window, steps, POINTS, mean), RUN_LENGTH)
+        steps = window.trusted(window.steps(series, normaliser))
+        prior_mean = None if physics is None else fit_physics(physics, window, steps, repeat=1)
+        plant = fit_plant(Fitter(window, steps, POINTS, prior_mean), RUN_LENGTH)
     return DynamicsModel(plant, actions, Experiment(series, RUN_LENGTH, POINTS), source)
 
 
 def _history(like: Window, series: Series, normaliser: ActionNormaliser) -> int:
-    longest = replace(like, history=constants.MOST_LAGGED // series.values.shape[1])
+    longest = replace(like, history=MOST_LAGGED // series.values.shape[1])
     steps = longest.steps(series, normaliser)
-    usual = min(constants.KNOWN - 1, longest.history)
+    usual = min(KNOWN_ROWS - 1, longest.history)
+    longer = long_dead_time(longest, steps, usual)
+    if longer:
+        return longer
     # In a log of many episodes, each further lag costs the fit the first row of each.
     price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
-    return long_dead_time(longest, steps, usual) or choose_history(
-        *longest.shortened(steps, usual), price=price, length=RUN_LENGTH, gain=HISTORY_GAIN
-    )
+    window, steps = longest.shortened(steps, usual)
+    return choose_history(window, steps, price=price, length=RUN_LENGTH, gain=HISTORY_GAIN)
 
 
 def _check_size(signals: int, history: int | None) -> None:

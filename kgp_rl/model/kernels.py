@@ -11,29 +11,27 @@ import torch
 from gpytorch import kernels
 from torch import Tensor, nn
 
+from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.model import constants
+from kgp_rl.model.constants import HEAD_START
 from kgp_rl.model.prior import LAGS_PER_UNIT, Inputs, Prior
 from kgp_rl.utils.options import check
 
 
 class _OverLags(kernels.Kernel):
+    """Column i of a row is signal `signals[i]` at the lag `lags[i]`."""
+
     signals: Tensor
     lags: Tensor
 
-    def __init__(self, lags: Sequence[int], active_dims: Any, **starts: str) -> None:
-        """Each of `starts` names a parameter, and the field of `Prior` that it starts from."""
+    def __init__(self, lags: Sequence[int], active_dims: Any) -> None:
         super().__init__(active_dims=active_dims)
         if not isinstance(lags, Sequence) or not lags:
             raise InputError(f"lags must list the number of columns of each signal, not {lags!r}.")
         counts = [check("lags", count, int, least=1) for count in lags]
-        self.register_buffer(
-            "signals", torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-        )
+        signals = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
+        self.register_buffer("signals", signals)
         self.register_buffer("lags", torch.cat([torch.arange(count) for count in counts]))
-        for name, field in starts.items():
-            start = getattr(Prior.default(len(counts)), field).tolist()
-            self.register_parameter(name, nn.Parameter(torch.tensor(start)))
 
     def _check(self, x: Tensor) -> None:
         if x.shape[-1] != len(self.lags):
@@ -47,22 +45,22 @@ class FadingMemoryKernel(_OverLags):
     slope^2 exp(-(i + j) / (2 fading) - |i - j| / likeness).
     """
 
-    log_slopes: Tensor
-    log_fading: Tensor
-    log_likeness: Tensor
-
     def __init__(self, lags: Sequence[int], active_dims: Any = None) -> None:
-        starts = {"log_slopes": "slopes", "log_fading": "fading", "log_likeness": "likeness"}
-        super().__init__(lags, active_dims, **starts)
+        super().__init__(lags, active_dims)
+        start = Prior.default(len(lags))
+        self.log_slopes = _parameter(start.slopes)
+        self.log_fading = _parameter(start.fading)
+        self.log_likeness = _parameter(start.likeness)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         self._check(x1)
-        own = self.signals
+        signals = self.signals
         lags = self.lags
-        sizes = (self.log_slopes[own] - lags / self.log_fading[own].exp() / 2).exp()
-        alike = (-(lags[:, None] - lags).abs() / self.log_likeness[own].exp()).exp()
-        pulled = x1 @ (sizes[:, None] * sizes * alike * (own[:, None] == own)).to(x1)
-        return (pulled * x2).sum(-1) if diag else pulled @ x2.mT
+        stds = (self.log_slopes[signals] - lags / self.log_fading[signals].exp() / 2).exp()
+        correlations = (-(lags[:, None] - lags).abs() / self.log_likeness[signals].exp()).exp()
+        same_signal = signals[:, None] == signals
+        weighted = x1 @ (stds[:, None] * stds * correlations * same_signal).to(x1)
+        return (weighted * x2).sum(-1) if diag else weighted @ x2.mT
 
 
 class LagAverageKernel(_OverLags):
@@ -71,13 +69,12 @@ class LagAverageKernel(_OverLags):
     The weights are a bell curve around the lag 3 x `centres`, which can find a dead time.
     """
 
-    log_lengths: Tensor
-    centres: Tensor
-    log_widths: Tensor
-
     def __init__(self, lags: Sequence[int], active_dims: Any = None) -> None:
-        starts = {"log_lengths": "lengths", "centres": "centres", "log_widths": "widths"}
-        super().__init__(lags, active_dims, **starts)
+        super().__init__(lags, active_dims)
+        start = Prior.default(len(lags))
+        self.log_lengths = _parameter(start.lengths)
+        self.centres = _parameter(start.centres)
+        self.log_widths = _parameter(start.widths)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         self._check(x1)
@@ -89,22 +86,25 @@ class LagAverageKernel(_OverLags):
         b = x2 @ averages
         if diag:
             return (-(a - b).square().sum(-1) / 2).exp()
-        halves = [x.square().sum(-1, keepdim=True) / 2 for x in (a, b)]
-        return (a @ b.mT - halves[0] - halves[1].mT).clamp_min(-60).exp()
+        half_a = a.square().sum(-1, keepdim=True) / 2
+        half_b = b.square().sum(-1, keepdim=True) / 2
+        return (a @ b.mT - half_a - half_b.mT).clamp_min(-60).exp()
 
 
 class DriftKernel(kernels.Kernel):
-    """A unit random walk within each episode, on rows (episode, step). Scale it to get a load.
+    """A unit random walk within each episode, on rows (episode, step).
 
-    At step 0 it has already walked for 20 steps.
+    Scale it to model an unmeasured disturbance. At step 0 it has already walked for 20 steps.
     """
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **_: Any) -> Tensor:
         if x1.shape[-1] != 2:
             raise InputError("DriftKernel takes rows (episode, step). Pick them with active_dims.")
-        a, b = (x1, x2) if diag else (x1.unsqueeze(-2), x2.unsqueeze(-3))
-        walked = constants.HEAD_START + torch.minimum(a[..., 1], b[..., 1])
-        return walked * (a[..., 0] == b[..., 0])
+        if not diag:
+            x1 = x1.unsqueeze(-2)
+            x2 = x2.unsqueeze(-3)
+        same_episode = x1[..., 0] == x2[..., 0]
+        return (HEAD_START + torch.minimum(x1[..., 1], x2[..., 1])) * same_episode
 
 
 def make_kernel(prior: Prior, inputs: Inputs) -> Any:
@@ -114,15 +114,17 @@ def make_kernel(prior: Prior, inputs: Inputs) -> Any:
     linear = FadingMemoryKernel(lags).double()
     smooth = kernels.ScaleKernel(averaged).double()
     constant = kernels.ConstantKernel().double()
-    for parameter, values in (
-        (averaged.log_lengths, prior.lengths),
-        (averaged.centres, prior.centres),
-        (averaged.log_widths, prior.widths),
-        (linear.log_slopes, prior.slopes),
-        (linear.log_fading, prior.fading),
-        (linear.log_likeness, prior.likeness),
-    ):
-        parameter.data = torch.tensor(values)
+    averaged.log_lengths.data = torch.tensor(prior.lengths)
+    averaged.centres.data = torch.tensor(prior.centres)
+    averaged.log_widths.data = torch.tensor(prior.widths)
+    linear.log_slopes.data = torch.tensor(prior.slopes)
+    linear.log_fading.data = torch.tensor(prior.fading)
+    linear.log_likeness.data = torch.tensor(prior.likeness)
     smooth.outputscale = torch.tensor(max(prior.height, 1e-300), dtype=torch.float64)
     constant.constant = torch.tensor(1.0, dtype=torch.float64)
     return (smooth + linear + constant).requires_grad_(False)
+
+
+def _parameter(start: Array) -> nn.Parameter:
+    """In torch's default dtype, as a GPyTorch kernel's own parameters are."""
+    return nn.Parameter(torch.tensor(start.tolist()))

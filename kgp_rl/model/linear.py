@@ -1,4 +1,4 @@
-"""The baseline of every validation: a linear ARX model, by least squares."""
+"""Linear ARX models by least squares: the baseline of a validation, and a screen for inputs."""
 
 from dataclasses import replace
 
@@ -7,69 +7,109 @@ import numpy as np
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.held_out import Folds, scores
 from kgp_rl.model.normaliser import ActionNormaliser
-from kgp_rl.model.plant import Plant
+from kgp_rl.model.plant import Plant, Recipe
 from kgp_rl.model.prior import Inputs, spread_of
 from kgp_rl.model.regression import Basis, Hyperparameters, Output, Regression
 from kgp_rl.model.series import Series, Steps
 from kgp_rl.model.window import Window
 
 HISTORIES = (0, 1, 2, 3, 5, 7, 11, 15, 19)
+"""The orders that the baseline tries, up to the longest that 20 known rows can start."""
 SCREEN_LAGS = 10
-"""Of the model that shows which disturbances matter."""
+"""The most lags of the model that shows which measured disturbances matter."""
 
 
 def best_linear(
     like: Window, series: Series, normaliser: ActionNormaliser, length: int
 ) -> tuple[Window, Steps]:
-    """The history whose held-out free runs of that `length` are best, and its steps."""
+    """The window whose held-out free runs of that `length` are best, and its steps."""
     longest = replace(like, history=HISTORIES[-1])
     steps = longest.steps(series, normaliser)
     most = longest.affordable(steps)
+    tried = [history for history in HISTORIES if history <= most]
+    shared_steps = steps[steps.times >= most]
     curves = []
-    whole = steps[steps.times >= most]
-    for history in (tried := [history for history in HISTORIES if history <= most]):
-        window, own = longest.shortened(whole, history)
-        folds = Folds(own, history, length)
-        curves.append(folds.curve([fit_linear(window, own, rows) for rows in folds.others]))
+    for history in tried:
+        folds, plants = held_out_linear(*longest.shortened(shared_steps, history), length)
+        curves.append(folds.curve(plants))
     window, steps = longest.shortened(steps, tried[scores(curves).argmin()])
     return window, window.trusted(steps)
 
 
+def held_out_linear(window: Window, steps: Steps, length: int) -> tuple[Folds, list[Plant]]:
+    """The steps in blocks, and for each block the linear model of the others."""
+    folds = Folds(steps, window.history, length)
+    return folds, [fit_linear(window, steps, rows) for rows in folds.others]
+
+
 def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -> Plant:
+    """The least-squares model of those rows, as a plant without an RBF, a std or a disturbance."""
     inputs = Inputs.plain(steps.x.mean(0), spread_of(steps.x))
     z = inputs(steps.x[rows])
     y = steps.y[rows]
-    fitted = np.linalg.lstsq(np.column_stack([z, np.ones(len(z))]), y, 1e-8)[0]
+    fitted = _least_squares(np.column_stack([z, np.ones(len(z))]), y)
     size = z.shape[1]
-    basis = Basis(np.zeros((size, size)), 0.0, z[:0], np.eye(0), np.zeros((size, 0)))
+    basis = Basis(
+        averages=np.zeros((size, size)),
+        height=0.0,
+        points=z[:0],
+        whitener=np.eye(0),
+        roots=np.zeros((size, 0)),
+    )
     outputs = [
-        Output(basis, np.zeros(0), own[:-1], own[-1], 0.0, np.eye(1), 0.0, 0.0, 0)
-        for own in fitted.T
+        Output(
+            basis,
+            weights=np.zeros(0),
+            slopes=coefficients[:-1],
+            level=coefficients[-1],
+            scale=0.0,
+            uncertainty=np.eye(1),
+            noise=0.0,
+            drift=0.0,
+            jumps=0,
+        )
+        for coefficients in fitted.T
     ]
-    regression = Regression(Hyperparameters(inputs, [], steps.x[:0], y[:0]), outputs)
-    return Plant(window, regression, None, steps.y.std(0), window.far_limits(steps))
+    return Plant(
+        window,
+        Regression(Hyperparameters(inputs, [], steps.x[:0], y[:0]), outputs),
+        physics=None,
+        usual_changes=steps.y.std(0),
+        limits=window.far_limits(steps),
+        recipe=Recipe([]),
+        band=np.ones((1, window.sensors)),
+    )
 
 
 def needless_disturbances(series: Series, sensors: int, disturbances: int) -> list[int]:
-    """The columns without which a linear model predicts every sensor about as well."""
+    """The columns of measured disturbances that a linear model of the sensors does not need.
+
+    They are dropped one after another, each if the BIC of no sensor's model rises without it.
+    """
+    signals = series.values.shape[1]
     rows = series.step_rows(sensors)
-    lags = np.arange(min(SCREEN_LAGS, len(rows) // (4 * series.values.shape[1])) + 1)
+    lags = np.arange(min(SCREEN_LAGS, len(rows) // (4 * signals)) + 1)
     rows = rows[np.isin(rows[:, None] - lags, rows).all(1)]
-    x = series.values[rows[:, None] - lags]
-    y = series.values[rows + 1, :sensors]
-    if len(rows) < 2 * series.values.shape[1]:
+    if len(rows) < 2 * signals:
         return []
+    x = series.values[rows[:, None] - lags]
     x = (x - x.mean(0)) / spread_of(x[:, 0])
+    y = series.values[rows + 1, :sensors]
     y = y - y.mean(0)
 
-    def misfit(without: list[int]) -> Array:
+    def log_variances(without: list[int]) -> Array:
         columns = np.delete(x, without, 2).reshape(len(x), -1)
-        misses = y - columns @ np.linalg.lstsq(columns, y, 1e-8)[0]
-        return np.log(misses.var(0) + 1e-8 * y.var(0) + 1e-300)
+        residuals = y - columns @ _least_squares(columns, y)
+        return np.log(residuals.var(0) + 1e-8 * y.var(0) + 1e-300)
 
     needless: list[int] = []
     for column in range(sensors, sensors + disturbances):
-        loss = len(rows) * (misfit([*needless, column]) - misfit(needless)).max()
-        if loss < len(lags) * np.log(len(rows)):  # the BIC
+        rise = len(rows) * (log_variances([*needless, column]) - log_variances(needless)).max()
+        if rise < len(lags) * np.log(len(rows)):
             needless.append(column)
     return needless
+
+
+def _least_squares(x: Array, y: Array) -> Array:
+    """Directions in which x varies only by rounding, as lags often do, get no coefficient."""
+    return np.asarray(np.linalg.lstsq(x, y, rcond=1e-8)[0])

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,20 +32,20 @@ class Source:
     """(2, signals): the least and the most of all rows, also those that the fit left out."""
 
     def read(self, logs: Any, options: dict[str, Any], screened: bool = True) -> Series:
+        """Other logs of the same plant, read with the same options apart from `options`."""
         series, source = read_logs(logs, self.options | options, screened)
         ours = self.names
         theirs = source.names
-        seen = ours.sensors + ours.disturbances
-        if ours.disturbances and sorted(seen) == sorted(theirs.sensors):
+        observed = ours.sensors + ours.disturbances
+        if ours.disturbances and sorted(observed) == sorted(theirs.sensors):
             # A transitions.csv does not say which of its observations are exogenous.
-            order = [*map(theirs.sensors.index, seen), *range(len(seen), series.values.shape[1])]
-            series.values = series.values[:, order]
-            theirs = Names(ours.sensors, ours.disturbances, theirs.actions, theirs.seconds)
-        for key in "sensors", "disturbances", "actions":
-            if len(getattr(ours, key)) != len(getattr(theirs, key)):
-                raise InputError(
-                    f"The model's {key} are {getattr(ours, key)}. Name as many columns."
-                )
+            order = [theirs.sensors.index(name) for name in observed]
+            series.values[:, : len(order)] = series.values[:, order]
+            theirs = replace(theirs, sensors=ours.sensors, disturbances=ours.disturbances)
+        for role in "sensors", "disturbances", "actions":
+            wanted = getattr(ours, role)
+            if len(getattr(theirs, role)) != len(wanted):
+                raise InputError(f"The model's {role} are {wanted}. Name as many columns.")
         _check_steps(ours.seconds, theirs.seconds)
         return series
 
@@ -54,35 +54,46 @@ def read_logs(logs: Any, options: dict[str, Any], screened: bool = True) -> tupl
     """One log, or a list of them. Unless `screened`, the sensors' columns are taken as they are."""
     from kgp_rl.logs.signals import read_signals  # importing pandas takes a while
 
-    config = build(LogConfig, {k: v for k, v in options.items() if k != "disturbances"})
-    several = isinstance(logs, list | tuple)
-    if several and not logs:
+    log_options = dict(options)
+    disturbances = log_options.pop("disturbances", None)
+    config = build(LogConfig, log_options)
+    if not isinstance(logs, list | tuple):
+        logs = [logs]
+    if not logs:
         raise InputError("The list of logs is empty.")
-    parts = [
-        read_signals(one, config, options.get("disturbances"), screened)
-        for one in (logs if several else [logs])
-    ]
-    first, *groups = parts[0]
-    for readings, *others in parts:
-        _check_steps(first.seconds, readings.seconds)
-        if list(map(len, others)) != list(map(len, groups)):
+    parts = [read_signals(one, config, disturbances, screened) for one in logs]
+    first = parts[0]
+    names = Names(first.sensors, first.disturbances, first.actions, first.readings.seconds)
+    for part in parts:
+        readings = part.readings
+        _check_steps(names.seconds, readings.seconds)
+        if _counts(part) != _counts(first):
             raise InputError("The logs have different columns. Name those to use.")
         log.info("%s", f"{readings.read}. {readings.remarks}".strip())
         for notice in readings.notices:
             warnings.warn(notice, DataWarning, 4)
     values = np.concatenate([part.readings.values for part in parts])
-    series = Series(
-        values, np.concatenate([np.append(part.readings.linked, False) for part in parts])
-    )
-    names = Names(*parts[0][1:], first.seconds)
-    lists = {
-        k: list(v) for k, v in options.items() if np.iterable(v) and not isinstance(v, str | dict)
-    }
-    return series, Source(names, files.plain(options | lists, "options"), ranges_of(values))
+    linked = np.concatenate([np.append(part.readings.linked, False) for part in parts])
+    return Series(values, linked), Source(names, _storable(options), ranges_of(values))
 
 
 def ranges_of(values: Array) -> Array:
+    """(2, columns): the least and the most of each column, apart from its NaNs."""
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
+def _counts(signals: Any) -> list[int]:
+    return [len(signals.sensors), len(signals.disturbances), len(signals.actions)]
+
+
+def _storable(options: dict[str, Any]) -> dict[str, Any]:
+    """As plain data. Names may have come in any iterable, such as a DataFrame's columns."""
+    lists = {
+        key: list(value)
+        for key, value in options.items()
+        if np.iterable(value) and not isinstance(value, str | dict)
+    }
+    return files.plain(options | lists, "options")
 
 
 def _check_steps(wanted: float | None, found: float | None) -> None:

@@ -21,43 +21,52 @@ class Recipe:
 
 @dataclass
 class Plant:
-    """Its inputs x are as `window` lays them out. Its *outputs* are the predicted states."""
+    """Predicts how the state changes over one step, from inputs x (n, d) laid out by `window`.
+
+    The *outputs* are the states that the GP predicts: the sensors, with each angle as one number.
+    No prediction includes the unmeasured disturbance.
+    """
 
     window: Window
     regression: Regression
-    """What `physics` leaves of the outputs' changes. Physics' own are its last inputs."""
+    """The GP of what `physics` leaves unexplained. Its inputs end in the changes by `physics`."""
     physics: Physics | None
     usual_changes: Array
-    """Each output's std, without the jumps."""
+    """The std of each output's changes, without the outliers."""
     limits: Array
     """(2, sensors): where a sensor saturates, or else far beyond any reading."""
-    recipe: Recipe | None = None
-    band: Array | None = None
-    """(k, sensors): the factor on a free run's `doubt` after 1, 2, 4, ... steps."""
+    recipe: Recipe
+    band: Array
+    """(k, sensors): the std of a free run after 1, 2, 4, ... steps, over the GP's own one-step std.
+    It is one row of ones until the plant is calibrated."""
 
     def predict(self, x: Array) -> Array:
-        """The changes (n, outputs), without any load."""
+        """The outputs' changes (n, outputs)."""
         if self.physics is None:
             return self.regression(x)
         guess = self.physics(self.window, x)
         return guess + self.regression(np.hstack([x, guess]))
 
     def predict_with_slopes(self, x: Array) -> tuple[Array, Array]:
-        """The changes, and their Jacobians (n, outputs, d)."""
+        """The outputs' changes, and their Jacobians (n, outputs, d)."""
         if self.physics is None:
             return self.regression.with_slopes(x)
-        guess, own = self.physics.with_slopes(self.window, x, self.regression.hyper.inputs.scale)
-        rest, slopes = self.regression.with_slopes(np.hstack([x, guess]))
-        return guess + rest, own + slopes[..., : x.shape[1]] + slopes[..., x.shape[1] :] @ own
+        scale = self.regression.hyper.inputs.scale
+        guess, guess_slopes = self.physics.with_slopes(self.window, x, scale)
+        rest, rest_slopes = self.regression.with_slopes(np.hstack([x, guess]))
+        direct = rest_slopes[..., : x.shape[1]]
+        through_guess = rest_slopes[..., x.shape[1] :] @ guess_slopes
+        return guess + rest, guess_slopes + direct + through_guess
 
     def step(self, x: Array) -> Array:
-        """The changes (n, states) of the whole state."""
+        """The changes (n, states) of the whole state, whose history moves on by a step."""
         changes = self.predict(x)
-        return changes if self._is_bare else self._with_history(x, changes)
+        return changes if self._predicts_whole_state else self._with_history(x, changes)
 
     def step_with_slopes(self, x: Array) -> tuple[Array, Array]:
+        """The changes of the whole state, and their Jacobians (n, states, d)."""
         changes, slopes = self.predict_with_slopes(x)
-        if self._is_bare:
+        if self._predicts_whole_state:
             return changes, slopes
         whole = np.tile(self.window.shift[:-1].T, (len(x), 1, 1))
         whole[:, self.window.predicted] = slopes
@@ -73,20 +82,21 @@ class Plant:
 
     def relative_std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """`std`, as a share of each output's usual change."""
-        return self.std(x, outputs) / self.units[slice(None) if outputs is None else outputs]
+        units = self.units if outputs is None else self.units[outputs]
+        return self.std(x, outputs) / units
 
     @property
     def units(self) -> Array:
-        """`usual_changes`, to divide by."""
+        """`usual_changes` to divide by: infinite for an output that never changes."""
         return np.where(self.usual_changes > 0, self.usual_changes, np.inf)
 
     @property
     def sample(self) -> Array:
         """Inputs x that are spread over the data."""
-        return self.regression.hyper.x[:, : len(self.window.shift) - 1]
+        return self.regression.hyper.x[:, : self.window.width + self.window.controls]
 
     def extended(self, x: Array) -> Array:
-        """The regression's inputs."""
+        """The regression's inputs: x, and then the changes by `physics` if there is one."""
         return x if self.physics is None else np.hstack([x, self.physics(self.window, x)])
 
     def in_states(self, values: Array) -> Array:
@@ -96,7 +106,7 @@ class Plant:
         return whole
 
     @property
-    def _is_bare(self) -> bool:
+    def _predicts_whole_state(self) -> bool:
         return not (self.window.history or self.window.disturbances)
 
     def _with_history(self, x: Array, changes: Array) -> Array:

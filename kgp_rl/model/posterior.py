@@ -1,19 +1,28 @@
 """From data to a `Regression`: hyperparameters from a sample, and the posterior from all rows."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model import constants, likelihood
+from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.model import outliers
 from kgp_rl.model.disturbance import Clock, Whitener
-from kgp_rl.model.likelihood import Fit, Sample
+from kgp_rl.model.likelihood import Fit, Sample, fit_output
 from kgp_rl.model.prior import Inputs, Matrices, Prior, unit_rbf
 from kgp_rl.model.regression import Basis, Hyperparameters, Output, Regression
 from kgp_rl.model.subsets import diverse
+
+SAMPLE_ROWS = 150
+"""The rows that the hyperparameters are fitted to. The cost grows as their cube."""
+LAGGED_SAMPLE_ROWS = 400
+"""The same for inputs with lags, which are more and have more hyperparameters."""
+CANDIDATES = 450
+"""The rows among which the inducing points are picked, which bounds the cost of picking."""
+INDUCING_NOVELTY = 0.1
+"""Points are added while the RBF's unexplained variance exceeds this share of the noise's."""
 
 
 def tune(
@@ -22,157 +31,174 @@ def tune(
     inputs: Inputs,
     starts: Sequence[Prior] | None = None,
     *,
-    robust: Any = False,
+    robust: bool | Mask = False,
     clock: Clock | None = None,
     fresh: bool = True,
 ) -> Hyperparameters:
-    """Fit to a sample of x (n, d) and y (n, outputs). Without a `clock` there is no load.
+    """Fit each output's hyperparameters to a sample of x (n, d) and y (n, outputs).
 
-    `robust` is a flag, or one for each output. Starts that are not `fresh` are an earlier fit.
+    Args:
+        starts: where each output's search begins. If they are not `fresh`, they are an earlier fit.
+        robust: whether outliers are left out, for all outputs or for each.
+        clock: when the rows were taken. Without it, the GP has no disturbance.
     """
-    rows = sample_rows(inputs, z := inputs(x))
+    z = inputs(x)
+    rows = sample_rows(inputs, z)
     walk = clock.of(rows).walk() if clock else None
-    fits = [
-        likelihood.fit_output(
-            Sample(inputs, z[rows], y[rows, j], walk), starts[j] if starts else None, own, fresh
-        )
-        for j, own in enumerate(np.broadcast_to(robust, y.shape[1]).tolist())
-    ]
+    fits = []
+    for j, is_robust in enumerate(np.broadcast_to(robust, y.shape[1]).tolist()):
+        start = starts[j] if starts else inputs.default_prior()
+        fits.append(fit_output(Sample(inputs, z[rows], y[rows, j], walk), start, is_robust, fresh))
     return Hyperparameters(inputs, fits, x[rows], y[rows])
 
 
-def sample_rows(inputs: Inputs, z: Array) -> Any:
-    return diverse(
-        z, constants.FIT_SAMPLE if inputs.mixing is None else constants.LAGGED_FIT_SAMPLE
-    )
+def sample_rows(inputs: Inputs, z: Array) -> Indices:
+    """The rows that `tune` fits to."""
+    return diverse(z, SAMPLE_ROWS if inputs.mixing is None else LAGGED_SAMPLE_ROWS)
 
 
 def condition(
     hyper: Hyperparameters, x: Array, y: Array, points: int, clock: Clock | None = None
 ) -> Regression:
-    """The posterior given all rows that are not jumps, on at most so many inducing points."""
-    design = Design(hyper, x, y, points, clock)
-    return design.regression(design.solve(np.ones(len(x), bool)))
+    """The posterior given all rows that are not outliers, on at most so many inducing points."""
+    table = FeatureTable(hyper, x, y, points, clock)
+    return table.regression(table.solve(np.ones(len(x), bool)))
 
 
 class Solution(NamedTuple):
-    """One output's posterior over the features' weights, in standard units."""
+    """One output's posterior over its features' weights, for the standardised output."""
 
     weights: Array
     root: Array
-    """The lower factor of their precision."""
+    """The lower Cholesky factor of the weights' precision."""
     noise: float
+    """The variance of the residuals, or the fitted noise's if that is larger."""
     disturbance: Array
-    """At each row, and 0 at those that were left out."""
+    """The disturbance estimate at each row, and 0 at those that were left out."""
 
 
-class Design:
-    """Each output's features at all rows, so that any part of the rows can be fitted cheaply."""
+class FeatureTable:
+    """Each output's features at all rows, so that any part of the rows can be fitted cheaply.
+
+    `outliers` (rows, outputs) marks the rows that each output's fit leaves out.
+    """
 
     def __init__(
         self, hyper: Hyperparameters, x: Array, y: Array, points: int, clock: Clock | None
     ) -> None:
-        self.hyper = hyper
+        self._hyper = hyper
         self._clock = clock
         z = hyper.inputs(x)
-        candidates = z[diverse(z, constants.CANDIDATES)]
-        self.bases = [_basis(fit, hyper.inputs, candidates, points) for fit in hyper.fits]
-        self._features = [basis(z) for basis in self.bases]
-        centres, scales = np.transpose([(fit.centre, fit.scale) for fit in hyper.fits])
-        self._targets = (y - centres) / np.where(scales > 0, scales, np.inf)
-        self.jumps = np.abs(y - centres) > 1e-9 * np.abs(y).max(0)
-        """(rows, outputs). Each move of an output that otherwise never changes is one."""
-        for j in scales.nonzero()[0]:
-            self.jumps[:, j] = self._jumps(j)
+        candidates = z[diverse(z, CANDIDATES)]
+        self._bases = [_basis(fit, hyper.inputs, candidates, points) for fit in hyper.fits]
+        self._features = [basis(z) for basis in self._bases]
+        centred = y - [fit.centre for fit in hyper.fits]
+        self._targets = centred / [fit.scale or np.inf for fit in hyper.fits]
+        self.outliers = np.zeros(y.shape, bool)
+        for j, fit in enumerate(hyper.fits):
+            if not fit.scale:  # any move of an output that otherwise never changes
+                self.outliers[:, j] = np.abs(centred[:, j]) > 1e-9 * np.abs(y[:, j]).max()
+            elif fit.robust:
+                self.outliers[:, j] = self._outliers(j)
 
     def solve(self, rows: Mask) -> list[Solution]:
-        return [self._solve(j, rows & ~self.jumps[:, j]) for j in range(len(self.bases))]
+        """Each output's posterior, given those of the `rows` that are not its outliers."""
+        return [self._solve(j, rows & ~self.outliers[:, j]) for j in range(len(self._bases))]
 
     def regression(self, solutions: Sequence[Solution]) -> Regression:
-        outputs = []
-        for j, (fit, basis) in enumerate(zip(self.hyper.fits, self.bases, strict=True)):
-            weights, slopes, level = basis.coefficients(fit.scale * solutions[j].weights)
-            output = Output(
-                basis,
-                weights,
-                slopes,
-                level + fit.centre,
-                fit.scale,
-                uncertainty=dtrtri(solutions[j].root, lower=1)[0].T.copy(),
-                noise=solutions[j].noise,
-                drift=fit.prior.drift_variance if self._clock else 0.0,
-                jumps=int(self.jumps[:, j].sum()),
-            )
-            outputs.append(output)
-        return Regression(self.hyper, outputs)
+        outputs = [self._output(j, solution) for j, solution in enumerate(solutions)]
+        return Regression(self._hyper, outputs)
+
+    def _output(self, j: int, solution: Solution) -> Output:
+        fit = self._hyper.fits[j]
+        basis = self._bases[j]
+        weights, slopes, level = basis.coefficients(fit.scale * solution.weights)
+        return Output(
+            basis,
+            weights,
+            slopes,
+            level + fit.centre,
+            fit.scale,
+            uncertainty=_transposed_inverse(solution.root),
+            noise=solution.noise,
+            drift=fit.prior.drift_variance if self._clock else 0.0,
+            jumps=int(self.outliers[:, j].sum()),
+        )
 
     def _solve(self, j: int, rows: Mask) -> Solution:
-        fit = self.hyper.fits[j]
+        fit = self._hyper.fits[j]
         features = self._features[j][rows]
-        load = np.zeros(len(rows))
-        if not (fit.scale and rows.any()):
+        disturbance = np.zeros(len(rows))
+        if not (fit.scale and rows.any()):  # the prior, which takes all variance for noise
             size = features.shape[1]
-            return Solution(np.zeros(size), np.eye(size), float(fit.scale > 0), load)
+            return Solution(np.zeros(size), np.eye(size), 1.0 if fit.scale else 0.0, disturbance)
         targets = self._targets[rows, j]
         noise = fit.prior.noise_variance
         table = np.column_stack([features, targets])
-        whiten = self._clock and Whitener(self._clock.of(rows), noise, fit.prior.drift_variance)
-        weights, root = _weights(whiten(table) if whiten else table / noise**0.5)
-        misses = targets - features @ weights
-        if whiten:  # the mean load goes into the constant, as the best guess at a new episode's
-            drifted = whiten.load(misses)
-            misses = misses - drifted
-            load[rows] = drifted - drifted.mean()
-            weights[-1] += drifted.mean()
-        return Solution(weights, root, max(noise, float(np.square(misses).mean())), load)
+        if self._clock:
+            whitener = Whitener(self._clock.of(rows), noise, fit.prior.drift_variance)
+            weights, root = _weights(whitener(table))
+            residuals = targets - features @ weights
+            estimates = whitener.disturbance(residuals)
+            residuals -= estimates
+            # The mean disturbance goes into the constant, as the best guess at a new episode's.
+            weights[-1] += estimates.mean()
+            disturbance[rows] = estimates - estimates.mean()
+        else:
+            weights, root = _weights(table / noise**0.5)
+            residuals = targets - features @ weights
+        return Solution(weights, root, max(noise, float(np.square(residuals).mean())), disturbance)
 
-    def _jumps(self, j: int) -> Mask:
-        """Rows are judged by the GP of the trusted sample, which no jump has bent."""
-        hyper = self.hyper
-        basis = self.bases[j]
-        features = self._features[j]
+    def _outliers(self, j: int) -> Mask:
+        """The GP of the sample's inliers predicts all rows. The disturbance counts as noise."""
+        hyper = self._hyper
         fit = hyper.fits[j]
-        jumps = np.zeros(len(features), bool)
-        if not fit.robust:
-            return jumps
-        scatter = fit.prior.noise_variance
-        scatter += fit.prior.drift_variance * self._clock.ages()[0].mean() if self._clock else 0
-        targets = (hyper.y[fit.trusted, j] - fit.centre) / fit.scale
-        table = np.column_stack([basis(hyper.inputs(hyper.x[fit.trusted])), targets])
-        weights, root = _weights(table / scatter**0.5)
-        misses = np.abs(self._targets[:, j] - features @ weights)
-        large = (misses > constants.OUTLIER_SIZE).nonzero()[0]
-        large = large[np.argsort(-misses[large])]
-        own = features[large]
-        spanned = features[large, : basis.whitener.shape[1]]
-        variances = np.vecdot(own, cho_solve((root, True), own.T).T) + scatter
-        variances += np.maximum(basis.height - np.vecdot(spanned, spanned), 0)
-        found = large[likelihood.is_jump(misses[large], variances)]
-        jumps[found[: int(constants.OUTLIER_SHARE * len(jumps))]] = True
-        return jumps
+        basis = self._bases[j]
+        noise = fit.prior.noise_variance
+        if self._clock:
+            noise += fit.prior.drift_variance * self._clock.ages().mean()
+        targets = (hyper.y[fit.inliers, j] - fit.centre) / fit.scale
+        table = np.column_stack([basis(hyper.inputs(hyper.x[fit.inliers])), targets])
+        weights, root = _weights(table / noise**0.5)
+
+        def variances_at(rows: Indices) -> Array:
+            features = self._features[j][rows]
+            of_weights = np.vecdot(features, cho_solve((root, True), features.T).T)
+            return of_weights + noise + basis.unspanned(features[:, : basis.rank])
+
+        residuals = self._targets[:, j] - self._features[j] @ weights
+        return outliers.by_prediction(residuals, variances_at)
 
 
 def _weights(white: Array) -> tuple[Array, Array]:
-    """The mean and the precision's factor, from whitened rows of the features and the target."""
+    """The weights' posterior mean and their precision's factor, under a standard normal prior.
+
+    `white` is [F, y] with a noise of unit variance. The mean is (F'F + I)^-1 F'y.
+    """
     products = white.T @ white
     root = cholesky(products[:-1, :-1] + np.eye(len(products) - 1), lower=True)
     return cho_solve((root, True), products[:-1, -1]), root
 
 
-def _basis(fit: Fit, inputs: Inputs, candidates: Array, limit: int) -> Basis:
+def _basis(fit: Fit, inputs: Inputs, candidates: Array, most_points: int) -> Basis:
+    """The inducing points are the pivots of a pivoted Cholesky factorisation of the RBF."""
     matrices = Matrices(fit.prior, inputs)
-    height = fit.prior.height * (fit.scale > 0)
-    least = constants.INDUCING_NOVELTY * fit.prior.noise_variance
+    height = fit.prior.height if fit.scale else 0.0
+    negligible = INDUCING_NOVELTY * fit.prior.noise_variance
     points = candidates[:0].copy()
     whitener = np.eye(0)
-    if height > least:
+    if height > negligible:
         averaged = candidates @ matrices.averages
-        root, order, rank, _ = dpstrf(height * unit_rbf(averaged, averaged), tol=least, lower=1)
-        rank = min(rank, limit)
-        points = candidates[order[:rank] - 1]
-        whitener = dtrtri(np.tril(root[:rank, :rank]), lower=1)[0].T.copy()
-    sizes, directions = np.linalg.eigh(matrices.linear)
-    kept = (sizes > 1e-6 * least) & (fit.scale > 0)
-    return Basis(
-        matrices.averages, height, points, whitener, directions[:, kept] * sizes[kept] ** 0.5
-    )
+        matrix = height * unit_rbf(averaged, averaged)
+        root, pivots, rank, _ = dpstrf(matrix, tol=negligible, lower=1)
+        rank = min(rank, most_points)
+        points = candidates[pivots[:rank] - 1]  # LAPACK counts from 1
+        whitener = _transposed_inverse(np.tril(root[:rank, :rank]))
+    variances, directions = np.linalg.eigh(matrices.linear)
+    kept = (variances > 1e-6 * negligible) & (fit.scale > 0)
+    roots = directions[:, kept] * variances[kept] ** 0.5
+    return Basis(matrices.averages, height, points, whitener, roots)
+
+
+def _transposed_inverse(lower: Array) -> Array:
+    return dtrtri(lower, lower=1)[0].T.copy()

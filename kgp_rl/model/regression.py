@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.likelihood import Fit, Sample
-from kgp_rl.model.prior import Inputs, unit_rbf
+from kgp_rl.model.prior import Inputs, Prior, unit_rbf
 
 
 @dataclass
@@ -22,8 +22,12 @@ class Hyperparameters:
     x: Array
     y: Array
 
+    @property
+    def priors(self) -> list[Prior]:
+        return [fit.prior for fit in self.fits]
+
     def loss(self) -> float:
-        """The first output's negative log marginal likelihood, without a load."""
+        """The first output's negative log marginal likelihood, without a disturbance."""
         return self.fits[0].loss(Sample(self.inputs, self.inputs(self.x), self.y[:, 0]))
 
 
@@ -31,30 +35,42 @@ class Hyperparameters:
 class Basis:
     """Features of z whose weights are independent standard normals under the prior.
 
-    They are the RBF at the inducing `points` times `whitener`, z times `roots`, and 1.
+    They are [rbf(z) @ whitener, z @ roots, 1]. `averages` and `height` are as in `prior.py`, and
+    roots @ roots' is its P.
     """
 
     averages: Array
     height: float
     points: Array
+    """The inducing points."""
     whitener: Array
     roots: Array
 
-    def smooth(self, z: Array) -> Array:
-        return self.height * unit_rbf(z @ self.averages, self.points @ self.averages)
+    @property
+    def rank(self) -> int:
+        """The number of the RBF's features."""
+        return self.whitener.shape[1]
 
     def __call__(self, z: Array) -> Array:
-        return np.hstack([self.smooth(z) @ self.whitener, z @ self.roots, np.ones((len(z), 1))])
+        return np.hstack([self.rbf(z) @ self.whitener, z @ self.roots, np.ones((len(z), 1))])
+
+    def rbf(self, z: Array) -> Array:
+        """(n, points): the RBF between z and the inducing points."""
+        return self.height * unit_rbf(z @ self.averages, self.points @ self.averages)
+
+    def unspanned(self, rbf_features: Array) -> Array:
+        """(n,): the RBF's prior variance that its features (n, rank) do not carry."""
+        return np.maximum(self.height - np.vecdot(rbf_features, rbf_features), 0)
 
     def coefficients(self, weights: Array) -> tuple[Array, Array, float]:
         """From the features' weights to those of the RBF at each point, of z and of 1."""
-        smooth, linear = np.split(weights[:-1], [self.whitener.shape[1]])
-        return self.whitener @ smooth, self.roots @ linear, float(weights[-1])
+        of_rbf, of_linear = np.split(weights[:-1], [self.rank])
+        return self.whitener @ of_rbf, self.roots @ of_linear, float(weights[-1])
 
 
 @dataclass
 class Output:
-    """One output's posterior. Its mean is basis.smooth(z) @ weights + z @ slopes + level."""
+    """One output's posterior. Its mean is basis.rbf(z) @ weights + z @ slopes + level."""
 
     basis: Basis
     weights: Array
@@ -65,152 +81,185 @@ class Output:
     uncertainty: Array
     """U, upper triangular, such that the features' weights have the covariance U U'."""
     noise: float
-    """The variance of what the mean and the load leave unexplained."""
+    """The variance of what the mean and the disturbance leave unexplained."""
     drift: float
-    """The variance of the load's step."""
+    """The variance of the disturbance's step."""
     jumps: int
+    """The number of rows that were left out as outliers."""
     widening: float = 1.0
     """The factor on the std with which 95% of held-out steps lie in the 95% band."""
 
+    @property
+    def std_unit(self) -> float:
+        """The factor from a std of the standardised output to a calibrated one in its own unit."""
+        return self.scale * self.widening
+
     @cached_property
     def deviations(self) -> tuple[Array, Array, Array]:
-        """features @ U, in parts: on the whitened RBF, on z and on 1."""
-        smooth, linear = np.split(self.uncertainty[:-1], [self.basis.whitener.shape[1]])
-        return smooth, self.basis.roots @ linear, self.uncertainty[-1]
+        """features @ U, in parts: the matrices for the RBF's features and for z, and a constant."""
+        of_rbf, of_linear = np.split(self.uncertainty[:-1], [self.basis.rank])
+        return of_rbf, self.basis.roots @ of_linear, self.uncertainty[-1]
+
+    def std(self, z: Array) -> Array:
+        """(n,): the calibrated posterior std, without the noise."""
+        basis = self.basis
+        of_rbf, of_z, constant = self.deviations
+        deviations = z.dot(of_z) + constant
+        unspanned: Array | float = basis.height
+        if len(basis.points):
+            rbf_features = basis.rbf(z).dot(basis.whitener)
+            deviations += rbf_features.dot(of_rbf)
+            unspanned = basis.unspanned(rbf_features)
+        return self.std_unit * np.sqrt(unspanned + np.vecdot(deviations, deviations))
 
 
-class _Flat(NamedTuple):
-    """With v = (x - centre) / scale and f = [v, (v @ squared)^2, 1], the means are
-    exp(f @ exponents) @ weights + f @ linear."""
+class _JointMean(NamedTuple):
+    """All outputs' means as two matrix products, which is what makes planning fast.
+
+    An RBF's exponent is quadratic. So with v = (x - centre) / scale and the terms
+    f = [v, (v @ squared)^2, 1], the means are exp(f @ exponents) @ weights + f @ linear.
+    """
 
     squared: Array | None
+    """None stands for the identity. Without lags, all outputs share the squares of v."""
     exponents: Array
+    """(terms, points), for all outputs' inducing points, one output after the other."""
     weights: Array
+    """(points, outputs)."""
     linear: Array
+    """(terms, outputs)."""
+
+    @classmethod
+    def of(cls, inputs: Inputs, outputs: list[Output]) -> "_JointMean":
+        maps = [inputs.pulled_back(output.basis.averages) for output in outputs]
+        on_v = []
+        on_squares = []
+        on_one = []
+        weights = []
+        for output, averages, column in zip(outputs, maps, np.eye(len(outputs)), strict=True):
+            points = output.basis.points @ output.basis.averages
+            sizes = averages.diagonal() ** 2 if inputs.mixing is None else np.ones(points.shape[1])
+            on_v.append(averages @ points.T)
+            on_squares.append(np.outer(sizes, np.full(len(points), -0.5)))
+            on_one.append(-np.vecdot(points, points) / 2)
+            weights.append(np.outer(output.basis.height * output.weights, column))
+        if inputs.mixing is None:
+            squared = None
+            quadratic = np.hstack(on_squares)
+        else:
+            squared = np.hstack(maps)
+            quadratic = block_diag(*on_squares)
+        exponents = np.vstack([np.hstack(on_v), quadratic, np.hstack(on_one)])
+        slopes = inputs.pulled_back(np.transpose([output.slopes for output in outputs]))
+        levels = [output.level for output in outputs]
+        linear = np.vstack([slopes, np.zeros((len(quadratic), len(outputs))), levels])
+        return cls(squared, exponents, np.vstack(weights), linear)
+
+
+class _AffineMean(NamedTuple):
+    """The means are (x - centre) @ slopes + levels."""
+
+    slopes: Array
+    levels: Array
 
 
 @dataclass
 class Regression:
-    """Predictions in the data's own units."""
+    """The posterior of all outputs. Its predictions are in the data's own units."""
 
     hyper: Hyperparameters
     outputs: list[Output]
 
     def __call__(self, x: Array) -> Array:
         """The means (n, outputs) at x (n, d)."""
-        if self._affine:
-            return (x - self.hyper.inputs.centre).dot(self._affine[0]) + self._affine[1]
-        features, smooth = self._features(x)
-        return smooth.dot(self._flat.weights) + features.dot(self._flat.linear)
+        affine = self._affine
+        if affine:
+            return (x - self.hyper.inputs.centre).dot(affine.slopes) + affine.levels
+        terms, rbf = self._terms_and_rbf(x)
+        return rbf.dot(self._joint.weights) + terms.dot(self._joint.linear)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The means, and their Jacobians (n, outputs, d)."""
         if self._affine:
-            return Regression.__call__(self, x), self._affine[0].T[None].repeat(len(x), 0)
-        (squared, exponents, weights, linear) = self._flat
+            return Regression.__call__(self, x), self._affine.slopes.T[None].repeat(len(x), 0)
+        squared, exponents, weights, linear = self._joint
         size = x.shape[1]
-        features, smooth = self._features(x)
-        sums = np.empty((len(x), len(self.outputs), len(exponents) - 1))
+        terms, rbf = self._terms_and_rbf(x)
+        # The derivatives of each output's RBF part in the terms, apart from the constant one.
+        in_terms = np.empty((len(x), len(self.outputs), len(exponents) - 1))
         start = 0
         for j, output in enumerate(self.outputs):
-            own = slice(start, start := start + len(output.weights))
-            sums[:, j] = (smooth[:, own] * weights[own, j]) @ exponents[:-1, own].T
-        v = features[:, None, :size]
+            points = slice(start, start + len(output.weights))
+            in_terms[:, j] = (rbf[:, points] * weights[points, j]) @ exponents[:-1, points].T
+            start = points.stop
+        v = terms[:, None, :size]
         if squared is None:
-            curved = v * sums[..., size:]
+            through_squares = v * in_terms[..., size:]
         else:
-            curved = (v[:, 0] @ squared)[:, None] * sums[..., size:] @ squared.T
-        slopes = sums[..., :size] + 2 * curved + linear[:size].T
-        return smooth @ weights + features @ linear, slopes / self.hyper.inputs.scale
+            through_squares = (v[:, 0] @ squared)[:, None] * in_terms[..., size:] @ squared.T
+        slopes = in_terms[..., :size] + 2 * through_squares + linear[:size].T
+        return rbf @ weights + terms @ linear, slopes / self.hyper.inputs.scale
 
     def curvatures(self, x: Array) -> Array:
         """The second derivative (n, d) in each input, for a single output without lags."""
-        (_, exponents, weights, _) = self._flat
         size = x.shape[1]
-        features, smooth = self._features(x)
-        smooth *= weights[:, 0]
+        terms, rbf = self._terms_and_rbf(x)
+        rbf *= self._joint.weights[:, 0]
         # An exponent is a v + b v^2 + c, so its term has the factor (a + 2 b v)^2 + 2 b.
-        a = exponents[:size].T
+        a = self._joint.exponents[:size].T
         b = -(self.outputs[0].basis.averages.diagonal() ** 2) / 2
-        pull = 2 * b * features[:, :size]
-        total = smooth.sum(1, keepdims=True)
-        second = smooth @ a**2 + 2 * pull * (smooth @ a) + (pull**2 + 2 * b) * total
+        two_b_v = 2 * b * terms[:, :size]
+        total = rbf.sum(1, keepdims=True)
+        second = rbf @ a**2 + 2 * two_b_v * (rbf @ a) + (two_b_v**2 + 2 * b) * total
         return second / self.hyper.inputs.scale**2
 
     def std(self, x: Array, outputs: Sequence[int] | None = None) -> Array:
         """The calibrated posterior std (n, outputs), without the noise."""
         z = self.hyper.inputs(x)
-        columns = []
-        for output in self.outputs if outputs is None else [self.outputs[j] for j in outputs]:
-            basis = output.basis
-            (in_smooth, in_z, constant) = output.deviations
-            drawn = z.dot(in_z) + constant
-            unspanned = basis.height
-            if len(basis.points):
-                spanned = basis.smooth(z).dot(basis.whitener)
-                drawn += spanned.dot(in_smooth)
-                unspanned = np.maximum(unspanned - np.vecdot(spanned, spanned), 0)
-            columns.append(
-                output.scale * output.widening * np.sqrt(unspanned + np.vecdot(drawn, drawn))
-            )
-        return np.array(columns).T
+        chosen = self.outputs if outputs is None else [self.outputs[j] for j in outputs]
+        return np.array([output.std(z) for output in chosen]).T
 
     @cached_property
     def noise_stds(self) -> Array:
-        """Calibrated, and in the data's units, as is `drift_stds`."""
-        return np.array([o.scale * o.widening * o.noise**0.5 for o in self.outputs])
+        """The calibrated std of each output's noise."""
+        return np.array([output.std_unit * output.noise**0.5 for output in self.outputs])
 
     @cached_property
     def drift_stds(self) -> Array:
-        return np.array([o.scale * o.widening * o.drift**0.5 for o in self.outputs])
+        """The calibrated std of a step of each output's disturbance."""
+        return np.array([output.std_unit * output.drift**0.5 for output in self.outputs])
+
+    @property
+    def widenings(self) -> Array:
+        return np.array([output.widening for output in self.outputs])
 
     def information_gain(self) -> float:
         """log det(I + K / noise) / 2, summed over the outputs."""
-        return -float(sum(np.log(o.uncertainty.diagonal()).sum() for o in self.outputs))
+        return -float(sum(np.log(output.uncertainty.diagonal()).sum() for output in self.outputs))
 
-    def _features(self, x: Array) -> tuple[Array, Array]:
-        """f of `_Flat`, and the RBF at all outputs' points."""
-        (squared, exponents, *_) = self._flat
+    def _terms_and_rbf(self, x: Array) -> tuple[Array, Array]:
+        """f and exp(f @ exponents) of `_JointMean`."""
+        squared = self._joint.squared
+        exponents = self._joint.exponents
         inputs = self.hyper.inputs
         size = x.shape[1]
-        features = np.empty((len(x), len(exponents)))
-        v = np.divide(x - inputs.centre, inputs.scale, out=features[:, :size])
-        np.square(v if squared is None else v.dot(squared), out=features[:, size:-1])
-        features[:, -1] = 1.0
-        smooth = features.dot(exponents)
-        return features, np.exp(np.maximum(smooth, -60.0, out=smooth), out=smooth)
+        terms = np.empty((len(x), len(exponents)))
+        v = np.divide(x - inputs.centre, inputs.scale, out=terms[:, :size])
+        np.square(v if squared is None else v.dot(squared), out=terms[:, size:-1])
+        terms[:, -1] = 1.0
+        rbf = terms.dot(exponents)
+        np.maximum(rbf, -60.0, out=rbf)  # as in `unit_rbf`
+        return terms, np.exp(rbf, out=rbf)
 
     @cached_property
-    def _affine(self) -> tuple[Array, Array] | None:
-        """The slopes and the levels, if no output has an RBF."""
-        linear = self._flat.linear
+    def _joint(self) -> _JointMean:
+        return _JointMean.of(self.hyper.inputs, self.outputs)
+
+    @cached_property
+    def _affine(self) -> _AffineMean | None:
+        """The means in a cheaper form, if no output has an RBF."""
+        if len(self._joint.weights):
+            return None
         scale = self.hyper.inputs.scale
-        return (
-            None if len(self._flat.weights) else (linear[: len(scale)] / scale[:, None], linear[-1])
-        )
-
-    @cached_property
-    def _flat(self) -> _Flat:
-        inputs = self.hyper.inputs
-        count = len(self.outputs)
-        maps = [inputs.pulled_back(output.basis.averages) for output in self.outputs]
-        crosses = []
-        squares = []
-        levels = []
-        weights = []
-        for j, (output, averages) in enumerate(zip(self.outputs, maps, strict=True)):
-            points = output.basis.points @ output.basis.averages
-            crosses.append(averages @ points.T)
-            # Without lags all outputs share the squares of v, which saves most of the work.
-            own = averages.diagonal() ** 2 if inputs.mixing is None else np.ones(points.shape[1])
-            squares.append(np.outer(own, np.full(len(points), -0.5)))
-            levels.append(-np.vecdot(points, points) / 2)
-            weights.append(np.outer(output.basis.height * output.weights, np.eye(count)[j]))
-        curved = np.hstack(squares) if inputs.mixing is None else block_diag(*squares)
-        slopes = inputs.pulled_back(np.transpose([output.slopes for output in self.outputs]))
-        return _Flat(
-            None if inputs.mixing is None else np.hstack(maps),
-            np.vstack([np.hstack(crosses), curved, np.hstack(levels)]),
-            np.vstack(weights),
-            np.vstack([slopes, np.zeros((len(curved), count)), [o.level for o in self.outputs]]),
-        )
+        linear = self._joint.linear
+        return _AffineMean(linear[: len(scale)] / scale[:, None], linear[-1])

@@ -1,9 +1,8 @@
 """What `validate` tells the user: errors, step responses, the range of the data, and a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,23 +13,28 @@ from kgp_rl.model.series import Series
 from kgp_rl.model.validation import FIGURES, Validation
 from kgp_rl.storage.atomic import PathLike, replacing
 
-FEWEST_MOVES, MOVE = 3, 0.1
-"""An action must move 3 times by a tenth of its range, and both ways: with fewer, a block that is
-held out takes most of the evidence with it, and a load cannot be told from the action's effect."""
-KNOWN_EFFECT, CLEAR_EFFECT = 0.5, 1.0
-"""A controller needs some response to each action within half its size. One whose band is wider
-than itself is not shown."""
+MOVE = 0.1
+"""A change of an action counts as a move if it exceeds this share of the action's range."""
+FEWEST_MOVES = 3
+"""An action must move so often, and both ways. With fewer moves, a block that is held out takes
+most of the evidence with it, and a disturbance cannot be told from the action's effect."""
+KNOWN_EFFECT = 0.5
+"""A controller needs some response to each action to be known within this share of its size."""
+CLEAR_EFFECT = 1.0
+"""A response whose band exceeds this share of its size may be none at all, and is not shown."""
 UNEXPLAINED = 0.7
-"""A model is of no use if its free runs miss by this share of a sensor's spread."""
+"""A model is of no use if its free runs are wrong by this share of every sensor's std."""
 
 
 @dataclass
 class Names:
+    """The titles of a log's columns, by their role."""
+
     sensors: list[str]
     disturbances: list[str]
     actions: list[str]
     seconds: float | None
-    """Of a step."""
+    """The length of a step, if the log has times."""
 
     @property
     def inputs(self) -> list[str]:
@@ -57,6 +61,7 @@ class Report:
 
     def __init__(
         self,
+        *,
         names: Names,
         history: int,
         validation: Validation,
@@ -69,18 +74,17 @@ class Report:
         self._validation = validation
         self._responses = responses
         for key in FIGURES:
-            setattr(
-                self, key, dict(zip(names.sensors, getattr(validation, key).tolist(), strict=True))
-            )
+            figures = getattr(validation, key).tolist()
+            setattr(self, key, dict(zip(names.sensors, figures, strict=True)))
         signals = names.sensors + names.inputs
         self.ranges = dict(zip(signals, map(tuple, ranges.T.tolist()), strict=True))
         self.gains: dict[tuple[str, str], float] = {}
         self.dead_times: dict[tuple[str, str], float] = {}
         self.settling_times: dict[tuple[str, str], float] = {}
         if responses:
-            for i, j in np.argwhere(responses.doubts < CLEAR_EFFECT):
+            seconds = names.seconds or 1
+            for i, j in np.argwhere(responses.uncertainties < CLEAR_EFFECT):
                 pair = (names.inputs[i], names.sensors[j])
-                seconds = names.seconds or 1
                 self.gains[pair] = float(responses.gains[i, j])
                 self.dead_times[pair] = float(responses.dead_times[i, j] * seconds)
                 self.settling_times[pair] = float(responses.settling_times[i, j] * seconds)
@@ -88,119 +92,127 @@ class Report:
 
     def plot(self, folder: PathLike) -> list[Path]:
         """Write `free_run.png` and `step_responses.png`, and return their paths."""
-        images = {"free_run": plots.free_run(self._validation, self._names.sensors)}
+        names = self._names
+        images = {Path(folder, "free_run.png"): plots.free_run(self._validation, names.sensors)}
         if self._responses:
-            names = self._names
-            images["step_responses"] = plots.steps(
-                self._responses, names.inputs, names.sensors, names.seconds
-            )
+            image = plots.steps(self._responses, names.inputs, names.sensors, names.seconds)
+            images[Path(folder, "step_responses.png")] = image
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for name, png in images.items():
-            with replacing(Path(folder, f"{name}.png")) as file:
-                file.write(png)
-        return [Path(folder, f"{name}.png") for name in images]
+        for path, image in images.items():
+            with replacing(path) as file:
+                file.write(image)
+        return list(images)
 
     def __repr__(self) -> str:
-        names = self._names
-        errors = [getattr(self, key) for key in FIGURES[:-1]]
-        step = f" of {names.seconds:.4g} s" if names.seconds else ""
-        lines = [f"The model keeps {self._history} past steps{step}.", ""]
-        lines += [f"Errors (rms) of {self._validation.method}:"]
-        lines += _table(
-            ["sensor", "one step", "linear model", "free run", "linear model", "in the 95% band"],
-            [
-                [s, *(f"{e[s]:.3g}" for e in errors), f"{self.coverage[s]:.0%}"]
-                for s in names.sensors
-            ],
-        )
+        seconds = self._names.seconds
+        step = f" of {seconds:.4g} s" if seconds else ""
+        sections = [f"The model keeps {self._history} past steps{step}.", self._error_table()]
         if self._responses:
-            lines += ["", "Responses to a step, from the middle of the data:"]
-            lines += _table(
-                ["input", "sensor", "gain (95%)", "dead time", "settles to 5% in"],
-                [self._response(i, j) for i, j in np.ndindex(self._responses.gains.shape)],
-            )
-        lines += ["", "The data cover:"]
-        lines += _table(
-            ["signal", "from", "to"],
-            [[s, *(f"{x:.5g}" for x in own)] for s, own in self.ranges.items()],
-        )
-        if not self.problems:
-            return "\n".join([*lines, "", "The data can support control within these ranges."])
-        problems = [f"- {problem}" for problem in self.problems]
-        return "\n".join([*lines, "", "The log cannot support control:", *problems, self.advice])
+            sections.append(self._response_table(self._responses))
+        sections += [self._range_table(), self._verdict()]
+        return "\n\n".join(sections)
 
     @property
     def advice(self) -> str:
         """The experiment that would support control."""
-        times = [t for t in self.settling_times.values() if np.isfinite(t)]
-        hold = (
-            f"about {max(times):.3g} {self._unit}"
-            if times
-            else "as long as the plant takes to settle"
-        )
+        times = [time for time in self.settling_times.values() if np.isfinite(time)]
+        longest = "as long as the plant takes to settle"
+        if times:
+            longest = f"about {max(times):.3g} {self._unit}"
         return (
             f"Log at least 8 steps of {' and of '.join(self._names.actions)}, up and down and at "
             "times that do not depend on the readings, over the range in which you will control. "
-            f"Make them several times the noise, and hold some briefly and some for {hold}."
+            f"Make them several times the noise, and hold some briefly and some for {longest}."
         )
 
     @property
     def _unit(self) -> str:
         return "s" if self._names.seconds else "steps"
 
-    def _response(self, i: int, j: int) -> list[str]:
-        assert self._responses
-        pair = self._names.inputs[i], self._names.sensors[j]
+    def _error_table(self) -> str:
+        errors = [self.one_step, self.linear_one_step, self.free_run, self.linear_free_run]
+        rows = []
+        for sensor in self._names.sensors:
+            cells = [f"{error[sensor]:.3g}" for error in errors]
+            rows.append([sensor, *cells, f"{self.coverage[sensor]:.0%}"])
+        return _table(
+            f"Errors (rms) of {self._validation.method}:",
+            ["sensor", "one step", "linear model", "free run", "linear model", "in the 95% band"],
+            rows,
+        )
+
+    def _response_table(self, responses: Responses) -> str:
+        rows = []
+        for (i, j), band in np.ndenumerate(responses.bands[-1]):
+            pair = (self._names.inputs[i], self._names.sensors[j])
+            rows.append([*pair, *self._response_cells(pair, band)])
+        return _table(
+            "Responses to a step, from the middle of the data:",
+            ["input", "sensor", "gain (95%)", "dead time", "settles to 5% in"],
+            rows,
+        )
+
+    def _response_cells(self, pair: tuple[str, str], band: float) -> list[str]:
+        """The gain, the dead time and the settling time, as text."""
         if pair not in self.gains:
-            return [*pair, "no clear effect", "", ""]
-        dead = f"{self.dead_times[pair]:.4g} {self._unit}"
-        if np.isinf(self.gains[pair]):
-            return [
-                *pair,
-                "keeps rising" if self.gains[pair] > 0 else "keeps falling",
-                dead,
-                "never",
-            ]
-        gain = f"{self.gains[pair]:.3g} +- {self._responses.bands[-1, i, j]:.2g}"
-        settling = f"{self.settling_times[pair]:.4g} {self._unit}"
-        return [*pair, gain, dead, "it rings" if np.isinf(self.settling_times[pair]) else settling]
+            return ["no clear effect", "", ""]
+        gain = self.gains[pair]
+        dead_time = f"{self.dead_times[pair]:.4g} {self._unit}"
+        if np.isinf(gain):
+            return ["keeps rising" if gain > 0 else "keeps falling", dead_time, "never"]
+        time = self.settling_times[pair]
+        settling_time = "it rings" if np.isinf(time) else f"{time:.4g} {self._unit}"
+        return [f"{gain:.3g} +- {band:.2g}", dead_time, settling_time]
+
+    def _range_table(self) -> str:
+        rows = [[name, f"{low:.5g}", f"{high:.5g}"] for name, (low, high) in self.ranges.items()]
+        return _table("The data cover:", ["signal", "from", "to"], rows)
+
+    def _verdict(self) -> str:
+        if not self.problems:
+            return "The data can support control within these ranges."
+        problems = [f"- {problem}" for problem in self.problems]
+        return "\n".join(["The log cannot support control:", *problems, self.advice])
 
     def _problems(self, series: Series) -> Iterator[str]:
         names = self._names
-        for i, name in enumerate(names.inputs[len(names.disturbances) :], len(names.disturbances)):
-            ups, downs = _moves(series, len(names.sensors) + i)
-            if ups + downs < FEWEST_MOVES or not (ups and downs):
-                moved = {0: "never moves", 1: "makes only one step", 2: "moves only twice"}
-                yield f"{name} {moved.get(ups + downs, 'moves only one way')}."
-            elif self._responses and self._responses.doubts[i].min() > KNOWN_EFFECT:
+        for i, name in enumerate(names.actions, len(names.disturbances)):
+            too_few_moves = _too_few_moves(series.values[:, len(names.sensors) + i])
+            if too_few_moves:
+                yield f"{name} {too_few_moves}."
+            elif self._responses and self._responses.uncertainties[i].min() > KNOWN_EFFECT:
                 yield (
                     f"The effect of {name} is not known to within half its size. Its moves are "
                     "small beside the noise, or follow from other signals, as in closed loop."
                 )
         spreads = np.nanstd(self._validation.measured, axis=0)
-        unstable = np.isinf(
-            list(self.gains.values())
-        ).any()  # then free runs must part from the log
+        # The free runs of an unstable plant must part from the log, however good the model is.
+        unstable = np.isinf(list(self.gains.values())).any()
         if (self._validation.free_run >= UNEXPLAINED * spreads).all() and not unstable:
             yield (
-                "Free runs miss by about as much as the readings vary. A disturbance may be "
+                "Free runs are wrong by about as much as the readings vary. A disturbance may be "
                 "missing, or a dead time too long for this sampling."
             )
 
 
-def _moves(series: Series, column: int) -> tuple[int, int]:
-    """How often an input has gone up, and down, by `MOVE` of its range since its last move."""
-    values = series.values[:, column][~np.isnan(series.values[:, column])]
-    last = values[0]
-    least = MOVE * np.ptp(values)
-    counts = [0, 0]
-    for value in values.tolist():
-        if abs(value - last) > least:
-            counts[int(value < last)] += 1
-            last = value
-    return counts[0], counts[1]
+def _too_few_moves(actions: Array) -> str | None:
+    """What an action does, if it does not move often enough and both ways."""
+    actions = actions[~np.isnan(actions)]
+    least = MOVE * np.ptp(actions)
+    last = actions[0]
+    upward = []
+    for action in actions.tolist():
+        if abs(action - last) > least:
+            upward.append(action > last)
+            last = action
+    if len(upward) < FEWEST_MOVES:
+        return ["never moves", "makes only one step", "moves only twice"][len(upward)]
+    if len(set(upward)) == 1:
+        return "moves only one way"
+    return None
 
 
-def _table(titles: list[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+def _table(heading: str, titles: list[str], rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in (titles, *rows)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in (titles, *rows)]
+    return "\n".join([heading, *lines])

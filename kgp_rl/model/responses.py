@@ -1,10 +1,11 @@
 """What a model says that a step of each input does, and how sure it is."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.free_runs import run
 from kgp_rl.model.held_out import Z
 from kgp_rl.model.normaliser import ActionNormaliser
@@ -12,9 +13,18 @@ from kgp_rl.model.plant import Plant
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
 
-LONGEST, UNSETTLED_STEPS, WARM_UP, DRAWS = 2000, 100, 100, 24
-SIZE, SETTLED = 0.1, 0.05
-"""A step is a tenth of its input's range. A response has settled within 5% of its final value."""
+STEP_SIZE = 0.1
+"""A step is this share of its input's range, so that it stays within the data."""
+SETTLED = 0.05
+"""A response has settled once it stays within this share of its final value."""
+LONGEST = 2000
+"""The steps of a simulated response. One that has not settled after half of them never does."""
+UNSETTLED_STEPS = 100
+"""The steps that are shown of a response that never settles."""
+WARM_UP = 100
+"""The steps in which the model settles under the mean inputs, before the step."""
+DRAWS = 24
+"""The models that are drawn for the band. Each costs one more simulation."""
 
 
 @dataclass
@@ -22,86 +32,137 @@ class Responses:
     """Arrays end in (inputs, sensors), and are per unit of the input. Times are in steps."""
 
     sizes: Array
-    """(inputs,): of the steps. An input that never moved gets none."""
+    """(inputs,): the size of each step. It is 0 for an input that never moved."""
     curves: Array
     """(steps, inputs, sensors), from the step on."""
     bands: Array
     """Half the width of the curves' 95% band."""
     gains: Array
-    """Infinite for a response that runs away, as is the settling time of one that rings on."""
+    """Infinite for a response that runs away."""
     dead_times: Array
     settling_times: Array
+    """Infinite for a response that runs away or rings on."""
 
     @property
-    def doubts(self) -> Array:
-        """The band's half-width over the response, where that is least from half its peak on."""
+    def uncertainties(self) -> Array:
+        """The least ratio of `bands` to the response, where that is over half of its peak."""
         sizes = np.abs(self.curves)
         large = sizes > sizes.max(0) / 2
         return np.divide(self.bands, sizes, out=np.full_like(sizes, np.inf), where=large).min(0)
 
 
+class _StepTest(NamedTuple):
+    """The plant is at `rest`, a row of a series, until one input moves by its entry of `sizes`."""
+
+    normaliser: ActionNormaliser
+    rest: Array
+    sizes: Array
+
+    def curves(self, plant: Plant, length: int) -> Array:
+        """(length + 1, inputs, sensors): the differences from a run without a step, per unit."""
+        inputs = len(self.sizes)
+        moves = np.zeros((1 + inputs, len(self.rest)))
+        moves[1:, -inputs:] = np.diag(self.sizes)
+        paths = np.nan_to_num(_runs(plant, self.normaliser, self.rest, moves, length))
+        units = np.where(self.sizes != 0, self.sizes, np.inf)[:, None]
+        return np.pad((paths[:, 1:] - paths[:, :1]) / units, ((1, 0), (0, 0), (0, 0)))
+
+
 def step_responses(
-    plant: Plant, twin: Plant, normaliser: ActionNormaliser, series: Series
+    plant: Plant, cautious: Plant, normaliser: ActionNormaliser, series: Series
 ) -> Responses:
-    """From the mean of the data. The band comes from draws of the cautious `twin`."""
+    """From the middle of the data. `cautious` is the plant's model without input selection."""
     sensors = plant.window.sensors
-    values = series.values
-    rest, low, high = (f(values, axis=0) for f in (np.nanmean, np.nanmin, np.nanmax))
-    rest[:sensors] = plant.window.encoding.observation(plant.window.encoding.state(rest))
+    low = np.nanmin(series.values, axis=0)
+    high = np.nanmax(series.values, axis=0)
+    rest = _operating_point(plant, normaliser, np.nanmean(series.values, axis=0), low, high)
+    sizes = STEP_SIZE * (high - low)
+    sizes = np.where(rest + sizes > high, -sizes, sizes)[sensors:]
+    test = _StepTest(normaliser, rest, sizes)
+
+    curves = test.curves(plant, LONGEST)
+    peaks = np.abs(curves).max(0) * np.abs(sizes[:, None])
+    settling = _settling(curves, diverged=peaks > 1e3 * (high - low)[:sensors])
+    # The peak of a response that runs away is no measure of its start.
+    opening = curves[: plant.window.history + 10]
+    dead_times = np.where(settling.runs_away, _dead_times(opening), _dead_times(curves))
+
+    shown = np.where(np.isfinite(settling.times), 1.5 * settling.times, UNSETTLED_STEPS)
+    length = int(shown.max(initial=20))
+    curves = curves[: length + 1]
+    gains = np.where(settling.runs_away, np.copysign(np.inf, curves[-1]), settling.final)
+    # The cautious model stands for the last of the GPs that the plant averages.
+    bands = _bands(test, cautious, length) / len(plant.recipe.parts)
+    return Responses(sizes, curves, bands, gains, dead_times, settling.times)
+
+
+def _operating_point(
+    plant: Plant, normaliser: ActionNormaliser, mean: Array, low: Array, high: Array
+) -> Array:
+    """The `mean` row, with the sensors where the model settles if that is within the data."""
+    sensors = plant.window.sensors
+    encoding = plant.window.encoding
+    rest = mean.copy()
+    rest[:sensors] = encoding.observation(encoding.state(mean))  # each angle back on its circle
     settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), WARM_UP)[-1, 0]
     if ((settled >= low[:sensors]) & (settled <= high[:sensors])).all():
         rest[:sensors] = settled
-    sizes = SIZE * (high - low)
-    sizes = np.where(rest + sizes > high, -sizes, sizes)
-    moves = np.vstack([0 * sizes, np.diag(sizes)[sensors:]])
-    per = np.where(sizes[sensors:] != 0, sizes[sensors:], np.inf)[:, None]
-
-    def curves_of(one: Plant, length: int) -> Array:
-        paths = np.nan_to_num(_runs(one, normaliser, rest, moves, length))
-        return np.pad((paths[:, 1:] - paths[:, :1]) / per, ((1, 0), (0, 0), (0, 0)))
-
-    curves = curves_of(plant, LONGEST)
-    earlier, final = (part.mean(0) for part in np.array_split(curves, 4)[2:])
-    reach = np.abs(curves).max(0)
-    margin = SETTLED * np.maximum(np.abs(final), reach / 4)  # a response may return to 0
-    runaway = np.abs(final - earlier) > margin
-    runaway |= reach * np.abs(sizes[sensors:, None]) > 1e3 * (high - low)[:sensors]
-    settling = ((np.abs(curves - final) > margin).T * np.arange(1.0, len(curves) + 1)).max(-1).T
-    settling[(settling > LONGEST / 2) | runaway] = np.inf
-    # The peak of a response that runs away is no measure of its start.
-    dead = np.where(runaway, _dead_times(curves[: plant.window.history + 10]), _dead_times(curves))
-    length = int(np.where(np.isfinite(settling), 1.5 * settling, UNSETTLED_STEPS).max(initial=20))
-    curves = curves[: length + 1]
-    rng = np.random.default_rng(0)
-    draws = [
-        curves_of(replace(twin, regression=sample(twin.regression, rng)), length)
-        for _ in range(DRAWS)
-    ]
-    # From the median, which the few draws that diverge leave as it is.
-    bands = Z / 0.6745 * np.median(np.abs(np.array(draws) - curves_of(twin, length)), 0)
-    bands /= len(plant.recipe.parts) if plant.recipe else 1  # the twin stands for the last part
-    gains = np.where(runaway, np.copysign(np.inf, curves[-1]), final)
-    return Responses(sizes[sensors:], curves, bands, gains, dead, settling)
+    return rest
 
 
 def _runs(
     plant: Plant, normaliser: ActionNormaliser, rest: Array, moves: Array, length: int
 ) -> Array:
     """(length, moves, sensors): from the row `rest`, after each of the `moves` is added to it."""
-    window = plant.window
     inputs = []
     for move in moves:
         values = np.vstack([rest, np.tile(rest + move, (length + 1, 1))])
-        inputs.append(window.steps(Series(values, np.ones(len(values), bool)), normaliser).x[1:])
+        inputs.append(plant.window.steps(Series.unbroken(values), normaliser).x[1:])
     return run(plant, np.stack(inputs, 1), np.zeros(1))
+
+
+class _Settling(NamedTuple):
+    """Each array is (inputs, sensors)."""
+
+    final: Array
+    times: Array
+    runs_away: Mask
+
+
+def _settling(curves: Array, diverged: Mask) -> _Settling:
+    """A response runs away if it has `diverged`, or the means of its last two quarters differ."""
+    quarters = np.array_split(curves, 4)
+    earlier = quarters[2].mean(0)
+    final = quarters[3].mean(0)
+    # A response may return to 0, so a quarter of its peak is the least size that counts.
+    margin = SETTLED * np.maximum(np.abs(final), np.abs(curves).max(0) / 4)
+    runs_away = diverged | (np.abs(final - earlier) > margin)
+    elapsed = np.arange(1.0, len(curves) + 1)[:, None, None]
+    times = np.where(np.abs(curves - final) > margin, elapsed, 0.0).max(0)
+    times[(times > LONGEST / 2) | runs_away] = np.inf
+    return _Settling(final, times, runs_away)
 
 
 def _dead_times(curves: Array) -> Array:
     """Where the response leaves 0, on the line through its crossings of 5% and 15% of its peak."""
     shares = np.abs(curves) / np.maximum(np.abs(curves).max(0), 1e-300)
-    crossings = []
-    for level in 0.05, 0.15:
-        after = np.maximum((shares >= level).argmax(0), 1)[None]
-        high, low = (np.take_along_axis(shares, at, 0)[0] for at in (after, after - 1))
-        crossings.append(after[0] - (high - level) / np.maximum(high - low, 1e-3))
-    return np.maximum(1.5 * crossings[0] - 0.5 * crossings[1], 0).round()
+    return np.maximum(1.5 * _crossing(shares, 0.05) - 0.5 * _crossing(shares, 0.15), 0).round()
+
+
+def _crossing(curves: Array, level: float) -> Array:
+    """The time at which each curve first reaches `level`, interpolated between steps."""
+    step = np.maximum((curves >= level).argmax(0, keepdims=True), 1)
+    after = np.take_along_axis(curves, step, 0)
+    before = np.take_along_axis(curves, step - 1, 0)
+    return (step - (after - level) / np.maximum(after - before, 1e-3))[0]
+
+
+def _bands(test: _StepTest, plant: Plant, length: int) -> Array:
+    """Half the width of the responses' 95% band, from draws of the plant's posterior."""
+    rng = np.random.default_rng(0)
+    draws = [replace(plant, regression=sample(plant.regression, rng)) for _ in range(DRAWS)]
+    deviations = np.array([test.curves(draw, length) for draw in draws]) - test.curves(
+        plant, length
+    )
+    # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds.
+    return Z / 0.6745 * np.median(np.abs(deviations), 0)

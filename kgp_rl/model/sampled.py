@@ -2,23 +2,29 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.model.regression import Regression
+from kgp_rl.model.prior import Inputs
+from kgp_rl.model.regression import Output, Regression
 
 WAVES = 64
-"""Random Fourier features in each output's prior path. Planning pays for each."""
+"""The random Fourier features in each output's prior path. Each one makes planning slower."""
 
 
 @dataclass
 class SampledRegression(Regression):
-    """Drawn weights, plus a path of the RBF's prior that is cancelled at the inducing points."""
+    """Drawn weights, plus a path of the RBF's prior that is cancelled at the inducing points.
+
+    The path is the sum of heights x cos([(x - centre) / scale, 1] @ waves).
+    """
 
     waves: Array
     """(d + 1, outputs, WAVES): frequencies and a phase."""
     heights: Array
+    """(outputs, WAVES)."""
 
     def __call__(self, x: Array) -> Array:
         return super().__call__(x) + (np.cos(self._phases(x)) * self.heights).sum(-1)
@@ -33,27 +39,38 @@ class SampledRegression(Regression):
 
 
 def sample(model: Regression, rng: np.random.Generator) -> SampledRegression:
-    """It has the mean and the calibrated covariance of `model`."""
-    parts = []
-    for output in model.outputs:
-        basis = output.basis
-        unit = output.scale * output.widening
-        frequencies = basis.averages @ rng.normal(size=(basis.averages.shape[1], WAVES))
-        phases = rng.uniform(0, math.tau, WAVES)
-        heights = rng.normal(0, math.sqrt(2 * basis.height / WAVES), WAVES)
-        drawn = output.uncertainty @ rng.normal(size=len(output.uncertainty))
-        at_points = np.cos(basis.points @ frequencies + phases) @ heights
-        drawn[: basis.whitener.shape[1]] -= at_points @ basis.whitener
-        weights, slopes, level = basis.coefficients(unit * drawn)
-        own = replace(
-            output,
-            weights=output.weights + weights,
-            slopes=output.slopes + slopes,
-            level=output.level + level,
-        )
-        waves = np.vstack([model.hyper.inputs.pulled_back(frequencies), phases])
-        parts.append((own, waves, unit * heights))
-    outputs, waves_of, heights_of = zip(*parts, strict=True)
+    """A random function with the mean and the calibrated covariance of `model`."""
+    draws = [_draw(output, model.hyper.inputs, rng) for output in model.outputs]
     return SampledRegression(
-        model.hyper, list(outputs), np.stack(waves_of, 1), np.stack(heights_of)
+        model.hyper,
+        outputs=[draw.output for draw in draws],
+        waves=np.stack([draw.waves for draw in draws], 1),
+        heights=np.stack([draw.heights for draw in draws]),
     )
+
+
+class _Draw(NamedTuple):
+    """One output's parts of a `SampledRegression`."""
+
+    output: Output
+    waves: Array
+    heights: Array
+
+
+def _draw(output: Output, inputs: Inputs, rng: np.random.Generator) -> _Draw:
+    basis = output.basis
+    frequencies = basis.averages @ rng.normal(size=(basis.averages.shape[1], WAVES))
+    phases = rng.uniform(0, math.tau, WAVES)
+    heights = rng.normal(0, math.sqrt(2 * basis.height / WAVES), WAVES)
+    deviations = output.uncertainty @ rng.normal(size=len(output.uncertainty))
+    path_at_points = np.cos(basis.points @ frequencies + phases) @ heights
+    deviations[: basis.rank] -= path_at_points @ basis.whitener
+    weights, slopes, level = basis.coefficients(output.std_unit * deviations)
+    drawn = replace(
+        output,
+        weights=output.weights + weights,
+        slopes=output.slopes + slopes,
+        level=output.level + level,
+    )
+    waves = np.vstack([inputs.pulled_back(frequencies), phases])
+    return _Draw(drawn, waves, output.std_unit * heights)

@@ -13,6 +13,8 @@ from kgp_rl.model.subsets import diverse, evenly
 
 STRETCH = 250
 """A long series is thinned in stretches of so many rows, which leaves room for free runs."""
+MOST_STRETCHES = 1000
+"""The most stretches that are compared, which bounds the cost of thinning."""
 
 
 @dataclass
@@ -28,7 +30,12 @@ class Series:
     def of(cls, data: Transitions, sensors: int) -> "Series":
         return cls(*as_series(data.rows, data.columns, sensors))
 
+    @classmethod
+    def unbroken(cls, values: Array) -> "Series":
+        return cls(values, np.ones(len(values), bool))
+
     def step_rows(self, sensors: int) -> Indices:
+        """The rows that are whole, and are followed one step later by all sensors' readings."""
         return step_rows(self.values, self.linked[:-1], sensors)
 
     def thinned(self, sensors: int, most: int) -> "Series":
@@ -37,9 +44,11 @@ class Series:
         if len(rows) <= most:
             return self
         count = len(rows) // STRETCH
-        stretches = rows[len(rows) - count * STRETCH :].reshape(count, -1)[evenly(count, 1000)]
-        blocks = self.values[stretches]
-        traits = np.hstack([blocks.mean(1), blocks.std(1)]) / np.tile(spread_of(blocks[:, 0]), 2)
+        stretches = rows[len(rows) - count * STRETCH :].reshape(count, STRETCH)
+        stretches = stretches[evenly(count, MOST_STRETCHES)]
+        values = self.values[stretches]
+        spread = spread_of(values[:, 0])
+        traits = np.hstack([values.mean(1) / spread, values.std(1) / spread])
         rows = stretches[diverse(traits - traits.mean(0), most // STRETCH)].ravel()
         kept = np.union1d(rows, rows + 1)
         return Series(self.values[kept], np.isin(kept, rows))
@@ -66,7 +75,7 @@ class Steps:
         return Clock(self.episodes, self.times)
 
     def around(self, starts: Indices, offsets: Indices) -> tuple[Indices, Mask]:
-        """The rows at those offsets in time from each start, and which of them exist."""
+        """(starts, offsets): the rows at those offsets in time, and which of them exist."""
         rows = (starts[:, None] + offsets).clip(0, len(self) - 1)
         exist = self.episodes[rows] == self.episodes[starts, None]
         return rows, exist & (self.times[rows] == self.times[starts, None] + offsets)

@@ -21,20 +21,20 @@ def diverse(x: Array, count: int) -> Indices:
     chosen = np.zeros(len(x), bool)
     for row, _ in islice(farthest_first(x, len(x) - 1), 2 * count // 3):
         chosen[row] = True
-    others = (~chosen).nonzero()[0]
+    others = np.flatnonzero(~chosen)
     chosen[others[evenly(len(others), count - chosen.sum())]] = True
-    return chosen.nonzero()[0]
+    return np.flatnonzero(chosen)
 
 
 def farthest_first(x: Array, row: int) -> Iterator[tuple[int, float]]:
     """From `row` on, each row farthest from those before, with half its squared distance."""
-    halves = (x * x).sum(1) / 2
-    gaps = np.full(len(x), np.inf)
+    half_norms = (x * x).sum(1) / 2
+    distances = np.full(len(x), np.inf)
     for _ in range(len(x)):
-        yield row, gaps[row]
-        gaps[row] = -np.inf
-        np.minimum(gaps, halves + halves[row] - x @ x[row], out=gaps)
-        row = int(gaps.argmax())
+        yield row, distances[row]
+        distances[row] = -np.inf
+        np.minimum(distances, half_norms + half_norms[row] - x @ x[row], out=distances)
+        row = int(distances.argmax())
 
 
 def evenly(size: int, count: int) -> Indices:

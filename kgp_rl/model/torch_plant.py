@@ -1,6 +1,7 @@
 """A `Plant` as a differentiable GPyTorch model."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import gpytorch
 import torch
@@ -21,6 +22,15 @@ from kgp_rl.utils.modes import Float64Module, is_finite
 
 TINY = 1e-30
 """The variance of what is not predicted, since a normal distribution needs one."""
+
+
+class _Normal(NamedTuple):
+    """The posterior of one number at n inputs."""
+
+    mean: Tensor
+    """(..., n)."""
+    variance: Tensor
+    """(n,) or, for the joint posterior, the covariance (..., n, n)."""
 
 
 class TorchPlant(Float64Module, gpytorch.models.GP):
@@ -45,15 +55,18 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
             self.register_buffer(name, None if array is None else torch.tensor(array))
         pairs = zip(hyper.fits, plant.regression.outputs, strict=True)
         self.changes = nn.ModuleList(_Change(hyper.inputs, *pair) for pair in pairs)
-        self.physics = plant.physics and own_copy(plant.physics.function)
+        self.physics = None
         """The user's function, or a copy of their module with the fitted parameters."""
-        self._mean = plant.physics and replace(plant.physics, function=self.physics)
+        self._prior_mean = None
+        if plant.physics:
+            self.physics = own_copy(plant.physics.function)
+            self._prior_mean = replace(plant.physics, function=self.physics)
         self.eval().requires_grad_(False)
 
     def forward(self, x: Tensor, noise: bool = False) -> MultitaskMultivariateNormal:
         """The joint posterior at x (..., n, d + m). With `noise`, that of a measurement."""
-        mean, spread = self._predict(self._checked(x), noise, joint=True)
-        each = MultivariateNormal(mean.mT, to_linear_operator(spread))
+        mean, covariance = self._predict(self._checked(x), noise, joint=True)
+        each = MultivariateNormal(mean.mT, to_linear_operator(covariance))
         return MultitaskMultivariateNormal.from_batch_mvn(each)
 
     def __call__(self, x: Tensor, noise: bool = False) -> MultitaskMultivariateNormal:
@@ -64,54 +77,67 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
         x = self._checked(x)
         parts = [self._predict(part, noise, joint=False) for part in pieces(x.flatten(0, -2))]
         means, variances = zip(*parts, strict=True)
-        shape = *x.shape[:-1], self._window.width
+        shape = (*x.shape[:-1], self._window.width)
         std = standard_deviation(torch.cat(variances, 1).T)
         return torch.cat(means).reshape(shape), std.reshape(shape)
 
     def _predict(self, x: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
         """The mean (..., n, d), and the variance (d, n) or the covariance (..., d, n, n)."""
         window = self._window
-        encoding = self._window.encoding
-        seen = x[..., : window.width]
+        encoding = window.encoding
+        before = x[..., : window.width]
         actions = x[..., window.width :]
-        x, guess = (
-            torch.cat([seen, self._normaliser.encode(actions)], -1),
-            x.new_zeros(encoding.size),
-        )
-        if self._mean:
-            guess = self._mean.change(window, x.flatten(0, -2)).reshape(
-                *x.shape[:-1], encoding.size
-            )
+        changes = self._changes(before, actions, noise, joint)
+
+        # What the GP does not predict is certain: the disturbances, and the history, which shifts.
+        observation = before[..., : window.observed]
+        shifted = torch.cat([observation, observation, actions, before[..., window.observed :]], -1)
+        certain = torch.zeros_like(changes[0].variance)
+        certain += TINY * torch.eye(x.shape[-2]).to(x) if joint else TINY
+        columns = [_Normal(shifted[..., j], certain) for j in range(window.width)]
+
+        for j, change in zip(encoding.plain, changes[: len(encoding.plain)], strict=True):
+            columns[j] = _Normal(before[..., j] + change.mean, change.variance)
+        turns = changes[encoding.angles]
+        for sine, cosine, turn in zip(encoding.sines, encoding.cosines, turns, strict=True):
+            angle = torch.atan2(before[..., sine], before[..., cosine]) + turn.mean
+            columns[sine] = _Normal(angle.sin(), _on_circle(turn.variance, angle.cos(), joint))
+            columns[cosine] = _Normal(angle.cos(), _on_circle(turn.variance, angle.sin(), joint))
+        means = torch.stack([column.mean for column in columns], -1)
+        return means, torch.stack([column.variance for column in columns], -3 if joint else 0)
+
+    def _changes(self, before: Tensor, actions: Tensor, noise: bool, joint: bool) -> list[_Normal]:
+        """Each output's change, as in `Plant.predict`."""
+        outputs = len(self.changes)
+        x = torch.cat([before, self._normaliser.encode(actions)], -1)
+        guess = x.new_zeros(outputs)
+        if self._prior_mean:
+            guess = self._prior_mean.change(self._window, x.flatten(0, -2))
+            guess = guess.reshape(*x.shape[:-1], outputs)
             x = torch.cat([x, guess], -1)
         z = (x - self.centre) / self.scale
-        z = z if self.mixing is None else z @ self.mixing
+        if self.mixing is not None:
+            z = z @ self.mixing
         parts = [change(z, noise, joint) for change in self.changes]
-        parts = [(mean + guess[..., j], spread) for j, (mean, spread) in enumerate(parts)]
-        columns = {
-            j: (seen[..., j] + m, v) for j, (m, v) in zip(encoding.plain, parts, strict=False)
-        }
-        for i, j, (turn, spread) in zip(
-            encoding.sines, encoding.cosines, parts[encoding.angles], strict=True
-        ):
-            angle = torch.atan2(seen[..., i], seen[..., j]) + turn
-            for column, mean, slope in (i, angle.sin(), angle.cos()), (j, angle.cos(), angle.sin()):
-                gain = slope[..., None] * slope[..., None, :] if joint else slope**2
-                columns[column] = mean, spread * gain + spread**2 / 2
-        now = seen[..., : window.observed]
-        carried = torch.cat([now, now, actions, seen[..., window.observed :]], -1)
-        sure = TINY * (torch.eye(x.shape[-2]).to(x) if joint else 1.0) + 0 * parts[0][1].detach()
-        whole = (columns.get(j, (carried[..., j], sure)) for j in range(window.width))
-        means, spreads = zip(*whole, strict=True)
-        return torch.stack(means, -1), torch.stack(spreads, -3 if joint else 0)
+        return [_Normal(mean + guess[..., j], variance) for j, (mean, variance) in enumerate(parts)]
 
     def _checked(self, x: Tensor) -> Tensor:
         x = torch.as_tensor(x, dtype=torch.float64, device=self.centre.device)
-        if x.ndim < 2 or x.shape[-1] != self._window.width + self._normaliser.actions:
-            shape = f"(n, {self._window.width + self._normaliser.actions})"
-            raise InputError(f"x must have shape {shape}, not {tuple(x.shape)}.")
+        width = self._window.width + self._normaliser.actions
+        if x.ndim < 2 or x.shape[-1] != width:
+            raise InputError(f"x must have shape (n, {width}), not {tuple(x.shape)}.")
         if not is_finite(x):
             raise InputError("x holds a NaN or an infinity.")
         return x
+
+
+def _on_circle(variance: Tensor, slope: Tensor, joint: bool) -> Tensor:
+    """The variance of a sine or a cosine with that `slope`, from the `variance` of its angle.
+
+    The second-order term keeps it positive where the slope is 0.
+    """
+    gain = slope[..., None] * slope[..., None, :] if joint else slope**2
+    return variance * gain + variance**2 / 2
 
 
 class _Change(nn.Module):
@@ -128,7 +154,7 @@ class _Change(nn.Module):
     def __init__(self, inputs: Inputs, fit: Fit, output: Output) -> None:
         super().__init__()
         self.covar_module = make_kernel(fit.prior, inputs)
-        levels = [output.level, output.scale * output.widening, output.noise]
+        levels = [output.level, output.std_unit, output.noise]
         self.register_buffer("levels", torch.tensor(levels, dtype=torch.float64))
         for name in "points", "whitener", "roots":
             self.register_buffer(name, torch.tensor(getattr(output.basis, name)))
@@ -136,19 +162,23 @@ class _Change(nn.Module):
             self.register_buffer(name, torch.tensor(getattr(output, name)))
 
     def forward(self, z: Tensor, noise: bool, joint: bool) -> tuple[Tensor, Tensor]:
-        (level, unit, variance) = self.levels.unbind()
+        """The mean, and the variance or, if `joint`, the covariance."""
+        level, unit, noise_variance = self.levels.unbind()
         kernel = self.covar_module.kernels[0]
         height = kernel.outputscale
-        rbf = kernel.base_kernel.forward
-        smooth = height * rbf(z, self.points)
-        spanned = smooth @ self.whitener
+        unit_rbf = kernel.base_kernel.forward
+        rbf = height * unit_rbf(z, self.points)
+        spanned = rbf @ self.whitener
         features = torch.cat([spanned, z @ self.roots, z.new_ones(*z.shape[:-1], 1)], -1)
-        drawn = features @ self.uncertainty
+        deviations = features @ self.uncertainty
         if joint:
-            itself = torch.eye(z.shape[-2]).to(z)
-            spread = height * rbf(z, z) - spanned @ spanned.mT + drawn @ drawn.mT
+            identity = torch.eye(z.shape[-2]).to(z)
+            variance = height * unit_rbf(z, z) - spanned @ spanned.mT + deviations @ deviations.mT
         else:
-            itself = z.new_ones(())
-            spread = (height - spanned.square().sum(-1)).clamp_min(0) + drawn.square().sum(-1)
-        mean = smooth @ self.weights + z @ self.slopes + level
-        return mean, unit**2 * (spread + noise * variance * itself) + TINY * itself
+            identity = z.new_ones(())
+            unspanned = (height - spanned.square().sum(-1)).clamp_min(0)
+            variance = unspanned + deviations.square().sum(-1)
+        if noise:
+            variance = variance + noise_variance * identity
+        mean = rbf @ self.weights + z @ self.slopes + level
+        return mean, unit**2 * variance + TINY * identity

@@ -1,22 +1,24 @@
 """How well a plant's model predicts rows that it was not fitted to, beside a linear model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.errors import InputError
 from kgp_rl.model.fitter import Fitter
-from kgp_rl.model.free_runs import band_factors, doubts, runs_from
-from kgp_rl.model.held_out import Folds, Misses, Z, calibrated_band
-from kgp_rl.model.linear import best_linear, fit_linear
+from kgp_rl.model.free_runs import Runs, band_factors, one_step_stds, runs_from
+from kgp_rl.model.held_out import Folds, Residuals, Z, calibrated_band
+from kgp_rl.model.linear import best_linear, fit_linear, held_out_linear
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.series import Series
 from kgp_rl.model.simulation import simulate
 
 FIGURES = ("one_step", "linear_one_step", "free_run", "linear_free_run", "coverage")
+MOST_SINGLE_STEPS = 20_000
+"""The one-step errors on another log are from at most so many steps, which bounds the memory."""
 
 
 @dataclass
@@ -25,12 +27,21 @@ class Experiment:
 
     series: Series
     length: int
-    """Of the held-out free runs."""
+    """The steps of the held-out free runs."""
     points: int
+    """The most inducing points."""
 
     def fitter(self, plant: Plant, normaliser: ActionNormaliser) -> Fitter:
         steps = plant.window.trusted(plant.window.steps(self.series, normaliser))
         return Fitter(plant.window, steps, self.points, plant.physics)
+
+
+class PlottedRun(NamedTuple):
+    start: int
+    """The row of `Validation.measured` at which the run starts."""
+    means: Array
+    """(steps, sensors), as is `stds`."""
+    stds: Array
 
 
 @dataclass
@@ -46,8 +57,7 @@ class Validation:
     """The share of the free run's readings that lie in its 95% band."""
     measured: Array
     """(rows, sensors), for plots."""
-    runs: list[tuple[int, Array, Array]]
-    """The row at which each plotted run starts, and its means and stds."""
+    runs: list[PlottedRun]
 
     def figures(self) -> dict[str, Any]:
         return {"method": self.method} | {key: getattr(self, key).tolist() for key in FIGURES}
@@ -55,40 +65,32 @@ class Validation:
 
 def on_blocks(plant: Plant, normaliser: ActionNormaliser, experiment: Experiment) -> Validation:
     """Each block of the plant's own data is predicted from the others, and so is its band."""
-    assert plant.recipe
     fitter = experiment.fitter(plant, normaliser)
     length = experiment.length
     folds = fitter.folds(length)
-    steps = fitter.steps
-    plants = [fitter.plant(plant.recipe, rows) for rows in folds.others]
-    single = Misses.of(folds, plants, 1)
-    free = Misses.of(folds, plants)
+    plants = fitter.held_out(plant.recipe, folds)
+    one_step = Residuals.of(folds, plants, 1)
+    free = Residuals.of(folds, plants, length)
     inside = []
     runs = []
-    for k, (own, block) in enumerate(zip(plants, folds.blocks, strict=True)):
-        band = calibrated_band(own, single.where(single.blocks != k), free.where(free.blocks != k))
+    for k, held_out in enumerate(plants):
+        others = one_step.where(one_step.blocks != k)
+        band = calibrated_band(held_out, others, free.where(free.blocks != k))
         inside.append(free.where(free.blocks == k).inside(band))
-        at = block[0]
-        while at <= block[-1]:
-            shown = runs_from(own, steps[: block[-1] + 1], np.array([at]), length)
-            factors = band_factors(band, np.arange(len(shown.x)) + 1)
-            runs.append((int(at), shown.predicted[:, 0], doubts(own, shown.x)[:, 0] * factors))
-            at += len(shown.x)
-    window, whole = best_linear(plant.window, experiment.series, normaliser, length)
-    others = Folds(whole, window.history, length)
-    linear = [fit_linear(window, whole, rows) for rows in others.others]
-    errors = [np.vstack([r.errors[r.valid] for r in others.runs(linear, n)]) for n in (1, length)]
-    encoding = plant.window.encoding
+        runs += _plotted_runs(held_out, band, folds, folds.blocks[k])
+
+    window, steps = best_linear(plant.window, experiment.series, normaliser, length)
+    linear_folds, linear_plants = held_out_linear(window, steps, length)
     return Validation(
-        f"free runs of up to {free.ahead.max()} steps, in {len(plants)} held-out blocks of "
-        f"{len(steps):,} steps",
-        _rms(single.errors),
-        _rms(errors[0]),
-        _rms(free.errors),
-        _rms(errors[1]),
-        np.concatenate(inside).mean(0),
-        encoding.observation(encoding.state(steps.x) + steps.y),
-        runs,
+        method=f"free runs of up to {free.ahead.max()} steps, in {len(plants)} held-out blocks of "
+        f"{len(fitter.steps):,} steps",
+        one_step=_rms(one_step.errors),
+        linear_one_step=_rms_of_runs(linear_folds.runs(linear_plants, 1)),
+        free_run=_rms(free.errors),
+        linear_free_run=_rms_of_runs(linear_folds.runs(linear_plants, length)),
+        coverage=np.concatenate(inside).mean(0),
+        measured=plant.window.encoding.moved(fitter.steps.x, fitter.steps.y),
+        runs=runs,
     )
 
 
@@ -96,32 +98,58 @@ def on_series(
     plant: Plant, normaliser: ActionNormaliser, experiment: Experiment, series: Series, known: int
 ) -> Validation:
     """One free run through each unbroken stretch of other data."""
-    linear = fit_linear(
-        *best_linear(plant.window, experiment.series, normaliser, experiment.length)
-    )
-    ours, theirs = (simulate(one, normaliser, series, known) for one in (plant, linear))
-    measured = series.values[:, : plant.window.sensors]
-    scored = ours.predicted & ~np.isnan(measured).any(1)
+    window, steps = best_linear(plant.window, experiment.series, normaliser, experiment.length)
+    linear = fit_linear(window, steps)
+    simulated = simulate(plant, normaliser, series, known)
+    measured = series.values[:, : window.sensors]
+    scored = simulated.predicted & ~np.isnan(measured).any(1)
     if not scored.any():
         raise InputError(f"The log has no readings after its {known} known rows, so no error.")
-    single = []
-    thinned = series.thinned(plant.window.sensors, 20_000)
-    for one in plant, linear:
-        steps = one.window.steps(thinned, normaliser)
-        starts = (steps.times >= min(known - 1, steps.times.max())).nonzero()[0]
-        single.append(runs_from(one, steps, starts, 1).errors[0])
-    errors = (ours.mean - measured)[scored]
-    edges = np.diff(ours.predicted, prepend=False, append=False).nonzero()[0].reshape(-1, 2)
+    errors = (simulated.mean - measured)[scored]
+    linear_errors = (simulate(linear, normaliser, series, known).mean - measured)[scored]
+    thinned = series.thinned(window.sensors, MOST_SINGLE_STEPS)
+    edges = np.flatnonzero(np.diff(simulated.predicted, prepend=False, append=False))
     return Validation(
-        f"a free run of {scored.sum():,} steps through another log, after {known} known rows",
-        _rms(single[0]),
-        _rms(single[1]),
-        _rms(errors),
-        _rms((theirs.mean - measured)[scored]),
-        (np.abs(errors) <= Z * ours.std[scored]).mean(0),
-        measured,
-        [(a, ours.mean[a:b], ours.std[a:b]) for a, b in edges.tolist()],
+        method=f"a free run of {scored.sum():,} steps through another log, "
+        f"after {known} known rows",
+        one_step=_one_step_error(plant, normaliser, thinned, known),
+        linear_one_step=_one_step_error(linear, normaliser, thinned, known),
+        free_run=_rms(errors),
+        linear_free_run=_rms(linear_errors),
+        coverage=(np.abs(errors) <= Z * simulated.std[scored]).mean(0),
+        measured=measured,
+        runs=[
+            PlottedRun(start, simulated.mean[start:stop], simulated.std[start:stop])
+            for start, stop in edges.reshape(-1, 2).tolist()
+        ],
     )
+
+
+def _plotted_runs(plant: Plant, band: Array, folds: Folds, block: Indices) -> list[PlottedRun]:
+    """Runs that cover the rows of a `block`, each from where the last one ended."""
+    steps = folds.steps[: block[-1] + 1]
+    plotted = []
+    start = int(block[0])
+    while start < len(steps):
+        runs = runs_from(plant, steps, np.array([start]), folds.length)
+        factors = band_factors(band, np.arange(len(runs.x)) + 1)
+        stds = one_step_stds(plant, runs.x)[:, 0] * factors
+        plotted.append(PlottedRun(start, runs.predicted[:, 0], stds))
+        start += len(runs.x)
+    return plotted
+
+
+def _one_step_error(
+    plant: Plant, normaliser: ActionNormaliser, series: Series, known: int
+) -> Array:
+    """The rms error over the steps that follow the `known` rows of each stretch."""
+    steps = plant.window.steps(series, normaliser)
+    starts = np.flatnonzero(steps.times >= min(known - 1, steps.times.max()))
+    return _rms(runs_from(plant, steps, starts, 1).errors[0])
+
+
+def _rms_of_runs(blocks: list[Runs]) -> Array:
+    return _rms(np.vstack([runs.errors[runs.valid] for runs in blocks]))
 
 
 def _rms(errors: Array) -> Array:

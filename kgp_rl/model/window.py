@@ -1,18 +1,16 @@
-"""The layout of a model's input x: the observation, its history, and the action's code.
+"""The layout of a model's input x: the observation, its history, and the control.
 
 An observation is the sensors and then the measured disturbances. The history is the observation and
-the action of each earlier step, the latest first. A *state* is the observation with its history,
-in which each current sine and cosine have become one angle.
+the action of each earlier step, the latest first. The *control* is the normalised action. A *state*
+is the observation with its history, in which each current sine and cosine have become one angle.
 """
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Indices
-from kgp_rl.model import constants
+from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model.angles import AngleEncoding
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED, Inputs, spread_of
@@ -21,17 +19,24 @@ from kgp_rl.model.series import Series, Steps
 STILL = 0.1
 """A signal is still if it moves by less than this share of what is usual, beyond its noise."""
 CONTROL_SPREAD = 3**-0.5
-"""An action is scaled by its range and not by its use, so that an untried one stays unknown."""
+"""The std of a control that is uniform in [-1, 1]. An action is scaled by its range and not by its
+use, so that the effect of one that was not tried stays uncertain."""
+ROWS_PER_LAG = 2
+"""A chosen history needs so many rows of data for each number that it holds."""
+MOST_LAGGED = 128
+"""The most numbers in a chosen history, which bounds the cost of a fit."""
 
 
 @dataclass
 class Window:
     encoding: AngleEncoding
-    """Of the sensors."""
+    """The angles among the sensors."""
     disturbances: int
+    """The number of measured disturbances."""
     history: int
+    """The number of past steps."""
     decoding: Array
-    """(codes + 1, actions): the action is [code, 1] times this."""
+    """(controls + 1, actions): the action is [control, 1] times this."""
     discrete: bool
     unread: list[int] = field(default_factory=list)
     """The columns of disturbances that are carried along, but are no inputs of the GP."""
@@ -52,144 +57,180 @@ class Window:
 
     @property
     def observed(self) -> int:
+        """The numbers in an observation."""
         return self.sensors + self.disturbances
+
+    @property
+    def actions(self) -> int:
+        return self.decoding.shape[1]
+
+    @property
+    def controls(self) -> int:
+        """The numbers in a control. A discrete action has one for each of its categories."""
+        return len(self.decoding) - 1
 
     @property
     def width(self) -> int:
         """The numbers in an observation with its history."""
-        return self.observed + self.history * (self.observed + self.decoding.shape[1])
+        observed = self.observed
+        return observed + self.history * (observed + self.actions)
 
     @cached_property
     def state_encoding(self) -> AngleEncoding:
+        """Between an observation with its history, and the state."""
         plain = np.r_[self.encoding.plain, self.sensors : self.width]
         return AngleEncoding(plain, self.encoding.sines, self.encoding.cosines)
 
     @cached_property
     def predicted(self) -> Indices:
-        """The places in a state of what the GP predicts."""
-        return np.r_[
-            : len(self.encoding.plain), len(self.state_encoding.plain) : self.state_encoding.size
-        ]
+        """The places in a state of what the GP predicts: the plain sensors, and the angles."""
+        state = self.state_encoding
+        return np.r_[: len(self.encoding.plain), len(state.plain) : state.size]
 
     @cached_property
     def starts(self) -> Indices:
         """The column of x at which the observation of each lag starts."""
-        block = self.observed + self.decoding.shape[1]
-        return np.r_[0, self.observed + block * np.arange(self.history)]
+        return np.r_[0, self.observed + (self.observed + self.actions) * np.arange(self.history)]
+
+    @cached_property
+    def observations(self) -> Indices:
+        """(history + 1, observed): the columns of x with the observations, the latest first."""
+        return self.starts[:, None] + np.arange(self.observed)
 
     @cached_property
     def readings(self) -> Indices:
         """The columns of x with the sensors, the latest first."""
-        return (self.starts[:, None] + np.arange(self.sensors)).ravel()
+        return self.observations[:, : self.sensors].ravel()
 
     @cached_property
     def past_actions(self) -> Indices:
-        """(history, actions): their columns of x."""
-        return self.starts[1:, None] + self.observed + np.arange(self.decoding.shape[1])
+        """(history, actions): the columns of x with the past actions, the latest first."""
+        return self.starts[1:, None] + self.observed + np.arange(self.actions)
 
     @cached_property
     def shift(self) -> Array:
-        """[x, 1] times this is the change of the state's history. Disturbances are held."""
-        own = np.eye(self.width + len(self.decoding))
-        seen = self.observed
-        acted = own[:, self.width :] @ self.decoding
+        """[x, 1] times this is the change of the state's history. Measured disturbances stay."""
+        # Column i of the identity picks entry i of [x, 1].
+        identity = np.eye(self.width + self.controls + 1)
+        observation, history, control = np.split(identity, [self.observed, self.width], 1)
+        next_history = np.hstack([observation, control @ self.decoding, history])
+        size = history.shape[1]
         first = len(self.encoding.plain) + self.disturbances
-        later = np.hstack([own[:, :seen], acted, own[:, seen:]])[:, : self.width - seen]
-        shift = np.zeros((len(own), self.state_encoding.size))
-        shift[:, first : first + later.shape[1]] = later - own[:, seen : self.width]
+        shift = np.zeros((len(identity), self.state_encoding.size))
+        shift[:, first : first + size] = next_history[:, :size] - history
         return shift
 
+    def action(self, controls: Array) -> Array:
+        """From (..., controls) to (..., actions), without rounding to the action space."""
+        return controls.dot(self.decoding[:-1]) + self.decoding[-1]
+
     def same(self, other: "Window") -> bool:
-        alike = (self.history, self.unread) == (other.history, other.unread)
+        alike = self.history == other.history and self.unread == other.unread
         return alike and self.encoding.same(other.encoding)
 
     def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
-        """Before each unbroken stretch of rows, the plant is taken to have been at rest."""
+        """The inputs and the changes in a series. Each unbroken stretch of rows is an episode.
+
+        Before an episode, the plant is taken to have been at rest.
+        """
         rows = series.step_rows(self.sensors)
         values = series.values
         encoding = self.encoding
-        first = np.diff(rows, prepend=-2) > 1
-        begun = rows[first][first.cumsum() - 1]
-        past = [values[np.maximum(rows - lag, begun)] for lag in range(1, self.history + 1)]
-        seen, actions = np.split(values[rows], [self.observed], 1)
-        y = encoding.difference(encoding.state(values[rows + 1]), encoding.state(seen))
-        return Steps(
-            np.hstack([seen, *past, normaliser.encode(actions)]), y, first.cumsum(), rows - begun
-        )
+        is_first = np.diff(rows, prepend=-2) > 1
+        episodes = is_first.cumsum()
+        first_rows = rows[is_first][episodes - 1]
+        past = [values[np.maximum(rows - lag, first_rows)] for lag in range(1, self.history + 1)]
+        observations, actions = np.split(values[rows], [self.observed], 1)
+        x = np.hstack([observations, *past, normaliser.encode(actions)])
+        y = encoding.difference(encoding.state(values[rows + 1]), encoding.state(observations))
+        return Steps(x, y, episodes, rows - first_rows)
 
     def trusted(self, steps: Steps) -> Steps:
-        """Without the steps whose history reaches back before their episode, and so is made up.
+        """Drop the steps whose history reaches back before their episode, and so is made up.
 
-        They are kept if the episode starts at rest, as a step test does, or if little else is left.
+        They are kept if the episode starts at rest, as a step test does, or if they are over four
+        fifths of all steps.
         """
         kept = steps.times >= self.history
         if kept.all() or kept.mean() < 0.2:
             return steps
-        x = steps.x
-        lagged = np.r_[self.observed + np.arange(self.sensors, self.observed), self.past_actions[0]]
-        actions = x[:, self.width :] @ self.decoding[:-1] + self.decoding[-1]
-        given = np.hstack([x[:, self.sensors : self.observed], actions])
-        moved: Any = (np.abs(given - x[:, lagged]) > STILL * spread_of(given)).any(1)
+        moved = self._inputs_moved(steps.x)
         noise = np.abs(np.diff(steps.y, axis=0)).mean(0)
-        for start in (steps.times == 0).nonzero()[0]:
-            own = np.arange(start, min(start + self.history + 1, len(x)))
-            own = own[steps.episodes[own] == steps.episodes[start]]
-            before = own[np.logical_and.accumulate(~moved[own])]
-            travel = np.abs(steps.y[before].cumsum(0)).max(0, initial=0)
-            still = travel <= STILL * len(before) * np.abs(steps.y).mean(0) + 2 * noise
-            kept[own] |= len(before) >= 3 and still.all()
+        usual_change = np.abs(steps.y).mean(0)
+        for start in np.flatnonzero(steps.times == 0).tolist():
+            opening = np.arange(start, min(start + self.history + 1, len(steps)))
+            opening = opening[steps.episodes[opening] == steps.episodes[start]]
+            # At rest, the sensors stay still for three steps or more before any input moves.
+            quiet = opening[np.logical_and.accumulate(~moved[opening])]
+            travel = np.abs(steps.y[quiet].cumsum(0)).max(0, initial=0)
+            if len(quiet) >= 3 and (travel <= STILL * len(quiet) * usual_change + 2 * noise).all():
+                kept[opening] = True
         return steps[kept]
 
     def affordable(self, steps: Steps) -> int:
-        """The longest history, up to its own, for which there are enough `steps`."""
-        block = self.observed + self.decoding.shape[1] - len(self.unread)
-        for history in range(min(self.history, constants.MOST_LAGGED // block - 1), 0, -1):
-            if (steps.times >= history).sum() >= constants.ROWS_PER_LAG * (history + 1) * block:
+        """The longest history, up to this window's, for which there are enough `steps`."""
+        per_lag = self.observed + self.actions - len(self.unread)
+        for history in range(min(self.history, MOST_LAGGED // per_lag - 1), 0, -1):
+            if (steps.times >= history).sum() >= ROWS_PER_LAG * (history + 1) * per_lag:
                 return history
         return 0
 
     def far_limits(self, steps: Steps) -> Array:
-        """(2, sensors). They only keep a run that diverges from overflowing."""
-        spread = spread_of(seen := steps.x[:, : self.sensors])
-        return seen.mean(0) + np.outer([-1e6, 1e6], np.where(spread < IGNORED, spread, 1.0))
+        """(2, sensors): limits that only keep a free run that diverges from overflowing."""
+        readings = steps.x[:, : self.sensors]
+        spread = spread_of(readings)
+        return readings.mean(0) + np.outer([-1e6, 1e6], np.where(spread < IGNORED, spread, 1.0))
 
     def shortened(self, steps: Steps, history: int) -> tuple["Window", Steps]:
+        """This window and its `steps`, with a shorter `history`."""
         window = replace(self, history=history)
         return window, replace(steps, x=np.delete(steps.x, np.s_[window.width : self.width], 1))
 
     def inputs(self, x: Array) -> Inputs:
-        """The kernel's signals. Columns of x after the code, as from physics, are signals too.
-
-        A sensor gives two: its latest reading, and its past changes. Its past readings would be
-        nearly collinear.
-        """
-        control = np.arange(self.width, self.width + len(self.decoding) - 1)
+        """The kernel's inputs. Columns of x after the control, as from physics, are inputs too."""
+        control = self.width + np.arange(self.controls)
         centre = x.mean(0)
         scale = spread_of(x)
-        seen = self.observed
         scale[control] = CONTROL_SPREAD
         scale[self.unread] = IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
-        own = np.eye(x.shape[1])
-        observations = self.starts[:, None] + np.arange(seen)
-        actions = self.past_actions
-        centre[observations] = centre[:seen]
-        scale[observations] = scale[:seen]
-        signals = [own[[i]] for i in (*range(self.sensors), *range(control[-1] + 1, len(own)))]
-        signals += [own[lags] for lags in np.delete(observations.T, self.unread, 0)[self.sensors :]]
-        for lags in observations.T[: self.sensors]:
-            moves = spread_of(x[:, lags[:1]] - x[:, lags[1:2]]).item()
-            gain = scale[lags[0]] / moves if moves < IGNORED and scale[lags[0]] < IGNORED else 0.0
-            signals.append(gain * (own[lags[:-1]] - own[lags[1:]]))
-        if self.discrete:
-            signals += [own[[i]] for i in control] + [own[lags] for lags in actions.T]
+        # Each signal is standardised in the same way at all its lags.
+        centre[self.observations] = centre[: self.observed]
+        scale[self.observations] = scale[: self.observed]
+        if not self.discrete:
+            half_ranges = self.decoding.diagonal()
+            centre[self.past_actions] = np.append(centre[control], 1) @ self.decoding
+            scale[self.past_actions] = np.where(
+                half_ranges > 0, CONTROL_SPREAD * half_ranges, IGNORED
+            )
+        return Inputs.of_signals(centre, scale, self._signals(x, scale))
+
+    def _signals(self, x: Array, scale: Array) -> list[Array]:
+        """For each signal, the matrix (lags, d) that takes its values from a standardised x.
+
+        A sensor gives two signals: its latest reading, and its past changes. Its past readings
+        would be nearly collinear.
+        """
+        pick = np.eye(x.shape[1])
+        control = self.width + np.arange(self.controls)
+        without_lags = [*range(self.sensors), *range(control[-1] + 1, x.shape[1])]
+        signals = [pick[[column]] for column in without_lags]
+        disturbances = np.delete(self.observations.T, self.unread, 0)[self.sensors :]
+        signals += [pick[columns] for columns in disturbances]
+        for columns in self.observations.T[: self.sensors]:
+            spread = scale[columns[0]]
+            change = spread_of(x[:, columns[:1]] - x[:, columns[1:2]]).item()
+            gain = spread / change if max(spread, change) < IGNORED else 0.0
+            signals.append(gain * (pick[columns[:-1]] - pick[columns[1:]]))
+        if self.discrete:  # a one-hot control is not the latest value of the past actions
+            actions = [*control[:, None], *self.past_actions.T]
         else:
-            half = self.decoding.diagonal()
-            centre[actions] = np.append(centre[control], 1) @ self.decoding
-            scale[actions] = np.where(half > 0, CONTROL_SPREAD * half, IGNORED)
-            signals += [own[lags] for lags in np.vstack([control, actions]).T]
-        lengths = [len(signal) for signal in signals]
-        numbers = np.arange(len(signals)).repeat(lengths)
-        lags = map(np.arange, lengths)
-        return Inputs(centre, scale, np.vstack(signals).T.copy(), numbers, np.hstack(list(lags)))
+            actions = list(np.vstack([control, self.past_actions]).T)
+        return signals + [pick[columns] for columns in actions]
+
+    def _inputs_moved(self, x: Array) -> Mask:
+        """For each row, whether an action or a measured disturbance has moved since the last."""
+        now = np.hstack([x[:, self.sensors : self.observed], self.action(x[:, self.width :])])
+        before = x[:, np.r_[self.observations[1, self.sensors :], self.past_actions[0]]]
+        return np.any(np.abs(now - before) > STILL * spread_of(now), axis=1)

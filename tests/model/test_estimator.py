@@ -1,5 +1,7 @@
 """The belief about a running plant, and the derivatives that refining rests on."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,8 +12,8 @@ from kgp_rl import make_agent
 from kgp_rl.model import refinement
 from kgp_rl.model.disturbance_filter import DisturbanceFilter
 from kgp_rl.model.free_runs import runs_from
-from kgp_rl.model.plant import Plant
-from kgp_rl.model.posterior import Design
+from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.model.posterior import FeatureTable
 from kgp_rl.model.series import Series
 
 
@@ -22,8 +24,8 @@ def plant_of(env, horizon, **options):
     return agent, agent.learner.model.dynamics
 
 
-def loads(extra):
-    """The estimates, if `extra` adds to each change of the lag."""
+def estimates(extra):
+    """The disturbance estimates, if `extra` adds to each change of the lag."""
     env = Lag(0.2, process=0.01)
     estimator = DisturbanceFilter(plant_of(env, 50, history=0)[1])
     belief, found = estimator.start(env.reset(seed=1)[0]), []
@@ -34,20 +36,18 @@ def loads(extra):
     return np.array(found)
 
 
-def test_a_new_load_is_learned_and_noise_or_a_jump_is_not():
-    assert np.abs(loads(np.zeros(200))).mean() < 0.002
-    assert np.abs(loads(0.5 * (np.arange(60) == 30))).max() < 0.01
-    found = loads(0.08 * (np.arange(120) >= 30))
+def test_a_new_disturbance_is_learned_and_noise_or_an_outlier_is_not():
+    assert np.abs(estimates(np.zeros(200))).mean() < 0.002
+    assert np.abs(estimates(0.5 * (np.arange(60) == 30))).max() < 0.01
+    found = estimates(0.08 * (np.arange(120) >= 30))
     assert np.abs(found[50:] - 0.08).max() < 0.012
 
 
 def test_the_belief_starts_at_rest_and_carries_the_agents_history():
     agent, plant = plant_of(gymnasium.make("kgp_rl/SlowHeater-v0"), 60, history=5)
-    estimator, states, actions = (
-        DisturbanceFilter(plant),
-        agent.learned.states,
-        agent.learned.actions,
-    )
+    estimator = DisturbanceFilter(plant)
+    states = agent.learned.states
+    actions = agent.learned.actions
     belief = estimator.start(states[0])
     holding = (states[0, 0] - 20) / 0.8
     assert belief.observation[2::2] == pytest.approx(np.full(5, holding), abs=3)
@@ -83,9 +83,9 @@ def test_an_inverse_response_keeps_its_history():
 
 def test_the_sensitivities_of_a_free_run_are_its_differences():
     agent, plant = plant_of(gymnasium.make("kgp_rl/Reactor-v0"), 30, history=2)
-    steps = plant.window.steps(Series.of(agent.data, 2), agent.learner._normaliser)
-    design = Design(plant.regression.hyper, steps.x, steps.y, 30, steps.clock)
-    solutions, rng = design.solve(np.ones(len(steps), bool)), np.random.default_rng(0)
+    steps = plant.window.steps(Series.of(agent.data, 2), ActionNormaliser(agent.task.actions))
+    table = FeatureTable(plant.regression.hyper, steps.x, steps.y, 30, steps.clock)
+    solutions, rng = table.solve(np.ones(len(steps), bool)), np.random.default_rng(0)
     moves = [1e-7 * rng.normal(size=len(own.weights)) for own in solutions]
 
     def runs(sign):
@@ -93,7 +93,7 @@ def test_the_sensitivities_of_a_free_run_are_its_differences():
             own._replace(weights=own.weights + sign * move)
             for own, move in zip(solutions, moves, strict=True)
         ]
-        one = Plant(plant.window, design.regression(moved), None, plant.usual_changes, plant.limits)
+        one = replace(plant, regression=table.regression(moved))
         return one, runs_from(one, steps, np.array([3, 40]), 12, 0 * steps.y)
 
     change = (runs(1)[1].predicted - runs(-1)[1].predicted) / 2

@@ -35,7 +35,7 @@ def logged(response, seed, rows=300, noise=0.02):
     return pd.DataFrame({"y": response(u) + rng.normal(0, noise, len(u)), "u": u})[50:]
 
 
-def miss(model, log):
+def free_run_error(model, log):
     return (model.simulate(log)[0][20:, 0] - log["y"][20:]).pow(2).mean() ** 0.5
 
 
@@ -71,7 +71,9 @@ def model():
 )
 def test_what_is_hidden_needs_no_option(response, noise, most):
     assert (
-        miss(identify(logged(response, 0, noise=noise), **NAMES), logged(response, 1, noise=noise))
+        free_run_error(
+            identify(logged(response, 0, noise=noise), **NAMES), logged(response, 1, noise=noise)
+        )
         < most
     )
 
@@ -179,30 +181,32 @@ def test_the_band_widens_beyond_the_data():
     assert model.simulate(log.assign(u=4 * log["u"]))[1].mean() > 3 * model.simulate(log)[1].mean()
 
 
-def test_loads_that_differ_between_logs_do_not_bend_the_gain():
-    def loaded(seed, load):
+def test_disturbances_that_differ_between_logs_do_not_bend_the_gain():
+    def disturbed(seed, offset):
         log = logged(lambda u: lag(0.3 * u, 0.8), seed, 80, noise=0)
         noise = np.random.default_rng(seed).normal(0, 0.005, 80)
         return pd.DataFrame(
-            {"y": log["y"] + lfilter([1], [1, -0.8], noise), "u": 0.3 * log["u"] - load}
+            {"y": log["y"] + lfilter([1], [1, -0.8], noise), "u": 0.3 * log["u"] - offset}
         )
 
     model = identify(
-        [loaded(seed, load) for seed, load in enumerate([-0.3, 0.3, 0.0, 0.2])], **NAMES, history=0
+        [disturbed(seed, offset) for seed, offset in enumerate([-0.3, 0.3, 0.0, 0.2])],
+        **NAMES,
+        history=0,
     )
     assert model.validate().gains["u", "y"] == pytest.approx(1, abs=0.1)
-    assert miss(model, loaded(9, -0.25)) < 0.05
+    assert free_run_error(model, disturbed(9, -0.25)) < 0.05
 
 
 def test_it_is_saved_whole_and_can_be_copied(model, tmp_path):
     model.save(tmp_path / "model.pt")
     assert torch.load(tmp_path / "model.pt", weights_only=True)["format_version"] == FORMAT_VERSION
-    for twin in (
+    for restored in (
         load_model(tmp_path / "model.pt"),
         copy.deepcopy(model),
         pickle.loads(pickle.dumps(model)),
     ):
-        assert np.array_equal(twin.simulate(oven(1)), model.simulate(oven(1)))
+        assert np.array_equal(restored.simulate(oven(1)), model.simulate(oven(1)))
     assert str(load_model(tmp_path / "model.pt").validate()) == str(model.validate())
     with pytest.raises(InputError, match="not saved with your own physics"):
         load_model(tmp_path / "model.pt", physics=max)
@@ -231,7 +235,10 @@ def test_a_long_log_is_thinned_to_what_moves():
     u = np.r_[np.zeros(9000), stairs(rng, 600), np.zeros(20_000)]
     log = pd.DataFrame({"y": lag(u, 0.9, 2) + rng.normal(0, 0.01, len(u)), "u": u})
     assert (
-        miss(identify(log, **NAMES, history=4), logged(lambda u: lag(u, 0.9, 2), 1, noise=0)) < 0.02
+        free_run_error(
+            identify(log, **NAMES, history=4), logged(lambda u: lag(u, 0.9, 2), 1, noise=0)
+        )
+        < 0.02
     )
 
 

@@ -29,19 +29,19 @@ def logged(seed, rows, high):
     return pd.DataFrame({"level": level, "pump": pump})
 
 
-def miss(model, log):
+def free_run_error(model, log):
     return (model.simulate(log)[0][:, 0] - log["level"]).abs().mean()
 
 
 def test_it_extrapolates_further_and_its_parameters_are_fitted_on_a_copy(tmp_path):
     rough, log, far = Tank(0.45, 0.1), logged(0, 60, 1), logged(1, 200, 3)
     model = identify(log, **NAMES, physics=rough)
-    assert miss(model, far) < miss(identify(log, **NAMES), far) / 4
+    assert free_run_error(model, far) < free_run_error(identify(log, **NAMES), far) / 4
     assert model.physics.rates.tolist() == pytest.approx([0.3, 0.2], rel=0.03)
     assert rough.rates.tolist() == pytest.approx([0.45, 0.1]) and rough.rates.dtype == torch.float32
 
     model.save(path := tmp_path / "model.pt")
-    assert miss(load_model(path, physics=Tank()), far) == miss(model, far)
+    assert free_run_error(load_model(path, physics=Tank()), far) == free_run_error(model, far)
     with pytest.raises(InputError, match="Pass it as physics="):
         load_model(path)
     with pytest.raises(InputError, match="2 parameters"):
@@ -51,7 +51,7 @@ def test_it_extrapolates_further_and_its_parameters_are_fitted_on_a_copy(tmp_pat
 def test_a_gain_that_is_half_off_does_no_lasting_harm():
     logs, test = [logged(seed, 200, 1) for seed in range(4)], logged(9, 400, 1)
     wrong, none = (
-        sum(miss(identify(log, **NAMES, physics=physics), test) for log in logs)
+        sum(free_run_error(identify(log, **NAMES, physics=physics), test) for log in logs)
         for physics in (Tank(0.45).requires_grad_(False), None)
     )
     assert wrong < none

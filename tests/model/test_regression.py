@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import dense_posterior, tensor
 
 from kgp_rl import DriftKernel, FadingMemoryKernel, InputError, LagAverageKernel, StageGP
-from kgp_rl.model import constants, likelihood, posterior
+from kgp_rl.model import likelihood, posterior
 from kgp_rl.model.disturbance import Clock, Whitener, latest_disturbance
 from kgp_rl.model.kernels import make_kernel
 from kgp_rl.model.prior import Inputs, Prior, spread_of
@@ -100,7 +100,7 @@ def test_a_torch_user_can_learn_a_dead_time_with_the_kernels():
 
 
 def test_the_fast_mean_and_std_are_the_exact_posteriors(monkeypatch):
-    monkeypatch.setattr(constants, "INDUCING_NOVELTY", 1e-7)
+    monkeypatch.setattr(posterior, "INDUCING_NOVELTY", 1e-7)
     rng = np.random.default_rng(0)
     x, queries = inputs(rng, 40), inputs(rng, 9)
     y = plant(x)[:, :1] + rng.normal(0, 0.1, (40, 1))
@@ -118,8 +118,8 @@ def test_the_fast_mean_and_std_are_the_exact_posteriors(monkeypatch):
     assert np.allclose(model.std(queries)[:, 0] / fit.scale, std, atol=1e-4)
 
 
-def test_with_lags_and_a_load_the_posterior_is_the_dense_one(monkeypatch):
-    monkeypatch.setattr(constants, "INDUCING_NOVELTY", 1e-7)
+def test_with_lags_and_a_disturbance_the_posterior_is_the_dense_one(monkeypatch):
+    monkeypatch.setattr(posterior, "INDUCING_NOVELTY", 1e-7)
     rng = np.random.default_rng(0)
     own, clock = lagged([1, 3], rng), some_clock(rng, 60)
     x, queries = rng.normal(size=(60, 4)), rng.normal(size=(9, 4))
@@ -127,10 +127,12 @@ def test_with_lags_and_a_load_the_posterior_is_the_dense_one(monkeypatch):
     model = posterior.condition(posterior.tune(x, y, own, clock=clock), x, y, 200, clock)
     for j, fit in enumerate(model.hyper.fits):
         joint = make_kernel(fit.prior, own)(tensor(own(np.vstack([x, queries])))).to_dense().numpy()
-        load = fit.prior.drift_variance * clock.walk()
-        inverse = np.linalg.inv(joint[:60, :60] + load + fit.prior.noise_variance * np.eye(60))
+        disturbance = fit.prior.drift_variance * clock.walk()
+        inverse = np.linalg.inv(
+            joint[:60, :60] + disturbance + fit.prior.noise_variance * np.eye(60)
+        )
         cross, weights = joint[60:, :60], inverse @ (y[:, j] - fit.centre)
-        mean = fit.centre + cross @ weights + (load @ weights).mean()
+        mean = fit.centre + cross @ weights + (disturbance @ weights).mean()
         variance = (joint[60:, 60:] - cross @ inverse @ cross.T).diagonal()
         assert np.allclose(model(queries)[:, j], mean, atol=1e-4)
         assert np.allclose(model.std(queries)[:, j], fit.scale * variance**0.5, atol=1e-4)
@@ -140,22 +142,20 @@ def test_with_lags_and_a_load_the_posterior_is_the_dense_one(monkeypatch):
 
 
 @given(SEEDS, st.integers(1, 30))
-def test_the_banded_solves_of_the_load_are_the_dense_ones(seed, count):
+def test_the_banded_solves_of_the_disturbance_are_the_dense_ones(seed, count):
     rng = np.random.default_rng(seed)
-    clock, (noise, drift), misses = (
-        some_clock(rng, count),
-        np.exp(rng.normal(size=2)),
-        rng.normal(size=count),
-    )
-    inverse, whiten = (
-        np.linalg.inv(noise * np.eye(count) + drift * clock.walk()),
-        Whitener(clock, noise, drift),
-    )
+    clock = some_clock(rng, count)
+    noise, drift = np.exp(rng.normal(size=2))
+    residuals = rng.normal(size=count)
+    inverse = np.linalg.inv(noise * np.eye(count) + drift * clock.walk())
+    whiten = Whitener(clock, noise, drift)
     assert np.allclose(whiten(np.eye(count)).T @ whiten(np.eye(count)), inverse)
-    assert np.allclose(whiten.load(misses), drift * clock.walk() @ inverse @ misses)
-    smoothed = Whitener(Clock(np.zeros(count, int), np.arange(count)), noise, drift).load(misses)
+    assert np.allclose(whiten.disturbance(residuals), drift * clock.walk() @ inverse @ residuals)
+    smoothed = Whitener(Clock(np.zeros(count, int), np.arange(count)), noise, drift).disturbance(
+        residuals
+    )
     filtered = latest_disturbance(
-        misses[None, :, None], np.ones((1, count), bool), *np.c_[[noise, drift]]
+        residuals[None, :, None], np.ones((1, count), bool), *np.c_[[noise, drift]]
     )
     assert filtered.item() == pytest.approx(smoothed[-1])
 
@@ -177,7 +177,7 @@ def test_derivatives_match_differences_in_the_plants_units():
 
 
 @pytest.mark.parametrize("count", [60, 600])
-def test_jumps_do_not_bend_the_fit(count):
+def test_outliers_do_not_bend_the_fit(count):
     rng = np.random.default_rng(2)
     x, queries = inputs(rng, count), inputs(rng, 50)
     y = plant(x)

@@ -13,7 +13,9 @@ RECORDS = {
     "chart": Record("model.angles:AngleEncoding", "plain sines cosines"),
     "experiment": Record("model.validation:Experiment", "series length points"),
     "gp": Record("model.regression:Regression", "hyper outputs"),
-    "gp_fit": Record("model.likelihood:Fit", "prior centre scale trusted robust"),
+    "gp_fit": Record(
+        "model.likelihood:Fit", "prior centre scale trusted robust", trusted="inliers"
+    ),
     "gp_inputs": Record("model.prior:Inputs", "centre scale mixing signals lags"),
     "gp_output": Record(
         "model.regression:Output",
