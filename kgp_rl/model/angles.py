@@ -7,6 +7,7 @@ the planner's *state*, which has the other observations first and then the angle
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -42,7 +43,7 @@ class AngleEncoding:
         places = np.r_[self.plain, self.sines, self.cosines].argsort()
         return np.r_[: len(self.plain), angles, angles][places]
 
-    @property
+    @cached_property
     def columns(self) -> Indices:
         """(2, states): the observations that each state is made from. A plain one has one twice."""
         return np.stack([np.r_[self.plain, self.sines], np.r_[self.plain, self.cosines]])
