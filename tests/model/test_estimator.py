@@ -62,6 +62,24 @@ def test_the_belief_starts_at_rest_and_carries_the_agents_history():
     assert np.allclose(plant.step_with_slopes(x)[1][0], moved.T, atol=1e-3)
 
 
+def test_a_missing_reading_is_predicted_and_its_error_is_shared_out_when_it_returns():
+    _, plant = plant_of(Lag(0.2, process=0.01), 50, history=2)
+    estimator = DisturbanceFilter(plant)
+    action = np.array([0.5])
+    belief = estimator.at_rest(np.array([0.5]), action)
+    for steps in 1, 2:
+        expected = estimator.expected(belief, estimator.predicted(belief, action))
+        before = belief
+        belief = estimator.update(belief, action, np.array([np.nan]))
+        assert belief.observation[0] == expected[0] and belief.gaps == [steps]
+        assert belief.disturbance == before.disturbance and belief.variance > before.variance
+    expected = estimator.expected(belief, estimator.predicted(belief, action))
+    returned = estimator.update(belief, action, expected + 0.03)
+    assert returned.gaps is None and returned.innovation == pytest.approx([0.01])
+    corrections = returned.observation[[1, 3]] - belief.observation[[0, 1]]
+    assert corrections == pytest.approx([0.02, 0.01])
+
+
 def test_an_inverse_response_keeps_its_history():
     def objective(states, actions, after):
         return -((after[:, 0] - 1) ** 2) - 0.01 * (actions[:, 0] - 1) ** 2

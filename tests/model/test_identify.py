@@ -225,21 +225,27 @@ def test_an_agents_model_is_the_same_kind_and_reads_its_transitions(name, tmp_pa
         pd.DataFrame(other.data.rows, columns=other.columns.names),
     )
     assert type(model) is type(agent.dynamics_model()) and model.history == agent.history
-    for report in model.validate(log, known=model.history + 1), model.validate():
+    plots = ["free_run.png"]
+    if isinstance(env.action_space, gymnasium.spaces.Box):
+        plots.append("step_responses.png")
+    reports = {"log": model.validate(log, known=model.history + 1), "blocks": model.validate()}
+    for folder, report in reports.items():
         assert report.free_run["obs_0"] < 0.25 * agent.data.states[:, 0].std()
-        assert report.plot(tmp_path)[0].exists() and "obs_0" in str(report)
+        assert "obs_0" in str(report)
+        written = report.plot(tmp_path / folder)
+        assert written == sorted((tmp_path / folder).iterdir())
+        assert [path.name for path in written] == plots
 
 
 def test_a_long_log_is_thinned_to_what_moves():
     rng = np.random.default_rng(0)
     u = np.r_[np.zeros(9000), stairs(rng, 600), np.zeros(20_000)]
     log = pd.DataFrame({"y": lag(u, 0.9, 2) + rng.normal(0, 0.01, len(u)), "u": u})
-    assert (
-        free_run_error(
-            identify(log, **NAMES, history=4), logged(lambda u: lag(u, 0.9, 2), 1, noise=0)
-        )
-        < 0.02
-    )
+    model = identify(log, **NAMES, history=4)
+    assert free_run_error(model, logged(lambda u: lag(u, 0.9, 2), 1, noise=0)) < 0.02
+    kept = model._experiment.series
+    assert len(kept.step_rows(1)) == 4000
+    assert np.count_nonzero(kept.values[:, 1]) == 600
 
 
 @pytest.mark.parametrize(
@@ -286,5 +292,6 @@ def test_the_command_reports_plots_and_saves(command, tmp_path):
     assert (folder / "report.txt").read_text(
         "utf-8"
     ) == f"{load_model(folder / 'model.pt').validate('later.csv')}\n"
-    assert "another log" in said and "20 s" in said
+    assert (folder / "report.txt").read_text("utf-8") in said
+    assert "another log" in said and "  20 s  " in said
     assert "Name the sensors" in command("oven.csv", program="kgp-rl-identify", status=1)

@@ -88,7 +88,8 @@ class Rate(torch.nn.Module):
 def test_an_agent_plans_through_it_and_is_saved_without_its_code(options, tmp_path):
     env = Lag(0.3)
     agent = agent_for(env, 30, agent="auto", physics=Rate(), **options)
-    assert train(agent, env, 3).returns[-1] > -2
+    assert train(agent, env, 3).returns[-1] > -0.5  # its first episode costs over 5
+    assert agent.dynamics_model().physics.rate.item() == pytest.approx(0.3, rel=1e-3)
     agent.save(tmp_path / "agent.pt")
     assert (
         train(load_agent(tmp_path / "agent.pt", physics=Rate()), env, 1).returns

@@ -73,16 +73,21 @@ def test_the_likelihood_and_its_gradient_are_gpytorchs(seed, lags):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: FadingMemoryKernel([1, 1]), lambda: LagAverageKernel([2]), DriftKernel]
+    ("make", "wrong_width"),
+    [
+        (lambda: FadingMemoryKernel([1, 1]), "add up to 2, not 3"),
+        (lambda: LagAverageKernel([2]), "add up to 2, not 3"),
+        (DriftKernel, "episode, step"),
+    ],
 )
-def test_the_kernels_work_as_gpytorchs_do(make):
+def test_the_kernels_work_as_gpytorchs_do(make, wrong_width):
     kernel, x = make(), torch.randint(4, (3, 7, 2)).float()
     matrix = kernel(x).to_dense()
     assert matrix.shape == (3, 7, 7) and matrix.dtype == torch.float32
     assert torch.allclose(kernel(x[1], x[1, :4]).to_dense(), matrix[1, :, :4], atol=1e-6)
     assert torch.allclose(kernel(x, diag=True), matrix.diagonal(0, 1, 2), atol=1e-6)
     assert torch.linalg.eigvalsh(matrix).min() > -1e-4
-    with pytest.raises(InputError, match=r"not 3|episode, step"):
+    with pytest.raises(InputError, match=wrong_width):
         kernel(torch.ones(4, 3)).to_dense()
 
 
