@@ -17,6 +17,3 @@ UNDERFLOW = 1e-30
 
 MOST_FORM_INPUTS = 12
 """Fits that combine every pair of inputs at once are tried up to so many, to bound their cost."""
-
-LIMIT_MARGIN = 3
-MAX_BASE_RISK = 0.03
