@@ -1,7 +1,7 @@
 """The numbers that several modules, or the exported C, share. The others stand beside their use."""
 
 LIMIT_PENALTY = 1e4
-"""The weight on the square of how far a plan falls short of a limit, in spreads of the rewards."""
+"""SQP's weight on the square of a shortfall from a limit, in spreads of the rewards."""
 
 SQP_ITERATIONS = 5
 """The most that SQP takes for a first plan, or for a cost that is not quadratic."""

@@ -11,7 +11,7 @@ from kgp_rl.control.problem import Problem, Situation
 from kgp_rl.control.solvers.constants import STEP_SIZES
 from kgp_rl.control.solvers.newton import NewtonStep, barrier, newton_step
 from kgp_rl.control.solvers.plans import FIRST_DAMPING, PLANS, Plans
-from kgp_rl.control.solvers.rollouts import Rollouts, Values
+from kgp_rl.control.solvers.rollouts import NEAR_LIMIT, Rollouts, Values
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.rollout import Rollout
 
@@ -60,7 +60,10 @@ SETTLED_BARRIER_DECAY = 0.7
 
 
 class Ilqr:
-    """Its rates are hard, and its limits a steep penalty."""
+    """Every rollout keeps the rates. Limits are kept by an exact penalty on the rollouts.
+
+    Limits and rates that no rollout comes near change nothing in its result.
+    """
 
     warm_start = Plans
 
@@ -112,7 +115,8 @@ class Ilqr:
         wanted = _intercepts(unshifted(plans.path), unshifted(plans.controls), gains)
         wanted = wanted.repeat(len(firsts), 2)
         wanted[0] = firsts
-        return rollouts.values(rollouts.roll_out(wanted, gains, metrics), np.ones(1)).true[0, 0]
+        values = rollouts.values(rollouts.roll_out(wanted, gains, metrics), np.ones(1))
+        return (values.true[0] - values.penalties)[0]
 
     def _unwrap_angles(self, now: Situation, plans: Plans) -> None:
         """Move each path by whole turns, to start near the state."""
@@ -126,18 +130,26 @@ class Ilqr:
         errors = np.abs(plans.path[0, plans.best] - now.state) / problem.scales.spread
         if plans.wait <= 0 or errors.max() > SURPRISE:
             return True
-        # The feedback knows neither the limits nor a forecast.
-        return bool(problem.limits or np.ptp(now.exogenous, axis=0).any())
+        # The feedback knows neither a forecast nor the limits.
+        return bool(np.ptp(now.exogenous, axis=0).any()) or self._nears_a_limit(now, plans)
+
+    def _nears_a_limit(self, now: Situation, plans: Plans) -> bool:
+        limits = self._problem.limits
+        if not limits:
+            return False
+        margins, normals = limits.with_slopes(np.vstack([now.state, plans.path[1:, plans.best]]))
+        backoffs = limits.backoffs(normals, np.maximum(now.std, now.surprise))
+        return bool((margins < backoffs + NEAR_LIMIT).any())
 
 
 class _Ratings(NamedTuple):
     """Of trials (plans, trials). A plan picks its trial by merit, and plans compete by score."""
 
     merits: Array
-    """What the plan's Newton step climbs: the shaped value, less the LQR's cost and the barrier."""
+    """What the plan's Newton step climbs: the shaped value, less all penalties and the LQR."""
     bonuses: Array
     scores: Array
-    """The true value, with the bonus."""
+    """The true value, less the limits' penalties, with the bonus."""
 
 
 class _Search:
@@ -218,8 +230,9 @@ class _Search:
         sizes = np.geomspace(0.2, 2.0, START_TRIALS)[:, None]
         wanted = sizes * self._smooth_noise(len(which), START_TRIALS)
         trials = self._rollouts.roll_out(wanted, plans.gains[:, which], plans.metrics[:, which])
-        values = self._rollouts.values(trials, plans.powers(which)).shaped
-        plans.adopt(which, values[0].argmax(1), trials.states, trials.controls, values)
+        values = self._rollouts.values(trials, plans.powers(which))
+        chosen = (values.shaped[0] - values.penalties).argmax(1)
+        plans.adopt(which, chosen, trials.states, trials.controls, values.shaped)
 
     def _try_changes(self, which: Indices, step: NewtonStep) -> Rollout:
         """Roll out each plan with the STEP_SIZES, and then with random changes of all sizes."""
@@ -236,7 +249,7 @@ class _Search:
         plans = self._plans
         moved = trials.states[-1] - plans.path[self._depth, which, None]
         ends = np.concatenate([moved, np.ones_like(moved[..., :1])], -1)
-        merits = values.shaped[0] - (ends @ step.lqr_costs * ends).sum(-1) / 2
+        merits = values.shaped[0] - values.penalties - (ends @ step.lqr_costs * ends).sum(-1) / 2
         discounts = self._rollouts.discounts[:-1, None, None, None]
         merits += plans.barriers[which, None] * (barrier(trials.controls) * discounts).sum((0, 3))
         bonuses = self._rollouts.bonus(trials)
@@ -245,7 +258,7 @@ class _Search:
         return _Ratings(
             merits=np.where(finite, merits, -np.inf),
             bonuses=np.where(finite, bonuses, 0.0),
-            scores=np.where(finite, values.true[0] + bonuses, -np.inf),
+            scores=np.where(finite, values.true[0] - values.penalties + bonuses, -np.inf),
         )
 
     def _adapt_damping(self, which: Indices, merits: Array) -> None:

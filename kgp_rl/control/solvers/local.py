@@ -4,7 +4,8 @@ import numpy as np
 
 from kgp_rl.control.costs.base import observed
 from kgp_rl.control.solvers.rollouts import (
-    SEARCH_PENALTY,
+    NEAR_LIMIT,
+    SHORTFALL_PENALTY,
     Rollouts,
     last_raw_step,
     steps_of,
@@ -15,6 +16,10 @@ from kgp_rl.model.prior import IGNORED
 
 LEAST_SURVIVAL = 0.3
 """The chance of going on counts as at least this, so that a doomed plan still has a slope."""
+
+FADING_SLACK = 0.007
+"""So many spreads inside a limit, a quarter of its penalty's curvature is left. With much more,
+plans approach a limit slowly. With much less, they zigzag along it."""
 
 
 class LocalModel:
@@ -100,15 +105,22 @@ class LocalModel:
         return problem.repeat * reward.values
 
     def _add_limits(self) -> None:
+        """The squared shortfalls, and some curvature from the limits that are only near.
+
+        Without that, a step from just inside a limit would go far beyond it, and the line search
+        would keep little of the whole step. It falls with the slack as a log barrier's does.
+        """
         problem = self._problem
         assert problem.limits
         margins, normals = problem.limits.with_slopes(self._steps[:, -self._d :])
         backoffs = self._rollouts.backoffs[: self._rollouts.depth + 1].repeat(self._count, 0)
-        short = np.maximum(backoffs - margins, 0)
-        rows = (short > 0)[..., None] * normals @ self._to_next[:, problem.plant.window.predicted]
-        penalty = SEARCH_PENALTY * problem.unit * self._weights[:, None]
-        self._gradient -= penalty * (short[:, None] @ rows)[:, 0]
-        self._hessian += penalty[..., None] * rows.mT @ rows
+        shortfalls = np.maximum(backoffs - margins, 0)
+        slacks = np.maximum(margins - backoffs, 0)
+        nearness = np.where(slacks < NEAR_LIMIT, FADING_SLACK / (FADING_SLACK + slacks), 0.0)
+        rows = nearness[..., None] * normals @ self._to_next[:, problem.plant.window.predicted]
+        weight = SHORTFALL_PENALTY * problem.unit
+        self._gradient -= weight * (shortfalls[:, None] @ rows)[:, 0]
+        self._hessian += weight * rows.mT @ rows
 
     def _add_stops(self) -> None:
         passed, prices = self._problem.overshoot(self._steps[:, -self._d :])

@@ -10,7 +10,16 @@ from kgp_rl.control.terminal.base import LAST_DECISIONS, Learned
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.rollout import Rollout, roll_out
 
-SEARCH_PENALTY = 1e3
+SHORTFALL_PENALTY = 1e3
+"""The weight on the square of how far a limit's margin falls short of its backoff, in spreads of
+the rewards. The Newton steps descend this penalty, and a steeper one would slow them."""
+
+BREACH_PENALTY = 1e4
+"""The weight on the shortfall itself, beyond half of the backoff. A square alone lets a plan buy a
+large reward by passing a limit a little. This is an exact penalty, which rules that trade out."""
+
+NEAR_LIMIT = 0.5
+"""A limit whose margin exceeds its backoff by so many spreads has no effect on the search."""
 
 SETTLED = 0.5
 """A plan has settled if its last rewards are within this share of their spread of the best."""
@@ -20,11 +29,13 @@ BONUS_DECISIONS = (0, 1, 3, 7, 15)
 
 
 class Values(NamedTuple):
-    """Returns-to-go (decisions + 1, plans, trials)."""
-
     true: Array
+    """(decisions + 1, plans, trials): the returns-to-go."""
     shaped: Array
-    """With `Cost.shaped` rewards."""
+    """The same with `Cost.shaped` rewards."""
+    penalties: Array
+    """(plans, trials): for the limits, which the returns leave out: a termination must not
+    look better because it would save a later penalty."""
 
 
 class Rollouts:
@@ -71,21 +82,26 @@ class Rollouts:
         shaped = problem.cost.shaped(rewards, powers[:, None])
         # The second axis has the true and the shaped rewards, which are summed side by side.
         earned = problem.repeat * np.stack([rewards, shaped], 1)
-        self._subtract_penalties(earned, path[1:])
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(path[1:])
+            earned -= (passed**2 @ prices)[:, None]
         earned *= self.terminal.weights[:, None, None, None]
+        penalties = self._limit_penalties(path[1:])
 
         values = np.zeros((len(path), *earned.shape[1:]))
         values[-1] = self.terminal.values(path[-1], self.have_settled(problem.repeat * rewards))
         if problem.terminations:
             chance, paid = termination(problem, steps)
-            going_on = (1 - chance.reshape(shape)[:, None]) ** problem.repeat
-            final = (1 - going_on) * paid.reshape(shape)[:, None]
-            earned = going_on * earned + final * self.discounts[:-1, None, None, None]
+            going_on = (1 - chance.reshape(shape)) ** problem.repeat
+            final = (1 - going_on) * paid.reshape(shape) * self.discounts[:-1, None, None]
+            earned = going_on[:, None] * earned + final[:, None]
             for t in reversed(range(self.depth)):
                 values[t] = earned[t] + going_on[t] * values[t + 1]
+            # Limits count as far as the episode lasts, and so also at the step that terminates it.
+            penalties[1:] *= going_on[:-1].cumprod(0)
         else:
             values[:-1] = earned[::-1].cumsum(0)[::-1] + values[-1]
-        return Values(true=values[:, 0], shaped=values[:, 1])
+        return Values(true=values[:, 0], shaped=values[:, 1], penalties=penalties.sum(0))
 
     def have_settled(self, rewards: Array) -> Mask:
         """Whether plans with these rewards (decisions, ...) end where the reward is best."""
@@ -108,16 +124,17 @@ class Rollouts:
         capped = np.minimum(std, 1).reshape(inputs.shape[:-1])
         return problem.bonus * capped.T.dot(np.diff(times, prepend=-1)).T
 
-    def _subtract_penalties(self, earned: Array, states: Array) -> None:
-        problem = self.problem
-        if problem.limits:
-            margins = problem.limits(states.reshape(-1, states.shape[-1]))
-            margins = margins.reshape(*states.shape[:-1], -1)
-            short = np.maximum(self.backoffs[: self.depth, None, None] - margins, 0)
-            earned -= SEARCH_PENALTY * problem.unit * np.square(short).sum(-1)[:, None] / 2
-        if problem.stops is not None:
-            passed, prices = problem.overshoot(states)
-            earned -= (passed**2 @ prices)[:, None]
+    def _limit_penalties(self, states: Array) -> Array:
+        """For each of the `states` (decisions, plans, trials, d) that follow a decision."""
+        limits = self.problem.limits
+        if not limits:
+            return np.zeros(states.shape[:-1])
+        margins = limits(states.reshape(-1, states.shape[-1])).reshape(*states.shape[:-1], -1)
+        backoffs = self.backoffs[: self.depth, None, None]
+        shortfalls = np.maximum(backoffs - margins, 0)
+        breaches = np.maximum(backoffs / 2 - margins, 0)
+        penalties = SHORTFALL_PENALTY * shortfalls**2 / 2 + BREACH_PENALTY * breaches
+        return self.problem.unit * penalties.sum(-1)
 
 
 def steps_of(path: Array, controls: Array) -> Array:
