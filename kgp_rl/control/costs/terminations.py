@@ -156,7 +156,7 @@ def _fewest_limits(crossed: Mask) -> tuple[Indices, Mask]:
     Return each candidate's number among the `rivals`, or 0, and the terminations left unexplained.
     """
     terminations, candidates = crossed.shape
-    by_sensor = crossed.reshape(terminations, 2, -1).any(1)
+    by_sensor = crossed[:, : candidates // 2] | crossed[:, candidates // 2 :]
     rivals = np.zeros(candidates, int)
     unexplained = np.ones(terminations, bool)
     while by_sensor[unexplained].any():
