@@ -1,11 +1,15 @@
-"""The solvers against cvxpy on a linear plant, and every derivative against differences."""
+"""What every solver must do, each against cvxpy, and every derivative against differences."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 import cvxpy as cp
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 from support import Oven, agent_for, feed
@@ -14,37 +18,157 @@ from kgp_rl import Tracking
 from kgp_rl.control.budget import Budget
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
+from kgp_rl.control.problem import Situation
 from kgp_rl.control.safety.constants import BUFFER
 from kgp_rl.control.solvers.condensing import Condenser
 from kgp_rl.control.solvers.ilqr import Ilqr
 from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
+from kgp_rl.control.solvers.registry import SOLVERS
 from kgp_rl.control.solvers.sqp import Sqp
-from kgp_rl.control.state import ControllerState
+from kgp_rl.model.rollout import roll_out
 
 
-def posed(env, horizon, episodes=2, forecast=None, **options):
-    """The problem and the situation of a planner that has seen random actions."""
+def posed(env, horizon, episodes=2, forecast=None, hold=1, **options):
+    """The problem of an agent that has seen random actions, a situation, and the agent."""
     agent = agent_for(env, horizon, agent="gp_mpc", follow_log=False, **options)
-    feed(agent, env, episodes)
+    feed(agent, env, episodes, hold=hold)
     agent.plan()
-    mpc, data = Mpc(agent.learner.task, agent.learner.model, 0.0), agent.learned
-    memory = ControllerState(sent=mpc.problem.normaliser.encode(data.actions[9]))
-    return mpc.problem, mpc._situation(memory, data.states[10], 0, forecast, Budget(None))[0], agent
+    problem = Mpc(agent.learner.task, agent.learner.model, 0.0).problem
+    seen = agent.learned.states[10]
+    window = problem.plant.window
+    exogenous = np.tile(seen[window.sensors : window.observed], (problem.depth + 1, 1))
+    if forecast is not None:
+        exogenous[1:] = forecast
+    std = problem.plant.regression.noise_stds
+    now = Situation(
+        state=problem.encoding.state(seen),
+        before=seen,
+        disturbance=0 * std,
+        std=std,
+        surprise=0 * std,
+        exogenous=exogenous,
+        last=problem.normaliser.encode(agent.learned.actions[9]),
+        left=horizon,
+        budget=Budget(None),
+    )
+    return problem, now, agent
 
 
 def path_of(problem, now, controls):
     """By plain steps of the model."""
-    window, states = problem.plant.window, [now.state]
-    first = len(window.encoding.plain)
-    for control, exogenous in zip(controls, now.exogenous[1:], strict=True):
-        state = (
-            states[-1]
-            + problem.change(states[-1], control)
-            + problem.plant.in_states(now.disturbance)
-        )
-        state[first : first + window.disturbances] = exogenous
-        states.append(state)
-    return np.array(states)
+    offsets = np.tile(problem.plant.in_states(now.disturbance), (len(controls), 1))
+    first = len(problem.plant.window.encoding.plain)
+    offsets[:, first : first + now.exogenous.shape[1]] = np.diff(now.exogenous, axis=0)
+    steps = len(controls)
+    return roll_out(problem.plant, now.state, lambda t, _: controls[t], steps, offsets=offsets)[0]
+
+
+class Spring(gymnasium.Env):
+    """A damped mass on a softening spring. The episode terminates outside the range `alive`."""
+
+    observation_space = Box(-np.inf, np.inf, (2,), float)
+    action_space = Box(-1, 1, (1,), float)
+
+    def __init__(self, alive=(-np.inf, np.inf)):
+        self.alive = alive
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.3, 0.3)
+        self.v = 0.0
+        return np.array([self.x, self.v]), {}
+
+    def step(self, action):
+        self.v += 0.1 * (3 * action[0] - np.sin(2 * self.x) - 0.5 * self.v)
+        self.x += 0.1 * self.v
+        terminated = not self.alive[0] < self.x < self.alive[1]
+        return np.array([self.x, self.v]), 0.0, terminated, False, {}
+
+
+class Case(NamedTuple):
+    """A plant whose objective pulls the reading `column` beyond plus or minus `limit`."""
+
+    make: Callable
+    objective: Callable
+    start: list[float]
+    column: int
+    limit: float
+    history: int = 1
+
+
+CASES = {
+    "a dead time": Case(lambda: Oven(2), Tracking([1], targets=[75.0]), [50, 40], 1, 62.0, 3),
+    "a speed": Case(Spring, lambda s, a, n: -((n[:, 0] - 1.5) ** 2), [0, 0], 1, 0.6),
+    "a termination to avoid": Case(
+        lambda: Spring((-0.4, np.inf)), lambda s, a, n: 9 - (n[:, 0] - 1.5) ** 2, [0, 0], 0, 0.7
+    ),
+    "a termination that pays": Case(
+        lambda: Spring((-np.inf, 0.55)), lambda s, a, n: -30 - (n[:, 0] - 1.5) ** 2, [0, 0], 0, 0.5
+    ),
+    "a swing-up that pays": Case(
+        lambda: gymnasium.make("Pendulum-v1"), lambda s, a, n: n[:, 0], [-0.6, 0.8, 0], 2, 4.0
+    ),
+}
+STEPS = 30
+each_solver = pytest.mark.parametrize("solver", SOLVERS)
+each_case = pytest.mark.parametrize("name", CASES)
+
+
+@cache
+def limited(name, factor):
+    """The problem of a case, with its limit times `factor`, and the situation at its start."""
+    case = CASES[name]
+    limits = {case.column: (-factor * case.limit, factor * case.limit)}
+    options = {"objective": case.objective, "history": case.history, "repeat": 1, "depth": 20}
+    problem, now, _ = posed(case.make(), 60, episodes=5, hold=4, limits=limits, **options)
+    assert (problem.terminations is not None) == ("termination" in name)
+    seen = np.resize([*case.start, 0.0], len(now.before))  # it has been there, with an action of 0
+    last = problem.normaliser.encode(np.zeros(1))
+    problem = dataclasses.replace(problem, control_range=np.array([[-1.0], [1.0]]))
+    return problem, now._replace(state=problem.encoding.state(seen), last=last)
+
+
+def closed_loop(solver, problem, now):
+    """The observations and the controls, with the model for a plant."""
+    planner = SOLVERS[solver](problem)
+    rng = np.random.default_rng(0)
+    start = None
+    last = now.last
+
+    def law(t, state):
+        nonlocal start, last
+        situation = now._replace(state=state.copy(), last=last, left=now.left - t)
+        last, start = planner.solve(situation, start, rng)
+        assert isinstance(start, planner.warm_start)
+        return last
+
+    states, controls = roll_out(problem.plant, now.state, law, STEPS)
+    return problem.encoding.observation(states), controls
+
+
+@each_solver
+@each_case
+@pytest.mark.parametrize("rate", [None, 0.3])
+def test_a_solver_goes_up_to_a_limit_and_keeps_it_and_the_rates(solver, name, rate):
+    case = CASES[name]
+    problem, now = limited(name, 1)
+    problem = dataclasses.replace(problem, rates=rate and np.array([rate]))
+    seen, controls = closed_loop(solver, problem, now)
+    assert 0.9 * case.limit < np.abs(seen[:, case.column]).max() < case.limit
+    assert np.abs(controls).max() < 1 + 1e-8
+    if rate:
+        largest_move = np.abs(np.diff(controls, axis=0, prepend=now.last[None])).max()
+        assert largest_move == pytest.approx(rate, abs=1e-8)
+
+
+@each_solver
+@each_case
+def test_limits_and_rates_that_cannot_bind_change_nothing(solver, name):
+    problem, now = limited(name, 1e4)
+    seen, free = closed_loop(solver, dataclasses.replace(problem, limits=None), now)
+    _, bound = closed_loop(solver, dataclasses.replace(problem, rates=np.array([2.5])), now)
+    assert np.abs(seen[:, CASES[name].column]).max() > CASES[name].limit  # the real one does bind
+    assert np.abs(bound - free).max() <= (0 if solver == "ilqr" else 1e-6)
 
 
 @given(st.integers(0, 2**16))
