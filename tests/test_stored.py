@@ -10,6 +10,7 @@ from support import ROOT, summary, table
 from kgp_rl import load_agent, load_model, load_policy, train
 from kgp_rl.model.free_runs import growth
 from kgp_rl.runs.loop import play_policy
+from kgp_rl.storage.migrations.plant import plant_of_format_5
 from kgp_rl.storage.schemas import pack, unpack
 
 STORED = ROOT / "tests" / "stored"
@@ -68,7 +69,7 @@ def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
     stored = ROOT / "tests/pinned/format_4"
     env = gymnasium.make("Pendulum-v1", max_episode_steps=100)
     policy = load_policy(stored / "guided_policy.pt")
-    assert policy.controller.kind == "guided_mpc"
+    assert policy.design.terminal_value == "learned"
     as_released = [-538, -13, -576, -629, -588, -487]
     assert play_policy(policy, env, 6, 0)["return"] == pytest.approx(as_released, abs=40)
     agent = load_agent(stored / "guided_agent.pt")
@@ -79,7 +80,7 @@ def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
 def test_a_plant_that_began_in_format_4_gets_a_recipe_and_the_band_of_a_random_walk():
     direct = load_policy(ROOT / "tests/pinned/format_4/slow_heater.pt").controller.model.dynamics
     in_format_5 = pack(direct) | {"band": None, "recipe": None, "sensor_filter": [0.5, 1.0]}
-    for plant in direct, unpack(in_format_5):
+    for plant in direct, unpack(plant_of_format_5(in_format_5)):
         assert np.allclose(growth(plant, np.array([1, 4, 64])).T, [1, 2, 8])
         assert plant.recipe.parts[0].loss() == direct.regression.hyper.loss()
         assert np.array_equal(plant.std(direct.sample), direct.std(direct.sample))

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.agents.clock import Hold, check_step, check_within
-from kgp_rl.agents.policy import Policy
+from kgp_rl.agents.policy import Policy, isolated
 from kgp_rl.agents.reuse import LastObservation
 from kgp_rl.agents.trainer import ChooseHistory, Make, Trainer
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.status import Status, by_range
 from kgp_rl.core.task import LogConfig, Task
-from kgp_rl.core.transitions import STEP, Columns, Transitions
+from kgp_rl.core.transitions import STEP, TERMINATED, TRUNCATED, Columns, Transitions
 from kgp_rl.data.declarations import step_inputs
 from kgp_rl.data.functions import wrapped
 from kgp_rl.data.view import View
@@ -23,6 +24,7 @@ from kgp_rl.logs.loading import load_log
 from kgp_rl.logs.log import Log
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
+from kgp_rl.storage.schemas import pack
 from kgp_rl.utils.modes import in_default_modes
 from kgp_rl.utils.options import build
 
@@ -32,7 +34,8 @@ log = logging.getLogger("kgp_rl")
 class Agent:
     """Make one with `make_agent`. Call `act` and `observe` once per raw step, in order.
 
-    It checks the input and keeps the order of the steps. Its `Study` has the data and the learner.
+    It checks the input and keeps the order of the steps. Its `Trainer` has the data and the
+    learner.
     """
 
     def __init__(self, view: View, make: Make, choose_history: ChooseHistory = None) -> None:
@@ -44,7 +47,10 @@ class Agent:
         self._next_observed = 0
         self._last = LastObservation()
         self._past: list[float] | None = None
+        """The history part of the next state."""
         self._asked: list[float] | None = None
+        """The observation of the last `act`."""
+        self._logged_design = Design(learner="")
         self._start_episode()
 
     @property
@@ -83,12 +89,17 @@ class Agent:
 
     @property
     def repeat(self) -> int:
-        """For how many raw steps each action is held."""
+        """For how many raw steps each action is repeated."""
         return self._trainer.learner.repeat
 
     @property
+    def design(self) -> Design:
+        """Which learner acts now, and with which solver, history and timing. `print` says why."""
+        return self._trainer.learner.design or self._model_free_design(self.repeat)
+
+    @property
     def status(self) -> Status:
-        """Why it cannot vouch for its last action, or `Status.FINE`."""
+        """What may have been wrong at its last action, or `Status.FINE`."""
         if self._asked is None:
             return Status.FINE
         own = self._trainer.learner.status
@@ -172,7 +183,7 @@ class Agent:
     def set_objective(self, objective: Any) -> None:
         """Aim at a new objective, with all the data so far. None goes back to their rewards."""
         given = wrapped({"objective": objective}, self.task.observations, self.task.actions)
-        self._trainer.aim_at(given.get("objective"), given["tracking"])
+        self._trainer.set_objective(given.get("objective"), given["tracking"])
         self.recipe["objective"] = files.stored_function(objective)
         self.plan()
 
@@ -217,14 +228,16 @@ class Agent:
     def policy(self, *, pessimistic: bool = False) -> Policy:
         """A frozen policy, which has learned from all data and does not explore.
 
-        A `pessimistic` one stays where the data are, which suits logs of another controller.
+        A `pessimistic` one stays where the data are, which suits logs of another controller. It has
+        its own copy of any baseline, so it can run beside this agent.
         """
         self._review(history=self.data.only_logged)
         self._trainer.experience.warn()
         controller = self.learner.freeze(pessimistic)
-        return Policy(
-            controller, controller.repeat or self.repeat, self.view, self._trainer.origin()
-        )
+        repeat = controller.repeat or self.repeat
+        design = controller.design or self._model_free_design(repeat)
+        origin = self._trainer.origin() | {"design": pack(design)}
+        return isolated(Policy(controller, repeat, self.view, origin))
 
     def save(self, path: PathLike) -> None:
         """Write the agent to `path`, at any moment of an episode. `load_agent` reads it."""
@@ -234,7 +247,7 @@ class Agent:
         """Bring a new agent to a saved state."""
         self._trainer.load_state_dict(state)
         self._past = state["history"][2]
-        (self._next_observed, step) = state["steps"]
+        self._next_observed, step = state["steps"]
         self._hold = Hold(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
 
@@ -243,13 +256,8 @@ class Agent:
         if not type(self.learner).__module__.startswith("kgp_rl."):
             return super().__reduce_ex__(protocol)
         trainer = self._trainer
-        return _rebuilt, (
-            type(self),
-            self.view,
-            trainer.make,
-            trainer.choose_history,
-            self._state(),
-        )
+        parts = type(self), self.view, trainer.make, trainer.choose_history
+        return _rebuilt, (*parts, self._state())
 
     def observe_row(self, row: list[float] | Array) -> None:
         """`observe`, for a row that has been checked."""
@@ -280,11 +288,15 @@ class Agent:
 
     def _keep(self, row: list[float] | Array) -> None:
         step = int(row[STEP])
-        self._add([self._trainer.experience.data.episodes - (step > 0), *row[1:]])
-        self._next_observed = 0 if row[-2] or row[-1] or step + 1 == self.horizon else step + 1
+        begun = self._trainer.experience.data.episodes
+        episode = begun if step == 0 else begun - 1
+        self._add([episode, *row[1:]])
+        is_last = row[TERMINATED] or row[TRUNCATED] or step + 1 == self.horizon
+        self._next_observed = 0 if is_last else step + 1
 
     def _add(self, row: list[float]) -> None:
-        (experience := self._trainer.experience).add_step(row)
+        experience = self._trainer.experience
+        experience.add_step(row)
         if experience.outdated or experience.view.history:
             self._catch_up()
 
@@ -301,52 +313,87 @@ class Agent:
     @in_default_modes
     def _act(self, observation: Any, step: int, mask: Mask | None, **given: Array) -> list[float]:
         if mask is not None:
-            self.use_masks()
-            if step and step == self._next_observed:
-                self._trainer.experience.note_mask(mask)
-        view = self._trainer.experience.view
+            self._note_mask(mask, step)
+        task = self._trainer.experience.view.raw
         hold = self._hold
         self._asked = observation
-        held = hold.lasts(step, view.raw.horizon, self._trainer.learner.repeat)
-        if (given or view.raw.observations.gaps) and self._follows_last_row(step):
-            if "applied" in given:
-                self._trainer.experience.note_applied(given["applied"])
-            else:
-                given["applied"] = self.data.actions[-1].copy()  # lest an override seem a load
-        if held and allows(view.raw.actions, mask, hold.action):
+        is_repeated = hold.lasts(step, task.horizon, self._trainer.learner.repeat)
+        if given or task.observations.gaps:
+            self._reconcile_applied(step, given)
+        if is_repeated and allows(task.actions, mask, hold.action):
             action = hold.take(hold.action, step)
         else:
             action = hold.take(self._decide(observation, step, mask, given), step)
-        if (view := self._trainer.experience.view).history:  # a plan may have changed the view
+        view = self._trainer.experience.view  # the decision may have changed the history
+        if view.history:
             self._past = view.following(observation, self._past, action)
-        status = view.raw.observations.gaps and self._trainer.learner.status
-        if status and Status.SENSOR_STUCK in status and step == self._next_observed:
-            self._trainer.experience.screen.stuck.append(self.data.size)
+        if task.observations.gaps:
+            self._note_stuck_sensor(step)
         return action
 
-    def _follows_last_row(self, step: int) -> bool:
-        return 0 < step == self._next_observed and self.data.rows[-1, STEP] == step - 1
+    def _note_mask(self, mask: Mask, step: int) -> None:
+        self.use_masks()
+        if 0 < step == self._next_observed:
+            self._trainer.experience.note_mask(mask)
+
+    def _reconcile_applied(self, step: int, given: dict[str, Array]) -> None:
+        """The record and the learner must agree on the last action, whichever call has told it.
+
+        Otherwise the learner would take an override of its action for a disturbance.
+        """
+        if not (0 < step == self._next_observed and self.data.rows[-1, STEP] == step - 1):
+            return
+        if "applied" in given:
+            self._trainer.experience.note_applied(given["applied"])
+        else:
+            given["applied"] = self.data.actions[-1].copy()
+
+    def _note_stuck_sensor(self, step: int) -> None:
+        """The row that follows is then not learned from."""
+        status = self._trainer.learner.status
+        if status and Status.SENSOR_STUCK in status and step == self._next_observed:
+            self._trainer.experience.screen.stuck.append(self.data.size)
 
     def _decide(
         self, observation: Any, step: int, mask: Mask | None, given: dict[str, Array]
     ) -> list[float]:
         trainer = self._trainer
         self._learn_if_due(step)
-        if step == 0 and trainer.experience.learned.episode != self.episodes:
-            self._start_episode()
-        trainer.experience.has_acted, view = True, trainer.experience.view
-        self._past = self._past if step else None
+        if step == 0:
+            self._past = None
+            if trainer.experience.learned.episode != self.episodes:
+                self._start_episode()
+        trainer.experience.has_acted = True
+        view = trainer.experience.view
         if "applied" in given and view.history:
             self._past = view.corrected(observation, self._past, given["applied"])
         state = view.state(observation, self._past)
-        return chosen(trainer.learner, view.raw.actions, mask, state, step, self._rng, **given)
+        action = chosen(trainer.learner, view.raw.actions, mask, state, step, self._rng, **given)
+        self._log_design()
+        return action
 
     def _learn_if_due(self, step: int) -> None:
-        if step == 0 or (self.horizon is None and self._trainer.update_is_due()):
+        trainer = self._trainer
+        if step == 0 or (self.horizon is None and trainer.endless_update_is_due()):
             self.plan()
-        elif self._trainer.history_is_urgent():
+        elif trainer.reviews_within_episodes():
             self._review()
-            self._trainer.update_if_new()
+            if not trainer.planned_on:  # the review has replaced the learner
+                trainer.update()
+
+    def _model_free_design(self, repeat: int) -> Design:
+        name = self.recipe["agent"]
+        if not isinstance(name, str):
+            name = type(self._trainer.learner).__name__
+        return Design.model_free(name, self.history, repeat)
+
+    def _log_design(self) -> None:
+        design = self._trainer.learner.design
+        if design is None or design is self._logged_design:
+            return
+        if changes := design.changes_since(self._logged_design):
+            log.info("After %d steps, the design has\n  %s", self.data.size, "\n  ".join(changes))
+        self._logged_design = design
 
     def _start_episode(self) -> None:
         self._trainer.experience.learned.episode = self.episodes

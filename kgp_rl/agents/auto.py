@@ -1,57 +1,78 @@
-"""`auto`: KOVI-Proj and `gp_mpc` on the same data, with the evidence choosing which one acts."""
+"""`auto`: KOVI-Proj and `gp_mpc` on the same data. `control/design.py` says which of them acts."""
 
-import logging
 import math
 import warnings
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgp_rl.agents.config import AutoConfig
-from kgp_rl.agents.constants import SPARSE_NOISE, UNEXPLAINED
-from kgp_rl.agents.evidence import Reason
-from kgp_rl.agents.guide import MpcWithQ
-from kgp_rl.control import constants
+from kgp_rl.agents.mpc_with_q import MpcWithQ
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.learner import STATISTICS, MpcLearner, make_mpc_learner
-from kgp_rl.control.outlook import Evidence, survival_pays
+from kgp_rl.control.design import MAX_STATES, has_declarations, learner_by_model, learner_by_task
+from kgp_rl.control.learner import STATISTICS, Fitted, MpcLearner, make_mpc_learner
+from kgp_rl.control.model import Model
+from kgp_rl.control.reason import Reason
+from kgp_rl.control.summary import RewardShape, Summary, accuracy_of, survival_pays
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.masks import allows
 from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
-from kgp_rl.core.transitions import Transitions
+from kgp_rl.core.transitions import Columns, Transitions
+from kgp_rl.data import schedule
 from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.utils.options import build
 from kgp_rl.value import plan
-from kgp_rl.value.factory import make_value_learner
+from kgp_rl.value.factory import MAX_STAGES, make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
 
-log = logging.getLogger("kgp_rl")
+
+class AutoFitted(NamedTuple):
+    """As `Fitted`. With a deadline there is no other learner."""
+
+    reason: Reason
+    judged: int
+    mpc: Fitted
 
 
 class AutoLearner(Learner):
-    """A learner is None if it cannot take the spaces. Only the one that acts is kept up to date."""
+    """A learner is None if it cannot take the task. Only the one that acts is kept up to date."""
+
+    _design: Design
 
     def __init__(self, task: Task, value: Any, mpc: MpcLearner | None) -> None:
         super().__init__(task)
         self.value = value
         self.mpc = mpc
-        self.reason = self._forced() or Reason.TOO_FEW_STEPS
+        self._data = Transitions(Columns(task.observations, task.actions))
+        self._value_has_data = False
         self._judged = 0
-        """The raw steps at the last look at the evidence."""
-        self._holds = False
-        if mpc:
-            mpc.trusted = self.reason.mpc
+        """The raw steps at the last choice between the two."""
+        self._reading_missing = False
+        self._design_sources: Any = None
+        limits_in_reach = mpc is not None and mpc.design.limits_bind
+        self._set_reason(self._reason_by_task(limits_in_reach) or Reason.TOO_FEW_STEPS)
 
     @property
     def acting(self) -> Learner:
-        if self.mpc and (self.reason.mpc or self._hands_back(self.reason)):
+        if self.mpc and (self.reason.mpc or self._hands_back(self.reason, self.mpc.model)):
             return self.mpc
         return self.value
+
+    @property
+    def design(self) -> Design:  # type: ignore[override]
+        # It is asked for at every step, and seldom changes.
+        sources = self.reason, self.acting.design, self.repeat
+        if sources != self._design_sources:
+            self._design_sources = sources
+            self._design = self._design_of(self.acting.design, self.reason)
+        return self._design
 
     @property
     def repeat(self) -> int:  # type: ignore[override]
@@ -59,19 +80,18 @@ class AutoLearner(Learner):
 
     @property
     def status(self) -> Status | None:  # type: ignore[override]
-        held = self._holds and self.acting is self.value
-        return Status.READING_MISSING | Status.HELD if held else self.acting.status
+        if self._reading_missing and self.acting is self.value:
+            return Status.READING_MISSING | Status.HELD
+        return self.acting.status
 
     def update(self, data: Transitions) -> None:
         self._data = data
-        if not data.size:
-            for one in filter(None, (self.value, self.mpc)):
-                one.update(data)
-            return
-        if self.mpc and self.reason.mpc:
+        if self.mpc and (self.reason.mpc or not data.size):
             self.mpc.update(data)
-        self._judge(between_episodes=True)
+        if data.size:
+            self._choose_learner(between_episodes=True)
         self.acting.update(data)
+        self._value_has_data |= self.acting is self.value
 
     def act(
         self,
@@ -82,68 +102,137 @@ class AutoLearner(Learner):
         forecast: Array | None = None,
         applied: Array | None = None,
     ) -> Any:
-        if self._data.size == self._data.logged and not step and self._forced():
-            log.info("%s", self.reason.sentence)
-        due = self._data.size >= constants.REFIT_GROWTH * self._judged
-        if due and not self.reason.mpc and self.mpc and self.mpc.fits_as_it_acts:
-            self._judge(between_episodes=False)
+        if self._choice_is_due_within_episode():
+            self._choose_learner(between_episodes=False)
         if self.mpc and self.acting is self.mpc:
             return self.mpc.act(state, step, rng, mask, forecast, applied)
-        self._holds = math.isnan(state.sum())
-        if not self._holds:
-            return self.value.act(state, step, rng, mask)
-        normaliser = ActionNormaliser(self.task.actions)
-        held = normaliser.decode(normaliser.idle if applied is None else normaliser.encode(applied))
-        if mask is None or allows(self.task.actions, mask, held.tolist()):
-            return held
-        return self.task.actions.grid(2)[mask][0]
-
-    def fitted(self) -> tuple[Any, ...]:
-        """Like the next two, as `MpcLearner`'s. With a deadline there is no other learner."""
-        assert self.mpc
-        return self.reason, self._judged, self.mpc.fitted()
-
-    def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
-        assert self.mpc
-        (self.reason, self._judged, own) = fitted
-        self._data = data
-        self.mpc.take_fitted(own, data)
-
-    def succeed(self, other: "AutoLearner") -> None:
-        assert self.mpc and other.mpc
-        self.mpc.succeed(other.mpc)
-
-    def report(self, names: list[str]) -> Any:
-        return self.acting.report(names)
+        self._reading_missing = math.isnan(state.sum())
+        if self._reading_missing:
+            return self._frozen_output(applied, mask)
+        return self._value_with_data().act(state, step, rng, mask)
 
     def freeze(self, pessimistic: bool) -> Controller:
-        """The evidence may have changed since the last episode, as it has after a log."""
-        reason = self._reason_without_model()
+        """The choice may have changed since the last episode, as it has after a log."""
+        model = None
+        reason = self._reason_by_task(self._limits_in_reach())
         if self.mpc and reason is None:
-            reason = self._reason_with(self.mpc.evidence(current=True))
-        if self.mpc and reason is not None and self._hands_back(reason, current=True):
+            model = self.mpc.current_model()
+            reason = self._reason_by_model(model)
+        assert reason is not None
+        controller = self._controller(reason, model, pessimistic)
+        controller.design = self._design_of(controller.design, reason)
+        return controller
+
+    def _controller(self, reason: Reason, model: Model | None, pessimistic: bool) -> Controller:
+        if self.mpc and self._hands_back(reason, model):
             return self.mpc.freeze(pessimistic, trusted=False)
-        if not (self.mpc and reason and reason.mpc):
-            if self.mpc and self._data.only_logged:
-                warnings.warn(
-                    f"{(reason or Reason.TOO_FEW_STEPS).sentence} {FROM_A_LOG}", LogWarning, 2
-                )
-            controller = self.value.controller(pessimistic)
-            controller.repeat = self.value.repeat
-            return controller
-        if reason != Reason.VALUE or not self.value:
+        if self.mpc and reason == Reason.VALUE and self.value:
+            saved = self.mpc.frozen(pessimistic)
+            saved["value"] = self._value_with_data().controller(pessimistic).saved
+            return MpcWithQ(self.task, saved, kernel=self.value.setup.kernel)
+        if self.mpc and reason.mpc:
             return self.mpc.freeze(pessimistic)
-        saved = self.mpc.frozen(pessimistic) | {"value": self.value.controller(pessimistic).saved}
-        return MpcWithQ(self.task, saved, kernel=self.value.setup.kernel)
+        if self.mpc and self._data.only_logged:
+            warnings.warn(f"{reason.sentence} {FROM_A_LOG}", LogWarning, 2)
+        controller = self._value_with_data().controller(pessimistic)
+        controller.repeat = self.value.repeat
+        return controller
+
+    def _value_with_data(self) -> Any:
+        """KOVI-Proj plans only when it is needed, which on many tasks is never."""
+        if not self._value_has_data:
+            self.value.update(self._data)
+            self._value_has_data = True
+        return self.value
+
+    def _frozen_output(self, applied: Array | None, mask: Mask | None) -> Array:
+        """KOVI-Proj has no model to predict a missing reading with."""
+        actions = self.task.actions
+        normaliser = ActionNormaliser(actions)
+        last = normaliser.decode(normaliser.idle if applied is None else normaliser.encode(applied))
+        if mask is None or allows(actions, mask, last.tolist()):
+            return last
+        return actions.grid(2)[mask][0]
+
+    # Which learner acts
+
+    def _choice_is_due_within_episode(self) -> bool:
+        """`gp_mpc` may take over within an episode, but acts until that ends."""
+        if self.reason.mpc or not self.mpc:
+            return False
+        if self.acting is self.value and self._limits_in_reach():
+            return True
+        return self.mpc.fits_as_it_acts and schedule.choice_is_due(self._data.size, self._judged)
+
+    def _choose_learner(self, *, between_episodes: bool) -> None:
+        self._judged = self._data.size
+        reason = self._reason_by_task(self._limits_in_reach())
+        if reason is None:
+            assert self.mpc
+            if self.mpc.tuning_is_due():
+                self.mpc.refit(between_episodes=between_episodes)
+            reason = self._reason_by_model(self.mpc.model)
+        self._set_reason(reason)
+
+    def _set_reason(self, reason: Reason) -> None:
+        self.reason = reason
+        if self.mpc:
+            self.mpc.trusted = reason.mpc
+
+    def _limits_in_reach(self) -> bool:
+        return self.mpc is not None and self.mpc.limits_in_reach()
+
+    def _reason_by_task(self, limits_in_reach: bool) -> Reason | None:
+        """None if it takes a model to tell, which costs a fit."""
+        summary = Summary(limits_in_reach, self._data.size)
+        return learner_by_task(self.task, summary, model=bool(self.mpc), grid=bool(self.value))
+
+    def _reason_by_model(self, model: Model | None) -> Reason:
+        if model is None:
+            return Reason.TOO_FEW_STEPS
+        summary = Summary(
+            model.design.limits_bind,
+            survival_pays=survival_pays(self._data, self.task.horizon),
+            rewards=RewardShape(saturating=model.saturating),
+        )
+        return learner_by_model(self.task, summary, model.design, accuracy_of(model, self.task))
+
+    def _hands_back(self, reason: Reason, model: Model | None) -> bool:
+        """Whether the user's controller, given or logged, acts in the place of KOVI-Proj."""
+        if reason.mpc:
+            return False
+        has_logged_controller = model is not None and model.logged_controller is not None
+        return bool(self.task.baseline) or (reason == Reason.POOR_MODEL and has_logged_controller)
+
+    def _design_of(self, planner: Design | None, reason: Reason) -> Design:
+        """`planner` is the design of `gp_mpc`, or None where KOVI-Proj acts."""
+        design = planner or Design.model_free("kovi_proj", self.task.history, self.value.repeat)
+        why = f"{reason.cause[0].upper()}{reason.cause[1:]}."
+        if planner and not reason.mpc:
+            why = f"The {planner.fallback} acts alone, as {reason.cause}."
+        reasons = design.reasons | {"learner": why}
+        if self.mpc:
+            reasons["history"] = self.mpc.design.reasons["history"]
+        return replace(design, reasons=reasons)
+
+    # What it shows
 
     def statistics(self) -> dict[str, float | None]:
-        own = {"mpc": int(self.reason.mpc), "reason": int(self.reason)}
-        own["guided"] = int(bool(self.reason.mpc and self.mpc and self.mpc.is_guided))
+        guided = self.reason.mpc and self.design.terminal_value == "learned"
+        own = {"mpc": int(self.reason.mpc), "reason": int(self.reason), "guided": int(guided)}
         return own | dict.fromkeys(plan.STATISTICS + STATISTICS) | self.acting.statistics()
 
     def explain(self, statistics: dict[str, Any]) -> str:
-        guided = " Its plans end in a learned value." if statistics["guided"] else ""
-        return self._sentence(Reason(int(statistics["reason"]))) + guided
+        reason = Reason(int(statistics["reason"]))
+        sentence = reason.sentence
+        if self._hands_back(reason, self.mpc.model if self.mpc else None):
+            sentence = f"the baseline is acting: {reason.cause}."
+        elif self.task.baseline:
+            sentence = f"gp_mpc may leave the baseline: {reason.cause}."
+        return f"{sentence} Its plans end in a learned value." if statistics["guided"] else sentence
+
+    def report(self, names: list[str]) -> Any:
+        return self.acting.report(names)
 
     def maps(self, states: Array) -> Any:
         return self.acting.maps(states)
@@ -156,11 +245,12 @@ class AutoLearner(Learner):
 
     @property
     def _shown(self) -> Learner:
+        """After a log alone, the model of the plant is what a user wants to see."""
         return self.mpc if self.mpc and self._data.only_logged else self.acting
 
     def stage_model(self, step: int) -> Any:
         if self.reason == Reason.VALUE and self.value:
-            self.value.update(self._data)
+            self._value_with_data().update(self._data)
         elif self.acting is self.mpc:
             raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
         return self.value.stage_model(step)
@@ -170,95 +260,74 @@ class AutoLearner(Learner):
             raise InputError(f"There is no model of the plant. {self.reason.sentence}")
         return self.mpc.dynamics_model()
 
+    # Saving, and fits in another process
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "reason": int(self.reason),
             "counts": [self._judged],
-            "value": self.value and self.value.state_dict(),
-            "mpc": self.mpc and self.mpc.state_dict(),
+            "value": self.value.state_dict() if self._value_has_data else None,
+            "mpc": self.mpc.state_dict() if self.mpc else None,
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data = data
         self.reason = Reason(state["reason"])
         self._judged = state["counts"][0]
-        if state.get("guide"):  # format 4 ended plans that were too short in KOVI-Proj's value
-            state = state | {"mpc": state["mpc"] | {"short": True}}
-        for one, saved in (self.value, state["value"]), (self.mpc, state["mpc"]):
-            if one:
-                one.load_state_dict(saved, data)
-
-    def _judge(self, *, between_episodes: bool) -> None:
-        self._judged, reason = self._data.size, self._reason_without_model()
-        if reason is None:
-            assert self.mpc
-            if self.mpc.is_outgrown():
-                self.mpc.refit(between_episodes=between_episodes)
-            reason = self._reason_with(self.mpc.evidence(current=False))
-        if reason != self.reason:
-            log.info("After %d steps, %s", self._data.size, self._sentence(reason))
-        self.reason = reason
+        self._value_has_data = bool(self.value) and state["value"] is not None
+        if self._value_has_data:
+            self.value.load_state_dict(state["value"], data)
         if self.mpc:
-            self.mpc.trusted = reason.mpc
+            self.mpc.load_state_dict(state["mpc"], data)
 
-    def _sentence(self, reason: Reason) -> str:
-        if not (self.task.baseline or (self.mpc and self._hands_back(reason))):
-            return reason.sentence
-        who = "gp_mpc may leave the baseline" if reason.mpc else "the baseline is acting"
-        return f"{who}:{reason.sentence.partition(':')[2]}"
+    def fitted(self) -> AutoFitted:
+        assert self.mpc
+        return AutoFitted(self.reason, self._judged, self.mpc.fitted())
 
-    def _hands_back(self, reason: Reason, current: bool = False) -> bool:
-        """Whether the user's controller, given or logged, acts in the place of KOVI-Proj."""
-        logged = (
-            reason == Reason.POOR_MODEL and self.mpc and self.mpc.has_logged_controller(current)
-        )
-        return not reason.mpc and bool(self.task.baseline or logged)
+    def take_fitted(self, fitted: AutoFitted, data: Transitions) -> None:
+        assert self.mpc
+        self._data = data
+        self.reason = fitted.reason
+        self._judged = fitted.judged
+        self.mpc.take_fitted(fitted.mpc, data)
 
-    def _forced(self) -> Reason | None:
-        if not self.mpc:
-            return Reason.STATES
-        if self.value or (self.task.baseline and not self.task.tracking):
-            return None
-        task = self.task
-        return Reason.TASK if task.is_process or task.endless or task.deadline else Reason.ACTIONS
-
-    def _reason_without_model(self) -> Reason | None:
-        """None if it takes a model to tell, which costs a fit."""
-        if forced := self._forced():
-            return forced
-        if self._data.size < constants.FIRST_FIT:
-            return Reason.TOO_FEW_STEPS
-        return None
-
-    def _reason_with(self, found: Evidence | None) -> Reason:
-        if found is None:
-            return Reason.TOO_FEW_STEPS
-        if found.misses > UNEXPLAINED and not self.task.baseline:  # the guard judges that
-            return Reason.POOR_MODEL
-        if not found.sparse:
-            return Reason.SURVIVAL if survival_pays(self._data, self.task.horizon) else Reason.SLOPE
-        within_reach = found.goal or found.noise < SPARSE_NOISE
-        return Reason.VALUE if found.guided and within_reach else Reason.SPARSE
+    def succeed(self, other: "AutoLearner") -> None:
+        assert self.mpc and other.mpc
+        self.mpc.succeed(other.mpc)
 
 
 def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, dict[str, Any]]:
-    """The learner, and the options that make it again."""
-    parts = {key: options.pop(key, None) for key in ("kernel", "value_kernel", "beta", "reward_fn")}
-    step = options.pop("value_step", None)
+    """The learner, and the options that make it again.
+
+    Which learners it has does not depend on the objective, since `set_objective` can change that.
+    """
+    beta = options.pop("beta", None)
+    value_step = options.pop("value_step", None)
+    parts = {key: options.pop(key, None) for key in ("kernel", "value_kernel", "reward_fn")}
     config = build(AutoConfig, options, "agent.")
     for_mpc = {key: getattr(config, key) for key in vars(MpcConfig()) if key != "name"}
     for_value = {key: value for key, value in options.items() if key not in for_mpc}
-    for_value |= {"repeat": config.repeat, "exploration": config.exploration, "value_step": step}
-    states = task.observations
-    value = None
+    for_value |= {"repeat": config.repeat, "exploration": config.exploration}
+
+    recipe: dict[str, Any] = {}
     mpc = None
-    modelled = not states.categorical.any() and states.size <= constants.MAX_STATES
-    for_mpc_alone = task.is_process or task.baseline or task.deadline or (task.endless and modelled)
-    if modelled or for_mpc_alone or task.physics:
-        mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=parts["beta"], **for_mpc)
-    gridded = task.actions.count(config.action_grid) <= MAX_ACTIONS
-    if (gridded or not modelled) and not for_mpc_alone:
-        value, recipe = make_value_learner(task, "kovi_proj", **parts, **for_value)
-    elif any(parts[key] not in (None, vars(KernelConfig())) for key in parts if key != "beta"):
+    value = None
+    can_model = not task.observations.categorical.any() and task.observations.size <= MAX_STATES
+    needs_model = has_declarations(task) or task.baseline or task.deadline or task.physics
+    if can_model or needs_model:
+        mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=beta, **for_mpc)
+    if not mpc or _kovi_proj_could_act(task, config):
+        value, recipe = make_value_learner(
+            task, "kovi_proj", beta=beta, value_step=value_step, **parts, **for_value
+        )
+    elif any(part not in (None, vars(KernelConfig())) for part in parts.values()):
         raise InputError("Only gp_mpc can take this task. Leave out kernels and reward_fn.")
     return AutoLearner(task, value, mpc), recipe | for_mpc | {"agent": name}
+
+
+def _kovi_proj_could_act(task: Task, config: AutoConfig) -> bool:
+    if task.baseline or task.deadline or task.endless:
+        return False
+    if has_declarations(task) and task.horizon > MAX_STAGES:
+        return False
+    return task.actions.count(config.action_grid) <= MAX_ACTIONS

@@ -15,8 +15,7 @@ BUILT_IN = {
     "greedy": "kgp_rl.value.controller:GreedyController",
     "uniform": "kgp_rl.value.uniform:UniformController",
     "mpc": "kgp_rl.control.frozen:MpcController",
-    "mpc_with_q": "kgp_rl.agents.guide:MpcWithQ",
-    "guided_mpc": "kgp_rl.agents.guide:GuidedController",
+    "mpc_with_q": "kgp_rl.agents.mpc_with_q:MpcWithQ",
 }
 """The controllers by their `kind`. Each is imported when a file needs it."""
 

@@ -1,5 +1,6 @@
 """Making an agent from options."""
 
+from collections.abc import Iterable
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -10,6 +11,7 @@ from gymnasium import Space
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
 from kgp_rl.agents.timely import TimelyAgent
+from kgp_rl.agents.trainer import ChooseHistory
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.spaces import Actions, Layout, describe
 from kgp_rl.core.task import DECLARATIONS, ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
@@ -74,79 +76,128 @@ def unplanned_agent(
     observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
     """`make_agent`, with every argument given, and before the learner's first update."""
-    bounds = {key: options.pop(key) for key in vars(DeclaredBounds()) if key in options}
-    declarations = {key: options.pop(key, None) for key in DECLARATIONS}
     choice = options.pop("agent")
-    actions = Actions(action_space)
-    plans = isinstance(choice, str) and choice in MODEL_BASED
-    observations = Layout(observation_space, "observation", gaps=plans)
+    has_model = isinstance(choice, str) and choice in MODEL_BASED
     functions = {key: options.pop(key, None) for key in FUNCTIONS}
-    horizon = check("horizon", horizon, int | None, least=1)
-    keys = vars(ViewConfig())
-    seen = build(ViewConfig, {key: options.pop(key) for key in keys if key in options}, "agent.")
-    if seen.discount > 1:
-        raise InputError(f"agent.discount must be at most 1, not {seen.discount}.")
-    task = Task(
-        observations=observations,
-        actions=actions,
-        horizon=horizon or ENDLESS,
-        seed=check("seed", options.pop("seed"), int, least=0, below=2**63),
-        device=_device(options.pop("device")),
-        planned_episodes=check(
-            "planned_episodes", options.pop("planned_episodes"), int | None, least=1
-        ),
-        bounds=_bounds(bounds),
-        discount=seen.discount,
-        **wrapped(functions, observations, actions),
+    view_config = build(ViewConfig, _take(options, vars(ViewConfig())), "agent.")
+    task = _task(
+        Layout(observation_space, "observation", gaps=has_model),
+        Actions(action_space),
+        check("horizon", horizon, int | None, least=1),
+        view_config.discount,
+        functions,
+        options,
     )
-    if plans:
-        task = declared(task, **declarations)
-    elif given := [key for key, value in declarations.items() if value is not None]:
-        raise InputError(f"Only a model of the plant can use {given[0]}. Use agent=auto.")
-    if seen.history == 0 and seen.move_penalty:
-        raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
-    view = View(task, seen.history or int(seen.move_penalty > 0), seen.move_penalty)
-    for key in ("kernel", "value_kernel"):
-        if isinstance(options.get(key), torch.nn.Module):  # every later learner gets this copy
-            like = torch.zeros(view.task.observations.size, dtype=torch.float64)
-            options[key] = frozen(initialised(as_float64(options[key]), like))
-    chosen = plans and seen.history is None and not observations.categorical.any()
-    chosen &= not (task.physics and options.get("repeat") not in (None, 1))
-    choose_history = resolve_name("kgp_rl.control.fitting.fit:needed_history") if chosen else None
-    agent = (TimelyAgent if task.deadline else Agent)(
-        view, partial(_learner, choice, options), choose_history
-    )
+    task = _with_declarations(task, _take(options, DECLARATIONS), has_model)
+    view = _view(task, view_config)
+    _freeze_kernels(options, view)
+    choose_history = None
+    if has_model:
+        options["history"] = view_config.history
+        choose_history = _history_chooser(task, options)
+
+    kind = TimelyAgent if task.deadline else Agent
+    agent = kind(view, partial(_learner, choice, options), choose_history)
     agent.recipe |= {
         "observation_space": describe(observation_space),
         "action_space": describe(action_space),
         **{key: files.stored_function(function) for key, function in functions.items()},
         **{key: getattr(task, key) for key in DECLARATIONS if getattr(task, key)},
-        "horizon": horizon,
+        "horizon": agent.horizon,
         "seed": task.seed,
         "planned_episodes": task.planned_episodes,
         **vars(task.bounds),
-        **vars(seen),
+        **vars(view_config),
     }
     return agent
+
+
+def _take(options: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Remove those of the `keys` that `options` has, and return them."""
+    return {key: options.pop(key) for key in keys if key in options}
+
+
+def _task(
+    observations: Layout,
+    actions: Actions,
+    horizon: int | None,
+    discount: float,
+    functions: dict[str, Any],
+    options: dict[str, Any],
+) -> Task:
+    """It removes from `options` what it reads."""
+    if discount > 1:
+        raise InputError(f"agent.discount must be at most 1, not {discount}.")
+    episodes = options.pop("planned_episodes")
+    return Task(
+        observations=observations,
+        actions=actions,
+        horizon=horizon or ENDLESS,
+        seed=check("seed", options.pop("seed"), int, least=0, below=2**63),
+        device=_device(options.pop("device")),
+        planned_episodes=check("planned_episodes", episodes, int | None, least=1),
+        bounds=_bounds(_take(options, vars(DeclaredBounds()))),
+        discount=discount,
+        **wrapped(functions, observations, actions),
+    )
+
+
+def _with_declarations(task: Task, declarations: dict[str, Any], has_model: bool) -> Task:
+    if has_model:
+        return declared(task, **declarations)
+    for key, value in declarations.items():
+        if value is not None:
+            raise InputError(f"Only a model of the plant can use {key}. Use agent=auto.")
+    return task
+
+
+def _view(task: Task, config: ViewConfig) -> View:
+    least = 1 if config.move_penalty else 0
+    if config.history is not None and config.history < least:
+        raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
+    return View(task, config.history or least, config.move_penalty)
+
+
+def _freeze_kernels(options: dict[str, Any], view: View) -> None:
+    """Every later learner of this agent gets the same copy of a kernel of the user's own."""
+    for key in ("kernel", "value_kernel"):
+        if isinstance(options.get(key), torch.nn.Module):
+            like = torch.zeros(view.task.observations.size, dtype=torch.float64)
+            options[key] = frozen(initialised(as_float64(options[key]), like))
+
+
+def _history_chooser(task: Task, options: dict[str, Any]) -> ChooseHistory:
+    """None if the history is given, or if no model of the plant could take one."""
+    if options["history"] is not None or task.observations.categorical.any():
+        return None
+    if task.physics and options.get("repeat") not in (None, 1):
+        return None
+    return partial(resolve_name("kgp_rl.control.fitting.history:needed_history"), **options)
 
 
 def _learner(choice: Any, options: dict[str, Any], task: Task) -> tuple[Learner, dict[str, Any]]:
     if task.objective and options.get("reward_fn"):
         raise InputError("An objective replaces the reward, so it cannot go with a known reward.")
-    if not (isinstance(choice, type) and issubclass(choice, Learner)):
-        if not isinstance(choice, str):
-            raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
-        check("agent.name", choice, str, choices=OPTIONS)
-        if choice in MODEL_BASED:
-            return resolve_name(MODEL_BASED[choice])(task, choice, **options)
-        if task.constraints or task.baseline or task.physics:
-            raise InputError(f"{choice} takes no constraints, baseline or physics. Use agent=auto.")
-        return make_value_learner(task, choice, **options)
-    recipe = {"agent": files.stored_function(choice), **files.plain(options, "agent")}
+    if isinstance(choice, type) and issubclass(choice, Learner):
+        return _own_learner(choice, options, task)
+    if not isinstance(choice, str):
+        raise InputError(f"agent must be a name or a subclass of Learner, not {choice!r}.")
+    check("agent.name", choice, str, choices=OPTIONS)
+    if choice in MODEL_BASED:
+        return resolve_name(MODEL_BASED[choice])(task, choice, **options)
+    if task.constraints or task.baseline or task.physics:
+        raise InputError(f"{choice} takes no constraints, baseline or physics. Use agent=auto.")
+    return make_value_learner(task, choice, **options)
+
+
+def _own_learner(
+    kind: type[Learner], options: dict[str, Any], task: Task
+) -> tuple[Learner, dict[str, Any]]:
+    recipe = {"agent": files.stored_function(kind), **files.plain(options, "agent")}
     try:
-        return choice(task, **options), recipe
+        return kind(task, **options), recipe
     except TypeError as error:
-        raise InputError(f"Could not make {choice.__name__}: {error}") from error
+        raise InputError(f"Could not make {kind.__name__}: {error}") from error
 
 
 def _bounds(given: dict[str, Any]) -> DeclaredBounds:

@@ -7,7 +7,7 @@ import torch
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.factory import unplanned_agent
-from kgp_rl.agents.policy import Policy
+from kgp_rl.agents.policy import Policy, with_own_baseline
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.spaces import Actions, Layout, restore
 from kgp_rl.core.task import ENDLESS, Task
@@ -65,7 +65,7 @@ def load_policy(
         "physics": physics,
     }
     task = Task(observations, actions, ENDLESS, 0, **wrapped(given, observations, actions))
-    return Policy(*restored_parts(saved, task, controller, kernel))
+    return Policy(*restored_parts(saved, with_own_baseline(task), controller, kernel))
 
 
 def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

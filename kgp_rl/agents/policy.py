@@ -11,17 +11,19 @@ from torch import Tensor
 from kgp_rl.agents.clock import Hold, check_within
 from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.export import export
+from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, chosen, flat_mask
 from kgp_rl.core.spaces import Layout, describe
 from kgp_rl.core.status import Status, by_range
-from kgp_rl.core.task import DECLARATIONS
+from kgp_rl.core.task import DECLARATIONS, Task
 from kgp_rl.data.declarations import step_inputs
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.migrations.policies import upgrade_state_dict
+from kgp_rl.storage.schemas import unpack
 from kgp_rl.utils.modes import Float64Module, in_default_modes, is_finite
 
 
@@ -31,7 +33,7 @@ class Policy(Float64Module):
     def __init__(
         self, controller: Controller, repeat: int, view: View, origin: dict[str, Any]
     ) -> None:
-        """`origin` describes its data: their "ranges", their "names" and a step's "seconds"."""
+        """`origin` has its "design", and its data's "ranges", "names" and "seconds" of a step."""
         super().__init__()
         self._origin = origin
         self.observations = Layout(view.raw.observations.space, "observation", gaps=controller.gaps)
@@ -81,6 +83,11 @@ class Policy(Float64Module):
         if self.view.history:
             self._past = self.view.following(seen, past, action)
         return actions.decode(action)
+
+    @property
+    def design(self) -> Design:
+        """Which learner made it, and with which solver, history and timing. `print` says why."""
+        return unpack(self._origin["design"])
 
     @property
     def status(self) -> Status:
@@ -182,11 +189,16 @@ class Policy(Float64Module):
         }
 
 
+def with_own_baseline(task: Task) -> Task:
+    """A baseline may have a memory, such as a PI's integral, which two loops must not share."""
+    baseline: Any = task.baseline
+    return dataclasses.replace(task, baseline=baseline.copy()) if baseline else task
+
+
 def isolated(policy: Policy) -> Policy:
-    """The same policy with a copy of its baseline, whose memory a live loop may be using."""
+    """The same policy with its own copy of the baseline."""
     if not policy.task.baseline:
         return policy
-    baseline: Any = policy.task.baseline
-    task = dataclasses.replace(policy.task, baseline=baseline.copy())
+    task = with_own_baseline(policy.task)
     controller = policy.controller
     return Policy(*restored_parts(policy._content(), task, type(controller), **controller.own))

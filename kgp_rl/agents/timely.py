@@ -6,15 +6,13 @@ from typing import Any
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.background import Background
-from kgp_rl.agents.trainer import MOST_STEPS, ChooseHistory, Make
+from kgp_rl.agents.trainer import ChooseHistory, Make
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.transitions import Transitions
+from kgp_rl.data import schedule
 from kgp_rl.data.view import View
 from kgp_rl.errors import PlanningWarning
 from kgp_rl.logs.log import Log
-
-GROWTH, LEAST_STEPS = 1.1, 10
-"""A fit starts when the data have grown by a tenth and by 10 steps, or by MOST_STEPS."""
 
 
 class TimelyAgent(Agent):
@@ -37,7 +35,7 @@ class TimelyAgent(Agent):
     def plan(self) -> None:
         super().plan()
         self._share()
-        if self.horizon is None and self.recipe["refit_in_episodes"]:
+        if self.horizon is None and self._trainer.refits_in_episodes:
             self._background.start()
 
     def set_objective(self, objective: Any) -> None:
@@ -79,31 +77,35 @@ class TimelyAgent(Agent):
         self._past = self.view.past(self.data)
 
     def _learn_if_due(self, step: int) -> None:
+        self._take_finished_fit()
         background = self._background
-        data = self.data
-        history = self.history
-        if swap := background.finished():
-            swap()
-            self._past = self._past if self.history == history else self.view.past(data)
-        new = data.size - background.size
+        size = self.data.size
         if self.horizon is None:
-            due = new >= min(max((GROWTH - 1) * background.size, LEAST_STEPS), MOST_STEPS)
+            due = schedule.background_fit_is_due(size, background.size)
         else:
-            due = new > 0 and not step
-        if due and self.recipe["refit_in_episodes"] and not background.is_busy:
+            due = step == 0 and size > background.size
+        if due and self._trainer.refits_in_episodes and not background.is_busy:
             if self.horizon:
                 message = "With a deadline, act does not fit, so this episode's model comes late."
                 warnings.warn(f"{message} Call plan between episodes.", PlanningWarning, 5)
             background.fit(self._trainer)
 
+    def _take_finished_fit(self) -> None:
+        if swap := self._background.finished():
+            before = self.history
+            swap()
+            if self.history != before:
+                self._past = self.view.past(self.data)
+
     def _share(self) -> None:
-        """The other process starts anew from the study as it is now. It never calls a baseline."""
-        if self.recipe["refit_in_episodes"]:
-            trainer = self._trainer
-            view = self.view
-            raw = dataclasses.replace(view.raw, baseline=view.raw.baseline and _never_called)
-            parts = View(raw, view.history, view.move_penalty), trainer.make, trainer.choose_history
-            self._background.reset(parts, trainer.state_dict(), trainer.planned_on)
+        """The other process starts anew from the trainer as it is. It never calls a baseline."""
+        trainer = self._trainer
+        if not trainer.refits_in_episodes:
+            return
+        view = self.view
+        task = dataclasses.replace(view.raw, baseline=_never_called if view.raw.baseline else None)
+        parts = View(task, view.history, view.move_penalty), trainer.make, trainer.choose_history
+        self._background.reset(parts, trainer.state_dict(), trainer.planned_on)
 
 
 def _never_called(*_: Any) -> Any:

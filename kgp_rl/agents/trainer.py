@@ -13,6 +13,7 @@ from kgp_rl.core.learner import Learner
 from kgp_rl.core.task import DECLARATIONS, Task
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.core.transitions import Transitions
+from kgp_rl.data import schedule
 from kgp_rl.data.declarations import declared
 from kgp_rl.data.experience import Experience, table_for
 from kgp_rl.data.screen import Screen
@@ -21,31 +22,38 @@ from kgp_rl.utils.modes import in_default_modes
 
 log = logging.getLogger("kgp_rl")
 
-GROWTH, MOST_STEPS = 1.5, 1000
-"""The history is chosen again when the data have grown by half. Without a horizon, an update is
-due then too, and at the latest after 1,000 steps."""
-
 Make = Callable[[Task], tuple[Learner, dict[str, Any]]]
+"""From a task to a new learner, and the options that make it again."""
 ChooseHistory = Callable[[Transitions, Task, bool], int] | None
+"""From the data and the task without a history, and whether one is in use, to the one needed."""
+
+
+class Update(NamedTuple):
+    """What the learner had seen at one of its updates."""
+
+    steps: int
+    episodes: int
 
 
 class Fitted(NamedTuple):
+    """What has been learned, for a trainer in another process that has the same rows."""
+
     history: int
     learner: Any
     screen: Screen
-    updates: list[tuple[int, int]]
+    update: Update
     history_chosen_at: int
 
 
 class Trainer:
-    """`make` builds a new learner whenever its view of the past has changed.
+    """Has the data and the learner. It makes a new learner whenever the past looks different.
 
-    That comes with a new objective or history, the first mask, or a wild value.
+    That comes with a new objective or history, with the first mask, and when a row that has been
+    learned from turns out to hold an outlier.
     """
 
     learner: Learner
-    _updates: list[tuple[int, int]]
-    """The raw steps and the episodes that each `update` of the learner has seen."""
+    _updates: list[Update]
 
     def __init__(self, view: View, make: Make, choose_history: ChooseHistory) -> None:
         self.make = make
@@ -55,60 +63,48 @@ class Trainer:
         self.recipe = self._start(view)
         self._ranges: tuple[int, Any] = 0, None
 
-    @in_default_modes
-    def update(self) -> None:
-        data = self.experience.data
-        if not self._updates or self._updates[-1][0] < data.size:
-            self.learner.update(self.experience.learned)
-            self._updates.append((data.size, data.episodes))
-
     @property
     def planned_on(self) -> int:
         """The raw steps that the last update has seen."""
-        return self._updates[-1][0] if self._updates else 0
+        return self._updates[-1].steps if self._updates else 0
 
-    def update_is_due(self) -> bool:
-        """In a task without a horizon."""
-        planned = self.planned_on
-        due = self.experience.data.size > min(GROWTH * planned, planned + MOST_STEPS)
-        return due and self.recipe.get("refit_in_episodes", True)
+    @property
+    def refits_in_episodes(self) -> bool:
+        return self.recipe.get("refit_in_episodes", True)
 
-    def history_is_urgent(self) -> bool:
-        """A dead time that is overlooked breaks limits, so it is sought within episodes too."""
-        raw = self.experience.view.raw
-        guarded = self.choose_history and (raw.is_process or raw.baseline)
-        return bool(guarded and self.recipe["refit_in_episodes"])
+    @in_default_modes
+    def update(self) -> None:
+        data = self.experience.data
+        if not self._updates or self.planned_on < data.size:
+            self.learner.update(self.experience.learned)
+            self._updates.append(Update(data.size, data.episodes))
 
-    def update_if_new(self) -> None:
-        if not self.planned_on:
-            self.update()
+    def endless_update_is_due(self) -> bool:
+        size = self.experience.data.size
+        return schedule.endless_update_is_due(size, self.planned_on) and self.refits_in_episodes
+
+    def reviews_within_episodes(self) -> bool:
+        if not (self.choose_history and self.refits_in_episodes):
+            return False
+        design = self.learner.design
+        return design is not None and design.history_in_episodes
 
     def catch_up(self) -> None:
-        """After new rows. A learner that has taken in a wild one is replaced."""
+        """After new rows. A learner that has taken in an outlier is replaced."""
         if self.experience.outdated:
             self._start_again(self.experience.view)
 
     @in_default_modes
     def review(self, *, history: bool = True) -> None:
-        """Look again at any reward that is taken on trust, and at the history."""
-        experience = self.experience
-        size = self.experience.data.size
-        if experience.screen.on_trust:
-            experience.review()
+        """Look again at any far reward that has been accepted so far, and at the history."""
+        if self.experience.screen.on_trust:
+            self.experience.review()
             self.catch_up()
-        if history and self.choose_history and size > GROWTH * self._history_chosen_at:
-            self._history_chosen_at = size
-            view = experience.view
-            least = int(view.move_penalty > 0)
-            bare = View(dataclasses.replace(view.raw, objective=None), 0)
-            chosen = self.choose_history(experience.clean(bare), bare.task, view.history > least)
-            steps = max(chosen, least)
-            if steps != view.history:
-                message = "After %d steps, the plant's lags call for a history of %d steps."
-                log.info(message, size, steps)
-                self._start(self._view(steps))
+        size = self.experience.data.size
+        if history and schedule.history_is_due(size, self._history_chosen_at):
+            self._choose_history()
 
-    def aim_at(self, objective: Any, tracking: Tracking | None) -> None:
+    def set_objective(self, objective: Any, tracking: Tracking | None) -> None:
         view = self._view(objective=objective, tracking=tracking)
         if self.recipe["agent"] in tuple(MODEL_BASED):
             task = declared(view.raw, *(getattr(view.raw, key) for key in DECLARATIONS))
@@ -123,12 +119,14 @@ class Trainer:
     def use_masks(self) -> None:
         """The first mask gives the record its columns for them."""
         if not self.experience.view.raw.masked:
-            self.experience = self.experience.with_masks(view := self._view(masked=True))
+            view = self._view(masked=True)
+            self.experience = self.experience.with_masks(view)
             self._start_again(view)
 
     def learned_ranges(self) -> Any:
         """Those of the observations that the last update has seen."""
-        if self._ranges[0] != (size := self.planned_on):
+        size = self.planned_on
+        if self._ranges[0] != size:
             self._ranges = size, self.experience.ranges(size)
         return self._ranges[1]
 
@@ -139,38 +137,42 @@ class Trainer:
         return {"ranges": ranges, "names": experience.names, "seconds": experience.seconds}
 
     def fitted(self) -> Fitted:
-        """What has been learned, for a study in another process that has the same rows."""
         learner: Any = self.learner
-        experience = self.experience
-        counts = (self._updates[-1:], self._history_chosen_at)
-        return Fitted(experience.view.history, learner.fitted(), experience.screen, *counts)
+        return Fitted(
+            history=self.experience.view.history,
+            learner=learner.fitted(),
+            screen=self.experience.screen,
+            update=self._updates[-1],
+            history_chosen_at=self._history_chosen_at,
+        )
 
     def prepared(self, fitted: Fitted) -> Callable[[], None]:
-        """Do the slow part of taking that over, which changes nothing. The result does the rest."""
+        """Do the slow part of taking a fit over. Only calling the result changes anything."""
         view = self.experience.view
-        view = view if fitted.history == view.history else self._view(fitted.history)
+        if fitted.history != view.history:
+            view = self._view(fitted.history)
         learner: Any = self.make(view.task)[0]
         learned = table_for(view)
         learner.take_fitted(fitted.learner, learned)
 
         def swap() -> None:
             learner.succeed(self.learner)
-            self.experience.adopt(view, learned, fitted.screen, fitted.updates[-1][0])
+            self.experience.adopt(view, learned, fitted.screen, fitted.update.steps)
             self.learner = learner
-            self._updates = fitted.updates
+            self._updates = [fitted.update]
             self._history_chosen_at = fitted.history_chosen_at
 
         return swap
 
     def state_dict(self) -> dict[str, Any]:
         experience = self.experience
-        data = self.experience.data
+        data = experience.data
         return {
             "recipe": self.recipe,
             "transitions": torch.from_numpy(data.rows.copy()),
             "screen": experience.screen.state_dict(),
-            "earned": self._earned(),
-            "updates": self._updates,
+            "earned": self._objective_total(),
+            "updates": [tuple(update) for update in self._updates],
             "learner": self.learner.state_dict(),
             "episodes": [data.episodes, experience.learned.episode],
             "history": [experience.view.history, self._history_chosen_at],
@@ -180,44 +182,64 @@ class Trainer:
 
     @in_default_modes
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Without the learner's state, its updates are replayed."""
         if state["transitions"].shape[1] > self.experience.data.columns.width:
             self.use_masks()
         experience = self.experience
-        data = self.experience.data
-        rows = state["transitions"].numpy()
-        (history, self._history_chosen_at, *_) = state["history"]
+        history, self._history_chosen_at = state["history"][:2]
         if history != experience.view.history:
             self._start(self._view(history))
-        experience.has_acted = True
-        data.logged = state["logged"][0]
+        experience.data.logged, has_acted = state["logged"]
+        experience.has_acted = True  # so that the rows which follow are not counted as a log
         if state["learner"] is None:
-            for size, episodes in state["updates"]:
-                experience.add(rows[data.size : size], episodes)
-                self.catch_up()
-                self.review()
-                self.update()
-            experience.add(rows[data.size :], state["episodes"][0])
-            self.catch_up()
+            self._replay_updates(state)
         else:
-            data.extend(rows[data.size :])
-            data.episodes, experience.screen = state["episodes"][0], Screen(data.columns)
-            if "screen" in state:
-                experience.screen.load_state_dict(state["screen"])
-            experience.look_through(experience.view, lambda _: None)
-            self.learner.load_state_dict(state["learner"], experience.learned)
-        self._updates = list(state["updates"])
+            self._load_learner(state)
+        self._updates = [Update(*update) for update in state["updates"]]
         experience.learned.episode = state["episodes"][1]
-        experience.has_acted = state["logged"][1]
-        experience.names, experience.seconds = state.get("source", (experience.names, None))
-        if not math.isclose(earned := self._earned(), state.get("earned", earned), rel_tol=1e-6):
-            log.info("The objective is not the one it was saved with, so the agent plans anew.")
+        experience.has_acted = has_acted
+        experience.names, experience.seconds = state["source"]
+        if not math.isclose(self._objective_total(), state["earned"], rel_tol=1e-6):
+            log.info("The objective may not be the one it was saved with, so the agent plans anew.")
             self._start_again(experience.view)
 
-    def _earned(self) -> float:
+    def _replay_updates(self, state: dict[str, Any]) -> None:
+        """For a learner that saves no state of its own."""
+        experience = self.experience
+        rows = state["transitions"].numpy()
+        for steps, episodes in state["updates"]:
+            experience.add(rows[experience.data.size : steps], episodes)
+            self.catch_up()
+            self.review()
+            self.update()
+        experience.add(rows[experience.data.size :], state["episodes"][0])
+        self.catch_up()
+
+    def _load_learner(self, state: dict[str, Any]) -> None:
+        experience = self.experience
+        data = experience.data
+        data.extend(state["transitions"].numpy()[data.size :])
+        data.episodes = state["episodes"][0]
+        experience.screen = Screen(data.columns)
+        experience.screen.load_state_dict(state["screen"])
+        experience.look_through(experience.view, lambda _: None)
+        self.learner.load_state_dict(state["learner"], experience.learned)
+
+    def _objective_total(self) -> float:
         """It shows whether a loaded agent has been given another objective."""
-        scored = self.experience.view.raw.objective
-        return float(self.experience.learned.rewards.sum()) if scored else 0.0
+        if not self.experience.view.raw.objective:
+            return 0.0
+        return float(self.experience.learned.rewards.sum())
+
+    def _choose_history(self) -> None:
+        if not self.choose_history:
+            return
+        self._history_chosen_at = self.experience.data.size
+        view = self.experience.view
+        least = 1 if view.move_penalty else 0
+        bare = View(dataclasses.replace(view.raw, objective=None), 0)
+        needed = self.choose_history(self.experience.clean(bare), bare.task, view.history > least)
+        if max(needed, least) != view.history:
+            self._start(self._view(max(needed, least)))
 
     def _view(self, history: int | None = None, **changes: Any) -> View:
         view = self.experience.view
@@ -226,9 +248,9 @@ class Trainer:
 
     def _start_again(self, view: View) -> None:
         """The new learner is brought as far as the old one, since it may have to act at once."""
-        learned = self.experience.has_acted or any(size for size, _ in self._updates)
+        has_learned = self.experience.has_acted or self.planned_on > 0
         self._start(view)
-        if learned or not self.experience.data.size:
+        if has_learned or not self.experience.data.size:
             self.update()
 
     @in_default_modes
@@ -236,5 +258,6 @@ class Trainer:
         """Make a learner for the data so far, and return the options that make it again."""
         learner, recipe = self.make(view.task)
         self.experience.look_through(view, learner.update)
-        self.learner, self._updates = learner, [(0, 0)] if self.experience.data.size else []
+        self.learner = learner
+        self._updates = [Update(0, 0)] if self.experience.data.size else []
         return recipe

@@ -1,27 +1,28 @@
-"""One decision: estimate, solve, and put the plan to the guard.
+"""One decision of MPC: estimate, solve, guard.
 
 `export/c/` has the same in C, for a declared problem. Change the two together.
 """
 
 import warnings
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgp_rl.control.budget import Budget
+from kgp_rl.control.config import MpcConfig
+from kgp_rl.control.design import first_design
 from kgp_rl.control.estimator import Estimator
 from kgp_rl.control.model import Model
 from kgp_rl.control.problem import Situation, pose
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME, PROBE
-from kgp_rl.control.safety.fallback import fallback_action
+from kgp_rl.control.safety.fallback import Fallback
 from kgp_rl.control.safety.guard import Guard
-from kgp_rl.control.solvers.ilqr import Ilqr
-from kgp_rl.control.solvers.sqp import Sqp
+from kgp_rl.control.solvers.registry import SOLVERS
 from kgp_rl.control.state import ControllerState, Decision
-from kgp_rl.control.terminal.base import Terminal, ValueFunction
-from kgp_rl.control.terminal.value import ModelValue
+from kgp_rl.control.terminal.base import Terminal
+from kgp_rl.control.terminal.learning import learn_value
+from kgp_rl.control.terminal.value import LearnedValue
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.masks import allows
 from kgp_rl.core.status import Status
@@ -30,42 +31,39 @@ from kgp_rl.errors import PlanningWarning
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.utils.threads import single_threaded_numpy
 
-FAULTS = Status.READING_WILD | Status.SENSOR_STUCK
+SENSOR_FAULTS = Status.READING_WILD | Status.SENSOR_STUCK
+
+
+class Plan(NamedTuple):
+    control: Array
+    """Its first action, normalised."""
+    status: Status
 
 
 class Mpc:
-    """Without a model it follows the baseline, or acts at random: in small moves, if limited."""
+    """Without a model it follows the baseline, or acts at random: in small moves, near limits."""
 
     def __init__(
         self,
         task: Task,
         model: Model | None,
         beta: float,
-        value: ValueFunction | None = None,
+        value: LearnedValue | None = None,
         *,
         learning: bool = False,
     ) -> None:
+        """A terminal value that the design calls for is learned here, unless `value` gives it."""
         self._task = task
-        self.model = model
-        self._normaliser = ActionNormaliser(task.actions)
         self._learning = learning
-        self._observed = task.observed
+        self._normaliser = ActionNormaliser(task.actions)
         self._rates = self._normaliser.changes(task.rates) if task.rates else None
+        logged_controller = model.logged_controller if model else None
+        self._fallback = Fallback(task.baseline, logged_controller, self._normaliser)
+        self.model = model
+        self.design = model.design if model else first_design(task, MpcConfig())
+        self.value = value
         if model:
-            # A plan beside a reference is for use, not for exploring: the guard's probes do that.
-            self.problem = pose(
-                task, model, 0.0 if model.has_fallback(task) else beta, value, learning
-            )
-            if model.visited is not None and not self.problem.local:
-                with single_threaded_numpy(), np.errstate(all="ignore"):
-                    value = ModelValue(self.problem, model.visited, task.horizon)
-                terminal = Terminal(model, self.problem.discount, value)
-                self.problem = replace(self.problem, terminal=terminal)
-            self.solver: Any = (Sqp if self.problem.local else Ilqr)(self.problem)
-            # A model that is not yet trusted must not talk a broken limit away.
-            credulous = bool(self.problem.limits and model.trust and model.trust.share < 1)
-            self.estimator = Estimator(model.dynamics, self._normaliser, credulous)
-            self.guard = Guard(self.problem, model, learning) if model.trust else None
+            self._set_up_plans(model, beta)
 
     def act(
         self,
@@ -79,47 +77,65 @@ class Mpc:
         *,
         trusted: bool,
     ) -> Array:
-        """The flat action. Unless the model is `trusted`, any reference acts alone."""
-        normaliser = self._normaliser
+        """The flat action. Unless the model is `trusted`, any fallback controller acts alone."""
         budget = Budget(self._task.deadline)
         proposed = memory.sent
-        if applied is not None:
-            memory.sent = normaliser.encode(applied).clip(-1, 1)
-        if memory.rest is None:
-            memory.rest = normaliser.idle if memory.sent is None else memory.sent
+        self._note_applied(memory, applied)
         with single_threaded_numpy(), np.errstate(all="ignore"):
-            now, status = self._situation(memory, state, step, forecast, budget)
+            now, status = self._estimate(memory, state, step, forecast, budget)
             memory.share = 0.0
             fallback = None
-            if status & Status.HELD:
-                action = self._held(memory)
+            if Status.HELD in status:
+                action = self._frozen_output(memory)
             else:
-                if memory.belief and status & Status.READING_MISSING:
+                if memory.belief and Status.READING_MISSING in status:
                     state = memory.belief.observation
-                fallback = fallback_action(
-                    self._task, self.model, normaliser, memory, state, step, proposed
-                )
-                action, remarks = self._choose(memory, state, now, fallback, rng, trusted)
-                status |= remarks
+                fallback = self._fallback.action(memory, state, step, proposed)
+                plan = None
+                if now and (fallback is None or (trusted and self.guard and self.guard.enough)):
+                    plan = self._solve(memory, now, rng)
+                status |= self._status_of_state(state, now)
+                action, status = self._guard(memory, now, plan, fallback, status, rng)
             if mask is not None and not allows(self._task.actions, mask, action.tolist()):
-                action = self._next_best(memory, now, mask, rng)
-        control = normaliser.encode(action)
-        if self._rates is not None and (last := memory.sent) is not None:
-            control = np.minimum(np.maximum(control, last - self._rates), last + self._rates)
-            action = normaliser.decode(control)
-        status = status | Status.LATE if budget.is_spent() else status
-        memory.decisions.append(Decision(memory.belief, memory.sent, control, fallback, status))
-        memory.sent = control
-        return action
+                action = self._best_allowed(memory, now, mask, rng)
+        if budget.is_spent():
+            status |= Status.LATE
+        return self._send(memory, action, fallback, status)
 
     def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array | None:
         """The model's input at a new plan's first action. It does not call a baseline."""
         memory = ControllerState(rest=self._normaliser.idle)
         with single_threaded_numpy(), np.errstate(all="ignore"):
-            now = self._situation(memory, state, step, None, Budget(None))[0]
-            return np.append(now.before, self._solve(memory, now, rng)[0]) if now else None
+            now, _ = self._estimate(memory, state, step, None, Budget(None))
+            return np.append(now.before, self._solve(memory, now, rng).control) if now else None
 
-    def _situation(
+    def _set_up_plans(self, model: Model, beta: float) -> None:
+        design = self.design
+        # A plan beside a fallback is for use, not for exploring: the guard's small moves do that.
+        problem = pose(self._task, model, 0.0 if design.fallback else beta, self._learning)
+        if design.terminal_value == "learned":
+            if self.value is None:
+                assert model.visited is not None
+                with single_threaded_numpy(), np.errstate(all="ignore"):
+                    self.value = learn_value(problem, model.visited, self._task.horizon)
+            problem = replace(problem, terminal=Terminal(model, problem.discount, self.value))
+        assert design.solver
+        self.problem = problem
+        self.solver: Any = SOLVERS[design.solver](problem)
+        self.guard = Guard(problem, model, self._learning) if model.trust else None
+        # A model that is not yet trusted must not explain a broken limit away as an outlier.
+        only_far_outliers = bool(problem.limits and model.trust and model.trust.share < 1)
+        self.estimator = Estimator(model.dynamics, self._normaliser, only_far_outliers)
+
+    def _note_applied(self, memory: ControllerState, applied: Array | None) -> None:
+        if applied is not None:
+            memory.sent = self._normaliser.encode(applied).clip(-1, 1)
+        if memory.rest is None:
+            memory.rest = self._normaliser.idle if memory.sent is None else memory.sent
+
+    # Estimate
+
+    def _estimate(
         self,
         memory: ControllerState,
         state: Array,
@@ -127,117 +143,175 @@ class Mpc:
         forecast: Array | None,
         budget: Budget,
     ) -> tuple[Situation | None, Status]:
-        """None without a model, or if the action must be held."""
+        """The situation is None without a model, and if the status is HELD."""
         if not self.model:
-            memory.anew = lost = bool(np.isnan(state[: self._observed]).any())
-            return None, Status.READING_MISSING | Status.HELD if lost else Status.OUTSIDE_DATA
-        problem = self.problem
-        window = self.problem.plant.window
-        last = memory.sent
+            memory.anew = bool(np.isnan(state[: self._task.observed]).any())
+            if memory.anew:
+                return None, Status.READING_MISSING | Status.HELD
+            return None, Status.OUTSIDE_DATA
         earlier = memory.belief
         status = self.estimator.update(memory, state)
-        if not (belief := memory.belief):
+        belief = memory.belief
+        if not belief:
             return None, status | Status.HELD
-        before = (earlier or belief).observation
-        seen = belief.observation
-        if last is None and window.history:
-            last = self._normaliser.encode(seen[window.past_actions[0]])
-        exogenous = seen[None, window.sensors : window.observed].repeat(problem.depth + 1, 0)
-        if forecast is not None and len(forecast):
-            exogenous[1:] = forecast[np.minimum(np.arange(problem.depth), len(forecast) - 1)]
-        std = problem.plant.regression.noise_stds
-        if problem.limits or self.guard:
-            held = problem.control_range.mean(0) if last is None else last
-            memory.std = std = self.estimator.filter.step_std(seen, held)
-        if status & FAULTS:
+        last = self._last_control(memory)
+        std = self._step_std(memory, last)
+        if status & SENSOR_FAULTS:
             return None, status | Status.HELD
-        surprise = self._learning * (np.abs(belief.innovation) - std)
-        # A declared loop needs no clock, so it does not let go as the episode ends.
-        horizon = ENDLESS if self._task.tracking and problem.local else self._task.horizon
-        left = -(-(horizon - step) // problem.repeat)
-        here = problem.encoding.state(seen)
         now = Situation(
-            here, before, belief.disturbance, std, surprise, exogenous, last, left, budget
+            state=self.problem.encoding.state(belief.observation),
+            before=(earlier or belief).observation,
+            disturbance=belief.disturbance,
+            std=std,
+            surprise=np.abs(belief.innovation) - std if self._learning else np.zeros_like(std),
+            exogenous=self._exogenous(belief.observation, forecast),
+            last=last,
+            left=self._decisions_left(step),
+            budget=budget,
         )
         return now, status
 
-    def _held(self, memory: ControllerState) -> Array:
+    def _last_control(self, memory: ControllerState) -> Array | None:
+        window = self.problem.plant.window
+        if memory.sent is None and window.history:
+            assert memory.belief
+            return self._normaliser.encode(memory.belief.observation[window.past_actions[0]])
+        return memory.sent
+
+    def _step_std(self, memory: ControllerState, last: Array | None) -> Array:
+        """Only a guarded design needs more than the noise, and the GP's std takes time."""
+        problem = self.problem
+        if not self.guard:
+            return problem.plant.regression.noise_stds
+        assert memory.belief
+        control = problem.control_range.mean(0) if last is None else last
+        std = self.estimator.filter.step_std(memory.belief.observation, control)
+        memory.std = std
+        return std
+
+    def _exogenous(self, observation: Array, forecast: Array | None) -> Array:
+        """(depth + 1, columns). Beyond the forecast, they stay at their last known values."""
+        depth = self.problem.depth
+        window = self.problem.plant.window
+        exogenous = observation[None, window.sensors : window.observed].repeat(depth + 1, 0)
+        if forecast is not None and len(forecast):
+            exogenous[1:] = forecast[np.minimum(np.arange(depth), len(forecast) - 1)]
+        return exogenous
+
+    def _decisions_left(self, step: int) -> int:
+        # A declared loop needs no clock, so it does not let go as the episode ends.
+        is_loop = self._task.tracking and self.design.solver == "sqp"
+        horizon = ENDLESS if is_loop else self._task.horizon
+        return -(-(horizon - step) // self.design.repeat)
+
+    def _status_of_state(self, state: Array, now: Situation | None) -> Status:
+        status = Status.FINE
+        if self._task.limited and (self._task.margins(state[None]) < 0).any():
+            status |= Status.LIMIT_NOT_KEPT
+        if now and self.guard and not self.guard.knows(now):
+            status |= Status.OUTSIDE_DATA
+        return status
+
+    # Solve
+
+    def _solve(self, memory: ControllerState, now: Situation, rng: np.random.Generator) -> Plan:
+        """If that fails, the last control is repeated, and the next decision starts afresh."""
+        start = memory.plans if isinstance(memory.plans, self.solver.warm_start) else None
+        memory.plans = None
+        try:
+            control, memory.plans = self.solver.solve(now, start, rng)
+        except np.linalg.LinAlgError:
+            message = "The search for a plan failed numerically, so the last action is held."
+            warnings.warn(f"{message} Is an observation far from the data?", PlanningWarning, 2)
+            size = len(now.state)
+            best_seen = self.problem.scales.samples[0, size:-size]
+            return Plan(best_seen if now.last is None else now.last, Status.HELD)
+        limits = self.problem.limits
+        if limits and (limits(self.solver.states(now, memory.plans)) < 0).any():
+            return Plan(control, Status.LIMIT_NOT_KEPT)
+        return Plan(control, Status.FINE)
+
+    # Guard
+
+    def _guard(
+        self,
+        memory: ControllerState,
+        now: Situation | None,
+        plan: Plan | None,
+        fallback: Array | None,
+        status: Status,
+        rng: np.random.Generator,
+    ) -> tuple[Array, Status]:
+        """The action that is taken of the plan's and the fallback's, and the decision's status."""
+        if fallback is not None:
+            action, remarks = self._toward_plan(memory, now, plan, fallback)
+            return action, status | remarks
+        if now and plan:
+            control = plan.control
+            status |= plan.status
+            too_near = bool(self.guard and self.guard.limit_is_too_near(now))
+        else:
+            control = self._random_control(memory, rng)
+            too_near = Status.LIMIT_NOT_KEPT in status
+        if not too_near:
+            memory.retreat = LONG_DEAD_TIME
+        elif memory.retreat and not self._normaliser.discrete:
+            # With nothing to hand back to, the episode's first action is the safest known.
+            memory.retreat -= 1
+            status |= Status.HELD
+            control = np.clip(memory.rest, *self.problem.control_range) if now else memory.rest
+        return self._normaliser.decode(control), status
+
+    def _toward_plan(
+        self, memory: ControllerState, now: Situation | None, plan: Plan | None, fallback: Array
+    ) -> tuple[Array, Status]:
+        """As far from the fallback's action toward the plan's as the guard allows."""
+        if not (now and plan and memory.plans and self.guard):
+            memory.plans = None
+            return fallback, Status.HANDED_BACK
+        own = self._normaliser.encode(fallback)
+        memory.share = self.guard.share(now, own, plan.control)
+        if not memory.share:
+            return fallback, Status.HANDED_BACK
+        return self._normaliser.decode(own + memory.share * (plan.control - own)), plan.status
+
+    def _random_control(self, memory: ControllerState, rng: np.random.Generator) -> Array:
+        control = self._normaliser.random(rng)
+        if self.design.limits_bind and not self._normaliser.discrete:
+            return memory.rest + PROBE * control
+        return control
+
+    def _frozen_output(self, memory: ControllerState) -> Array:
         """The last action or, since a plan pushes against a stuck reading, the one before that."""
-        memory.plans, readings = None, memory.readings
+        memory.plans = None
+        readings = memory.readings
         if readings and readings.stuck.any():
             return self._normaliser.decode(readings.actions[readings.stuck.argmax()])
         return self._normaliser.decode(memory.rest if memory.sent is None else memory.sent)
 
-    def _choose(
-        self,
-        memory: ControllerState,
-        state: Array,
-        now: Situation | None,
-        fallback: Array | None,
-        rng: np.random.Generator,
-        trusted: bool,
-    ) -> tuple[Array, Status]:
-        normaliser = self._normaliser
-        task = self._task
-        status = Status.FINE
-        if task.limited and (task.margins(state[None]) < 0).any():
-            status |= Status.LIMIT_NOT_KEPT
-        if now and self.guard and not self.guard.knows(now):
-            status |= Status.OUTSIDE_DATA
-        if fallback is not None:
-            if not (trusted and now and self.guard and self.guard.enough):
-                memory.plans = None
-                return fallback, status | Status.HANDED_BACK
-            (planned, remarks) = self._solve(memory, now, rng)
-            own = normaliser.encode(fallback)
-            memory.share = self.guard.share(now, own, planned) if memory.plans else 0.0
-            if not memory.share:
-                return fallback, status | Status.HANDED_BACK
-            return normaliser.decode(own + memory.share * (planned - own)), status | remarks
-        if now:
-            planned, remarks = self._solve(memory, now, rng)
-            wary = bool(self.guard and self.guard.is_wary(now))
-            status = status | remarks
-        elif task.limited and not normaliser.discrete:
-            planned = memory.rest + PROBE * normaliser.random(rng)
-            wary = Status.LIMIT_NOT_KEPT in status
-        else:
-            planned = normaliser.random(rng)
-            wary = False
-        if not wary:
-            memory.retreat = LONG_DEAD_TIME
-        elif memory.retreat and not normaliser.discrete:
-            memory.retreat = memory.retreat - 1
-            status = status | Status.HELD
-            planned = np.clip(memory.rest, *self.problem.control_range) if now else memory.rest
-        return normaliser.decode(planned), status
-
-    def _solve(
-        self, memory: ControllerState, now: Situation, rng: np.random.Generator
-    ) -> tuple[Array, Status]:
-        """If that fails, the last code is held, and the next decision starts afresh."""
-        start = memory.plans
-        memory.plans = None
-        limits = self.problem.limits
-        start = start if isinstance(start, self.solver.warm_start) else None
-        with suppress(np.linalg.LinAlgError):
-            control, memory.plans = self.solver.solve(now, start, rng)
-            broken = limits and (limits(self.solver.states(now, memory.plans)) < 0).any()
-            return control, Status.LIMIT_NOT_KEPT if broken else Status.FINE
-        message = "The search for a plan failed numerically, so the last action is held."
-        warnings.warn(f"{message} Is an observation far from the data?", PlanningWarning, 2)
-        size = len(now.state)
-        held = self.problem.scales.samples[0, size:-size] if now.last is None else now.last
-        return held, Status.HELD
-
-    def _next_best(
+    def _best_allowed(
         self, memory: ControllerState, now: Situation | None, mask: Mask, rng: np.random.Generator
     ) -> Array:
         """The allowed action after which the best plan, with its feedback, earns most."""
         assert self._normaliser.table is not None
         controls = self._normaliser.table[mask]
-        if not (now and memory.plans):
-            return self._normaliser.decode(controls[rng.integers(len(controls))])
-        return self._normaliser.decode(
-            controls[self.solver.first_values(now, memory.plans, controls).argmax()]
-        )
+        if now and memory.plans:
+            best = self.solver.first_values(now, memory.plans, controls).argmax()
+        else:
+            best = rng.integers(len(controls))
+        return self._normaliser.decode(controls[best])
+
+    def _send(
+        self, memory: ControllerState, action: Array, fallback: Array | None, status: Status
+    ) -> Array:
+        """Keep the rates, whoever has chosen the action, and record the decision."""
+        control = self._normaliser.encode(action)
+        last = memory.sent
+        if self._rates is not None and last is not None:
+            allowed = np.minimum(np.maximum(control, last - self._rates), last + self._rates)
+            if (allowed != control).any():
+                control = allowed
+                action = self._normaliser.decode(control)
+        memory.decisions.append(Decision(memory.belief, last, control, fallback, status))
+        memory.sent = control
+        return action

@@ -13,36 +13,38 @@ from kgp_rl.control.export.tables import tables_of
 from kgp_rl.control.model import Model
 from kgp_rl.control.report import Report, report
 from kgp_rl.control.state import ControllerState
-from kgp_rl.control.terminal.base import ValueFunction
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
-from kgp_rl.storage.schemas import unpack
+from kgp_rl.storage.schemas import pack, unpack
 from kgp_rl.utils.threads import single_threaded_numpy
 
 
 class MpcController(Controller):
-    kind, gaps = "mpc", True
+    kind = "mpc"
+    gaps = True
 
-    def __init__(
-        self, task: Task, saved: dict[str, Any], value: ValueFunction | None = None, **_: Any
-    ) -> None:
-        super().__init__(task, saved)
-        self.model: Model | None = unpack(saved["model"])
-        needed = [name for name in saved["needs"] if getattr(task, name) is None]
-        if needed:
-            names = ", ".join(f"{name}=" for name in needed)
-            raise InputError(f"It was saved with your own {' and '.join(needed)}. Pass {names}.")
-        if self.model:
-            self.model.attach(task)
-        self.repeat = self.model.repeat if self.model else None
-        self._mpc = Mpc(task, self.model, saved["beta"], value)
+    def __init__(self, task: Task, saved: dict[str, Any], **_: Any) -> None:
+        missing = [name for name in saved["needs"] if getattr(task, name) is None]
+        if missing:
+            names = ", ".join(f"{name}=" for name in missing)
+            raise InputError(f"It was saved with your own {' and '.join(missing)}. Pass {names}.")
+        model: Model | None = unpack(saved["model"])
+        if model:
+            model.attach(task)
+        mpc = Mpc(task, model, saved["beta"], unpack(saved["terminal_value"]))
+        # A terminal value that has just been learned is kept, so that loading need not learn it.
+        super().__init__(task, saved | {"terminal_value": pack(mpc.value)})
+        self.model = model
+        self.design = mpc.design
+        self.repeat = model.repeat if model else None
+        self._mpc = mpc
         self._memory = ControllerState()
-        if task.baseline or (self.model and self.model.logged_controller):
-            trust = saved["trusted"] and self.model and self.model.trust
+        if mpc.design.fallback:
+            trust = model.trust if model and saved["trusted"] else None
             self.plan_share = trust.share if trust else 0.0
 
     def act(
@@ -54,10 +56,10 @@ class MpcController(Controller):
         forecast: Array | None = None,
         applied: Array | None = None,
     ) -> Array:
-        self._memory = self._memory if step else ControllerState.at_start()
-        if not (self.model and self._mpc.problem.local):
-            # The draws depend only on the step, so the same episode gets the same actions.
-            rng = np.random.default_rng([self.task.seed, step])
+        if step == 0:
+            self._memory = ControllerState.at_start()
+        if not (self.model and self._mpc.design.solver == "sqp"):  # SQP draws nothing
+            rng = self._generator(step)
         return self._mpc.act(
             self._memory, state, step, rng, mask, forecast, applied, trusted=self.saved["trusted"]
         )
@@ -82,7 +84,11 @@ class MpcController(Controller):
     def uncertainty(self, state: Array, step: int) -> float:
         if self.model is None:
             return 1.0
-        x = self._mpc.planned(state, step, np.random.default_rng([self.task.seed, step]))
-        return (
-            1.0 if x is None else min(self.model.dynamics.relative_std(x[None]).max().item(), 1.0)
-        )
+        x = self._mpc.planned(state, step, self._generator(step))
+        if x is None:
+            return 1.0
+        return min(self.model.dynamics.relative_std(x[None]).max().item(), 1.0)
+
+    def _generator(self, step: int) -> np.random.Generator:
+        """The draws depend only on the step, so the same episode gets the same actions."""
+        return np.random.default_rng([self.task.seed, step])

@@ -1,31 +1,35 @@
 """`gp_mpc`: fit a GP model of the plant, and plan through it."""
 
-import dataclasses
 import warnings
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.fitting import fit as fitting
-from kgp_rl.control.fitting.memory import Record, remember
+from kgp_rl.control.design import check_options, first_design
+from kgp_rl.control.fitting.fit import Fit
+from kgp_rl.control.fitting.memory import Memory
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
-from kgp_rl.control.outlook import Evidence, evidence_of, look_beyond
+from kgp_rl.control.reach import Reach
 from kgp_rl.control.report import Report, report
 from kgp_rl.control.safety.advice import advise
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
-from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers.plans import Plans
+from kgp_rl.control.solvers.registry import SOLVERS
 from kgp_rl.control.state import ControllerState
 from kgp_rl.control.statistics import Counts, influence
+from kgp_rl.control.terminal.value import LearnedValue
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.core.transitions import Transitions
+from kgp_rl.data import schedule
 from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
 from kgp_rl.gp.kernels.config import KernelConfig
@@ -41,7 +45,7 @@ from kgp_rl.model.subsets import evenly
 from kgp_rl.model.validation import Experiment, Validation, on_blocks
 from kgp_rl.storage.files import stored_function
 from kgp_rl.storage.schemas import pack, unpack
-from kgp_rl.utils.options import build
+from kgp_rl.utils.options import build, check
 from kgp_rl.utils.threads import single_threaded_numpy
 
 STATISTICS: tuple[str, ...] = (
@@ -51,104 +55,183 @@ STATISTICS: tuple[str, ...] = (
     "model_jumps",
     "repeat",
     "depth",
+    *Counts().statistics(),
 )
-STATISTICS += tuple(Counts().statistics())
+UNSETTLED = 0.5
+"""Plans are too short if this share of an episode's did not reach the best reward."""
+FAR_END = 3
+"""Only those count that had so many times their length still to go, as the others need not."""
+CAUTION = 3.0
+"""A pessimistic policy takes this, times the spread of the rewards, off for each unit of std."""
+STARTS = 150
+"""The most starts of episodes that a policy keeps, to teach an exported network from."""
+
+
+class Fitted(NamedTuple):
+    """What a learner in another process needs to act as this one would."""
+
+    memory: Memory
+    model: Model | None
+    beta: float
+    trusted: bool
+    value: LearnedValue | None
 
 
 class MpcLearner(Learner):
     """Acts at random until it has a model, and refits that as the data grow."""
 
-    def __init__(self, task: Task, config: MpcConfig, schedule: Schedule) -> None:
+    _data: Transitions
+
+    def __init__(self, task: Task, options: MpcConfig, beta: Schedule) -> None:
         super().__init__(task)
-        if task.observations.categorical.any():
-            raise InputError(
-                "A model of the plant needs observations that are numbers. Use agent=auto, "
-                "without a baseline or constraints."
-            )
-        if task.observations.size > constants.MAX_STATES and not task.is_process:
-            raise InputError(
-                f"gp_mpc takes at most {constants.MAX_STATES} numbers in an observation, not "
-                f"{task.observations.size}. Leave some out, or use agent=kovi_proj."
-            )
-        if (task.baseline or task.exogenous) and (config.repeat or 1) > 1:
-            given = "A baseline acts" if task.baseline else "Exogenous columns are read"
-            raise InputError(f"{given} at every step. Leave out agent.repeat.")
-        if task.physics and task.history and (config.repeat or 1) > 1:
-            raise InputError("With physics, a history needs single steps. Leave out agent.repeat.")
-        self.config = config
-        self._schedule = schedule
-        self._normaliser = ActionNormaliser(task.actions)
-        self.repeat = config.repeat or 1
-        self._record = Record()
-        self._beta = 0.0
+        check_options(task, options)
+        self.options = options
         self.model: Model | None = None
         self.trusted = True
-        """If not, a baseline acts alone."""
-        self._memory = ControllerState()
-        self._counts = Counts()
-        self._mpc: Mpc | None = None
-        self._short = False
+        """If not, a fallback controller acts alone."""
+        self._normaliser = ActionNormaliser(task.actions)
+        self._first_design = first_design(task, options)
+        self._needed = max(constants.FIRST_FIT, self._normaliser.size) * self.repeat
+        self._reach = Reach(task)
+        self._memory = Memory()
+        self._short_plans = False
         """Whether some episode's plans were too short."""
+        self._beta_schedule = beta
+        self._beta = 0.0
+
+        self._mpc: Mpc | None = None
+        """It is built for a new model at the first decision that needs it."""
+        self._state = ControllerState()
+        self._counts = Counts()
         self._current: tuple[Any, Model | None] = None, None
         self._validated: tuple[int, Validation | None] = 0, None
-        self._needed = max(constants.FIRST_FIT, self._normaliser.size) * self.repeat
-        self._next_beta(None, 0)  # a schedule that cannot work fails before the first episode
+        self._next_beta(0)  # a schedule that cannot work fails before the first episode
 
     @property
-    def is_guided(self) -> bool:
-        """Whether plans end in a learned value."""
-        return bool(self.model and self.model.visited is not None)
+    def design(self) -> Design:  # type: ignore[override]
+        return self.model.design if self.model else self._first_design
+
+    @property
+    def repeat(self) -> int:  # type: ignore[override]
+        return self.design.repeat
 
     @property
     def status(self) -> Status:  # type: ignore[override]
-        return self._memory.status
+        return self._state.status
 
     @property
     def fits_as_it_acts(self) -> bool:
-        return self.config.refit_in_episodes and not self.task.deadline
+        return self.options.refit_in_episodes and not self.task.deadline
+
+    # Learning
 
     def update(self, data: Transitions) -> None:
         self._data = data
-        grown = self._record.is_stale(data.size) or self.task.endless
-        terminated = data.terminated_early(slice(self._record.seen, None), self.task.horizon).any()
-        unsettled = self._counts.unsettled > constants.UNSETTLED * self._counts.plans
-        too_short = unsettled and not self._short
-        self._short |= too_short
-        if grown or terminated or too_short or self._record.seen < data.logged:
+        unsettled = self._counts.unsettled > UNSETTLED * self._counts.plans
+        newly_short = unsettled and not self._short_plans
+        self._short_plans |= unsettled
+        if newly_short or self._refit_is_due_between_episodes():
             self.refit(between_episodes=True)
         if self.task.deadline:  # act has no time for this
-            self._mpc = self._mpc or self._new_mpc()
-
-    def is_outgrown(self) -> bool:
-        """Whether the data have grown enough for new hyperparameters."""
-        return self._record.outgrown(self._data.size)
+            self._controller()
 
     def refit(self, *, between_episodes: bool) -> None:
-        """The time step changes only between episodes."""
-        if self._data.size > self._record.seen and (fitted := self._fit(between_episodes)):
-            (self._record, model), before = fitted, self.model
-            self.model = model
-            self.repeat = model.repeat
-            self._beta = self._next_beta(model, self._data.episodes)
-            self._mpc = None
-            self._leave(before)
+        """The action repeat and the depth change only between episodes."""
+        if not (fitted := self._fit(between_episodes)):
+            return
+        before = self.model
+        self._memory, self.model = fitted
+        self._beta = self._next_beta(self._data.episodes)
+        self._mpc = None
+        self._drop_what_outdates(before)
 
-    def fitted(self) -> tuple[Any, ...]:
-        """What a learner in another process needs to act as this one would."""
-        return self._record, self.model, self._beta, self.trusted
+    def current_model(self) -> Model | None:
+        """A model of all the data so far. The learner stays as it is."""
+        key = self._data.size, self._memory.seen
+        if self._current[0] != key:
+            fitted = self._fit(between_episodes=True)
+            self._current = key, fitted[1] if fitted else None
+        return self._current[1] or self.model
 
-    def take_fitted(self, fitted: tuple[Any, ...], data: Transitions) -> None:
-        """Make a new learner ready to act. `data` need only be whole before it learns."""
-        (self._record, self.model, self._beta, self.trusted) = fitted
-        self._data = data
-        self.repeat = self.model.repeat if self.model else self.repeat
-        self._mpc = self._new_mpc()
+    def limits_in_reach(self) -> bool:
+        return self._reach.includes_a_limit(self._data)
 
-    def succeed(self, other: "MpcLearner") -> None:
-        """Go on with the episode that `other` has played so far."""
-        self._memory = other._memory
-        self._counts = other._counts
-        self._leave(other.model)
+    def tuning_is_due(self) -> bool:
+        return schedule.hyperparameters_are_due(self._data.size, self._memory.tuned)
+
+    def _refit_is_due_between_episodes(self) -> bool:
+        data = self._data
+        seen = self._memory.seen
+        has_new_log = seen < data.logged
+        has_new_termination = data.terminated_early(slice(seen, None), self.task.horizon).any()
+        has_grown = schedule.posterior_is_due(data.size, seen) or self.task.endless
+        return has_grown or has_new_log or has_new_termination or self._limit_has_come_near()
+
+    def _refit_is_due_within_episode(self) -> bool:
+        if self.tuning_is_due() or self._limit_has_come_near():
+            return True
+        model = self.model
+        if not (model and model.trust):
+            return False
+        # A guarded model takes in new rows sooner, if it has just been far off or is held back.
+        size = self._data.size
+        seen = self._memory.seen
+        if self._was_surprised(model) and schedule.posterior_is_due(size, seen, surprised=True):
+            if size < schedule.LARGE_DATA:  # so few rows may have ruled out the wrong input
+                self._memory.tuned = 0
+            return True
+        is_held_back = model.design.limits_bind or model.trust.share < 1
+        return is_held_back and schedule.posterior_is_due(size, seen)
+
+    def _limit_has_come_near(self) -> bool:
+        return not self.design.limits_bind and self.limits_in_reach()
+
+    def _was_surprised(self, model: Model) -> bool:
+        belief = self._state.belief
+        noise = model.dynamics.regression.noise_stds
+        return belief is not None and bool((np.abs(belief.innovation) > OUTLIER_Z * noise).any())
+
+    def _fit(self, between_episodes: bool) -> tuple[Memory, Model] | None:
+        """None if there are no new steps, or too few in all."""
+        if self._data.size < self._needed or self._data.size <= self._memory.seen:
+            return None
+        with single_threaded_numpy():
+            fit = Fit(self.task, self.options, self._data, self._memory, self.model)
+            model = fit.model(
+                between_episodes=between_episodes,
+                limits_in_reach=self.limits_in_reach(),
+                short_plans=self._short_plans,
+            )
+        return (fit.memory, model) if model else None
+
+    def _drop_what_outdates(self, before: Model | None) -> None:
+        """A warm start and a belief that were made with the model `before` may not fit today's."""
+        if before and not (self.model and self.model.continues(before)):
+            self._state.plans = None
+            self._state.belief = None
+        if isinstance(self._state.plans, Plans):
+            self._state.plans.wait = 0
+
+    def _next_beta(self, episode: int) -> float:
+        model = self.model
+        outputs = model.dynamics.regression.outputs if model else []
+        decisions = -(-self.task.horizon // self.repeat)
+        context = BetaContext(
+            stage=0,
+            horizon=constants.MAX_DEPTH if self.task.endless else decisions,
+            episode=episode,
+            planned_episodes=self.task.planned_episodes,
+            samples=self._memory.seen,
+            information_gain=model.dynamics.regression.information_gain() if model else 0.0,
+            ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
+            radius=None,
+            anchors=max([1, *(len(output.weights) for output in outputs)]),
+            dimension=self.task.observations.size + self._normaliser.size,
+            reward_scale=(model.repeat * model.scales.reward_spread if model else 0.0) or 1.0,
+        )
+        return evaluate(self._beta_schedule, context)
+
+    # Acting
 
     def act(
         self,
@@ -159,80 +242,87 @@ class MpcLearner(Learner):
         forecast: Array | None = None,
         applied: Array | None = None,
     ) -> Array:
-        if not step:
-            self._memory = ControllerState.at_start()
-            self._counts = Counts()
-            if self.config.exploration == "sample" and not self.task.deadline:
-                self._mpc = None
-        task = self.task
-        memory = self._memory
-        data = self._data
-        if step and data.size and memory.rest is None:  # it has taken over within the episode
-            memory.rest = self._normaliser.encode(data.actions[max(data.size - step, 0)])
-            memory.retreat = LONG_DEAD_TIME
-        if self.fits_as_it_acts and (self.is_outgrown() or self._needs_new_rows()):
+        if step == 0:
+            self._start_episode()
+        elif self._data.size and self._state.rest is None:
+            self._take_over_within_episode(step)
+        if self.fits_as_it_acts and self._refit_is_due_within_episode():
             self.refit(between_episodes=False)
-        self._mpc = self._mpc or self._new_mpc()
-        action = self._mpc.act(
-            memory, state, step, rng, mask, forecast, applied, trusted=self.trusted
+        action = self._controller().act(
+            self._state, state, step, rng, mask, forecast, applied, trusted=self.trusted
         )
         span = self.model.depth * self.repeat if self.model else 0
-        self._counts.add(memory, task.horizon - step > constants.FAR_END * span)
+        self._counts.add(self._state, self.task.horizon - step > FAR_END * span)
         return action
-
-    def evidence(self, *, current: bool) -> Evidence | None:
-        """About the model in use or, if `current`, one of all the data. None if there is none."""
-        model = self.current_model() if current else self.model
-        return evidence_of(model, self.task) if model else None
-
-    def has_logged_controller(self, current: bool) -> bool:
-        model = self.current_model() if current else self.model
-        return bool(model and model.logged_controller)
-
-    def current_model(self) -> Model | None:
-        """A model of all the data so far. The learner stays as it is."""
-        if self._current[0] != (key := (self._data.size, self._record.seen)):
-            fitted = self._fit(True) if self._data.size > self._record.seen else None
-            self._current = key, fitted[1] if fitted else None
-        return self._current[1] or self.model
-
-    def dynamics_model(self) -> DynamicsModel:
-        if not (fitted := self._of_single_steps()):
-            raise InputError(self._too_few)
-        columns = self._data.columns
-        (plant, experiment) = fitted
-        seen = [f"obs_{j}" for j in self.task.order or range(self.task.observed)]
-        count = self.task.sensors
-        names = Names(seen[:count], seen[count:], columns.names[columns.action], None)
-        source = Source(names, {}, ranges_of(Series.of(self._data, len(seen)).values))
-        return DynamicsModel(plant, self.task.actions, experiment, source)
-
-    def validation(self) -> Validation | None:
-        if self._validated[0] != self._data.size and (fitted := self._of_single_steps()):
-            with single_threaded_numpy():
-                self._validated = self._data.size, on_blocks(fitted[0], self._normaliser, fitted[1])
-        return self._validated[1]
 
     def freeze(self, pessimistic: bool, trusted: bool = True) -> Controller:
         return MpcController(self.task, self.frozen(pessimistic, trusted))
 
     def frozen(self, pessimistic: bool, trusted: bool = True) -> dict[str, Any]:
-        """What a controller is built from. Unless it is `trusted`, any reference acts alone."""
+        """What a controller is built from. Unless it is `trusted`, any fallback acts alone."""
         model = self.current_model()
         if model is None and not self.task.baseline:
-            warnings.warn(f"{self._too_few} The policy acts at random.", PlanningWarning, 2)
-        beta = (
-            -constants.CAUTION * model.scales.reward_spread * model.repeat
-            if model and pessimistic
-            else 0.0
-        )
-        needs = [name for name in FUNCTIONS if getattr(self.task, name)]
-        saved = {"model": pack(model), "beta": beta, "needs": needs, "trusted": trusted}
-        starts = self._data.states[self._data.steps == 0]
-        saved["starts"] = pack(starts[evenly(len(starts), constants.STARTS)])
+            warnings.warn(f"{self._too_few()} The policy acts at random.", PlanningWarning, 2)
         if model and model.trust:
-            advise(self.task, model, trusted * model.trust.share, self._data.only_logged)
-        return saved
+            share = model.trust.share if trusted else 0.0
+            advise(self.task, model, share, self._data.only_logged)
+        beta = 0.0
+        if model and pessimistic:
+            beta = -CAUTION * model.scales.reward_spread * model.repeat
+        starts = self._data.states[self._data.steps == 0]
+        return {
+            "model": pack(model),
+            "terminal_value": None,
+            "beta": beta,
+            "needs": [name for name in FUNCTIONS if getattr(self.task, name)],
+            "trusted": trusted,
+            "starts": pack(starts[evenly(len(starts), STARTS)]),
+        }
+
+    def _start_episode(self) -> None:
+        self._state = ControllerState.at_start()
+        self._counts = Counts()
+        if self.options.exploration == "sample" and not self.task.deadline:
+            self._mpc = None
+
+    def _take_over_within_episode(self, step: int) -> None:
+        first_action = self._data.actions[max(self._data.size - step, 0)]
+        self._state.rest = self._normaliser.encode(first_action)
+        self._state.retreat = LONG_DEAD_TIME
+
+    def _controller(self, value: LearnedValue | None = None) -> Mpc:
+        """A sampled model is drawn for each episode and each fit, and takes the bonus's place."""
+        if self._mpc is None:
+            model = self.model
+            beta = self._beta
+            if model and self.options.exploration == "sample" and not model.design.fallback:
+                rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
+                drawn = replace(model.dynamics, regression=sample(model.dynamics.regression, rng))
+                model = replace(model, dynamics=drawn)
+                beta = 0.0
+            self._mpc = Mpc(self.task, model, beta, value, learning=True)
+        return self._mpc
+
+    # What it shows
+
+    def dynamics_model(self) -> DynamicsModel:
+        if not (fitted := self._plant_of_single_steps()):
+            raise InputError(self._too_few())
+        plant, experiment = fitted
+        task = self.task
+        columns = self._data.columns
+        observed = [f"obs_{j}" for j in task.order or range(task.observed)]
+        actions = columns.names[columns.action]
+        names = Names(observed[: task.sensors], observed[task.sensors :], actions, None)
+        source = Source(names, {}, ranges_of(Series.of(self._data, task.observed).values))
+        return DynamicsModel(plant, task.actions, experiment, source)
+
+    def validation(self) -> Validation | None:
+        if self._validated[0] != self._data.size and (fitted := self._plant_of_single_steps()):
+            plant, experiment = fitted
+            with single_threaded_numpy():
+                self._validated = self._data.size, on_blocks(plant, self._normaliser, experiment)
+        return self._validated[1]
 
     def statistics(self) -> dict[str, float | None]:
         if self.model is None:
@@ -249,154 +339,100 @@ class MpcLearner(Learner):
         }
 
     def insight(self, rows: Array) -> Insight | None:
-        proposed = [one.fallback for one in self._memory.decisions][-len(rows) :]
+        fallbacks = [decision.fallback for decision in self._state.decisions][-len(rows) :]
         baseline = None
-        if len(proposed) == len(rows) and any(x is not None for x in proposed):
+        if len(fallbacks) == len(rows) and any(action is not None for action in fallbacks):
             blank = np.full(self._normaliser.actions, np.nan)
-            baseline = np.array([blank if x is None else x for x in proposed])
-        if not (model := self.model or self.current_model()):
-            return Insight(baseline)
-        return Insight(baseline, influence(model.dynamics, self._normaliser))
+            baseline = np.array([blank if action is None else action for action in fallbacks])
+        model = self.model or self.current_model()
+        return Insight(baseline, influence(model.dynamics, self._normaliser) if model else None)
 
     def report(self, names: list[str]) -> Report:
-        return report(self.task, self.model, self._memory.decisions, names)
+        return report(self.task, self.model, self._state.decisions, names)
 
-    def state_dict(self) -> dict[str, Any]:
-        parts = {"record": self._record, "model": self.model, "course": self._memory}
-        numbers = {"beta": self._beta, "trusted": self.trusted, "tally": vars(self._counts).copy()}
-        numbers["short"] = self._short
-        return {name: pack(part) for name, part in parts.items()} | numbers
-
-    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
-        self._data = data
-        self._beta = state["beta"]
-        self.trusted = state["trusted"]
-        self._short = bool(state.get("short"))
-        self._record = unpack(state["record"])
-        self._memory = unpack(state["course"])
-        self.model = unpack(state["model"])
-        self._counts = Counts(**state["tally"])
-        self._mpc = None
-        if self.model:
-            self.model.attach(self.task)
-            self.repeat = self.model.repeat
-        if self.task.deadline:
-            self._mpc = self._new_mpc()
-
-    def _leave(self, before: Model | None) -> None:
-        """Drop what was made with the model `before`, and does not fit the present one."""
-        if before and not (self.model and self.model.continues(before)):
-            self._memory.plans = self._memory.belief = None
-        if isinstance(self._memory.plans, Plans):
-            self._memory.plans.wait = 0
-
-    def _needs_new_rows(self) -> bool:
-        """Whether a guarded model is held back without them, or has just been far off."""
-        model = self.model
-        belief = self._memory.belief
-        size = self._data.size
-        if not (model and model.trust):
-            return False
-        missed = (
-            belief
-            and (np.abs(belief.innovation) > OUTLIER_Z * model.dynamics.regression.noise_stds).any()
-        )
-        if missed and size >= constants.SURPRISED_GROWTH * self._record.seen:
-            if size < constants.LARGE_DATA:  # so few rows may have ruled out the wrong input
-                self._record.tuned = 0
-            return True
-        return (self.task.limited or model.trust.share < 1) and self._record.is_stale(size)
-
-    def _new_mpc(self) -> Mpc:
-        """A sampled model is drawn for each episode and each fit. A guarded plan never explores."""
-        model = self.model
-        beta = self._beta
-        if self.config.exploration == "sample" and model and not model.has_fallback(self.task):
-            rng = np.random.default_rng([self.task.seed, 3, model.seen, self._data.episode])
-            drawn = dataclasses.replace(
-                model.dynamics, regression=sample(model.dynamics.regression, rng)
-            )
-            model = dataclasses.replace(model, dynamics=drawn)
-            beta = 0.0
-        return Mpc(self.task, model, beta, learning=True)
-
-    def _fit(self, retime: bool, config: MpcConfig | None = None) -> tuple[Record, Model] | None:
+    def _plant_of_single_steps(self) -> tuple[Plant, Experiment] | None:
+        """A plant from all the data so far, which is validated over the length of a plan."""
         if self._data.size < self._needed:
             return None
+        before = self.model if self.repeat == 1 else None
         with single_threaded_numpy():
-            record = remember(self._record, self._data, self._normaliser, self.task.horizon)
-            model = fitting.fit_model(
-                record,
-                self._data,
-                self._normaliser,
-                config or self.config,
-                task=self.task,
-                before=None if config and self.repeat > 1 else self.model,
-                logged_controller=None if config else self._clone(),
-                retime=retime,
-            )
-        if model and not config:
-            sampled = self.config.exploration == "sample"
-            look_beyond(model, record.rows, self._data, self.task, self._short, sampled=sampled)
-        return (record, model) if model else None
-
-    def _of_single_steps(self) -> tuple[Plant, Experiment] | None:
-        """A plant from all the data so far, which is validated over the length of a plan."""
-        if not (fitted := self._fit(False, config=dataclasses.replace(self.config, repeat=1))):
+            fit = Fit(self.task, replace(self.options, repeat=1), self._data, self._memory, before)
+            design = fit.design(fit.summary(self.limits_in_reach()))
+            dynamics = fit.dynamics(design)
+        if dynamics is None:
             return None
-        timing = self.model or fitted[1]
-        sensors = self.task.sensors
-        series = Series.of(self._data, self.task.observed).thinned(sensors, constants.MEMORY)
+        timing = self.design if self.model else design
+        assert timing.depth
+        task = self.task
+        series = Series.of(self._data, task.observed).thinned(task.sensors, constants.MEMORY)
         length = timing.depth * timing.repeat
-        return fitted[1].dynamics, Experiment(series, length, self.config.model_points)
+        return dynamics.plant, Experiment(series, length, self.options.model_points)
 
-    def _clone(self) -> LoggedController | None:
-        data = self._data
-        config = self.config
-        if self.task.baseline or not config.follow_log:
-            return None
-        if self.model and self.model.seen >= data.logged:
-            return self.model.logged_controller
-        return fitting.controller_in_log(data, self.task, config.model_points)
-
-    @property
     def _too_few(self) -> str:
         return (
             f"A model of the plant needs {self._needed} steps in whole decisions, and there are "
             f"{self._data.size} in all. Play more episodes."
         )
 
-    def _next_beta(self, model: Model | None, episode: int) -> float:
-        outputs = model.dynamics.regression.outputs if model else []
-        context = BetaContext(
-            stage=0,
-            horizon=constants.MAX_DEPTH
-            if self.task.endless
-            else -(-self.task.horizon // self.repeat),
-            episode=episode,
-            planned_episodes=self.task.planned_episodes,
-            samples=self._record.seen,
-            information_gain=model.dynamics.regression.information_gain() if model else 0.0,
-            ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
-            radius=None,
-            anchors=max([1, *(len(output.weights) for output in outputs)]),
-            dimension=self.task.observations.size + self._normaliser.size,
-            reward_scale=(model.repeat * model.scales.reward_spread if model else 0.0) or 1.0,
-        )
-        return evaluate(self._schedule, context)
+    # Saving, and fits in another process
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "record": pack(self._memory),
+            "model": pack(self.model),
+            "course": pack(self._state),
+            "beta": self._beta,
+            "trusted": self.trusted,
+            "tally": vars(self._counts).copy(),
+            "short": self._short_plans,
+        }
+
+    def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
+        self._data = data
+        self._memory = unpack(state["record"])
+        self.model = unpack(state["model"])
+        self._state = unpack(state["course"])
+        self._beta = state["beta"]
+        self.trusted = state["trusted"]
+        self._counts = Counts(**state["tally"])
+        self._short_plans = state["short"]
+        self._mpc = None
+        if self.model:
+            self.model.attach(self.task)
+        if self.task.deadline:
+            self._controller()
+
+    def fitted(self) -> Fitted:
+        return Fitted(self._memory, self.model, self._beta, self.trusted, self._controller().value)
+
+    def take_fitted(self, fitted: Fitted, data: Transitions) -> None:
+        """Make a new learner ready to act. `data` need only be whole before it learns."""
+        self._data = data
+        self._memory = fitted.memory
+        self.model = fitted.model
+        self._beta = fitted.beta
+        self.trusted = fitted.trusted
+        self._controller(fitted.value)
+
+    def succeed(self, other: "MpcLearner") -> None:
+        """Go on with the episode that `other` has played so far."""
+        self._state = other._state
+        self._counts = other._counts
+        self._drop_what_outdates(other.model)
 
 
 def make_mpc_learner(
-    task: Task, name: str, *, beta: Any = None, **options: Any
+    task: Task, name: str, *, beta: Any = None, **given: Any
 ) -> tuple[MpcLearner, dict[str, Any]]:
     """The learner, and the options that make it again."""
     for key in ("kernel", "value_kernel"):
-        if options.pop(key, None) not in (None, vars(KernelConfig())):
+        if given.pop(key, None) not in (None, vars(KernelConfig())):
             raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
-    config = build(MpcConfig, options, "agent.")
-    schedule = make_schedule(beta)
-    if isinstance(schedule, Cme):
+    options = build(MpcConfig, given, "agent.")
+    check("agent.solver", options.solver, str | None, choices=SOLVERS)
+    beta = make_schedule(beta)
+    if isinstance(beta, Cme):
         raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")
-    recipe = {key: value for key, value in vars(config).items() if key != "name"}
-    recipe |= {"agent": name, "beta": describe_schedule(schedule) or stored_function(schedule)}
-    return MpcLearner(task, config, schedule), recipe
+    recipe = {key: value for key, value in vars(options).items() if key != "name"}
+    recipe |= {"agent": name, "beta": describe_schedule(beta) or stored_function(beta)}
+    return MpcLearner(task, options, beta), recipe

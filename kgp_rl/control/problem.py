@@ -1,22 +1,23 @@
 """The control problem, as plain data. Solvers see nothing else.
 
-Over the codes u_0 .. u_(depth-1), from the estimated state x_0:
+A *control* is a normalised action: scaled to [-1, 1], or one-hot. A *state* is an observation with
+its history. Over the controls u_0 .. u_(depth-1), from the estimated state x_0:
 
-    maximise    sum_t discount^t cost.rewards(x_t, u_t, x_(t+1)) + what follows the plan
-    subject to  x_(t+1) = x_t + plant.step(x_t, u_t) + load, with the exogenous part as forecast
-                code_range[0] <= u_t <= code_range[1],  |u_t - u_(t-1)| <= rates
+    maximise    sum_t discount^t cost.rewards(x_t, u_t, x_(t+1)) + the terminal value
+    subject to  x_(t+1) = x_t + plant.step(x_t, u_t) + the disturbance estimate
+                control_range[0] <= u_t <= control_range[1],  |u_t - u_(t-1)| <= rates
                 limits(x_(t+1)) >= limits.backoffs, as far as that can be had
 
-A *code* is an action scaled to [-1, 1], or one-hot. A *state* is an observation with its history.
+The exogenous part of the state follows its forecast.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from kgp_rl.control import constants
 from kgp_rl.control.budget import Budget
 from kgp_rl.control.costs.base import Cost
 from kgp_rl.control.costs.declared import DeclaredCost
@@ -25,12 +26,17 @@ from kgp_rl.control.costs.terminations import TerminationModel
 from kgp_rl.control.model import Model, Scales
 from kgp_rl.control.safety.constants import GUARDED_REACH, LEARNING_REACH, REACH
 from kgp_rl.control.safety.limits import Limits
-from kgp_rl.control.terminal.base import Terminal, ValueFunction
+from kgp_rl.control.terminal.base import Terminal
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.model.angles import AngleEncoding
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
+
+Margins = Callable[[Array], Array]
+
+STOP_PENALTY = 10.0
+"""On the square of how far a plan passes a stop, in spreads of that state and of the rewards."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Problem:
     limits: Limits | None
     control_range: Array
     rates: Array | None
-    """In codes."""
+    """The largest change of each control in a decision."""
     depth: int
     repeat: int
     """The raw steps of a decision."""
@@ -53,9 +59,6 @@ class Problem:
     """The factor on the model's posterior std along a plan, which is added to its value."""
     scales: Scales
     stops: Array | None
-    local: bool
-    """Whether a local solver will do. Angles, endings and flat rewards call for a search, unless
-    the aim is declared. iLQR converges badly on limits, hard or soft."""
     sparse: bool
     rechecks: bool
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
@@ -76,18 +79,18 @@ class Problem:
         return self.repeat * (max(self.scales.reward_spread, stake) or 1.0)
 
     def change(self, states: Array, controls: Array) -> Array:
-        """Of states (..., d), without the load and the forecast."""
+        """Of states (..., d), without the disturbance and the forecast."""
         inputs = np.concatenate([self.encoding.observation(states), controls], -1)
         return self.plant.step(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
 
     def overshoot(self, states: Array) -> tuple[Array, Array]:
         """How far `states` (..., d) lie beyond the stops, and the cost of each one's square."""
         assert self.stops is not None
-        prices = constants.STOP_PENALTY * self.unit / self.scales.spread**2
+        prices = STOP_PENALTY * self.unit / self.scales.spread**2
         return states - np.clip(states, *self.stops), prices
 
     def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
-        """The nearest codes to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
+        """The nearest controls to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""
         if self.normaliser.discrete:
             return self.normaliser.nearest(wanted, metric)
         controls = np.minimum(np.maximum(wanted, self.control_range[0]), self.control_range[1])
@@ -104,58 +107,35 @@ class Situation(NamedTuple):
     """The observation, with its history, at the last decision or else now."""
     disturbance: Array
     std: Array
-    """Of one step's prediction from here. Like the load, it has an entry for each output."""
+    """Of one step's prediction from here. Like `disturbance`, it has an entry for each output."""
     surprise: Array
-    """While learning, how far the last miss went beyond its std. Limits are tightened by it."""
+    """While learning, how far the last innovation passed its std. Limits are tightened by it."""
     exogenous: Array
     """(depth + 1, columns), from now on."""
     last: Array | None
-    """The code of the last action, if that is known."""
+    """The last control, if that is known."""
     left: int
     """Decisions until the episode ends."""
     budget: Budget
 
 
-def pose(
-    task: Task, model: Model, bonus: float, value: ValueFunction | None, learning: bool
-) -> Problem:
-    """`value` gives what can still be earned after a plan."""
+def pose(task: Task, model: Model, bonus: float, learning: bool) -> Problem:
+    """Its terminal value is the extrapolated one. A better one can be learned on this problem."""
+    design = model.design
     normaliser = ActionNormaliser(task.actions)
-    plant = model.dynamics
-    terminations = model.terminations
-    trust = model.trust
-    margins: list[Any] = [task.margins] * task.limited
     discount = task.discount**model.repeat
-    cost: Cost
-    local = not (normaliser.discrete or model.repeat > 1)
-    if task.tracking and local:
-        cost = DeclaredCost(task, plant)
-        if terminations and terminations.sure_margins(plant.sample, task.sensors).size:
-            margins.append(partial(terminations.sure_margins, sensors=task.sensors))
-    else:
-        cost = probed = ProbedCost(model, normaliser, task.objective)
-        local &= not (len(model.encoding.sines) or terminations or model.saturating or value)
-        local = local and (task.is_process or (probed.has_soft_limit and _is_linear(plant)))
-    limits = None
-    if margins:
-        limits = Limits(
-            margins,
-            plant,
-            model.scales.spread,
-            dead_times=trust.dead_times if trust else np.zeros((1, 1), int),
-            linear=not (task.constraints or len(model.encoding.sines)),
-        )
-    reach = GUARDED_REACH if model.has_fallback(task) else REACH
-    reach = LEARNING_REACH if learning and limits else reach
-    whole = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+    learned_margins = _termination_margins(task, model)
+    limits = _limits(task, model, learned_margins)
+    # While it learns near limits, the model may be wrong just where a plan leads.
+    cautious = learning and (design.limits_bind or learned_margins is not None)
     return Problem(
-        plant=plant,
+        plant=model.dynamics,
         normaliser=normaliser,
-        cost=cost,
-        terminations=terminations,
-        terminal=Terminal(model, discount, value),
+        cost=_cost(task, model, normaliser),
+        terminations=model.terminations,
+        terminal=Terminal(model, discount, None),
         limits=limits,
-        control_range=trust.control_range(reach) if trust and not normaliser.discrete else whole,
+        control_range=_control_range(model, normaliser, cautious),
         rates=normaliser.changes(task.rates) if task.rates else None,
         depth=model.depth,
         repeat=model.repeat,
@@ -163,16 +143,45 @@ def pose(
         bonus=bonus,
         scales=model.scales,
         stops=model.stops,
-        local=local,
-        sparse=model.sparse,
-        rechecks=bool(learning and limits),
+        sparse=design.sparse,
+        rechecks=cautious,
     )
 
 
-def _is_linear(plant: Plant) -> bool:
-    x = np.column_stack(
-        [plant.regression.hyper.inputs(plant.extended(plant.sample)), np.ones(len(plant.sample))]
+def _cost(task: Task, model: Model, normaliser: ActionNormaliser) -> Cost:
+    if task.tracking and not normaliser.discrete and model.repeat == 1:
+        return DeclaredCost(task, model.dynamics)
+    return ProbedCost(model, normaliser, task.objective)
+
+
+def _termination_margins(task: Task, model: Model) -> Margins | None:
+    """SQP does not weigh the chance of a termination, so it keeps the limits that caused them."""
+    terminations = model.terminations
+    if model.design.solver != "sqp" or not terminations:
+        return None
+    margins = partial(terminations.sure_margins, sensors=task.sensors)
+    return margins if margins(model.dynamics.sample).size else None
+
+
+def _limits(task: Task, model: Model, learned_margins: Margins | None) -> Limits | None:
+    margins: list[Margins] = [task.margins] if task.limited else []
+    if learned_margins:
+        margins.append(learned_margins)
+    if not margins:
+        return None
+    return Limits(
+        margins,
+        model.dynamics,
+        model.scales.spread,
+        dead_times=model.trust.dead_times if model.trust else np.zeros((1, 1), int),
+        linear=not (task.constraints or len(model.encoding.sines)),
     )
-    changes = plant.predict(plant.sample)
-    misses = changes - x @ np.linalg.lstsq(x, changes)[0]
-    return bool((misses.std(0) <= constants.NONLINEAR * changes.std(0) + 1e-300).all())
+
+
+def _control_range(model: Model, normaliser: ActionNormaliser, cautious: bool) -> Array:
+    """A guarded plan passes the range of the actions tried only in proportion to it."""
+    if normaliser.discrete or not model.trust:
+        return np.outer([-1.0, 1.0], np.ones(normaliser.size))
+    if cautious:
+        return model.trust.control_range(LEARNING_REACH)
+    return model.trust.control_range(GUARDED_REACH if model.design.fallback else REACH)

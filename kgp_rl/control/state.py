@@ -1,4 +1,7 @@
-"""What a controller keeps from one decision of an episode to the next."""
+"""What a controller keeps from one decision of an episode to the next.
+
+Actions are kept as controls, which are normalised, unless it says otherwise.
+"""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -10,14 +13,16 @@ from kgp_rl.core.status import Status
 from kgp_rl.model.disturbance_filter import Belief
 
 KEPT_DECISIONS = 1000
+"""Reports and plots show so many, which bounds the memory in an endless task."""
 
 
 class Decision(NamedTuple):
     belief: Belief | None
     applied: Array | None
-    """The code of the action that led to it."""
+    """The control that led to it."""
     proposed: Array
     fallback: Array | None
+    """The fallback controller's action, in the plant's units."""
     status: Status
 
 
@@ -27,16 +32,16 @@ class ControllerState:
     """The solver's warm start."""
     belief: Belief | None = None
     std: Array | None = None
-    """Of the step from that belief, if the last action were held."""
+    """Of the step from that belief, if the last action were repeated."""
     sent: Array | None = None
-    """The code of the last action."""
+    """The last control, as it was applied if that is known."""
     logged_controller_memory: Array | None = None
     fallback: Array | None = None
-    """The last action of the baseline, or of the logged controller."""
+    """The fallback controller's last action, in the plant's units."""
     share: float = 1.0
-    """How much of the way from it to the plan's action was taken. 0 is a hand-back."""
+    """How much of the way from that to the plan's action was taken. 0 is a hand-back."""
     rest: Any = None
-    """The code with which the episode began."""
+    """The control with which the episode began."""
     retreat: int = 0
     """For how many more steps it may go back to that, when a limit is near."""
     readings: Readings | None = None
@@ -45,9 +50,9 @@ class ControllerState:
     waiting: bool = False
     """Whether a baseline has yet to get its step 0."""
     offset: Array | None = None
-    """What is added to the reference's code, so that it takes over from another without a bump."""
+    """What is added to the fallback's control, so that it takes over without a bump."""
     decisions: deque[Decision] = field(default_factory=lambda: deque(maxlen=KEPT_DECISIONS))
-    """The latest decisions, for reports and plots. They are not stored."""
+    """The latest, for reports and plots. They are not stored."""
 
     @classmethod
     def at_start(cls) -> "ControllerState":

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.design import Design
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
@@ -30,13 +31,15 @@ class Controller(nn.Module, ABC):
     kind: str | None = None
     """The name of a built-in controller in a policy file."""
     repeat: int | None = None
-    """For how many raw steps each action is held, if that differs from its learner."""
+    """For how many raw steps each action is repeated, if that differs from its learner."""
     plan_share: float | None = None
     """As `Policy.plan_share`."""
     gaps = False
     """Whether `act` takes a NaN for a missing reading."""
     status: Status | None = None
     """Of the last decision. With None, the range of the data decides."""
+    design: Design | None = None
+    """As `Learner.design`."""
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
@@ -77,12 +80,14 @@ class Controller(nn.Module, ABC):
 
 
 class Learner(ABC):
-    """An algorithm. The agent checks its input and output, holds its actions and keeps its data."""
+    """An algorithm. The agent checks its input, repeats its actions, and keeps its data."""
 
     repeat = 1
-    """For how many raw steps the agent holds each action."""
+    """For how many raw steps the agent repeats each action."""
     status: Status | None = None
     """As `Controller.status`."""
+    design: Design | None = None
+    """What it has chosen for the task. With None, that is only its name, history and `repeat`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task

@@ -103,20 +103,17 @@ class Task:
     def limited(self) -> bool:
         return bool(self.limits or self.constraints)
 
-    @property
-    def is_process(self) -> bool:
-        """Whether it is posed as a process is, by set-points, disturbances, limits or rates."""
-        return bool(self.tracking or self.exogenous or self.limited or self.rates)
-
     def margins(self, states: Any) -> Any:
         """(n, k) for the `limits` and then the `constraints`: negative where one is broken."""
-        parts = [
-            sign * (states[:, column, None] - bound)
-            for column, pair in self.limits.items()
-            for sign, bound in zip((1, -1), pair, strict=True)
-            if bound is not None
-        ]
-        return np.hstack([*parts, self.constraints(states)] if self.constraints else parts)
+        parts = []
+        for column, (low, high) in self.limits.items():
+            if low is not None:
+                parts.append(states[:, column, None] - low)
+            if high is not None:
+                parts.append(high - states[:, column, None])
+        if self.constraints:
+            parts.append(self.constraints(states))
+        return np.hstack(parts)
 
     @property
     def endless(self) -> bool:

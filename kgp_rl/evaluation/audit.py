@@ -13,6 +13,7 @@ from kgp_rl.evaluation import diagnostics
 from kgp_rl.evaluation.oracle import Oracle, backup
 from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.projection.span import AnchorSpan
+from kgp_rl.value.backward import bonus
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.rewards import RewardBand
@@ -87,7 +88,7 @@ class Audit:
         """The confidence band for r + P V_h+1: its centre and its half-width, each (n, A)."""
         stage = plan.stages[h]
         q, _, std = plan.predict(states, h)
-        width = stage.beta * std
+        width = stage.beta * bonus(states, std)
         if isinstance(stage.reward, RewardBand):
             width = width + stage.reward.beta * stage.reward.predict(states)[1]
         return (q + stage.step_penalty - width).numpy(force=True), width.numpy(force=True)

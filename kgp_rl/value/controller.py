@@ -60,8 +60,8 @@ class GreedyController(Controller):
         self.heads: Any = nn.ModuleList(map(_Buffers, saved["heads"]))
         self.register_buffer("priors", saved["priors"])
         self.register_buffer("betas", saved["betas"])
-        self.reward = _Buffers(saved.get("reward", {}))
-        self.masks = _Buffers(saved.get("masks", {}))
+        self.reward = _Buffers(saved["reward"])
+        self.masks = _Buffers(saved["masks"])
         self._note_bonus()
         self.register_load_state_dict_post_hook(GreedyController._note_bonus)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 from support import Corridor, Lag, agent_for, events, feed, table
 
 from kgp_rl import InputError, train
-from kgp_rl.agents.evidence import Reason
+from kgp_rl.control.reason import Reason
 from kgp_rl.runs.loop import play_policy
 
 
@@ -35,7 +35,7 @@ def test_the_evidence_decides_and_the_log_says_why(name, options, reason, caplog
         agent = auto(env)
         train(agent, env, 3)
     assert agent.learner.reason == reason
-    assert reason.sentence in caplog.text
+    assert f"learner = {agent.design.learner}: {reason.cause.capitalize()}." in caplog.text
 
 
 @pytest.mark.parametrize("name", ["kgp_rl/DoubleWell-v0", "kgp_rl/GridWorld-v0"])

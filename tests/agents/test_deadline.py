@@ -17,7 +17,7 @@ from support import ROOT, Oven, Patchy, agent_for, play, summary, table
 from kgp_rl import InputError, Status, Tracking, load_agent, load_policy, make_agent, train
 from kgp_rl.agents.worker import Worker
 from kgp_rl.control import budget
-from kgp_rl.control.fitting import fit as fitting
+from kgp_rl.control.fitting import fit, history
 from kgp_rl.control.solvers import ilqr
 from kgp_rl.errors import PlanningWarning
 
@@ -25,8 +25,8 @@ FOLLOW = Tracking([1], [0])
 
 
 def forbid_fits(monkeypatch):
-    monkeypatch.setattr(fitting, "fit_model", None)
-    monkeypatch.setattr(fitting, "choose_history", None)
+    monkeypatch.setattr(fit.Fit, "dynamics", None)
+    monkeypatch.setattr(history, "choose_history", None)
 
 
 def test_an_endless_agent_learns_in_another_process_and_outlives_its_end(monkeypatch, tmp_path):

@@ -7,7 +7,6 @@ from gymnasium.spaces import Box
 from support import agent_for, feed
 
 from kgp_rl import train
-from kgp_rl.control import constants
 from kgp_rl.control.costs.goal import fit_goal
 from kgp_rl.control.costs.reward import reward_inputs
 from kgp_rl.model.angles import find_angles
@@ -35,8 +34,8 @@ class Mass(gymnasium.Env):
         return np.array([self.x, self.v]), float(self.reward(self.x)), False, False, {}
 
 
-def fitted(env, seed=0, hold=12):
-    agent = agent_for(env, 100, agent="gp_mpc", repeat=1, history=0)
+def fitted(env, seed=0, hold=12, **options):
+    agent = agent_for(env, 100, agent="gp_mpc", repeat=1, history=0, **options)
     feed(agent, env, 5, seed, hold=hold)
     agent.plan()
     return agent, agent.learner.model
@@ -46,17 +45,16 @@ def spring(x):
     return -np.sin(2 * x)
 
 
-def test_contacts_no_longer_bend_the_model_between_the_stops(monkeypatch):
+def test_contacts_no_longer_bend_the_model_between_the_stops():
     x = np.random.default_rng(0).uniform(-0.7, 0.7, (200, 3))
     true = 0.1 * (3 * x[:, 2] + spring(x[:, 0]) - 0.5 * x[:, 1])
     _, model = fitted(Mass(spring, wall=1.0))
     assert model.stops[:, 0] == pytest.approx([-1, 1], abs=0.05)
     assert np.isinf(model.stops[:, 1]).all()
     assert model.dynamics.limits[:, 0].tolist() == [-1, 1]
-    monkeypatch.setattr(constants, "STOP_MISS", np.inf)
     ours, bent = (
         np.abs(own.dynamics.predict(x)[:, 1] - true).max()
-        for own in (model, fitted(Mass(spring, wall=1.0))[1])
+        for own in (model, fitted(Mass(spring, wall=1.0), end_stops=False)[1])
     )
     assert ours < 1e-3 < bent / 3
 

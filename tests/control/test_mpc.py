@@ -126,7 +126,7 @@ def test_a_planner_that_fails_sends_an_allowed_action_and_warns(fault, monkeypat
 
 
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.PlanningWarning")
-def test_wild_observations_and_an_objective_with_holes_never_give_a_nan():
+def test_outlying_observations_and_an_objective_with_holes_never_give_a_nan():
     env = Lag(0.3)
     agent = mpc(env, 20, objective=lambda s, a, n: (n[:, 0] + 1.0001).log() - n[:, 0])
     train(agent, env, 3)
@@ -135,7 +135,7 @@ def test_wild_observations_and_an_objective_with_holes_never_give_a_nan():
         assert env.action_space.contains(policy.act([value], step))
 
 
-def test_a_time_limit_that_is_reported_as_termination_is_no_ending():
+def test_a_time_limit_that_is_reported_as_termination_is_no_termination_of_the_plant():
     class Timed(gymnasium.Wrapper):
         def step(self, action):
             observation, reward, _, cut, info = self.env.step(action)
@@ -156,12 +156,12 @@ def test_degenerate_tasks_still_get_allowed_actions(horizon, repeat):
 
 def test_refits_can_be_kept_between_episodes():
     env = gymnasium.make("kgp_rl/Heater-v0")
-    for inside, fits in ((True, range(5, 60)), (False, [1])):
+    for inside, fits in ((True, 8), (False, 1)):
         agent, models = mpc(env, refit_in_episodes=inside), []
         for step, *transition, _, cut in interact(env, agent.act, 60, 0):
             agent.observe(*transition, step=step, truncated=cut)
             models.append(agent.learner.model)
-        assert len(set(map(id, models))) in fits
+        assert len(set(map(id, models))) == fits
 
 
 def test_the_cost_of_a_fit_stops_growing():

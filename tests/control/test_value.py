@@ -8,19 +8,19 @@ from gymnasium import wrappers
 from support import Lag, agent_for, feed
 
 from kgp_rl import load_agent, load_policy, train
-from kgp_rl.control import constants
+from kgp_rl.control import controller
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.outlook import has_plateau
-from kgp_rl.control.terminal.value import ModelValue
+from kgp_rl.control.summary import has_plateau
+from kgp_rl.control.terminal.learning import MACRO_STEPS, learn_value
 from kgp_rl.runs.loop import interact, play_policy
 
 
 def test_it_agrees_with_value_iteration_on_a_grid_of_the_true_plant():
-    agent = agent_for(Lag(0.1), 60, agent="gp_mpc", depth=constants.MACRO_STEPS, repeat=1)
+    agent = agent_for(Lag(0.1), 60, agent="gp_mpc", depth=MACRO_STEPS, repeat=1)
     feed(agent, Lag(0.1), 6, hold=10)
     agent.plan()
     problem = Mpc(agent.learner.task, agent.learner.model, 0.0).problem
-    value, grid = ModelValue(problem, agent.data.next_states, 60), np.linspace(-1, 1, 2001)
+    value, grid = learn_value(problem, agent.data.next_states, 60), np.linspace(-1, 1, 2001)
     after, plain = 0.9 * grid + 0.1 * np.array([[-1], [0], [1]]), np.zeros(len(grid))
     inside = np.abs(grid) < 0.6
     for steps in range(1, 41):
@@ -37,10 +37,11 @@ def test_only_sparse_rewards_make_the_unvisited_worth_more(sparse):
     feed(agent := agent_for(env, 60, agent="gp_mpc"), env, 6, hold=10)
     agent.plan()
     task, model, visited = agent.learner.task, agent.learner.model, agent.data.next_states[:5]
-    wary, plain, hopeful = (
-        ModelValue(Mpc(task, model, beta).problem, visited, 60)(visited, 40) for beta in (-1, 0, 1)
+    pessimistic, plain, optimistic = (
+        learn_value(Mpc(task, model, beta).problem, visited, 60)(visited, 40) for beta in (-1, 0, 1)
     )
-    assert (wary < plain).all() and ((hopeful > plain) if sparse else (hopeful == plain)).all()
+    assert (pessimistic < plain).all()
+    assert ((optimistic > plain) if sparse else (optimistic == plain)).all()
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_a_plateau_is_where_one_would_wish_to_earn_more(paid, sparse):
     assert has_plateau(agent.data) == sparse
 
 
-def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path):
+def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path, monkeypatch):
     env = gymnasium.make("MountainCar-v0")
     agent = agent_for(env, agent="auto")
     train(agent, env, 4)
@@ -69,6 +70,7 @@ def test_the_car_finds_its_goal_through_the_model_and_is_saved_whole(tmp_path):
     assert returns.min() > -200 and agent.learner.statistics()["guided"]
     assert np.array_equal(train(load_agent(tmp_path / "agent.pt"), env, 2).returns, returns)
     (policy := agent.policy()).save(tmp_path / "policy.pt")
+    monkeypatch.setattr(controller, "learn_value", None)  # the file has the value
     live, loaded = (
         play_policy(one, env, 6, 0)["return"]
         for one in (policy, load_policy(tmp_path / "policy.pt"))
@@ -86,14 +88,15 @@ def test_a_plant_that_nothing_moves_or_that_always_ends_gets_finite_actions(ends
             return self.x, 0.0, ends, False, {}
 
     train(agent := agent_for(env := Still(0), 20, agent="gp_mpc"), env, 70 if ends else 5)
-    assert agent.learner.is_guided != ends and np.isfinite(agent.data.actions).all()
+    assert (agent.design.terminal_value == "learned") != ends
+    assert np.isfinite(agent.data.actions).all()
 
 
-def test_it_rescues_plans_that_are_too_short(monkeypatch):
+def test_it_rescues_plans_that_are_too_short():
     env = gymnasium.make("Pendulum-v1")
     guided = train(agent_for(env, agent="gp_mpc", depth=3), env, 9).returns
-    monkeypatch.setattr(constants, "VALUE_STEPS", np.inf)
-    alone = train(agent_for(env, agent="gp_mpc", depth=3), env, 9).returns
+    unguided = agent_for(env, agent="gp_mpc", depth=3, terminal_value="extrapolated")
+    alone = train(unguided, env, 9).returns
     assert guided[5:].mean() > alone[5:].mean() + 200
 
 

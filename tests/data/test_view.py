@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import Lag, agent_for, feed
 
 from kgp_rl import Controller, InputError, Learner, load_agent, load_policy, train
-from kgp_rl.control.fitting.fit import needed_history
+from kgp_rl.control.fitting.history import needed_history
 from kgp_rl.runs.loop import interact, play_policy
 
 

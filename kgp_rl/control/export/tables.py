@@ -268,7 +268,7 @@ def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool)
     guard = mpc.guard
     return {
         "HAS_BASELINE": bool(task.baseline),
-        "IS_GUARDED": bool(guard or mpc.problem.limits),
+        "IS_GUARDED": bool(guard),
         "MAY_PLAN": not logged or bool(trusted and guard and guard.enough),
         "PLAN_SHARE": float(trust.share) if trust else 1.0,
         "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few

@@ -1,7 +1,7 @@
-"""From the transitions so far to a `Model`, at a cost that stops growing with them."""
+"""One fit of a `Model`: summarise the data, choose the design, and fit each part that it has."""
 
-import dataclasses
-from functools import partial
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,22 +9,26 @@ from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.constants import AIM_AHEAD
 from kgp_rl.control.costs.goal import fit_goal, needs_goal
+from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.costs.reward import LearnedReward, fit_reward, saturates
 from kgp_rl.control.costs.terminations import TerminationModel, fit_terminations
-from kgp_rl.control.fitting.memory import Record, held_steps
+from kgp_rl.control.design import choose_design
+from kgp_rl.control.fitting.memory import Memory, decision_steps, remember
 from kgp_rl.control.fitting.rows import Rows
 from kgp_rl.control.fitting.stops import between, find_stops
-from kgp_rl.control.fitting.timing import choose_timing
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
-from kgp_rl.control.safety.trust import are_enough, assess
+from kgp_rl.control.safety.trust import Trust, are_enough, assess
+from kgp_rl.control.summary import Summary, reward_shape, survival_pays, time_constants
+from kgp_rl.control.terminal.macro_steps import coarse_controls
 from kgp_rl.core.arrays import Array
+from kgp_rl.core.design import Design
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
+from kgp_rl.data import schedule
 from kgp_rl.model.angles import find_angles
 from kgp_rl.model.fitter import Fitter, saturations
-from kgp_rl.model.history import choose_history
 from kgp_rl.model.linear import needless_disturbances
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.physics import fit_physics
@@ -39,194 +43,266 @@ from kgp_rl.model.selection import (
 from kgp_rl.model.series import Series
 from kgp_rl.model.subsets import evenly
 from kgp_rl.model.window import Window
-from kgp_rl.utils.threads import single_threaded_numpy
+
+LATEST = 200
+"""The memory's rows are picked for their spread, so the latest are added to validate free runs."""
+LOG_ROWS = 5000
+"""The latest rows of a log, to which its controller is fitted."""
 
 
-def fit_model(
-    record: Record,
-    data: Transitions,
-    normaliser: ActionNormaliser,
-    config: MpcConfig,
-    *,
-    task: Task,
-    before: Model | None,
-    logged_controller: LoggedController | None,
-    retime: bool,
-) -> Model | None:
-    """None if too few holds are whole. `record` is told if the hyperparameters are fitted."""
-    if (
-        logged_controller or task.baseline or task.history or task.is_process
-    ):  # these go step by step
-        config = dataclasses.replace(config, repeat=config.repeat or 1)
-        before = before if before and before.repeat == config.repeat else None
-    observations = np.vstack([data.states[record.rows], data.next_states[record.rows]])
-    window = _window(task, normaliser, config, observations)
-    outgrown = record.outgrown(data.size)
-    window.unread = (
-        before.dynamics.window.unread if before and not outgrown else _unread(data, task)
-    )
-    rows = Rows(data, record.rows, normaliser, window.state_encoding, task.horizon)
+class Dynamics(NamedTuple):
+    plant: Plant
+    stops: Array | None
+    fitter: Fitter
+    retuned: bool
+    """Whether the hyperparameters were fitted, and not taken from the model before."""
 
-    repeat, depth = (before.repeat, before.depth) if before else (config.repeat or 1, 0)
-    before = before if before and window.same(before.dynamics.window) else None
-    retune = not before or outgrown or _is_outdated(before.dynamics, rows.seen)
-    if retime or not depth:
-        held = repeat
-        lasted = data.size / data.episodes if retime else None
-        repeat, depth = choose_timing(rows.spread, rows.changes, task, config, held, lasted)
-        retune |= repeat != held
-    latest = np.arange(max(data.size - constants.LATEST, 0), data.size)
-    every = held_steps(data, np.union1d(record.rows, latest), normaliser, window, repeat)
-    stops = None if window.history or task.is_process else find_stops(every, rows.encoding)
-    steps = between(stops, every, rows.encoding)
-    if len(steps) < constants.FIRST_FIT / 2:
-        return None
-    retune |= before is not None and (before.stops is None) != (stops is None)
-    if retune:
-        record.tuned = data.size
-    points = config.model_points
-    earlier = before.dynamics if before else None
-    if earlier and not retune:
-        dynamics = refit_plant(fitter := Fitter(window, steps, points, earlier.physics), earlier)
-    else:
-        physics = fit_physics(task.physics, window, steps, repeat) if task.physics else None
-        fitter = Fitter(window, steps, points, physics)
-        dynamics = (
-            fit_plant(fitter, depth)
-            if window.history
-            else fit_without_choice(fitter, depth, earlier)
+
+class Fit:
+    """It takes the new rows into its own `memory`, and changes none of its arguments."""
+
+    def __init__(
+        self,
+        task: Task,
+        options: MpcConfig,
+        data: Transitions,
+        memory: Memory,
+        before: Model | None,
+    ) -> None:
+        self._task = task
+        self._options = options
+        self._data = data
+        self._normaliser = ActionNormaliser(task.actions)
+        self._before = before
+        self.memory = remember(memory, data, self._normaliser, task.horizon)
+        self._tuning_is_due = schedule.hyperparameters_are_due(data.size, memory.tuned)
+        self._window = self._lay_out_inputs()
+        self._rows = Rows(
+            data, self.memory.rows, self._normaliser, self._window.state_encoding, task.horizon
         )
-    if stops is not None:  # a simulation should still halt there
-        dynamics.limits = saturations(window, every)
 
-    reward = None
-    terminations = None
-    trust = None
-    if not task.objective:
-        x = rows.reward_inputs(task.observed)
-        last = before.reward if before else None
-        reward = _reward(x, rows, data, normaliser, points, before=last, retune=retune)
-        reward = reward.for_plans(x, depth * repeat)
-        rows.rewards[rows.alive] += reward.planned(x) - reward.trend(x)
-        if logged_controller or task.baseline:
-            reward = reward.fenced(x, AIM_AHEAD * (data.size > data.logged))
-    if rows.terminated.any():
-        terminations = _terminations(rows, record.terminations / data.size, repeat, points)
-    if task.baseline or task.limited or (data.logged and config.follow_log):
+    def model(
+        self, *, between_episodes: bool, limits_in_reach: bool, short_plans: bool
+    ) -> Model | None:
+        """None if too few decisions are whole."""
+        task = self._task
+        rows = self._rows
+        logged_controller = self._logged_controller()
+        summary = replace(
+            self.summary(limits_in_reach),
+            has_logged_controller=logged_controller is not None,
+            short_plans=short_plans,
+            episode_length=self._data.size / self._data.episodes if between_episodes else None,
+        )
+        design = self.design(summary)
+        dynamics = self.dynamics(design)
+        if dynamics is None:
+            return None
+        if dynamics.retuned:
+            self.memory.tuned = self._data.size
+
+        reward = None if task.objective else self._reward(design, retune=dynamics.retuned)
+        terminations = self._terminations(design) if summary.has_terminations else None
+        model = Model(
+            design=design,
+            seen=self._data.size,
+            dynamics=dynamics.plant,
+            reward=reward,
+            saturating=reward.logarithmic if reward else saturates(rows.rewards[rows.usual]),
+            terminations=terminations,
+            scales=rows.scales(dynamics.plant, terminations, extrapolates=design.extrapolates),
+            logged_controller=logged_controller,
+            trust=self._trust(dynamics) if design.guarded else None,
+            stops=dynamics.stops,
+        )
+        shape = reward_shape(model, task, self._data, rows.indices)
+        model.design = self.design(replace(summary, rewards=shape))
+        if model.design.sparse and not shape.plateau:
+            model.scales.reward_spread = _spread_over_all_actions(model, task)
+        if model.design.terminal_value == "learned":
+            model.visited = rows.next_observations[rows.survived]
+        return model
+
+    def summary(self, limits_in_reach: bool) -> Summary:
+        rows = self._rows
+        return Summary(
+            limits_in_reach=limits_in_reach,
+            steps=self._data.size,
+            has_log=self._data.logged > 0,
+            has_angles=len(rows.encoding.sines) > 0,
+            has_terminations=bool(rows.terminated.any()),
+            only_terminations=not rows.survived.any(),
+            survival_pays=survival_pays(self._data, self._task.horizon),
+            time_constants=time_constants(rows.spread, rows.changes),
+        )
+
+    def design(self, summary: Summary) -> Design:
+        current = self._before.design if self._before else None
+        return choose_design(self._task, self._options, summary, current)
+
+    def dynamics(self, design: Design) -> Dynamics | None:
+        """The GP of the plant. None if too few decisions are whole."""
+        data = self._data
+        window = self._window
+        latest = np.arange(max(data.size - LATEST, 0), data.size)
+        indices = np.union1d(self.memory.rows, latest)
+        all_steps = decision_steps(data, indices, self._normaliser, window, design.repeat)
+        stops = find_stops(all_steps, self._rows.encoding) if design.end_stops else None
+        steps = between(stops, all_steps, self._rows.encoding)
+        if len(steps) < constants.FIRST_FIT / 2:
+            return None
+
+        earlier = self._comparable.dynamics if self._comparable else None
+        points = self._options.model_points
+        retune = self._needs_tuning(design, stops)
+        if earlier and not retune:
+            fitter = Fitter(window, steps, points, earlier.physics)
+            plant = refit_plant(fitter, earlier)
+        else:
+            given = self._task.physics
+            physics = fit_physics(given, window, steps, design.repeat) if given else None
+            fitter = Fitter(window, steps, points, physics)
+            assert design.depth
+            if window.history:
+                plant = fit_plant(fitter, design.depth)
+            else:
+                plant = fit_without_choice(fitter, design.depth, earlier)
+        if stops is not None:  # a simulation should still halt there
+            plant.limits = saturations(window, all_steps)
+        return Dynamics(plant, stops, fitter, retune)
+
+    @property
+    def _comparable(self) -> Model | None:
+        """The model before, if it had the same inputs, so that its fits are a good start."""
+        before = self._before
+        return before if before and self._window.same(before.dynamics.window) else None
+
+    def _lay_out_inputs(self) -> Window:
+        task = self._task
+        indices = self.memory.rows
+        observations = np.vstack([self._data.states[indices], self._data.next_states[indices]])
+        if self._options.repeat not in (None, 1):
+            # A decision moves any history on by several steps, so that is predicted like a sensor.
+            window = Window.of(find_angles(observations), self._normaliser, 0)
+        else:
+            encoding = find_angles(observations[:, : task.sensors])
+            window = Window.of(encoding, self._normaliser, task.history, len(task.exogenous))
+        if self._before and not self._tuning_is_due:
+            window.unread = self._before.dynamics.window.unread
+        else:
+            window.unread = unread_columns(self._data, task)
+        return window
+
+    def _needs_tuning(self, design: Design, stops: Array | None) -> bool:
+        before = self._comparable
+        if before is None or self._tuning_is_due or design.repeat != before.repeat:
+            return True
+        if (stops is None) != (before.stops is None):
+            return True
+        # A sensor that stood still was ruled out as an input, and may have begun to move.
+        window = before.dynamics.window
+        was_still = before.dynamics.regression.hyper.inputs.scale[: window.observed] == IGNORED
+        was_still[window.unread] = False
+        moves = spread_of(self._rows.observations[:, : window.observed]) < IGNORED
+        return bool((was_still & moves).any())
+
+    def _logged_controller(self) -> LoggedController | None:
+        if self._task.baseline or not self._options.follow_log:
+            return None
+        if self._before and self._before.seen >= self._data.logged:
+            return self._before.logged_controller
+        return controller_in_log(self._data, self._task, self._options.model_points)
+
+    def _reward(self, design: Design, *, retune: bool) -> LearnedReward:
+        """Also turns `rows.rewards` into the rewards as plans see them, which sets their scale."""
+        rows = self._rows
+        x = rows.reward_inputs(self._task.observed)
+        assert design.depth
+        reward = self._regression_or_hill(x, design, retune)
+        reward = reward.for_plans(x, design.depth * design.repeat)
+        rows.rewards[rows.usual] += reward.planned(x) - reward.trend(x)
+        if design.fallback:
+            is_learning = self._data.size > self._data.logged
+            reward = reward.fenced(x, AIM_AHEAD if is_learning else 0.0)
+        return reward
+
+    def _regression_or_hill(self, x: Array, design: Design, retune: bool) -> LearnedReward:
+        """A hill to a goal, if the rewards need one and a box fits. Else a regression on `x`."""
+        rows = self._rows
+        earned = rows.rewards[rows.usual]
+        before = self._comparable.reward if self._comparable else None
+
+        def regression() -> LearnedReward:
+            return fit_reward(x, earned, rows.encoding, self._options.model_points, before, retune)
+
+        fading = regression() if saturates(earned) else None
+        hill = None
+        if design.goal_hill and needs_goal(x, earned, fading):
+            many = np.union1d(rows.indices, evenly(self._data.size, constants.SAMPLE))
+            after = self._data.next_states[many]
+            hill = fit_goal(after, self._data.rewards[many], rows.encoding, self._normaliser.size)
+        return hill or fading or regression()
+
+    def _terminations(self, design: Design) -> TerminationModel:
+        rows = self._rows
+        step_sizes = np.sqrt(np.square(rows.next_observations - rows.observations).mean(0))
+        return fit_terminations(
+            np.vstack([rows.observations, rows.next_observations[rows.survived]]),
+            rows.next_observations[rows.terminated],
+            rows.rewards[rows.terminated],
+            rate=self.memory.terminations / self._data.size,
+            moves=design.repeat * step_sizes,
+            points=self._options.model_points,
+        )
+
+    def _trust(self, dynamics: Dynamics) -> Trust:
+        rows = self._rows
         # The latest actions may not have shown their effect yet.
-        old = max(data.size - LONG_DEAD_TIME, data.logged, record.rows[0] + 1)
-        shown = rows.taken[record.rows < old]
-        twin = without_input_selection(fitter, dynamics)
-        tried = np.stack([shown.min(0), shown.max(0)])
-        trust = assess(
-            dynamics, twin, rows.spread, tried, are_enough(data.size, task), normaliser.table
+        shown_before = max(self._data.size - LONG_DEAD_TIME, self._data.logged, rows.indices[0] + 1)
+        shown = rows.controls[rows.indices < shown_before]
+        return assess(
+            dynamics.plant,
+            without_input_selection(dynamics.fitter, dynamics.plant),
+            rows.spread,
+            np.stack([shown.min(0), shown.max(0)]),
+            are_enough(self._data.size, self._task),
+            self._normaliser.table,
         )
-    return Model(
-        seen=data.size,
-        dynamics=dynamics,
-        reward=reward,
-        saturating=reward.logarithmic if reward else saturates(rows.rewards[rows.alive]),
-        terminations=terminations,
-        repeat=repeat,
-        depth=depth,
-        # A set-point may lie far beyond the data.
-        scales=rows.scales(dynamics, terminations, reach=2000 if task.is_process else 2),
-        logged_controller=logged_controller,
-        trust=trust,
-        stops=stops,
-    )
 
 
-def needed_history(data: Transitions, task: Task, in_use: bool) -> int:
-    """The past steps that a model of the plant needs, within what its solver can afford.
+def _spread_over_all_actions(model: Model, task: Task) -> float:
+    """The spread of the rewards, or of what the whole range of the actions would earn, if greater.
 
-    `data` and `task` are as the learner would see them without a history.
+    It is the unit of the bonus. After cautious moves the data show hardly any cost of acting, and a
+    bonus of that size would never pay for a search.
     """
-    size = task.observations.size
     normaliser = ActionNormaliser(task.actions)
-    cheap = task.is_process and not normaliser.discrete
-    most, width = constants.SQP_HISTORY if cheap else constants.SEARCH_HISTORY
-    longest = min(most, (width - size) // (size + normaliser.actions))
-    if longest < 1 or data.size < constants.FIRST_FIT:
-        return 0
-    generous = cheap or task.baseline or controller_in_log(data, task, 50)
-    gain, price = constants.GENEROUS if generous else constants.SPARING
-    series = Series.of(data, size).thinned(task.sensors, constants.MEMORY)
-    window = Window.of(
-        find_angles(series.values[:, : task.sensors]), normaliser, longest, len(task.exogenous)
-    )
-    window.unread = _unread(data, task)
-    with single_threaded_numpy():
-        steps = window.steps(series, normaliser)
-        if not task.is_process:
-            stops = find_stops(window.shortened(steps, 0)[1], window.encoding)
-            steps = between(stops, steps, window.encoding)
-        return choose_history(
-            window, steps, length=constants.MAX_DEPTH, gain=None if in_use else gain, price=price
-        )
+    controls = coarse_controls(normaliser)
+    size = model.encoding.size
+    steps = model.scales.samples[:1].repeat(len(controls), 0)
+    steps[:, size:-size] = controls
+    rewards = ProbedCost(model, normaliser, task.objective).rewards(steps)
+    return max(model.scales.reward_spread, float(rewards.std()))
 
 
 def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedController | None:
+    """None if there is no log, or its actions did not come from a controller."""
     if data.logged < constants.FIRST_FIT:
         return None
-    rows = data.rows[: data.logged][-constants.LOG_ROWS :]
-    columns = data.columns
-    controls = ActionNormaliser(task.actions).encode(rows[:, columns.action])
-    return fit_logged_controller(rows, rows[:, columns.state][:, : task.observed], controls, points)
+    rows = data.rows[: data.logged][-LOG_ROWS:]
+    observations = rows[:, data.columns.state][:, : task.observed]
+    controls = ActionNormaliser(task.actions).encode(rows[:, data.columns.action])
+    return fit_logged_controller(rows, observations, controls, points)
 
 
-def _reward(
-    x: Array,
-    rows: Rows,
-    data: Transitions,
-    normaliser: ActionNormaliser,
-    points: int,
-    *,
-    before: LearnedReward | None,
-    retune: bool,
-) -> LearnedReward:
-    """A hill to a goal, if the rewards need one and a box fits. Else a regression on `x`."""
-    earned = rows.rewards[rows.alive]
-    fit = partial(fit_reward, x, earned, rows.encoding, points, before, retune)
-    reward = fit() if saturates(earned) else None
-    # A goal's hill pays outside it too, so with endings it would favour survival.
-    if not rows.terminated.any() and needs_goal(x, earned, reward):
-        many = np.union1d(rows.indices, evenly(data.size, constants.SAMPLE))
-        seen = data.next_states[many], data.rewards[many]
-        reward = fit_goal(*seen, rows.encoding, normaliser.size) or reward
-    return reward or fit()
-
-
-def _terminations(rows: Rows, rate: float, repeat: int, points: int) -> TerminationModel:
-    survived = np.vstack([rows.seen, rows.after[rows.going_on]])
-    moves = repeat * np.sqrt(np.square(rows.after - rows.seen).mean(0))
-    last = rows.after[rows.terminated], rows.rewards[rows.terminated]
-    return fit_terminations(survived, *last, rate=rate, moves=moves, points=points)
-
-
-def _window(
-    task: Task, normaliser: ActionNormaliser, config: MpcConfig, observations: Array
-) -> Window:
-    """A hold moves the history on by several steps, so that is then predicted like the sensors."""
-    if (config.repeat or 1) > 1:
-        return Window.of(find_angles(observations), normaliser, 0)
-    encoding = find_angles(observations[:, : task.sensors])
-    return Window.of(encoding, normaliser, task.history, len(task.exogenous))
-
-
-def _unread(data: Transitions, task: Task) -> list[int]:
+def unread_columns(data: Transitions, task: Task) -> list[int]:
     """The exogenous columns that are no inputs of the model.
 
     A controller's action follows from its set-point, which could so take the credit for its effect.
     """
-    if task.tracking or not task.exogenous:
-        return sorted(set((task.tracking and task.tracking.setpoints) or ()))
+    if task.tracking:
+        return sorted(set(task.tracking.setpoints or ()))
+    if not task.exogenous:
+        return []
     series = Series.of(data, task.observed).thinned(task.sensors, constants.MEMORY)
     return needless_disturbances(series, task.sensors, len(task.exogenous))
-
-
-def _is_outdated(plant: Plant, seen: Array) -> bool:
-    """Whether a sensor that stood still has begun to move, or an earlier format fitted it."""
-    still = plant.regression.hyper.inputs.scale[: plant.window.observed] == IGNORED
-    still[plant.window.unread] = False
-    return (still & (spread_of(seen[:, : len(still)]) < IGNORED)).any() or not plant.recipe

@@ -1,8 +1,8 @@
 """End stops: the edges of a sensor's range at which its motion is cut short.
 
-No smooth model fits a contact. A few are left out as jumps, but a plant that leans on a stop makes
-so many that they would bend the model everywhere. So the model is fitted to the steps between the
-stops, and plans pay for passing one.
+No smooth model fits a contact. A few are left out as outliers, but a plant that leans on a stop
+makes so many that they would bend the model everywhere. So the model is fitted to the steps between
+the stops.
 """
 
 import numpy as np
@@ -16,49 +16,32 @@ from kgp_rl.model.history import POINTS
 from kgp_rl.model.prior import Inputs, spread_of
 from kgp_rl.model.series import Steps
 
+EDGE = 0.1
+"""A stop is looked for in this outer share of a sensor's range, on each side."""
+ROWS_PER_INPUT = 3
+"""The steps in between must be so many for each input, or they predict nothing."""
+SHORTFALL = 2.0
+"""A contact falls short by so many times the worst residual of a linear model in between."""
+IMPACT = 0.2
+"""The hardest contact must fall short by this share of the usual change, since a false stop keeps
+plans from the data that would refute it."""
+SOFTNESS = 0.02
+"""Contact is taken to begin this share of the range before the first one seen, as a stop may be
+soft."""
+
 
 def find_stops(steps: Steps, encoding: AngleEncoding) -> Array | None:
-    """(2, states): where contact begins on each side, or infinity. None if there is no stop.
-
-    A step hits a stop if it ends at the edge of the data, and falls far short of what the steps
-    away from the edges predict. A linear model finds the suspects, and a GP clears those that a
-    smooth force explains, such as a spring that hardens.
-    """
+    """(2, states): where contact begins on each side, or infinity. None if there is no stop."""
     if len(steps) < constants.FIRST_FIT:
         return None
     stops = np.outer([-np.inf, np.inf], np.ones(encoding.size))
-    x = steps.x
-    inputs = Inputs.plain(x.mean(0), spread_of(x))
-    linear = np.column_stack([inputs(x), np.ones(len(x))])
-    for j, column in enumerate(encoding.plain):
-        changes = steps.y[:, j]
-        path = np.stack([x[:, column], x[:, column] + changes])
-        zone = constants.STOP_ZONE * np.ptp(path)
-        low = path < path.min() + zone
-        high = path > path.max() - zone
-        free = ~(low | high).any(0)
-        if free.sum() < constants.STOP_ROWS * linear.shape[1]:
-            continue
-        fitted = linear @ np.linalg.lstsq(linear[free], changes[free])[0]
-        usual = max(np.abs(changes - fitted)[free].max(), 1e-4 * changes.std())
-        outwards = 1.0 * high[1] - low[1]
-        hits = outwards * (fitted - changes) > constants.STOP_MISS * usual
-        if hits.any():
-            known = x[free], changes[free, None]
-            smooth = posterior.condition(posterior.tune(*known, inputs), *known, POINTS)
-            short = outwards * (smooth(x)[:, 0] - changes)
-            doubt = np.hypot(smooth.std(x)[:, 0], smooth.noise_stds)
-            hits &= short > np.maximum(constants.STOP_MISS * usual, OUTLIER_Z * doubt)
-            for side in low[1], high[1]:  # a stop must have shown itself in an impact
-                if short[hits & side].max(initial=0) < constants.STOP_IMPACT * changes.std():
-                    hits &= ~side
-        stops[0, j] = path.min(0)[hits & low[1]].max(initial=-np.inf)
-        stops[1, j] = path.max(0)[hits & high[1]].min(initial=np.inf)
-        stops[:, j] += constants.STOP_MARGIN * np.ptp(path) * np.array([1, -1])
+    for state, column in enumerate(encoding.plain):
+        stops[:, state] = _stops_of_sensor(steps.x, steps.x[:, column], steps.y[:, state])
     return stops if np.isfinite(stops).any() else None
 
 
 def between(stops: Array | None, steps: Steps, encoding: AngleEncoding) -> Steps:
+    """The steps that touch no stop."""
     if stops is None:
         return steps
     before = encoding.state(steps.x)
@@ -67,3 +50,40 @@ def between(stops: Array | None, steps: Steps, encoding: AngleEncoding) -> Steps
 
 def are_between(stops: Array, states: Array) -> Mask:
     return ((states > stops[0]) & (states < stops[1])).all(-1)
+
+
+def _stops_of_sensor(x: Array, readings: Array, changes: Array) -> tuple[float, float]:
+    """A step is a contact if it ends at the edge of the data, and falls far short of what the steps
+    away from the edges predict. A linear model finds the suspects, and a GP clears those that a
+    smooth force explains, such as a spring that hardens.
+    """
+    path = np.stack([readings, readings + changes])
+    width = np.ptp(path)
+    at_low_edge = path < path.min() + EDGE * width
+    at_high_edge = path > path.max() - EDGE * width
+    free = ~(at_low_edge | at_high_edge).any(0)
+    if free.sum() < ROWS_PER_INPUT * (x.shape[1] + 1):
+        return -np.inf, np.inf
+
+    inputs = Inputs.plain(x.mean(0), spread_of(x))
+    features = np.column_stack([inputs(x), np.ones(len(x))])
+    linear = features @ np.linalg.lstsq(features[free], changes[free])[0]
+    threshold = SHORTFALL * max(np.abs(changes - linear)[free].max(), 1e-4 * changes.std())
+    outwards = 1.0 * at_high_edge[1] - at_low_edge[1]
+    suspects = outwards * (linear - changes) > threshold
+    if not suspects.any():
+        return -np.inf, np.inf
+
+    hyperparameters = posterior.tune(x[free], changes[free, None], inputs)
+    smooth = posterior.condition(hyperparameters, x[free], changes[free, None], POINTS)
+    shortfall = outwards * (smooth(x)[:, 0] - changes)
+    std = np.hypot(smooth.std(x)[:, 0], smooth.noise_stds)
+    contacts = suspects & (shortfall > np.maximum(threshold, OUTLIER_Z * std))
+    impacts = contacts & (shortfall >= IMPACT * changes.std())
+    low = -np.inf
+    high = np.inf
+    if (impacts & at_low_edge[1]).any():
+        low = path.min(0)[contacts & at_low_edge[1]].max() + SOFTNESS * width
+    if (impacts & at_high_edge[1]).any():
+        high = path.max(0)[contacts & at_high_edge[1]].min() - SOFTNESS * width
+    return low, high

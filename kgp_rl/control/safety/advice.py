@@ -20,7 +20,7 @@ LOW_SHARE = 0.5
 def advise(task: Task, model: Model, share: float, only_logged: bool) -> None:
     """Warn if the plan `share` is low. `only_logged` is whether all the data came from a log."""
     assert model.trust
-    if model.has_fallback(task):
+    if model.design.fallback:
         fallback = "its baseline" if task.baseline else "the logged controller"
         effect = f"The policy's action goes {share:.0%} of the way from {fallback}'s to its plan's."
         log.info("%s", effect)

@@ -1,52 +1,61 @@
-"""The controller that the user already has: a baseline, or the one recovered from a log."""
+"""The fallback controller, which the user already has: a baseline, or the one fitted to a log."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from kgp_rl.control.model import Model
 from kgp_rl.control.safety import constants
+from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers.constants import CONVERGED
 from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.task import Task
 from kgp_rl.model.normaliser import ActionNormaliser
 
 
-def fallback_action(
-    task: Task,
-    model: Model | None,
-    normaliser: ActionNormaliser,
-    memory: ControllerState,
-    state: Array,
-    step: int,
-    proposed: Array | None,
-) -> Array | None:
-    """Its action, if there is one. `proposed` is the last code that was asked of the actuators.
+class Fallback:
+    """A `baseline` takes precedence over a `logged` controller. Both may be None."""
 
-    If they did something else, it takes over from there, by an offset that fades.
-    """
-    first = memory.waiting
-    before = memory.fallback
-    sent = memory.sent
-    memory.waiting = False
-    if task.baseline:
-        action = task.baseline(state, 0 if first else step)
-    elif model and model.logged_controller:
-        control, memory.logged_controller_memory = model.logged_controller(
-            state, memory.logged_controller_memory, sent
-        )
-        action = normaliser.decode(control)
-    else:
-        action = None
-    memory.fallback = action
-    if action is None or sent is None or normaliser.discrete:
-        return action
-    if first or (proposed is not None and np.abs(sent - proposed).max() > constants.PROBE):
-        memory.offset = sent - normaliser.encode(action if before is None else before)
-    elif memory.offset is not None:
-        faded = constants.FADING * memory.offset
-        memory.offset = faded if np.abs(faded).max() > CONVERGED else None
-    return (
-        action
-        if memory.offset is None
-        else normaliser.decode(normaliser.encode(action) + memory.offset)
-    )
+    def __init__(
+        self,
+        baseline: Callable[[Array, int], Array] | None,
+        logged: LoggedController | None,
+        normaliser: ActionNormaliser,
+    ) -> None:
+        self._baseline = baseline
+        self._logged = logged
+        self._normaliser = normaliser
+
+    def action(
+        self, memory: ControllerState, state: Array, step: int, proposed: Array | None
+    ) -> Array | None:
+        """In the plant's units. `proposed` is the last control that the actuators were asked for.
+
+        If they did something else, it takes over from there, by an offset that fades.
+        """
+        is_first = memory.waiting
+        memory.waiting = False
+        before = memory.fallback
+        action = memory.fallback = self._own_action(memory, state, 0 if is_first else step)
+        if action is None or memory.sent is None or self._normaliser.discrete:
+            return action
+
+        overridden = proposed is not None and np.abs(memory.sent - proposed).max() > constants.PROBE
+        if is_first or overridden:
+            last = action if before is None else before
+            memory.offset = memory.sent - self._normaliser.encode(last)
+        elif memory.offset is not None:
+            faded = constants.FADING * memory.offset
+            memory.offset = faded if np.abs(faded).max() > CONVERGED else None
+        if memory.offset is None:
+            return action
+        return self._normaliser.decode(self._normaliser.encode(action) + memory.offset)
+
+    def _own_action(self, memory: ControllerState, state: Array, step: int) -> Array | None:
+        if self._baseline:
+            return self._baseline(state, step)
+        if self._logged:
+            control, memory.logged_controller_memory = self._logged(
+                state, memory.logged_controller_memory, memory.sent
+            )
+            return self._normaliser.decode(control)
+        return None

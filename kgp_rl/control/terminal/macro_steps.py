@@ -1,4 +1,4 @@
-"""The model's transitions for value iteration. A leap holds one action for a few decisions."""
+"""The model's transitions for value iteration. A macro-step repeats one action for a while."""
 
 import itertools
 from typing import NamedTuple
@@ -7,8 +7,9 @@ import numpy as np
 
 from kgp_rl.control.problem import Problem
 from kgp_rl.control.solvers.rollouts import last_raw_step, termination
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.model.rollout import roll_out
 
 
 class MacroSteps(NamedTuple):
@@ -24,22 +25,41 @@ def coarse_controls(normaliser: ActionNormaliser) -> Array:
     """Every discrete action, or rest and the bounds: combined for two actions, singly for more."""
     if normaliser.table is not None:
         return normaliser.table
-    if normaliser.size <= 2:
-        return np.array(list(itertools.product([0.0, -1.0, 1.0], repeat=normaliser.size)))
-    return np.vstack([np.zeros(normaliser.size), np.eye(normaliser.size), -np.eye(normaliser.size)])
+    size = normaliser.size
+    if size <= 2:
+        return np.array(list(itertools.product([0.0, -1.0, 1.0], repeat=size)))
+    return np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
 
 
 def macro_step(problem: Problem, starts: Array, decisions: int) -> MacroSteps:
-    """Along the model's mean, from each of the states `starts`."""
+    """Along the model's mean, from each of the states `starts`.
+
+    One that would break a limit is not taken: it stays where it is, and earns less than any other.
+    """
     grid = coarse_controls(problem.normaliser).clip(*problem.control_range)
-    states = starts.repeat(len(grid), 0)
     controls = np.tile(grid, (len(starts), 1))
-    earned = np.zeros(len(states))
-    alive = np.ones(len(states))
-    for _ in range(decisions):
-        after = np.clip(states + problem.change(states, controls), *problem.scales.bounds)
-        steps = np.hstack([states, controls, after])
-        states = after
+    path = roll_out(
+        problem.plant,
+        starts.repeat(len(grid), 0),
+        lambda step, states: controls,
+        decisions,
+        bounds=problem.scales.bounds,
+    ).states
+    earned, alive = _returns(problem, path, controls)
+    if problem.limits and (blocked := _break_limits(problem, path)).any():
+        path[-1, blocked] = path[0, blocked]
+        earned[blocked] = earned.min() - decisions * problem.unit
+        alive[blocked] = problem.discount**decisions
+    shape = len(starts), len(grid)
+    return MacroSteps(earned.reshape(shape), alive.reshape(shape), path[-1].reshape(*shape, -1))
+
+
+def _returns(problem: Problem, path: Array, controls: Array) -> tuple[Array, Array]:
+    """The discounted rewards along `path`, and the discount times the chance of outlasting it."""
+    earned = np.zeros(len(controls))
+    alive = np.ones(len(controls))
+    for before, after in itertools.pairwise(path):
+        steps = np.hstack([before, controls, after])
         rewards = problem.cost.rewards(last_raw_step(problem, steps))
         rewards = problem.repeat * problem.cost.broadened(rewards)
         if problem.stops is not None:
@@ -49,5 +69,11 @@ def macro_step(problem: Problem, starts: Array, decisions: int) -> MacroSteps:
         going_on = (1 - chance) ** problem.repeat
         earned += alive * (going_on * rewards + (1 - going_on) * paid)
         alive *= going_on * problem.discount
-    shape = len(starts), len(grid)
-    return MacroSteps(earned.reshape(shape), alive.reshape(shape), states.reshape(*shape, -1))
+    return earned, alive
+
+
+def _break_limits(problem: Problem, path: Array) -> Mask:
+    """Whether each path breaks a limit, and by more than it did at its start."""
+    assert problem.limits
+    margins = problem.limits(path.reshape(-1, path.shape[2])).reshape(*path.shape[:2], -1)
+    return (margins[1:] < np.minimum(margins[0], 0)).any((0, 2))

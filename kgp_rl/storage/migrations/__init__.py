@@ -4,5 +4,5 @@
 the next. `versions.upgraded` applies them as a file is read. To change what is stored, raise
 `FORMAT_VERSION`, add a step, and add files of the new format to tests/stored/.
 
-`planner` and `plant` convert the typed records of a planner, which `schemas.unpack` finds by name.
+`planner` and `plant` convert the records of a planner, for the steps from format 5.
 """

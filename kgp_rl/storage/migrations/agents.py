@@ -2,7 +2,8 @@
 
 import math
 
-from kgp_rl.storage.migrations.columns import columns_of, default_names
+from kgp_rl.core.task import DECLARATIONS, FUNCTIONS
+from kgp_rl.storage.migrations.tasks import columns_of, default_names, outline_of_task
 from kgp_rl.storage.versions import Content, Steps
 
 
@@ -64,7 +65,28 @@ def _from_format_5(saved: Content) -> Content:
 
 
 def _model_based_from_format_5(saved: Content) -> Content:
-    """The options and the learner's state of `gp_mpc` and `auto`."""
+    """The learner's state of `gp_mpc` and `auto`."""
+    recipe = saved["recipe"]
+    learner = saved["learner"]
+    if recipe["agent"] not in ("gp_mpc", "auto") or not learner:
+        return saved
+    mpc = learner["mpc"] if recipe["agent"] == "auto" else learner
+    if not mpc:
+        return saved
+    from kgp_rl.storage.migrations import planner
+
+    objective = recipe["objective"]
+    task = outline_of_task(
+        recipe,
+        history=saved["history"][0],
+        functions=[name for name in FUNCTIONS if recipe.get(name)],
+        tracking=objective if objective and "own" not in objective else None,
+        declarations={key: recipe[key] for key in DECLARATIONS if key in recipe},
+    )
+    mpc["model"] = planner.upgraded_model(mpc["model"], task, guided=False)
+    mpc["course"] = planner.upgraded_state(mpc["course"])
+    # Up to format 4, plans that were too short got a "guide". The next fit learns them a value.
+    mpc["short"] = bool(mpc.get("short") or learner.get("guide"))
     return saved
 
 

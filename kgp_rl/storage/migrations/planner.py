@@ -1,36 +1,108 @@
-"""Planners from formats 2 to 4."""
+"""The stored model and episode state of `gp_mpc`, from formats 2 to 5.
 
-from typing import Any
+Those formats have no design, and the earlier ones no trust. Today's algorithm makes both from the
+stored model. That is why this module imports the planner, and is itself imported only when needed.
+"""
 
-from kgp_rl.control.model import Model, Scales
-from kgp_rl.storage.migrations import plant
-from kgp_rl.storage.schemas import RECORDS, unpack
+from dataclasses import replace
+
+import numpy as np
+
+from kgp_rl.control.config import MpcConfig
+from kgp_rl.control.design import VALUE_STEPS, choose_design, first_design, has_declarations
+from kgp_rl.control.safety.trust import are_enough, assess
+from kgp_rl.control.summary import RewardShape, Summary
+from kgp_rl.core.design import Design
+from kgp_rl.core.task import Task
+from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.storage.migrations.plant import plant_of_format_4, plant_of_format_5
+from kgp_rl.storage.schemas import pack, unpack
+from kgp_rl.storage.versions import Content
 
 SCALES = "spread bounds best_reward usual_reward reward_spread samples least_known"
+STRICTER = 2.5
+"""A model without trust had its history chosen sparingly, so its responses are doubted more."""
 
 
-def _unpacked(parts: dict[str, Any]) -> dict[str, Any]:
-    return {key: unpack(part) for key, part in parts.items()}
+def upgraded_state(state: Content) -> Content:
+    """The warm start of formats 2 to 4 has more keys than today's, which are ignored."""
+    plans = state["plans"]
+    if plans and plans["type"] == "plans":
+        plans = plans | {"type": "warm_start"}
+    return state | {"type": "controller_state", "plans": plans}
 
 
-def _model_with_a_twin(cautious: Any, **stored: Any) -> Model:
-    rest = _unpacked(stored)
-    scales = Scales(*map(rest.pop, SCALES.split()))
-    model = RECORDS["fitted_model"].build(rest | {"scales": scales, "trust": None})
-    model.twin = unpack(cautious)
-    return model
+def upgraded_model(model: Content | None, task: Task, *, guided: bool) -> Content | None:
+    """`guided` says that its plans ended in model-free KOVI-Proj's value, as format 4 had it."""
+    if model is None:
+        return None
+    if model["type"] == "model":
+        model = _with_plants(model)
+    if model["type"] != "fitted_model":
+        model = _with_scales_and_trust(model, task)
+    model = {"visited": None, "sparse": False, "stops": None} | model
+    dynamics = plant_of_format_5(model["dynamics"])
+    plant = unpack(dynamics)
+    has_value = guided or model["visited"] is not None
+    design = _design(model, task, has_angles=len(plant.window.encoding.sines) > 0, value=has_value)
+    visited = model["visited"]
+    if visited is None and design.terminal_value == "learned":
+        visited = pack(plant.sample[:, : plant.window.width])
+    return model | {
+        "type": "designed_model",
+        "design": pack(design),
+        "dynamics": dynamics,
+        "terminations": model["endings"],
+        "logged_controller": model["clone"],
+        "visited": visited,
+    }
 
 
-def _model_of_format_4(chart: Any, dynamics: Any, cautious: Any, **rest: Any) -> Model:
-    own = plant.plant_of_format_4(dynamics, chart)
-    twin = plant.plant_of_format_4(cautious, chart) if cautious else None
-    return _model_with_a_twin(dynamics=own, cautious=twin, **rest)
+def design_of(model: Content | None, task: Task) -> Design:
+    """Of a policy with that upgraded model."""
+    return unpack(model["design"]) if model else first_design(task, MpcConfig())
 
 
-UPGRADES = {
-    "course": lambda **parts: RECORDS["controller_state"].build(_unpacked(parts)),
-    "model": _model_of_format_4,
-    "planning_model": _model_with_a_twin,
-    "plans": lambda **parts: RECORDS["warm_start"].build(_unpacked(parts)),
-}
-"""By an earlier `type`. Each function takes that record's parts as they were stored."""
+def _with_plants(model: Content) -> Content:
+    """Formats 2 to 4 held bare regressions."""
+    cautious = model["cautious"]
+    return model | {
+        "dynamics": plant_of_format_4(model["dynamics"], model["chart"]),
+        "cautious": plant_of_format_4(cautious, model["chart"]) if cautious else None,
+    }
+
+
+def _with_scales_and_trust(model: Content, task: Task) -> Content:
+    """In place of its trust, a guarded model held a `cautious` plant without input selection."""
+    scales: Content = {"type": "scales"} | {key: model[key] for key in SCALES.split()}
+    trust = None
+    if model["cautious"]:
+        plant = unpack(plant_of_format_5(model["dynamics"]))
+        unselected = unpack(plant_of_format_5(model["cautious"]))
+        normaliser = ActionNormaliser(task.actions)
+        tried = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+        enough = are_enough(model["seen"], task)
+        trust = assess(plant, unselected, unpack(scales["spread"]), tried, enough, normaliser.table)
+        trust = replace(trust, doubts=STRICTER * trust.doubts)
+    return model | {"scales": scales, "trust": pack(trust)}
+
+
+def _design(model: Content, task: Task, *, has_angles: bool, value: bool) -> Design:
+    """Today's choices, with the timing that the model was fitted for."""
+    # These formats called rewards sparse also where only the actions cost and limits bind.
+    sparse = model["sparse"] and (value or not has_declarations(task))
+    summary = Summary(
+        limits_in_reach=task.limited,
+        steps=max(model["seen"], VALUE_STEPS) if value else 0,
+        has_log=model["trust"] is not None,
+        has_logged_controller=model["clone"] is not None,
+        has_angles=has_angles,
+        has_terminations=model["endings"] is not None,
+        short_plans=value,
+        rewards=RewardShape(sparse, sparse, model["saturating"]),
+    )
+    design = choose_design(task, MpcConfig(repeat=model["repeat"], depth=model["depth"]), summary)
+    stored = dict.fromkeys(("repeat", "depth"), "An earlier release chose it.")
+    if not value:
+        stored["terminal_value"] = "An earlier release learned no value for it."
+    return replace(design, reasons=design.reasons | stored)

@@ -4,7 +4,9 @@ import re
 
 import torch
 
-from kgp_rl.storage.migrations.columns import default_names
+from kgp_rl.core.design import Design
+from kgp_rl.storage.migrations.tasks import default_names, outline_of_task
+from kgp_rl.storage.schemas import pack
 from kgp_rl.storage.versions import Content, Steps
 
 
@@ -21,10 +23,7 @@ def _from_format_1(saved: Content) -> Content:
 
 
 def _from_format_2(saved: Content) -> Content:
-    """Format 2 has no discount and no masks, and may leave out a known reward."""
-    if greedy := _greedy_controller(saved):
-        greedy.setdefault("reward", {})
-        greedy.setdefault("masks", {})
+    """Format 2 has no discount."""
     return saved | {"discount": 1.0}
 
 
@@ -32,8 +31,11 @@ def _from_format_5(saved: Content) -> Content:
     """Declarations and the data's origin came during format 5, so only its later files have them.
 
     A table from format 2 kept its shape until now, even if a later release saved it again.
+    Earlier files may also leave out masks and a known reward.
     """
     if greedy := _greedy_controller(saved):
+        greedy.setdefault("reward", {})
+        greedy.setdefault("masks", {})
         for head in greedy["heads"]:
             if head["type"] == "table":
                 _add_places(head)
@@ -46,8 +48,36 @@ def _from_format_5(saved: Content) -> Content:
 
 
 def _planner_from_format_5(saved: Content) -> Content:
-    """The controllers that plan: "mpc", "mpc_with_q" and "guided_mpc"."""
-    return saved
+    """Format 5 has no design, and no terminal value: the controller learns that as it is built."""
+    kind = saved["controller"]
+    if kind not in ("mpc", "mpc_with_q", "guided_mpc"):
+        return _with_design(saved, _model_free_design(saved))
+    from kgp_rl.storage.migrations import planner
+
+    mpc = saved["saved"]
+    task = outline_of_task(
+        saved,
+        history=saved["history"],
+        functions=mpc["needs"],
+        tracking=saved["tracking"],
+        declarations=saved["declarations"],
+    )
+    mpc["model"] = planner.upgraded_model(mpc["model"], task, guided=kind == "guided_mpc")
+    mpc["terminal_value"] = None
+    if kind == "guided_mpc":  # its plans ended in that Q's value
+        saved["controller"] = "mpc_with_q"
+    return _with_design(saved, planner.design_of(mpc["model"], task))
+
+
+def _model_free_design(saved: Content) -> Design:
+    """The file names the kind of its controller, but not the learner that made it."""
+    names = {"greedy": "a value learner", "uniform": "random"}
+    kind: str = saved["controller"]
+    return Design.model_free(names.get(kind, kind), saved["history"], saved["repeat"])
+
+
+def _with_design(saved: Content, design: Design) -> Content:
+    return saved | {"origin": saved["origin"] | {"design": pack(design)}}
 
 
 def _greedy_controller(saved: Content) -> Content | None:

@@ -1,13 +1,11 @@
 """Objects as tensors and plain data, under names that do not change when their classes do."""
 
 from dataclasses import is_dataclass
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import torch
 
-from kgp_rl.storage.migrations.plant import plant_of_format_5
 from kgp_rl.storage.schemas import costs, planner, plant, safety, solvers
 
 RECORDS = plant.RECORDS | costs.RECORDS | safety.RECORDS | solvers.RECORDS | planner.RECORDS
@@ -27,13 +25,8 @@ def pack(value: Any) -> Any:
 
 def unpack(saved: Any) -> Any:
     if isinstance(saved, dict) and "type" in saved:
-        if saved["type"] == "plant":
-            saved = plant_of_format_5(saved)
-        parts = {key: part for key, part in saved.items() if key != "type"}
-        if saved["type"] not in RECORDS:
-            upgrades = resolve_name("kgp_rl.storage.migrations.planner:UPGRADES")
-            return upgrades[saved["type"]](**parts)
-        return RECORDS[saved["type"]].build({key: unpack(part) for key, part in parts.items()})
+        record = RECORDS[saved["type"]]
+        return record.build({key: unpack(saved[key]) for key in record.fields if key in saved})
     if isinstance(saved, torch.Tensor):
         return saved.numpy().copy("K")
     return [unpack(item) for item in saved] if isinstance(saved, list) else saved

@@ -10,15 +10,22 @@ RECORDS = {
         clone_memory="logged_controller_memory",
         reference="fallback",
     ),
-    "fitted_model": Record(
+    "design": Record(
+        "core.design:Design",
+        "learner solver history repeat depth terminal_value sparse goal_hill fallback limits_bind "
+        "guarded end_stops extrapolates history_in_episodes reasons",
+    ),
+    "designed_model": Record(
         "control.model:Model",
-        "seen dynamics reward saturating endings repeat depth scales clone trust visited "
-        "sparse stops",
-        endings="terminations",
-        clone="logged_controller",
+        "design seen dynamics reward saturating terminations scales logged_controller trust stops "
+        "visited",
+    ),
+    "learned_value": Record(
+        "control.terminal.value:LearnedValue",
+        "centre scale anchors lengthscale coefficients offsets boxes stage_steps",
     ),
     "record": Record(
-        "control.fitting.memory:Record", "rows seen tuned endings", endings="terminations"
+        "control.fitting.memory:Memory", "rows seen tuned endings", endings="terminations"
     ),
     "scales": Record(
         "control.model:Scales",

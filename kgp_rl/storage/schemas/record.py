@@ -20,5 +20,4 @@ class Record:
 
     def build(self, parts: dict[str, Any]) -> Any:
         """A key that the file lacks gets its field's default."""
-        known = {field: parts[key] for key, field in self.fields.items() if key in parts}
-        return resolve_name(self.path)(**known)
+        return resolve_name(self.path)(**{self.fields[key]: part for key, part in parts.items()})

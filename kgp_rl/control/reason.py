@@ -1,4 +1,4 @@
-"""What the data say about which learner should act."""
+"""Why `auto` lets one of its two learners act."""
 
 from enum import IntEnum
 
@@ -18,11 +18,16 @@ class Reason(IntEnum):
 
     @property
     def mpc(self) -> bool:
+        """Whether it is a reason for `gp_mpc`, and not for KOVI-Proj."""
         return self >= Reason.ACTIONS
 
     @property
+    def cause(self) -> str:
+        return _CAUSES[self]
+
+    @property
     def sentence(self) -> str:
-        return f"{'gp_mpc' if self.mpc else 'kovi_proj'} is acting: {_CAUSES[self]}."
+        return f"{'gp_mpc' if self.mpc else 'kovi_proj'} is acting: {self.cause}."
 
 
 _CAUSES = {
