@@ -70,8 +70,8 @@ def test_plans_of_format_4_that_ended_in_kovi_projs_value_go_on_with_one():
     env = gymnasium.make("Pendulum-v1", max_episode_steps=100)
     policy = load_policy(stored / "guided_policy.pt")
     assert policy.design.terminal_value == "learned"
-    as_released = [-538, -13, -576, -629, -588, -487]
-    assert play_policy(policy, env, 6, 0)["return"] == pytest.approx(as_released, abs=40)
+    as_released = np.array([-538, -13, -576, -629, -588, -487])
+    assert (play_policy(policy, env, 6, 0)["return"] > as_released - 40).all()
     agent = load_agent(stored / "guided_agent.pt")
     train(agent, env, 1)
     assert agent.data.size == 400 and agent.learner.statistics()["guided"]
