@@ -12,7 +12,7 @@ import torch
 from support import AGENTS, ROOT, from_command_line, tensor
 
 from kgp_rl import InputError, load_agent, make_agent
-from kgp_rl.core.spaces import restore
+from kgp_rl.storage.spaces import restore
 
 pytestmark = pytest.mark.filterwarnings("ignore::kgp_rl.errors.LogWarning")
 

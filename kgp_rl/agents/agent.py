@@ -5,21 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.agents.clock import Hold, check_step, check_within
+from kgp_rl.agents.choosing import chosen
+from kgp_rl.agents.clock import StepClock, check_step, check_within
 from kgp_rl.agents.policy import Policy, isolated
 from kgp_rl.agents.reuse import LastObservation
 from kgp_rl.agents.trainer import ChooseHistory, Make, Trainer
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.status import Status, by_range
-from kgp_rl.core.task import LogConfig, Task
+from kgp_rl.core.masks import allows, flat_mask
+from kgp_rl.core.status import Status
+from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, TERMINATED, TRUNCATED, Columns, Transitions
 from kgp_rl.data.declarations import step_inputs
 from kgp_rl.data.functions import wrapped
+from kgp_rl.data.ranges import by_range
 from kgp_rl.data.view import View
 from kgp_rl.errors import NotFiniteError
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.loading import load_log
 from kgp_rl.logs.log import Log
 from kgp_rl.storage import files
@@ -43,7 +46,7 @@ class Agent:
         self.recipe = self._trainer.recipe
         """The arguments that make the agent again."""
         self.horizon: Any = None if self.task.endless else self.task.horizon
-        self._hold = Hold()
+        self._clock = StepClock()
         self._next_observed = 0
         self._last = LastObservation()
         self._past: list[float] | None = None
@@ -126,13 +129,13 @@ class Agent:
         gp_mpc, a NaN in `observation` is a missing reading.
         """
         task = self.task
-        if self._hold.skips_to(step):
+        if self._clock.skips_to(step):
             self._next_observed = step
         try:
             state = task.observations.encode(observation, "observation")
             given = step_inputs(task, forecast, applied)
         except NotFiniteError as error:
-            raise self._hold.refusal(error, step) from None
+            raise self._clock.refusal(error, step) from None
         allowed = None if mask is None else flat_mask(task.actions, mask)
         action = self._act(state, step, allowed, **given)
         self._last.note(observation, step, state, mask)
@@ -154,7 +157,7 @@ class Agent:
 
         The mask of `next_observation` comes from the next `act`, unless it is given here.
         """
-        if self._hold.skips_to(step):
+        if self._clock.skips_to(step):
             self._next_observed = step
         check_step(step, self._next_observed, self.task.horizon, "observe")
         if next_mask is not None:
@@ -164,14 +167,14 @@ class Agent:
         try:
             row = self.columns.row(self.episodes, step, observation, action, *outcome)
         except NotFiniteError as error:
-            raise self._hold.refusal(error, step) from None
+            raise self._clock.refusal(error, step) from None
         if before := self._last.recall(observation, next_observation, step):
             row[self.columns.state] = before
         self._keep(row)
         self._last.note(next_observation, step + 1, row[self.columns.next_state], next_mask)
-        if self._hold.step != step + 1 or not self._next_observed:
+        if self._clock.step != step + 1 or not self._next_observed:
             # The caller has acted without asking, or the episode is over.
-            self._hold = Hold(None, self._next_observed)
+            self._clock = StepClock(None, self._next_observed)
         self._trainer.experience.warn()
 
     def plan(self) -> None:
@@ -204,7 +207,7 @@ class Agent:
             self.use_masks()
         self._trainer.experience.add_log(read)
         self._next_observed = 0
-        self._hold = Hold()
+        self._clock = StepClock()
         self._catch_up()
         log.info("%s", read.summary)
         self._trainer.experience.warn()
@@ -248,7 +251,7 @@ class Agent:
         self._trainer.load_state_dict(state)
         self._past = state["history"][2]
         self._next_observed, step = state["steps"]
-        self._hold = Hold(state["held"], step)
+        self._clock = StepClock(state["held"], step)
         self._rng.bit_generator.state = state["generator"]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -281,8 +284,8 @@ class Agent:
         state = self._trainer.state_dict()
         return state | {
             "history": [*state["history"], self._past],
-            "steps": [self._next_observed, self._hold.step],
-            "held": self._hold.action,
+            "steps": [self._next_observed, self._clock.step],
+            "held": self._clock.action,
             "generator": self._rng.bit_generator.state,
         }
 
@@ -315,15 +318,15 @@ class Agent:
         if mask is not None:
             self._note_mask(mask, step)
         task = self._trainer.experience.view.raw
-        hold = self._hold
+        clock = self._clock
         self._asked = observation
-        is_repeated = hold.lasts(step, task.horizon, self._trainer.learner.repeat)
+        is_repeated = clock.repeats_at(step, task.horizon, self._trainer.learner.repeat)
         if given or task.observations.gaps:
             self._reconcile_applied(step, given)
-        if is_repeated and allows(task.actions, mask, hold.action):
-            action = hold.take(hold.action, step)
+        if is_repeated and allows(task.actions, mask, clock.action):
+            action = clock.record(clock.action, step)
         else:
-            action = hold.take(self._decide(observation, step, mask, given), step)
+            action = clock.record(self._decide(observation, step, mask, given), step)
         view = self._trainer.experience.view  # the decision may have changed the history
         if view.history:
             self._past = view.following(observation, self._past, action)

@@ -22,7 +22,7 @@ def check_within(step: int, horizon: int) -> None:
 
 
 @dataclass
-class Hold:
+class StepClock:
     """Where an episode stands: the step that `act` expects, and the action that is repeated."""
 
     action: Any = None
@@ -50,14 +50,14 @@ class Hold:
         self.refused = None
         return True
 
-    def lasts(self, step: int, horizon: int, repeat: int) -> bool:
+    def repeats_at(self, step: int, horizon: int, repeat: int) -> bool:
         """Check `step`, and tell whether it repeats the last action or needs a decision."""
         as_expected = type(step) is int and step == self.step and step < horizon
         if not as_expected:
             check_step(step, self.step, horizon, "act")
         return step % repeat != 0 and self.action is not None
 
-    def take(self, action: list[float], step: int) -> list[float]:
+    def record(self, action: list[float], step: int) -> list[float]:
         """Note that `action` is taken at `step`, and return it."""
         self.action = action
         self.step = int(step) + 1

@@ -13,7 +13,7 @@ from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
 from kgp_rl.agents.timely import TimelyAgent
 from kgp_rl.agents.trainer import ChooseHistory
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.spaces import Actions, Layout, describe
+from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.core.task import DECLARATIONS, ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
 from kgp_rl.data.declarations import declared
 from kgp_rl.data.functions import wrapped
@@ -21,6 +21,7 @@ from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.copies import as_float64, frozen, initialised
 from kgp_rl.storage import files
+from kgp_rl.storage.spaces import describe
 from kgp_rl.utils.modes import in_default_modes
 from kgp_rl.utils.options import build, check
 from kgp_rl.value.factory import make_value_learner

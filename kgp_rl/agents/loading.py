@@ -9,7 +9,7 @@ from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.factory import unplanned_agent
 from kgp_rl.agents.policy import Policy, with_own_baseline
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.spaces import Actions, Layout, restore
+from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.data.functions import wrapped
@@ -17,6 +17,7 @@ from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.stored import restored_kernel
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
+from kgp_rl.storage.spaces import restore
 from kgp_rl.utils.modes import in_default_modes
 
 

@@ -8,22 +8,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kgp_rl.agents.clock import Hold, check_within
+from kgp_rl.agents.choosing import chosen
+from kgp_rl.agents.clock import StepClock, check_within
 from kgp_rl.agents.controllers import restored_parts
 from kgp_rl.agents.export import export
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller
-from kgp_rl.core.masks import allows, chosen, flat_mask
-from kgp_rl.core.spaces import Layout, describe
-from kgp_rl.core.status import Status, by_range
+from kgp_rl.core.masks import allows, flat_mask
+from kgp_rl.core.spaces import Layout
+from kgp_rl.core.status import Status
 from kgp_rl.core.task import DECLARATIONS, Task
 from kgp_rl.data.declarations import step_inputs
+from kgp_rl.data.ranges import by_range
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.migrations.policies import upgrade_state_dict
 from kgp_rl.storage.schemas import unpack
+from kgp_rl.storage.spaces import describe
 from kgp_rl.utils.modes import Float64Module, in_default_modes, is_finite
 
 
@@ -43,7 +46,7 @@ class Policy(Float64Module):
         self.view = view
         self.task = view.raw
         self.horizon: Any = None if self.task.endless else self.task.horizon
-        self._hold = Hold()
+        self._clock = StepClock()
         self._rng = np.random.default_rng(self.task.seed)
         self._past: list[float] | None = None
         self.eval()
@@ -62,24 +65,24 @@ class Policy(Float64Module):
 
         The other arguments are those of `Agent.act`.
         """
-        self._hold.skips_to(step)
+        self._clock.skips_to(step)
         try:
             seen = self.observations.encode(observation, "observation")
             given = step_inputs(self.task, forecast, applied)
         except NotFiniteError as error:
-            raise self._hold.refusal(error, step) from None
+            raise self._clock.refusal(error, step) from None
         actions = self.task.actions
         past = self._past if step else None
         self._last_observation = seen
         allowed = None if mask is None else flat_mask(actions, mask)
         if "applied" in given and self.view.history:
             past = self.view.corrected(seen, past, given["applied"])
-        action = self._hold.action
-        repeated = self._hold.lasts(step, self.task.horizon, self.repeat)
+        action = self._clock.action
+        repeated = self._clock.repeats_at(step, self.task.horizon, self.repeat)
         if not (repeated and allows(actions, allowed, action)):
             state = self.view.state(seen, past)
             action = chosen(self.controller, actions, allowed, state, step, self._rng, **given)
-        self._hold.take(action, step)
+        self._clock.record(action, step)
         if self.view.history:
             self._past = self.view.following(seen, past, action)
         return actions.decode(action)

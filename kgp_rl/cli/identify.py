@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from kgp_rl.cli.common import short_errors
-from kgp_rl.core.task import TIME_UNITS
+from kgp_rl.logs.config import TIME_UNITS
 from kgp_rl.runs.modules import find_by_name
 from kgp_rl.storage.atomic import replacing
 

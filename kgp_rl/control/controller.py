@@ -79,7 +79,7 @@ class Mpc:
     ) -> Array:
         """The flat action. Unless the model is `trusted`, any fallback controller acts alone."""
         budget = Budget(self._task.deadline)
-        proposed = memory.sent
+        proposed = memory.last_control
         self._note_applied(memory, applied)
         with single_threaded_numpy(), np.errstate(all="ignore"):
             now, status = self._estimate(memory, state, step, forecast, budget)
@@ -104,7 +104,7 @@ class Mpc:
 
     def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array | None:
         """The model's input at a new plan's first action. It does not call a baseline."""
-        memory = ControllerState(rest=self._normaliser.idle)
+        memory = ControllerState(first_control=self._normaliser.idle)
         with single_threaded_numpy(), np.errstate(all="ignore"):
             now, _ = self._estimate(memory, state, step, None, Budget(None))
             return np.append(now.before, self._solve(memory, now, rng).control) if now else None
@@ -129,9 +129,11 @@ class Mpc:
 
     def _note_applied(self, memory: ControllerState, applied: Array | None) -> None:
         if applied is not None:
-            memory.sent = self._normaliser.encode(applied).clip(-1, 1)
-        if memory.rest is None:
-            memory.rest = self._normaliser.idle if memory.sent is None else memory.sent
+            memory.last_control = self._normaliser.encode(applied).clip(-1, 1)
+        if memory.first_control is None:
+            memory.first_control = (
+                self._normaliser.idle if memory.last_control is None else memory.last_control
+            )
 
     # Estimate
 
@@ -145,8 +147,8 @@ class Mpc:
     ) -> tuple[Situation | None, Status]:
         """The situation is None without a model, and if the status is HELD."""
         if not self.model:
-            memory.anew = bool(np.isnan(state[: self._task.observed]).any())
-            if memory.anew:
+            memory.history_unknown = bool(np.isnan(state[: self._task.observed]).any())
+            if memory.history_unknown:
                 return None, Status.READING_MISSING | Status.HELD
             return None, Status.OUTSIDE_DATA
         earlier = memory.belief
@@ -173,10 +175,10 @@ class Mpc:
 
     def _last_control(self, memory: ControllerState) -> Array | None:
         window = self.problem.plant.window
-        if memory.sent is None and window.history:
+        if memory.last_control is None and window.history:
             assert memory.belief
             return self._normaliser.encode(memory.belief.observation[window.past_actions[0]])
-        return memory.sent
+        return memory.last_control
 
     def _step_std(self, memory: ControllerState, last: Array | None) -> Array:
         """Only a guarded design needs more than the noise, and the GP's std takes time."""
@@ -259,7 +261,11 @@ class Mpc:
             # With nothing to hand back to, the episode's first action is the safest known.
             memory.retreat -= 1
             status |= Status.HELD
-            control = np.clip(memory.rest, *self.problem.control_range) if now else memory.rest
+            control = (
+                np.clip(memory.first_control, *self.problem.control_range)
+                if now
+                else memory.first_control
+            )
         return self._normaliser.decode(control), status
 
     def _toward_plan(
@@ -278,7 +284,7 @@ class Mpc:
     def _random_control(self, memory: ControllerState, rng: np.random.Generator) -> Array:
         control = self._normaliser.random(rng)
         if self.design.limits_bind and not self._normaliser.discrete:
-            return memory.rest + PROBE * control
+            return memory.first_control + PROBE * control
         return control
 
     def _frozen_output(self, memory: ControllerState) -> Array:
@@ -287,7 +293,9 @@ class Mpc:
         readings = memory.readings
         if readings and readings.stuck.any():
             return self._normaliser.decode(readings.actions[readings.stuck.argmax()])
-        return self._normaliser.decode(memory.rest if memory.sent is None else memory.sent)
+        return self._normaliser.decode(
+            memory.first_control if memory.last_control is None else memory.last_control
+        )
 
     def _best_allowed(
         self, memory: ControllerState, now: Situation | None, mask: Mask, rng: np.random.Generator
@@ -306,12 +314,12 @@ class Mpc:
     ) -> Array:
         """Keep the rates, whoever has chosen the action, and record the decision."""
         control = self._normaliser.encode(action)
-        last = memory.sent
+        last = memory.last_control
         if self._rates is not None and last is not None:
             allowed = np.minimum(np.maximum(control, last - self._rates), last + self._rates)
             if (allowed != control).any():
                 control = allowed
                 action = self._normaliser.decode(control)
         memory.decisions.append(Decision(memory.belief, last, control, fallback, status))
-        memory.sent = control
+        memory.last_control = control
         return action

@@ -32,12 +32,12 @@ class Estimator:
         The belief becomes None after a long outage, until all readings are usable again.
         """
         now = state[: self._window.observed]
-        if memory.belief and memory.sent is not None:
-            status = self._advance(memory, memory.belief, memory.sent, now)
+        if memory.belief and memory.last_control is not None:
+            status = self._advance(memory, memory.belief, memory.last_control, now)
         else:
             _, status = self._screen(memory, now, None)
             memory.belief = None if status & UNUSABLE else self._start(memory, state)
-        memory.anew = memory.belief is None
+        memory.history_unknown = memory.belief is None
         return status
 
     def _advance(self, memory: ControllerState, belief: Belief, sent: Array, now: Array) -> Status:
@@ -65,7 +65,10 @@ class Estimator:
             memory.readings = Readings.at_start(detector.data_range, self._normaliser.size)
         readings = memory.readings
         detector.judge(
-            readings, now, memory.rest if memory.sent is None else memory.sent, prediction
+            readings,
+            now,
+            memory.first_control if memory.last_control is None else memory.last_control,
+            prediction,
         )
         status = Status.OUTSIDE_DATA if detector.is_outside(now) else Status.FINE
         missing = np.isnan(now)
@@ -82,11 +85,11 @@ class Estimator:
 
     def _start(self, memory: ControllerState, state: Array) -> Belief:
         """From the history in `state` if that is sound, and else as if the plant were at rest."""
-        if memory.sent is None:
+        if memory.last_control is None:
             return self.filter.start(state, actions_known=False)
         window = self._window
         low, high = self.fault_detector.plausible_range
         past = state[window.starts[1:, None] + np.arange(window.observed)]
-        if not memory.anew and ((past >= low) & (past <= high)).all():
+        if not memory.history_unknown and ((past >= low) & (past <= high)).all():
             return self.filter.start(state, actions_known=True)
-        return self.filter.at_rest(state[: window.observed], memory.sent)
+        return self.filter.at_rest(state[: window.observed], memory.last_control)

@@ -244,7 +244,7 @@ class MpcLearner(Learner):
     ) -> Array:
         if step == 0:
             self._start_episode()
-        elif self._data.size and self._state.rest is None:
+        elif self._data.size and self._state.first_control is None:
             self._take_over_within_episode(step)
         if self.fits_as_it_acts and self._refit_is_due_within_episode():
             self.refit(between_episodes=False)
@@ -287,7 +287,7 @@ class MpcLearner(Learner):
 
     def _take_over_within_episode(self, step: int) -> None:
         first_action = self._data.actions[max(self._data.size - step, 0)]
-        self._state.rest = self._normaliser.encode(first_action)
+        self._state.first_control = self._normaliser.encode(first_action)
         self._state.retreat = LONG_DEAD_TIME
 
     def _controller(self, value: LearnedValue | None = None) -> Mpc:
@@ -332,7 +332,7 @@ class MpcLearner(Learner):
             "beta": self._beta,
             "information_gain": dynamics.information_gain(),
             "model_error": float(np.mean([output.noise**0.5 for output in dynamics.outputs])),
-            "model_jumps": max(output.jumps for output in dynamics.outputs),
+            "model_jumps": max(output.outliers for output in dynamics.outputs),
             "repeat": self.model.repeat,
             "depth": self.model.depth,
             **self._counts.statistics(),

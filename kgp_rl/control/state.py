@@ -33,21 +33,21 @@ class ControllerState:
     belief: Belief | None = None
     std: Array | None = None
     """Of the step from that belief, if the last action were repeated."""
-    sent: Array | None = None
+    last_control: Array | None = None
     """The last control, as it was applied if that is known."""
     logged_controller_memory: Array | None = None
     fallback: Array | None = None
     """The fallback controller's last action, in the plant's units."""
     share: float = 1.0
     """How much of the way from that to the plan's action was taken. 0 is a hand-back."""
-    rest: Any = None
+    first_control: Any = None
     """The control with which the episode began."""
     retreat: int = 0
     """For how many more steps it may go back to that, when a limit is near."""
     readings: Readings | None = None
-    anew: bool = False
+    history_unknown: bool = False
     """Whether the history is unknown, as at an episode's start and after an outage."""
-    waiting: bool = False
+    baseline_unstarted: bool = False
     """Whether a baseline has yet to get its step 0."""
     offset: Array | None = None
     """What is added to the fallback's control, so that it takes over without a bump."""
@@ -56,7 +56,7 @@ class ControllerState:
 
     @classmethod
     def at_start(cls) -> "ControllerState":
-        return cls(anew=True, waiting=True)
+        return cls(history_unknown=True, baseline_unstarted=True)
 
     @property
     def status(self) -> Status:

@@ -1,14 +1,6 @@
 """What a controller says about each of its decisions."""
 
 from enum import IntFlag
-from typing import Any
-
-import numpy as np
-
-from kgp_rl.core.arrays import Array
-
-NEAR = 0.25
-"""A reading is outside the data if it passes their range by this share of its width."""
 
 
 class Status(IntFlag):
@@ -35,18 +27,3 @@ class Status(IntFlag):
 
     def __format__(self, spec: str) -> str:
         return int.__format__(self, spec) if spec.endswith("d") else format(str(self), spec)
-
-
-def widened(ranges: Any) -> Array:
-    """(2, d): beyond these, a reading is outside data that have the `ranges` (2, d)."""
-    low, high = np.array(ranges)
-    return np.stack([low - NEAR * (high - low), high + NEAR * (high - low)])
-
-
-def by_range(ranges: Any, observation: Any) -> Status:
-    """The status by the data's `ranges` alone, which are None if there are no data."""
-    if ranges is None:
-        return Status.OUTSIDE_DATA
-    low, high = widened(ranges)
-    outside = ((observation < low) | (observation > high)).any()
-    return Status.OUTSIDE_DATA if outside else Status.FINE

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 ENDLESS = 2**53
 """The horizon of a task that never ends: the last step that a float64 can count."""
 EXPLORATIONS = ("ucb", "sample")
-TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 FUNCTIONS = ("objective", "constraints", "baseline", "physics")
 """The fields of a `Task` that hold the user's code."""
 DECLARATIONS = ("exogenous", "limits", "rates", "deadline")
@@ -39,22 +38,6 @@ class ViewConfig:
     history: int | None = option(None, least=0)
     move_penalty: float = option(0.0, least=0)
     discount: float = option(1.0, above=0)
-
-
-@dataclass
-class LogConfig:
-    """The user's names for the columns of a historian's export, and how to read its times."""
-
-    observations: Any = None
-    actions: Any = None
-    time: Any = None
-    time_format: str | None = None
-    time_unit: str | None = option(None, choices=TIME_UNITS)
-    sampling: float | None = option(None, above=0)
-    quality: Any = None
-    value: Any = None
-    encoding: str | None = None
-    sheet: str | None = None
 
 
 @dataclass(frozen=True)

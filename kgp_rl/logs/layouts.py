@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import InputError
 from kgp_rl.logs.cells import Cells
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.quality import marked, marks_of, quality_columns
 from kgp_rl.logs.sheet import normal
 from kgp_rl.logs.text import text_of

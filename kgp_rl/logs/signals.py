@@ -8,10 +8,12 @@ import pandas as pd
 from gymnasium.spaces import Box
 
 from kgp_rl.core.spaces import Actions, Layout
-from kgp_rl.core.task import ENDLESS, LogConfig
-from kgp_rl.core.transitions import Columns, as_series
+from kgp_rl.core.task import ENDLESS
+from kgp_rl.core.transitions import Columns
+from kgp_rl.data.series import as_series
 from kgp_rl.errors import InputError
 from kgp_rl.logs.cells import Cells
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.layouts import listed, read_tags
 from kgp_rl.logs.loading import read_record
 from kgp_rl.logs.readings import Readings, Roles, readings_of

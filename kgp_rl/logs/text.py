@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import InputError
+from kgp_rl.logs.config import LogConfig
 
 WORKBOOK = b"PK\x03\x04"
 """How an .xlsx file starts. A run's copy of its log has no suffix to tell by."""

@@ -9,9 +9,9 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.task import TIME_UNITS, LogConfig
 from kgp_rl.errors import InputError
 from kgp_rl.logs.cells import Cells
+from kgp_rl.logs.config import TIME_UNITS, LogConfig
 
 DAY = TIME_UNITS["d"]
 NUMBER = r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?"

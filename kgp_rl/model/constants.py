@@ -9,13 +9,13 @@ NOISE_FLOOR = 1e-6
 OUTLIER_Z = 4.0
 """A residual of more than so many predicted stds is not noise, which gives one in 16,000 steps."""
 
-HEAD_START = 20
+INITIAL_WALK_STEPS = 20
 """An episode starts with a disturbance as uncertain as its random walk is after so many steps."""
 
 KNOWN_ROWS = 20
 """The rows that a free run starts from. So a chosen history usually has at most 19 steps."""
 
-LASTING = 0.6
+BIAS_THRESHOLD = 0.6
 """The disturbance has changed if the running mean of about 10 innovations exceeds so many stds.
 Noise alone does that in one step of a hundred."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import cholesky_banded, solve_banded
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.model.constants import HEAD_START
+from kgp_rl.model.constants import INITIAL_WALK_STEPS
 
 
 class Clock(NamedTuple):
@@ -29,7 +29,7 @@ class Clock(NamedTuple):
         """The steps that the walk has made by each row, which is its variance if `drift` is 1."""
         firsts = self.firsts()
         began = self.times[firsts][firsts.cumsum() - 1]
-        return HEAD_START + self.times - began
+        return INITIAL_WALK_STEPS + self.times - began
 
     def walk(self) -> Array:
         """(rows, rows): the walk's covariance if `drift` is 1."""
@@ -76,7 +76,7 @@ def latest_disturbance(residuals: Array, seen: Mask, noise: Array, drift: Array)
     The filter skips the steps that are not `seen` (runs, steps).
     """
     estimate = np.zeros((len(residuals), len(noise)))
-    variance = estimate + HEAD_START * drift
+    variance = estimate + INITIAL_WALK_STEPS * drift
     for t in range(residuals.shape[1]):
         is_seen = seen[:, t, None]
         gain = np.where(is_seen, variance / np.maximum(variance + noise, 1e-300), 0.0)

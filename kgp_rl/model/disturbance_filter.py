@@ -119,7 +119,7 @@ class DisturbanceFilter:
         return self._corrected(belief, observation, innovation, std, gaps if gaps.any() else None)
 
     def _first_belief(self, observation: Array, disturbance: Array, guessed: int) -> Belief:
-        variance = constants.HEAD_START * self._drift + disturbance**2
+        variance = constants.INITIAL_WALK_STEPS * self._drift + disturbance**2
         zeros = np.zeros(len(variance))
         return Belief(observation, disturbance, variance, zeros, zeros, guessed)
 
@@ -162,7 +162,7 @@ class DisturbanceFilter:
 
         # This mean is over about 10 steps. Each is cut to 2 stds, so that no outlier can tip it.
         bias = 0.9 * belief.bias + 0.1 * _within(innovation / innovation_std, 2)
-        lasting = np.abs(bias) > constants.LASTING
+        lasting = np.abs(bias) > constants.BIAS_THRESHOLD
         least_variance = np.where(lasting, constants.NEW_DISTURBANCE * noise, 0.0)
         variance = np.maximum(belief.variance, least_variance)
         gain = variance / (variance + noise)

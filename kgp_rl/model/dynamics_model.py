@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.spaces import Actions, describe, restore
+from kgp_rl.core.spaces import Actions
 from kgp_rl.errors import DataWarning, InputError
 from kgp_rl.model import validation
 from kgp_rl.model.constants import KNOWN_ROWS
@@ -23,6 +23,7 @@ from kgp_rl.model.validation import Experiment
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.schemas import pack, unpack
+from kgp_rl.storage.spaces import describe, restore
 from kgp_rl.utils.modes import in_default_modes
 from kgp_rl.utils.options import check
 from kgp_rl.utils.threads import single_threaded_numpy

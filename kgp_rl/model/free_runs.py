@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.model.constants import HEAD_START, KNOWN_ROWS, OUTLIER_Z
+from kgp_rl.model.constants import INITIAL_WALK_STEPS, KNOWN_ROWS, OUTLIER_Z
 from kgp_rl.model.disturbance import latest_disturbance
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.series import Steps
@@ -87,7 +87,7 @@ def disturbance_before(
     residuals = (steps.y[needed] - plant.predict(steps.x[needed]))[places.reshape(rows.shape)]
     noise = plant.regression.noise_stds
     drift = plant.regression.drift_stds
-    largest = OUTLIER_Z * np.hypot(noise, HEAD_START**0.5 * drift)
+    largest = OUTLIER_Z * np.hypot(noise, INITIAL_WALK_STEPS**0.5 * drift)
     return latest_disturbance(residuals.clip(-largest, largest), seen, noise**2, drift**2)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.model import posterior
-from kgp_rl.model.constants import HEAD_START
+from kgp_rl.model.constants import INITIAL_WALK_STEPS
 from kgp_rl.model.fitter import Fitter
 from kgp_rl.model.held_out import ErrorCurve, scores
 from kgp_rl.model.likelihood import Sample
@@ -111,7 +111,9 @@ def _is_far_worse(one: Hyperparameters, other: Hyperparameters) -> bool:
 
 def _unexplained(hyper: Hyperparameters) -> Array:
     """The share of each output's std that is put down to the noise and the disturbance."""
-    variances = [prior.noise_variance + HEAD_START * prior.drift_variance for prior in hyper.priors]
+    variances = [
+        prior.noise_variance + INITIAL_WALK_STEPS * prior.drift_variance for prior in hyper.priors
+    ]
     return np.where([fit.scale > 0 for fit in hyper.fits], np.sqrt(variances), 0.0)
 
 

@@ -80,7 +80,7 @@ def identify(
         if history is None:
             history = _history(window, series, normaliser)
         window = replace(window, history=history)
-        steps = window.trusted(window.steps(series, normaliser))
+        steps = window.usable(window.steps(series, normaliser))
         prior_mean = None if physics is None else fit_physics(physics, window, steps, repeat=1)
         plant = fit_plant(Fitter(window, steps, POINTS, prior_mean), RUN_LENGTH)
     return DynamicsModel(plant, actions, Experiment(series, RUN_LENGTH, POINTS), source)

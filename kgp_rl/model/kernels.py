@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
-from kgp_rl.model.constants import HEAD_START
+from kgp_rl.model.constants import INITIAL_WALK_STEPS
 from kgp_rl.model.prior import LAGS_PER_UNIT, Inputs, Prior
 from kgp_rl.utils.options import check
 
@@ -104,7 +104,7 @@ class DriftKernel(kernels.Kernel):
             x1 = x1.unsqueeze(-2)
             x2 = x2.unsqueeze(-3)
         same_episode = x1[..., 0] == x2[..., 0]
-        return (HEAD_START + torch.minimum(x1[..., 1], x2[..., 1])) * same_episode
+        return (INITIAL_WALK_STEPS + torch.minimum(x1[..., 1], x2[..., 1])) * same_episode
 
 
 def make_kernel(prior: Prior, inputs: Inputs) -> Any:

@@ -33,7 +33,7 @@ def best_linear(
         folds, plants = held_out_linear(*longest.shortened(shared_steps, history), length)
         curves.append(folds.curve(plants))
     window, steps = longest.shortened(steps, tried[scores(curves).argmin()])
-    return window, window.trusted(steps)
+    return window, window.usable(steps)
 
 
 def held_out_linear(window: Window, steps: Steps, length: int) -> tuple[Folds, list[Plant]]:
@@ -66,7 +66,7 @@ def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -
             uncertainty=np.eye(1),
             noise=0.0,
             drift=0.0,
-            jumps=0,
+            outliers=0,
         )
         for coefficients in fitted.T
     ]

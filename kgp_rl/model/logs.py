@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.core.task import LogConfig
 from kgp_rl.errors import DataWarning, InputError
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.model.report import Names
 from kgp_rl.model.series import Series
 from kgp_rl.storage import files

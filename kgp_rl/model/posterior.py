@@ -122,7 +122,7 @@ class FeatureTable:
             uncertainty=_transposed_inverse(solution.root),
             noise=solution.noise,
             drift=fit.prior.drift_variance if self._clock else 0.0,
-            jumps=int(self.outliers[:, j].sum()),
+            outliers=int(self.outliers[:, j].sum()),
         )
 
     def _solve(self, j: int, rows: Mask) -> Solution:

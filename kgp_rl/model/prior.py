@@ -5,7 +5,7 @@ Each input z_i is one signal at one lag. The kernel is the sum of
     z' P z                                   linear, with a memory that fades
     height x exp(-|A'(z - z')|^2 / 2)        an RBF on one weighted average of each signal's lags
     1                                        a constant
-    drift x (HEAD_START + min(t, t'))        the disturbance: a random walk within each episode
+    drift x (INITIAL_WALK_STEPS + min(t, t'))    the disturbance: a random walk in each episode
 
 P is zero between signals, and within one it is slope^2 exp(-(i + j) / 2 fading - |i - j| /
 likeness) for lags i and j: the DC kernel of regularised system identification. Without lags this

@@ -84,7 +84,7 @@ class Output:
     """The variance of what the mean and the disturbance leave unexplained."""
     drift: float
     """The variance of the disturbance's step."""
-    jumps: int
+    outliers: int
     """The number of rows that were left out as outliers."""
     widening: float = 1.0
     """The factor on the std with which 95% of held-out steps lie in the 95% band."""

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.core.transitions import Transitions, as_series, step_rows
+from kgp_rl.core.transitions import Transitions
+from kgp_rl.data.series import as_series, step_rows
 from kgp_rl.model.disturbance import Clock
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.subsets import diverse, evenly

@@ -32,7 +32,7 @@ class Experiment:
     """The most inducing points."""
 
     def fitter(self, plant: Plant, normaliser: ActionNormaliser) -> Fitter:
-        steps = plant.window.trusted(plant.window.steps(self.series, normaliser))
+        steps = plant.window.usable(plant.window.steps(self.series, normaliser))
         return Fitter(plant.window, steps, self.points, plant.physics)
 
 

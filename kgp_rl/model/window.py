@@ -145,7 +145,7 @@ class Window:
         y = encoding.difference(encoding.state(values[rows + 1]), encoding.state(observations))
         return Steps(x, y, episodes, rows - first_rows)
 
-    def trusted(self, steps: Steps) -> Steps:
+    def usable(self, steps: Steps) -> Steps:
         """Drop the steps whose history reaches back before their episode, and so is made up.
 
         They are kept if the episode starts at rest, as a step test does, or if they are over four

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kgp_rl.agents.config import defaults
-from kgp_rl.core.task import DeclaredBounds, LogConfig
+from kgp_rl.core.task import DeclaredBounds
 from kgp_rl.errors import InputError
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.utils.options import build, check, option
 
 GROUPS = ("agent", "kernel", "value_kernel", "beta")

@@ -7,9 +7,10 @@ import numpy as np
 from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.learner import Insight
-from kgp_rl.core.task import LogConfig, Task
+from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, continues
 from kgp_rl.data.gaps import whole
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.utils.drawing import panels, with_legend
 
 MOST_STEPS = 1000

@@ -27,7 +27,9 @@ def central_differences(
     The function is called once, on all the rows.
     """
     values = values_around(function, points, np.vstack([np.zeros(moves.shape[1]), moves, -moves]))
-    centre, up, down = np.split(values, [1, 1 + len(moves)], 1)
+    centre = values[:, :1]
+    up = values[:, 1 : 1 + len(moves)]
+    down = values[:, 1 + len(moves) :]
     return Differences(centre[:, 0], (up - down) / 2, (up - centre) + (down - centre))
 
 

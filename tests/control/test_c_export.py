@@ -84,7 +84,7 @@ def retreating():
 def partly_trusted():
     """It goes part of the way to its plans, and hands back near the limit."""
     env = Oven(0, 0.05)
-    with mock.patch.object(trust, "ERRORS", (-1, 1)):
+    with mock.patch.object(trust, "FREE_RUN_ERRORS", (-1, 1)):
         policy = logged(env, 1, objective=FOLLOW, limits={1: (None, 48)})
         assert 0.3 < policy.plan_share < 0.5
     return env, policy, 1

@@ -75,7 +75,7 @@ def test_large_errors_of_free_runs_hold_the_plans_back(monkeypatch):
     error = agent.policy().controller.model.trust.error
     # In degrees it is about the sensor's noise.
     assert error * agent.data.states[:, 1].std() == pytest.approx(env.noise, rel=0.25)
-    monkeypatch.setattr(trust, "ERRORS", (error / 4, error / 2))
+    monkeypatch.setattr(trust, "FREE_RUN_ERRORS", (error / 4, error / 2))
     agent.set_objective(FOLLOW)
     with pytest.warns(LogWarning):
         assert agent.policy().plan_share == 0

@@ -6,9 +6,10 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from support import gram, tensor
 
-from kgp_rl.core.spaces import Layout, describe, restore
+from kgp_rl.core.spaces import Layout
 from kgp_rl.envs.classical import PI
 from kgp_rl.runs.loop import interact
+from kgp_rl.storage.spaces import describe, restore
 
 NAMES = ("DoubleWell", "InertialWell", "GridWorld", "KernelMDP")
 

@@ -188,7 +188,7 @@ def test_outliers_do_not_bend_the_fit(count):
     y = plant(x)
     y[::20] += rng.choice([-1, 1], (count // 20, 3)) * [5, 100, 30]
     model = fitted(x, y)
-    assert [output.jumps for output in model.outputs] == [count // 20] * 3
+    assert [output.outliers for output in model.outputs] == [count // 20] * 3
     assert (np.median(np.abs(model(queries) - plant(queries)), 0) < [0.01, 0.01, 1e-9]).all()
 
 

@@ -215,7 +215,7 @@ class _Simulator:
                 control = labels[-1]
             if excited:
                 control = self._excite(control, memory)
-            memory.sent = control
+            memory.last_control = control
             return control
 
         start = problem.encoding.state(self._mpc.estimator.filter.start(first).observation)

@@ -157,8 +157,8 @@ def _filter(mpc: Mpc) -> Values:
         "DRIFT_VARIANCE": plant.regression.drift_stds**2,
         "USUAL_CHANGE": plant.units,  # infinite for an output that has never moved
         "LONGEST_OUTAGE": LONGEST_OUTAGE,
-        "HEAD_START": model_constants.HEAD_START,
-        "LASTING": model_constants.LASTING,
+        "INITIAL_WALK_STEPS": model_constants.INITIAL_WALK_STEPS,
+        "BIAS_THRESHOLD": model_constants.BIAS_THRESHOLD,
         "NEW_DISTURBANCE": model_constants.NEW_DISTURBANCE,
         "OUTLIER_Z": model_constants.OUTLIER_Z,
     }

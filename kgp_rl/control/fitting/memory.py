@@ -88,4 +88,4 @@ def decision_steps(
         data.rows[firsts, EPISODE].astype(int),
         (data.steps[firsts] // repeat).astype(int),
     )
-    return window.trusted(steps)
+    return window.usable(steps)

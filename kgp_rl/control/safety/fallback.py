@@ -32,17 +32,19 @@ class Fallback:
 
         If they did something else, it takes over from there, by an offset that fades.
         """
-        is_first = memory.waiting
-        memory.waiting = False
+        is_first = memory.baseline_unstarted
+        memory.baseline_unstarted = False
         before = memory.fallback
         action = memory.fallback = self._own_action(memory, state, 0 if is_first else step)
-        if action is None or memory.sent is None or self._normaliser.discrete:
+        if action is None or memory.last_control is None or self._normaliser.discrete:
             return action
 
-        overridden = proposed is not None and np.abs(memory.sent - proposed).max() > constants.PROBE
+        overridden = (
+            proposed is not None and np.abs(memory.last_control - proposed).max() > constants.PROBE
+        )
         if is_first or overridden:
             last = action if before is None else before
-            memory.offset = memory.sent - self._normaliser.encode(last)
+            memory.offset = memory.last_control - self._normaliser.encode(last)
         elif memory.offset is not None:
             faded = constants.FADING * memory.offset
             memory.offset = faded if np.abs(faded).max() > CONVERGED else None
@@ -55,7 +57,7 @@ class Fallback:
             return self._baseline(state, step)
         if self._logged:
             control, memory.logged_controller_memory = self._logged(
-                state, memory.logged_controller_memory, memory.sent
+                state, memory.logged_controller_memory, memory.last_control
             )
             return self._normaliser.decode(control)
         return None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.core.status import widened
+from kgp_rl.data.ranges import widened
 from kgp_rl.model.plant import Plant
 
 OUTLIER_STDS = 10.0

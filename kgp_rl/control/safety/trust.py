@@ -19,15 +19,15 @@ from kgp_rl.model.rollout import roll_out
 from kgp_rl.model.sampled import sample
 from kgp_rl.model.subsets import evenly
 
-ERRORS = (0.5, 0.7)
+FREE_RUN_ERRORS = (0.5, 0.7)
 """Trust falls from 1 to 0 over this range of `Trust.error`. At its upper end, the model explains
 only half of the sensors' variance."""
-DOUBTS = (0.25, 0.5)
-"""Trust also falls from 1 to 0 over this range of the largest of `Trust.doubts`. Feedback copes
+RESPONSE_ERRORS = (0.25, 0.5)
+"""Trust also falls from 1 to 0 over this range of the largest of `response_errors`. Feedback copes
 with an action's effect that is known to a quarter."""
 UNTRUSTED_REACH = (1.0, 0.1)
-"""`constants.REACH` without trust, at the two ends of ERRORS. It falls so that a wrong model cannot
-keep widening the range of the actions by its own poor plans."""
+"""`constants.REACH` without trust, at the two ends of FREE_RUN_ERRORS. It falls so that a wrong
+model cannot keep widening the range of the actions by its own poor plans."""
 
 BASELINE_STEPS = 50
 """A model needs this many steps, or one horizon, to be trusted. With fewer it is overconfident."""
@@ -50,7 +50,7 @@ predicts before that is noise."""
 class Trust:
     error: float
     """Of held-out free runs, as a share of the spread of the sensors that actions move."""
-    doubts: Array
+    response_errors: Array
     """For each action, the posterior std of the response to a step in it, over its size."""
     enough: bool
     """Whether there are enough data for those two figures to be reliable."""
@@ -67,14 +67,14 @@ class Trust:
     @cached_property
     def quality(self) -> float:
         """From 1, for a model that feedback can work with, down to 0."""
-        by_error = np.interp(self.error, ERRORS, (1, 0))
-        by_doubt = np.interp(self.doubts.max(), DOUBTS, (1, 0))
-        return float(min(by_error, by_doubt))
+        by_error = np.interp(self.error, FREE_RUN_ERRORS, (1, 0))
+        by_responses = np.interp(self.response_errors.max(), RESPONSE_ERRORS, (1, 0))
+        return float(min(by_error, by_responses))
 
     def control_range(self, reach: float) -> Array:
         """(2, m): the controls tried and, with full trust, `reach` times their width each way."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)
-        untrusted_reach = np.interp(self.error, ERRORS, UNTRUSTED_REACH)
+        untrusted_reach = np.interp(self.error, FREE_RUN_ERRORS, UNTRUSTED_REACH)
         beyond = np.interp(self.share, (0, 1), (untrusted_reach, reach)) * widths
         return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
 
@@ -111,10 +111,12 @@ def assess(
         for _ in range(DRAWS):
             drawn = replace(unselected, regression=sample(unselected.regression, rng))
             drawn_responses.append(_step_responses(drawn, inputs, controls, units))
-        doubts = _doubts(responses, np.array(drawn_responses))
+        response_errors = _response_errors(responses, np.array(drawn_responses))
         dead_times = _dead_times(responses)
     errors = plant.noisy_std(inputs).mean(0) * growth(plant, np.r_[reaction_time(dead_times)])[0]
-    return Trust(_weighted_error(errors, responses, units), doubts, enough, tried, dead_times)
+    return Trust(
+        _weighted_error(errors, responses, units), response_errors, enough, tried, dead_times
+    )
 
 
 def _step_tests(held: Array, tried: Array, table: Array | None, rng: np.random.Generator) -> Array:
@@ -141,7 +143,7 @@ def _step_responses(plant: Plant, inputs: Array, controls: Array, units: Array) 
     return np.nan_to_num(outputs[:, 1:] - outputs[:, :1], nan=1e30)
 
 
-def _doubts(responses: Array, drawn_responses: Array) -> Array:
+def _response_errors(responses: Array, drawn_responses: Array) -> Array:
     """For each test, the draws' rms distance from the response, over the response's size."""
     over_steps_and_outputs = (0, 3)
     sizes = np.sqrt(np.square(responses).sum(over_steps_and_outputs))

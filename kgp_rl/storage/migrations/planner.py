@@ -83,7 +83,7 @@ def _with_scales_and_trust(model: Content, task: Task) -> Content:
         tried = np.outer([-1.0, 1.0], np.ones(normaliser.size))
         enough = are_enough(model["seen"], task)
         trust = assess(plant, unselected, unpack(scales["spread"]), tried, enough, normaliser.table)
-        trust = replace(trust, doubts=STRICTER * trust.doubts)
+        trust = replace(trust, response_errors=STRICTER * trust.response_errors)
     return model | {"scales": scales, "trust": pack(trust)}
 
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from kgp_rl.core.spaces import Actions, Layout, restore
+from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.core.transitions import Columns
+from kgp_rl.storage.spaces import restore
 from kgp_rl.storage.versions import Content
 
 

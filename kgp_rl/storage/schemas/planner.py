@@ -7,6 +7,10 @@ RECORDS = {
         "control.state:ControllerState",
         "plans belief std sent clone_memory reference share rest retreat readings anew "
         "waiting offset",
+        sent="last_control",
+        rest="first_control",
+        anew="history_unknown",
+        waiting="baseline_unstarted",
         clone_memory="logged_controller_memory",
         reference="fallback",
     ),

@@ -20,6 +20,7 @@ RECORDS = {
     "gp_output": Record(
         "model.regression:Output",
         "basis weights slopes level scale uncertainty noise drift jumps widening",
+        jumps="outliers",
     ),
     "gp_prior": Record(
         "model.prior:Prior", "lengths slopes fading likeness centres widths smooth noise drift"

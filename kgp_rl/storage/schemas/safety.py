@@ -16,5 +16,9 @@ RECORDS = {
         jumped="surprising",
         wild="outlying",
     ),
-    "trust": Record("control.safety.trust:Trust", "error doubts enough tried dead_times"),
+    "trust": Record(
+        "control.safety.trust:Trust",
+        "error doubts enough tried dead_times",
+        doubts="response_errors",
+    ),
 }

@@ -41,7 +41,7 @@ static void start_belief(workspace *m, const double *now) {
     fill_history(m, now, control);
     for (int o = 0; o < OUTPUTS; o++) {
         m->disturbance[o] = m->has_sent ? -mean(m, PROCESSES + o, m->belief, 0) : 0;
-        m->variance[o] = HEAD_START * DRIFT_VARIANCE[o] + m->disturbance[o] * m->disturbance[o];
+        m->variance[o] = INITIAL_WALK_STEPS * DRIFT_VARIANCE[o] + m->disturbance[o] * m->disturbance[o];
         m->bias[o] = 0;
         m->innovation[o] = 0;
         m->before[o] = output_value(now, o);
@@ -59,7 +59,7 @@ static void correct_disturbance(workspace *m, int o, double innovation) {
     /* Innovations that stay on one side show a new disturbance, which raises the variance. */
     double variance = m->variance[o];
     m->bias[o] = 0.9 * m->bias[o] + 0.1 * clip(innovation / innovation_std, -2, 2);
-    if (fabs(m->bias[o]) > LASTING) variance = greater(variance, NEW_DISTURBANCE * noise);
+    if (fabs(m->bias[o]) > BIAS_THRESHOLD) variance = greater(variance, NEW_DISTURBANCE * noise);
 
     /* One large innovation may be an outlier, so it counts in full only after another. */
     double most = greater(OUTLIER_Z * innovation_std, fabs(m->innovation[o]));
