@@ -6,7 +6,7 @@ import numpy as np
 
 from kgp_rl.control.costs.base import observed
 from kgp_rl.control.problem import Problem, Situation
-from kgp_rl.control.terminal.base import LAST_DECISIONS, Learned
+from kgp_rl.control.terminal.base import LAST_DECISIONS
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.rollout import Rollout, roll_out
 
@@ -106,7 +106,7 @@ class Rollouts:
     def have_settled(self, rewards: Array) -> Mask:
         """Whether plans with these rewards (decisions, ...) end where the reward is best."""
         problem = self.problem
-        if problem.plateau and isinstance(self.terminal, Learned):
+        if problem.plateau:
             return np.zeros(rewards.shape[1:], bool)
         enough = problem.repeat * problem.scales.best_reward - SETTLED * problem.unit
         return rewards[-LAST_DECISIONS:].min(0) >= enough

@@ -14,6 +14,7 @@ from kgp_rl.control.model import Model
 from kgp_rl.control.solvers.riccati import repeated_cost
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.prior import IGNORED
+from kgp_rl.utils.differences import central_differences
 
 ValueFunction = Callable[[Array, int], Array]
 """From observations, and the environment's steps left, to what can still be earned."""
@@ -115,11 +116,10 @@ class Learned(TerminalValue):
         n, d = ends.shape
         spread = self._model.scales.spread
         steps = VALUE_STEP * np.where(spread < IGNORED, spread, 1)
-        moves = np.vstack([np.zeros(d), np.diag(steps), -np.diag(steps)])
-        centre, up, down = np.split(self.values(ends[:, None] + moves), [1, 1 + d], 1)
+        around = central_differences(self.values, ends, np.diag(steps))
         cost = np.zeros((n, d + 1, d + 1))
-        cost[:, d, :d] = cost[:, :d, d] = (down - up) / (2 * steps)
-        cost[:, range(d), range(d)] = np.abs(2 * centre - up - down) / steps**2
+        cost[:, d, :d] = cost[:, :d, d] = -around.slopes / steps
+        cost[:, range(d), range(d)] = np.abs(around.curvatures) / steps**2
         return cost
 
 
