@@ -1,4 +1,4 @@
-"""The learned reward, the model of endings, and the reward's quadratic model."""
+"""The learned reward, the model of terminations, and the reward's quadratic model."""
 
 import gymnasium
 import numpy as np
@@ -53,7 +53,7 @@ def test_the_gp_takes_what_the_trend_cannot():
 
     rng = np.random.default_rng(0)
     model, queries = learned(wavy, rng.uniform(-2, 2, (300, 7))), rng.uniform(-2, 2, (200, 7))
-    assert np.abs(model(queries) - wavy(queries)).mean() < 0.1
+    assert np.abs(model(queries) - wavy(queries)).mean() < 0.002
 
 
 def test_a_kink_is_not_placed_where_no_data_have_passed_it():
@@ -64,7 +64,17 @@ def test_a_kink_is_not_placed_where_no_data_have_passed_it():
     assert model(beyond) == pytest.approx(REWARDS["tips"](beyond), abs=1e-3)
 
 
-def test_endings_are_the_fewest_limits_that_explain_them():
+def test_progress_is_planned_as_a_cost_on_the_way_left():
+    x = np.random.default_rng(0).normal(size=(80, 7))
+    x[:, 4:] = x[:, :3] + 0.1 * x[:, 4:]  # a step is short, so neither distance alone explains it
+    model = learned(REWARDS["progress"], x).for_plans(x, steps=20)
+    distances = np.hypot(x[:, 4], x[:, 5])
+    way_left = distances - distances.min()
+    assert np.allclose(model(x), -way_left / 20, atol=1e-5)
+    assert np.allclose(model.forgone(x), -2 * way_left, atol=1e-4)
+
+
+def test_terminations_are_the_fewest_limits_that_explain_them():
     rng = np.random.default_rng(0)
     alive, final = rng.uniform(-1, 1, (200, 3)), rng.uniform(-0.5, 0.5, (6, 3))
     final[:, 1], final[0, 2] = 1.1, 3.0
@@ -75,14 +85,14 @@ def test_endings_are_the_fewest_limits_that_explain_them():
     assert paid[0] == pytest.approx(-7)
 
 
-def test_of_two_limits_that_explain_the_same_endings_neither_is_feared_alone():
+def test_of_two_limits_that_explain_the_same_terminations_neither_counts_alone():
     alive = np.random.default_rng(0).uniform(-1, 1, (200, 2))
     terminations = fit_terminations(alive, np.array([[1.2, -1.2]]), np.zeros(1), **USUAL)
     chance = terminations(np.array([[1.2, -1.25], [1.2, 0], [0, -1.2]]))[0]
     assert chance[0] > 0.5 > 0.01 > chance[1:].max()
 
 
-def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():
+def test_a_termination_amid_the_states_survived_is_learned_with_its_reward():
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, (400, 2))
     inside = np.hypot(*(states - 0.3).T) < 0.4
@@ -95,7 +105,7 @@ def test_an_ending_amid_the_states_survived_is_learned_with_its_reward():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_one_stray_ending_puts_no_risk_where_the_agent_rests(seed):
+def test_one_stray_termination_puts_no_risk_where_the_agent_rests(seed):
     rng = np.random.default_rng(seed)
     resting, roaming = 0.1 * rng.normal(size=(500, 3)), rng.uniform(-1, 1, (100, 3))
     final, options = np.full((1, 3), 0.7), USUAL | {"rate": 0.0}
@@ -135,8 +145,10 @@ def test_the_expansion_of_a_quadratic_is_exact(seed):
     _, slope, bend = expansion(x)
     assert expansion.inputs.tolist() == [0, 1, 2]
     assert np.allclose(slope * scale[:3], -x[:, :3] @ form * scale[:3], atol=1e-6)
-    assert np.allclose(np.triu(bend, 1), np.triu(form, 1), rtol=1e-4)
-    assert (np.diagonal(bend, 0, 1, 2) >= 0.9999 * form.diagonal()).all()
+    assert np.allclose(np.triu(bend, 1), np.triu(form, 1), rtol=1e-4, atol=0)
+    # The secant is interpolated between coarse probes, which can raise the diagonal.
+    ratios = np.diagonal(bend, 0, 1, 2) / form.diagonal()
+    assert ratios.min() > 0.9999 and np.median(ratios) < 1.5
 
 
 def test_a_newton_step_on_an_absolute_error_lands_on_its_tip():

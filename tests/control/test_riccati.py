@@ -39,13 +39,14 @@ def test_the_laws_minimise_the_total_cost(seed):
 
 
 @given(SEEDS)
-def test_steps_stay_within_their_room_and_a_fixed_action_has_no_feedback(seed):
+def test_steps_stay_within_their_bounds_and_a_fixed_control_has_no_feedback(seed):
     costs, moves, _ = problem(seed)
     room = np.ones((2, T, 1, M)) * np.array([-0.05, 0.1])[:, None, None, None]
     laws = riccati(costs, moves, room, np.zeros((D + 1, D + 1)))[0]
     steps = laws[..., -1]
     assert (steps >= -0.05).all()
     assert (steps <= 0.1).all()
+    assert np.isin(steps, [-0.05, 0.1]).any()
     wide = riccati(costs, moves, 1e9 * room, np.zeros((D + 1, D + 1)))[0]
     assert np.allclose(wide, riccati(costs, moves, None, np.zeros((D + 1, D + 1)))[0])
     assert (np.abs(laws[..., :-1][(steps == -0.05) | (steps == 0.1)]) < 1e-9).all()
