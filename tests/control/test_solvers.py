@@ -297,6 +297,6 @@ def test_a_probed_cost_has_the_gradient_of_its_shaped_reward(name):
     bell = {"objective": lambda s, a, n: (-(n[:, 2] ** 2) + n[:, 0] - a[:, 0] ** 2).exp()}
     problem, *_ = posed(env, 60, **bell if name == "saturating" else {})
     cost, steps = problem.cost, problem.scales.samples[1:9] * 0.9
-    expected = differences(lambda x: cost.shaped(cost.rewards(x), 0.3), steps)
-    assert np.allclose(cost.quadratic(steps, 0.3)[1], expected[:, cost.inputs], atol=2e-3)
+    expected = differences(lambda x: cost.shaped(cost.rewards(x)), steps)
+    assert np.allclose(cost.quadratic(steps)[1], expected[:, cost.inputs], atol=2e-3)
     assert np.abs(expected).max() > 0.1

@@ -38,10 +38,10 @@ class Cost(ABC):
         """(n,)."""
 
     @abstractmethod
-    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> Quadratic:
+    def quadratic(self, steps: Array) -> Quadratic:
         """Its values are the `rewards`, and its derivatives are those of `shaped`."""
 
-    def shaped(self, rewards: Array, powers: Array | float) -> Array:
+    def shaped(self, rewards: Array) -> Array:
         """An increasing function of the rewards that may be easier to climb."""
         return rewards
 

@@ -59,7 +59,7 @@ class DeclaredCost(Cost):
     def rewards(self, steps: Array) -> Array:
         return self._rewards_of(self._residuals(steps))
 
-    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> Quadratic:
+    def quadratic(self, steps: Array) -> Quadratic:
         """Gauss-Newton. An absolute error e gets the parabola that touches it at e and at -e."""
         residuals = self._residuals(steps)
         if self.exact and not self._has_angles:  # a fast path: every step has the same curvature

@@ -19,6 +19,9 @@ Objective = Callable[[Array, Array, Array], Array]
 LEAST_EFFECT = 0.05
 """The reward's GP depends on a state if that state's spread moves it by this share of its own."""
 
+POWER = 0.3
+"""Plans climb this power of a reward that saturates, which still has a slope far from its peak."""
+
 BROAD = 4.0
 """A `broadened` reward is over exp(-4) of the best at three quarters of the states visited."""
 
@@ -26,7 +29,7 @@ BROAD = 4.0
 class ProbedCost(Cost):
     """Its derivatives are finite differences, except those of a learned reward's GP.
 
-    A reward r that saturates is expanded as its logarithm, and `shaped` is r^p / p.
+    A reward r that saturates is expanded as its logarithm, and `shaped` is r^POWER / POWER.
     """
 
     def __init__(
@@ -75,18 +78,13 @@ class ProbedCost(Cost):
         worst = 0.0 if self._saturating else scales.best_reward - 100 * (scales.reward_spread or 1)
         return np.where(np.isfinite(values), values, worst)
 
-    def shaped(self, rewards: Array, powers: Array | float) -> Array:
-        if not self._saturating:
-            return rewards
-        peak = self._scales.best_reward
-        return peak * (np.maximum(rewards, 0) / peak) ** powers / powers
+    def shaped(self, rewards: Array) -> Array:
+        return self._to_power(rewards, POWER) / POWER if self._saturating else rewards
 
     def broadened(self, rewards: Array) -> Array:
-        if not self._saturating:
-            return rewards
-        return self._broad_power * self.shaped(rewards, self._broad_power)
+        return self._to_power(rewards, self._broad_power) if self._saturating else rewards
 
-    def quadratic(self, steps: Array, powers: Array | float = 1.0) -> Quadratic:
+    def quadratic(self, steps: Array) -> Quadratic:
         model = self._expansion(steps)
         if self._uses_all_inputs:
             model = self._in_all_inputs(model, steps)
@@ -94,7 +92,7 @@ class ProbedCost(Cost):
             return model
         # The derivatives of r^p / p are r^p times those of log r, less a convex term.
         rewards = np.exp(np.minimum(model.values, 700))
-        factors = (powers * self.shaped(rewards, powers))[:, None]
+        factors = self._to_power(rewards, POWER)[:, None]
         return Quadratic(rewards, factors * model.slopes, factors[..., None] * model.curvatures)
 
     def forgone(self, steps: Array) -> Array | float:
@@ -118,6 +116,11 @@ class ProbedCost(Cost):
         shares = self.rewards(self._scales.samples) / self._scales.best_reward
         depth = -np.log(max(np.quantile(shares, 0.25), 1e-300))
         return BROAD / max(depth, BROAD)
+
+    def _to_power(self, rewards: Array, power: float) -> Array:
+        """The best reward stays as it is."""
+        best = self._scales.best_reward
+        return best * (np.maximum(rewards, 0) / best) ** power
 
     def _reward_inputs(self, steps: Array) -> Array:
         return reward_inputs(self._encoding, *observed(self._encoding, steps))

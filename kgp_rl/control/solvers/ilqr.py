@@ -111,7 +111,7 @@ class Ilqr:
         wanted = _intercepts(unshifted(plans.path), unshifted(plans.controls), gains)
         wanted = wanted.repeat(len(firsts), 2)
         wanted[0] = firsts
-        values = rollouts.values(rollouts.roll_out(wanted, gains, metrics), np.ones(1))
+        values = rollouts.values(rollouts.roll_out(wanted, gains, metrics))
         return (values.true[0] - values.penalties)[0]
 
     def _unwrap_angles(self, now: Situation, plans: Plans) -> None:
@@ -184,7 +184,7 @@ class _Search:
         plans = self._plans
         step = newton_step(self._rollouts, plans, which)
         trials = self._try_changes(which, step)
-        values = self._rollouts.values(trials, plans.powers(which))
+        values = self._rollouts.values(trials)
         ratings = self._rate(which, step, trials, values)
         before = ratings.scores[which == plans.best, 0].item()  # the first trial changes nothing
 
@@ -226,7 +226,7 @@ class _Search:
         sizes = np.geomspace(0.2, 2.0, START_TRIALS)[:, None]
         wanted = sizes * self._smooth_noise(len(which), START_TRIALS)
         trials = self._rollouts.roll_out(wanted, plans.gains[:, which], plans.metrics[:, which])
-        values = self._rollouts.values(trials, plans.powers(which))
+        values = self._rollouts.values(trials)
         chosen = (values.shaped[0] - values.penalties).argmax(1)
         plans.adopt(which, chosen, trials.states, trials.controls, values.shaped)
 

@@ -36,7 +36,6 @@ class LocalModel:
         *,
         weights: Array,
         later: Array,
-        powers: Array,
         damping: Array,
     ) -> None:
         """The arrays are as in `Plans`, but the `path` need not follow from the `controls`.
@@ -60,7 +59,7 @@ class LocalModel:
         """[A, gap, B]: from w to the change of the next state."""
         self._gradient = np.zeros((depth * count, d + 1 + m))
         self._hessian = np.zeros((depth * count, d + 1 + m, d + 1 + m))
-        rewards = self._add_rewards(np.tile(powers, depth))
+        rewards = self._add_rewards()
         if problem.limits:
             self._add_limits()
         if problem.stops is not None:
@@ -91,14 +90,14 @@ class LocalModel:
         transitions += np.eye(*transitions.shape[1:])
         return transitions
 
-    def _add_rewards(self, powers: Array) -> Array:
+    def _add_rewards(self) -> Array:
         """Return each decision's reward."""
         problem = self._problem
         rows, _, size = self._to_next.shape
         to_variables = np.broadcast_to(np.eye(size)[self._variables], (rows, size - 1, size))
         to_step = np.concatenate([to_variables, self._to_next], 1)
         to_inputs = last_raw_step(problem, to_step)[:, problem.cost.inputs]
-        reward = problem.cost.quadratic(last_raw_step(problem, self._steps), powers)
+        reward = problem.cost.quadratic(last_raw_step(problem, self._steps))
         factors = problem.repeat * self._weights[:, None]
         self._gradient -= (reward.slopes[:, None] @ to_inputs)[:, 0] * factors
         self._hessian += to_inputs.mT @ reward.curvatures @ to_inputs * factors[..., None]

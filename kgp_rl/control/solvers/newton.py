@@ -40,7 +40,6 @@ def newton_step(rollouts: Rollouts, plans: Plans, which: Indices) -> NewtonStep:
         _with_last_again(controls),
         weights=np.append(terminal.weights, problem.discount**terminal.counted),
         later=_with_last_again(plans.later[:depth, which]),
-        powers=plans.powers(which),
         damping=plans.damping[which],
     )
 

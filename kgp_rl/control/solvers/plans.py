@@ -12,9 +12,6 @@ PLANS = 4
 FIRST_DAMPING = 0.01
 """That of a new plan. It then follows the line search."""
 
-POWERS = (1.0, 0.1, 0.3, 0.03)
-"""If the reward saturates, each plan climbs another power of it. The true one picks among them."""
-
 
 @dataclass
 class Plans:
@@ -70,9 +67,6 @@ class Plans:
         self.path[: depth + 1, which] = path[:, each, trials]
         self.controls[:depth, which] = controls[:, each, trials]
         self.later[:depth, which] = values[1:, each, trials]
-
-    def powers(self, which: Indices) -> Array:
-        return np.take(POWERS, which)
 
     def shift(self) -> None:
         """Drop the decision that has been made, and repeat the last."""

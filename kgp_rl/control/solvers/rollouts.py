@@ -72,16 +72,14 @@ class Rollouts:
         bounds = problem.scales.bounds
         return roll_out(problem.plant, starts, law, self.depth, offsets=self.offsets, bounds=bounds)
 
-    def values(self, rollout: Rollout, powers: Array) -> Values:
-        """`powers` has one for each plan."""
+    def values(self, rollout: Rollout) -> Values:
         problem = self.problem
         path, controls = rollout
         shape = controls.shape[:-1]
         steps = steps_of(path, controls)
         rewards = problem.cost.rewards(last_raw_step(problem, steps)).reshape(shape)
-        shaped = problem.cost.shaped(rewards, powers[:, None])
         # The second axis has the true and the shaped rewards, which are summed side by side.
-        earned = problem.repeat * np.stack([rewards, shaped], 1)
+        earned = problem.repeat * np.stack([rewards, problem.cost.shaped(rewards)], 1)
         if problem.stops is not None:
             passed, prices = problem.overshoot(path[1:])
             earned -= (passed**2 @ prices)[:, None]

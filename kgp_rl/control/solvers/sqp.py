@@ -214,11 +214,12 @@ class Sqp:
         objective: _Objective,
         soft: SoftBounds | None,
     ) -> Array:
-        """The best multiple of `change`, by the true cost on the linearised model."""
+        """The best multiple of `change`, by the cost itself on the linearised model."""
         tape, slopes = linearised
         trials = np.outer(STEP_SIZES, change)
         steps = (tape + slopes[:, -1] + trials @ slopes[:, :-1].T)[:, self._condense.steps]
-        rewards = self._problem.cost.rewards(steps.reshape(-1, steps.shape[2]))
+        cost = self._problem.cost
+        rewards = cost.shaped(cost.rewards(steps.reshape(-1, steps.shape[2])))
         merits = rewards.reshape(len(trials), -1) @ self._weights(now)
         merits -= np.square(trials @ self._to_increments.T + increments) @ objective.smoothing / 2
         if soft:
