@@ -1,6 +1,5 @@
 """A historian's export as a table of cells: its titles, and its columns as text or as numbers."""
 
-import itertools
 import numbers
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -14,8 +13,6 @@ from kgp_rl.logs.sheet import Sheet, normal
 from kgp_rl.logs.text import Text
 
 STRINGS = np.dtypes.StringDType()
-CHUNK = 500
-"""The rows that are held as Python's strings at one time."""
 BAD = np.inf
 """Stands for a reading that is marked as missing. NaN stands for a cell that is just empty."""
 WORDS = {"true": 1.0, "false": 0.0, "": np.nan, "nan": np.nan}
@@ -37,7 +34,7 @@ class Cells:
                 source.lines(), source.name, names, least=least, fix="check the names"
             )
             sheet = self._open()
-            self.place = f"{source.name}, line"
+            self.place = sheet.place
             self.titles = sheet.titles
             self._delimiter = sheet.delimiter
             return
@@ -57,9 +54,8 @@ class Cells:
             found = [i for i, title in enumerate(self.titles) if spelled(title) == wanted]
             if found:
                 return found
-        if isinstance(name, numbers.Integral) and 0 <= int(name) < len(self.titles):
-            return [int(name)]
-        return []
+        is_number = isinstance(name, numbers.Integral) and 0 <= int(name) < len(self.titles)
+        return [int(name)] if is_number else []
 
     def place_of(self, name: Any) -> int:
         found = self.places(name)
@@ -73,16 +69,14 @@ class Cells:
         places = sorted(set(places) - set(self._columns))
         if not places:
             return
-        pending = self._open().rows(places)
         lines = [np.zeros(0, int)]
-        parts: list[list[Any]] = [[] for _ in places]
-        while chunk := list(itertools.islice(pending, CHUNK)):
-            own, cells = zip(*chunk, strict=True)
+        parts: dict[int, list[Any]] = {place: [] for place in places}
+        for own, columns in self._open().chunks(places):
             lines.append(np.array(own))
-            for part, column in zip(parts, zip(*cells, strict=True), strict=True):
-                part.append(np.strings.strip(np.array(column, STRINGS)))
+            for place, column in zip(places, columns, strict=True):
+                parts[place].append(np.strings.strip(np.array(column, STRINGS)))
         self.lines = pd.Index(np.concatenate(lines))
-        self._columns |= dict(zip(places, parts, strict=True))
+        self._columns |= parts
 
     def kind(self, place: int) -> str:
         """The letter of the column's dtype."""

@@ -27,7 +27,10 @@ def in_time(tags: Tags, measured: int) -> tuple[pd.DataFrame, dict[str, int], li
     restarts = _restarts(table[TIME].to_numpy())
     # Where tags have times of their own, the table's time goes back from one tag to the next.
     if len(restarts) and table.notna().all(axis=1).mean() > 0.5:
-        table = _set_apart(table, restarts, np.median(np.abs(steps)))
+        runs = np.isin(range(len(table)), restarts).cumsum()
+        shift = np.ptp(table[TIME].to_numpy()) + APART * np.median(np.abs(steps))
+        table = table.copy()
+        table[TIME] += runs * shift
         notices.append(
             f"{tags.cells.place} {table.index[restarts[0]]}: the time goes back, as when the "
             "clocks do, or in a second experiment. The rows from there on are kept apart."
@@ -43,15 +46,6 @@ def in_time(tags: Tags, measured: int) -> tuple[pd.DataFrame, dict[str, int], li
     if table[TIME].duplicated().any():
         table = _joined(tags, table, measured)
     return table, left_out, notices
-
-
-def _set_apart(table: pd.DataFrame, restarts: Indices, interval: float) -> pd.DataFrame:
-    """Move each run of the clock to well after the one before."""
-    times = table[TIME].to_numpy()
-    runs = np.isin(range(len(times)), restarts).cumsum()
-    table = table.copy()
-    table[TIME] = times + runs * (np.ptp(times) + APART * interval)
-    return table
 
 
 def _joined(tags: Tags, table: pd.DataFrame, measured: int) -> pd.DataFrame:

@@ -54,8 +54,9 @@ def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
     values = table.replace(np.inf, np.nan).to_numpy()
     seen, taken = np.split(values, [task.observations.size], 1)
     actions = task.actions
-    outside = actions.outside(taken)
-    invalid = np.hstack([task.observations.invalid(seen), actions.invalid(taken) | outside])
+    invalid = np.hstack(
+        [task.observations.invalid(seen), actions.invalid(taken) | actions.outside(taken)]
+    )
     invalid &= ~np.isnan(values)
     if invalid.any():
         i, j = np.argwhere(invalid)[0]
@@ -67,7 +68,6 @@ def _check_spaces(tags: Tags, task: Task, table: pd.DataFrame) -> None:
 def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Array, Indices]:
     """The rows and their lines. An episode ends at a gap, a missing reading or the horizon."""
     values = readings.values
-    lines = readings.lines
     size = task.observations.size
     starts = step_rows(values, readings.linked, size)
     if not len(starts):
@@ -83,4 +83,4 @@ def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Arra
     rows[:, columns.next_state] = values[starts + 1, :size]
     rows[:, columns.action] = values[starts, size:].clip(task.actions.low, task.actions.high)
     rows[:, columns.reward] = rewards_of(task.objective, rows, columns)
-    return rows, lines[np.c_[starts, starts + 1]].astype(int)
+    return rows, readings.lines[np.c_[starts, starts + 1]].astype(int)

@@ -49,7 +49,8 @@ def listed(names: Any) -> list[Any]:
 
 def read_tags(source: Any, names: list[Any], config: LogConfig) -> Tags:
     """Read the log as a wide one or, if it lacks a column for one of the `names`, as a tall one."""
-    times = _time_names(config)
+    groups = config.time.values() if isinstance(config.time, Mapping) else [config.time]
+    times = [name for group in groups for name in listed(group)]
     given = names + list(dict.fromkeys(times))
     if len(set(map(str, given))) < len(given):
         raise InputError(f"A column is named twice among {given}. Name each once.")
@@ -68,11 +69,6 @@ def read_tags(source: Any, names: list[Any], config: LogConfig) -> Tags:
             return tall
         raise
     return _wide(cells, names, places, config)
-
-
-def _time_names(config: LogConfig) -> list[Any]:
-    groups = config.time.values() if isinstance(config.time, Mapping) else [config.time]
-    return [name for group in groups for name in listed(group)]
 
 
 def _wide(cells: Cells, names: list[Any], places: list[int], config: LogConfig) -> Tags:

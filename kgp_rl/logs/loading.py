@@ -1,6 +1,5 @@
 """From either kind of log to transitions."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,6 @@ def load_log(
         from kgp_rl.logs.historian import read_historian  # importing pandas takes a while
 
         log = read_historian(source, config, task, columns)
-    elif hasattr(source, "to_csv"):
-        log = read_record(Text.of_frame(source), columns, task.horizon)
     else:
         log = read_record(text_of(source, config), columns, task.horizon, as_given)
     log.notices += _narrow_actions(log, columns)
@@ -54,15 +51,15 @@ def read_record(text: Text, columns: Columns, horizon: int, as_given: bool = Fal
     return Log(rows, summary, f"{name}, line", np.c_[lines, lines], columns.names, notices)
 
 
-def _narrow_actions(log: Log, columns: Columns) -> Iterable[str]:
+def _narrow_actions(log: Log, columns: Columns) -> list[str]:
     actions = columns.actions
     if actions.discrete or len(log.rows) < ROWS_TO_TELL:
-        return
+        return []
     covered = np.ptp(log.rows[:, columns.action], axis=0)
     widths = actions.high - actions.low
-    for j in (covered < LEAST_COVERED * widths).nonzero()[0]:
-        yield (
-            f"The log's actions {log.titles[columns.action][j]} cover only "
-            f"{100 * covered[j] / widths[j]:.1g}% of their range, {actions.low[j]:g} to "
-            f"{actions.high[j]:g}. Check their unit."
-        )
+    return [
+        f"The log's actions {log.titles[columns.action][j]} cover only "
+        f"{100 * covered[j] / widths[j]:.1g}% of their range, {actions.low[j]:g} to "
+        f"{actions.high[j]:g}. Check their unit."
+        for j in np.flatnonzero(covered < LEAST_COVERED * widths)
+    ]

@@ -40,8 +40,9 @@ def in_order(
         kept = _as_they_stand(rows, lines, name)
     if len(kept) < len(rows):
         repeated = np.setdiff1d(lines, lines[kept])
-        count = f"{len(repeated):,} in all"
-        notices.append(f"{name}, line {repeated[0]}: repeated rows are left out, {count}.")
+        notices.append(
+            f"{name}, line {repeated[0]}: repeated rows are left out, {len(repeated):,} in all."
+        )
     return _from_zero(rows[kept], horizon), lines[kept], notices
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -59,15 +58,6 @@ class Readings:
     notices: list[str] = field(default_factory=list)
 
 
-class _Resampled(NamedTuple):
-    values: Array
-    linked: Mask
-    rows: Indices
-    """For each step, the last row of the log at or before it."""
-    seconds: float
-    notices: list[str]
-
-
 def readings_of(
     tags: Tags,
     roles: Roles,
@@ -89,23 +79,28 @@ def readings_of(
     missing = np.isinf(required) if staggered else ~np.isfinite(required)
     left_out["with a missing reading"] = int(missing.any(1).sum())
     remarks = _remarks(tags, left_out, in_order=staggered or table.index.is_monotonic_increasing)
-    read = f"Read {len(tags.cells.lines):,} rows"
-
     resampled = bool(sampling or staggered)
     notices += _mark_faults(tags, roles, values, lines, resampled or not roles.keeps_outliers)
+
+    read = f"Read {len(tags.cells.lines):,} rows"
     if resampled:
-        even = _resampled(tags, roles, table[TIME].to_numpy(), values, sampling)
-        read += f", resampled to {even.seconds:.4g} s"
-        notices += even.notices
-        lines = lines[even.rows]
-        return Readings(even.values, even.linked, lines, even.seconds, read, remarks, notices)
-    step, linked = _steps(tags, table[TIME])
-    values[np.isinf(values)] = np.nan
-    if tags.time is None:
-        return Readings(values, linked, lines, None, read, remarks, notices)
-    return Readings(
-        values, linked, lines, step, f"{read}, sampled every {step:.4g} s", remarks, notices
-    )
+        times = table[TIME].to_numpy()
+        series = [Tag.of(times, column) for column in values.T]
+        clock = _clock(series, roles, times, sampling)
+        step = sampling or float(f"{clock.interval:.3g}")
+        grid, values, linked = resample(
+            series, clock, step, roles.sensors, roles.measured, roles.categorical
+        )
+        lines = lines[np.searchsorted(times, grid + ROUNDING * step) - 1]
+        notices += _interpolation_notices(tags, clock.interval, step)
+        read += f", resampled to {step:.4g} s"
+    else:
+        step, linked = _steps(tags, table[TIME])
+        values[np.isinf(values)] = np.nan
+        if tags.time is not None:
+            read += f", sampled every {step:.4g} s"
+    seconds = None if tags.time is None else step
+    return Readings(values, linked, lines, seconds, read, remarks, notices)
 
 
 def _values(tags: Tags, table: pd.DataFrame) -> Array:
@@ -155,22 +150,13 @@ def _mark_faults(
     return notices
 
 
-def _resampled(
-    tags: Tags, roles: Roles, times: Array, values: Array, sampling: float | None
-) -> _Resampled:
-    """To steps of `sampling`, or else to the interval of the slowest sensor."""
-    series = [Tag.of(times, column) for column in values.T]
+def _clock(series: list[Tag], roles: Roles, times: Array, sampling: float | None) -> Tag:
+    """The tag whose times the steps follow, which is the slowest sensor."""
     clock = slowest(series[: roles.sensors])
-    if not roles.screened and clock.times[-1] < times[-1] - clock.longest(sampling or 0):
-        later = times[times > clock.times[-1]]  # a free run goes on where the sensors end
-        clock = Tag(np.r_[clock.times, later], np.r_[clock.values, np.zeros(len(later))])
-    usual = clock.interval
-    seconds = sampling or float(f"{usual:.3g}")
-    grid, values, linked = resample(
-        series, clock, seconds, roles.sensors, roles.measured, roles.categorical
-    )
-    rows = np.searchsorted(times, grid + ROUNDING * seconds) - 1
-    return _Resampled(values, linked, rows, seconds, _interpolation_notices(tags, usual, seconds))
+    if roles.screened or clock.times[-1] >= times[-1] - clock.longest(sampling or 0):
+        return clock
+    later = times[times > clock.times[-1]]  # a free run goes on where the sensors end
+    return Tag(np.r_[clock.times, later], np.r_[clock.values, np.zeros(len(later))])
 
 
 def _interpolation_notices(tags: Tags, usual: float, step: float) -> list[str]:

@@ -12,8 +12,6 @@ from kgp_rl.errors import InputError
 from kgp_rl.logs.numbers import Numbers
 from kgp_rl.logs.sheet import Sheet, normal
 
-CHUNK = 20_000
-"""The rows that are held as text at one time."""
 FLAGS = {
     **dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero"), "1"),
     **dict.fromkeys(("false", "no", "falsch", "faux", "falso"), "0"),
@@ -30,14 +28,11 @@ def parse_record(
     masked = columns.actions.discrete and "next_mask_0" in map(normal, sheet.titles)
     columns = Columns(*spaces, masked)
     flags = slice(columns.mask.start, None)
-    numbers = Numbers(f"{name}, line", sheet.delimiter)
+    numbers = Numbers(sheet.place, sheet.delimiter)
     parts = [np.zeros((0, columns.width))]
-    pending = sheet.rows(_places(sheet, columns))
     episodes: dict[str, str] = {}
     lines: list[int] = []
-    while chunk := list(itertools.islice(pending, CHUNK)):
-        own, cells = zip(*chunk, strict=True)
-        texts = list(map(list, zip(*cells, strict=True)))
+    for own, texts in sheet.chunks(_places(sheet, columns)):
         texts[flags] = [[FLAGS.get(t.strip().lower(), t) for t in c] for c in texts[flags]]
         texts[EPISODE] = [_episode(cell.strip(), episodes) for cell in texts[EPISODE]]
         read = map(numbers.read, texts, itertools.repeat(own), columns.names, ~columns.whole)
@@ -96,7 +91,7 @@ def _places(sheet: Sheet, columns: Columns) -> list[int]:
     """Where each of the `columns` is in the file."""
     titles = list(map(normal, sheet.titles))
     wanted = list(map(normal, columns.names))
-    where = f"{sheet.name}, line {sheet.line}: "
+    where = f"{sheet.place} {sheet.line}: "
     missing = [name for name in wanted if name not in titles]
     if missing:
         raise InputError(f"{where}there is no column {', '.join(missing)}. Add or rename it.")

@@ -4,7 +4,6 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from gymnasium.spaces import Box
 
 from kgp_rl.core.spaces import Actions, Layout
@@ -18,7 +17,7 @@ from kgp_rl.logs.layouts import listed, read_tags
 from kgp_rl.logs.loading import read_record
 from kgp_rl.logs.readings import Readings, Roles, readings_of
 from kgp_rl.logs.sheet import normal
-from kgp_rl.logs.text import Text, text_of
+from kgp_rl.logs.text import text_of
 
 NAME_COLUMNS = "Name the sensors' columns as observations, and the actuators' as actions."
 
@@ -54,7 +53,7 @@ def read_signals(source: Any, config: LogConfig, disturbances: Any, screened: bo
 
 def _of_transitions(source: Any, config: LogConfig) -> Signals:
     """The titles show how many observations and actions a `transitions.csv` has."""
-    text = Text.of_frame(source) if isinstance(source, pd.DataFrame) else text_of(source, config)
+    text = text_of(source, config)
     try:
         titles = list(map(normal, Cells(text, ["obs_0", "action_0", "next_obs_0"], 3).titles))
     except InputError:

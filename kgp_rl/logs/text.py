@@ -20,15 +20,13 @@ class Text:
     name: str
     utf8: bytes
 
-    @classmethod
-    def of_frame(cls, frame: Any) -> "Text":
-        return cls("The DataFrame", frame.to_csv(index=False).encode())
-
     def lines(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.utf8), "utf-8-sig", newline="")
 
 
 def text_of(source: Any, config: LogConfig) -> Text:
+    if hasattr(source, "to_csv"):
+        return Text("The DataFrame", source.to_csv(index=False).encode())
     content: Any
     if isinstance(source, str | os.PathLike):
         name = str(source)
@@ -61,8 +59,9 @@ def _sheet(content: bytes, name: str, config: LogConfig) -> str:
     import pandas as pd
 
     try:
-        options = {"header": None, "dtype": object, "engine": "openpyxl"}
-        table = pd.read_excel(io.BytesIO(content), config.sheet or 0, **options)
+        table = pd.read_excel(
+            io.BytesIO(content), config.sheet or 0, header=None, dtype=object, engine="openpyxl"
+        )
     except ImportError:
         raise InputError("Reading .xlsx needs an extra: pip install 'kgp-rl[xlsx]'.") from None
     except Exception as error:  # a damaged workbook shows as almost any error of its reader
