@@ -1,5 +1,6 @@
 """The record of every step, and the part of it that a learner sees."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
 from kgp_rl.data.gaps import bridged, whole
 from kgp_rl.data.screen import Screen
@@ -41,12 +42,12 @@ class Experience:
         """Make `learned` anew, in `view`. If there are data, `start` gets it while it is empty."""
         learned = table_for(view)
         if self.data.size:
-            rows, places = self._shown(view, self.screen, 0)
+            rows, logged = _shown(self.data, view, self.screen)
             start(learned)
             learned.extend(rows)
             learned.episodes = self.data.episodes
             learned.episode = self.learned.episode
-            learned.logged = int((places < self.data.logged).sum())
+            learned.logged = logged
         self.view = view
         self.learned = learned
         self.outdated = False
@@ -75,45 +76,38 @@ class Experience:
         start = self._waiting
         if start is None:
             return
-        data = self.data
-        learned = self.learned
-        if start and not learned.size:
-            rows, places = self._shown(self.view, self.screen, 0, data.only(slice(start)))
-            learned.extend(rows)
-            learned.logged = int((places < data.logged).sum())
-        self._pass_on(start, self.screen.needs_review(data, start))
-        learned.episodes = data.episodes
+        if start and not self.learned.size:
+            judged = self.data.only(slice(start))
+            judged.logged = self.data.logged
+            rows, self.learned.logged = _shown(judged, self.view, self.screen)
+            self.learned.extend(rows)
+        self._pass_on(start, self.screen.needs_review(self.data, start))
+        self.learned.episodes = self.data.episodes
         self._waiting = None
 
     def with_masks(self, view: View) -> "Experience":
         """The same record with columns for masks. The caller must then call `look_through`."""
-        new = Experience(view)
-        old = self.data
-        new.has_acted = self.has_acted
-        new._logs = self._logs
-        new.learned.episode = self.learned.episode
-        new.data.extend(new.data.columns.widened(old.rows))
-        new.data.episodes = old.episodes
-        new.data.logged = old.logged
-        new.names = self.names
-        new.seconds = self.seconds
-        new.screen = self.screen.widened(new.data.columns)
+        columns = Columns(view.raw.observations, view.raw.actions, masked=True)
+        new = copy.copy(self)
+        new.view = view
+        new.screen = self.screen.widened(columns)
+        new.data = Transitions(columns)
+        new.data.extend(columns.widened(self.data.rows))
+        new.data.episodes = self.data.episodes
+        new.data.logged = self.data.logged
         return new
 
     def note_mask(self, mask: Mask) -> None:
         """Set the mask of the last row's next state, which may be known only after that row."""
-        for table in (self.data, self.learned):
-            if table.size and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2]):
-                table.rows[-1, table.columns.next_mask] = mask
+        for table in filter(self._ends_with_last_row, (self.data, self.learned)):
+            table.rows[-1, table.columns.next_mask] = mask
 
     def note_applied(self, action: Array) -> None:
         """Correct the last row's action, if the actuators did not do what `observe` was told."""
-        data = self.data
-        learned = self.learned
-        if not np.array_equal(data.actions[-1], action):
-            data.actions[-1] = action
-            if learned.size and np.array_equal(learned.rows[-1, :2], data.rows[-1, :2]):
-                learned.rows[-1] = self.view.rows(data, data.size - 1)[0]
+        if not np.array_equal(self.data.actions[-1], action):
+            self.data.actions[-1] = action
+            if self._ends_with_last_row(self.learned):
+                self.learned.rows[-1] = self.view.rows(self.data, self.data.size - 1)[0]
 
     def add(self, rows: Any, episodes: int) -> None:
         """Store and screen `rows`. If the objective fails on them, nothing changes."""
@@ -132,17 +126,16 @@ class Experience:
     def add_step(self, row: list[float]) -> None:
         """`add`, for one row. It is fast in the usual case, where the learner sees it unchanged."""
         data = self.data
-        learned = self.learned
-        view = self.view
         episodes = int(row[EPISODE]) + 1
-        columns = data.columns
-        plain = len(row) == columns.width and not (view.history or view.raw.objective)
-        if plain and columns.observations.gaps:
+        plain = len(row) == data.columns.width and not (
+            self.view.history or self.view.raw.objective
+        )
+        if plain and data.columns.observations.gaps:
             plain = math.isfinite(sum(row)) and self.screen.stuck[-1:] != [data.size]
         if plain and self.has_acted and self.screen.passes(row, data.size):
             data.append(row)
-            learned.append(row)
-            data.episodes = learned.episodes = episodes
+            self.learned.append(row)
+            data.episodes = self.learned.episodes = episodes
         else:
             self.add(self._as_rows(row), episodes)
 
@@ -194,17 +187,8 @@ class Experience:
         seen = np.vstack([data.states[:size][kept], data.next_states[:size][kept]])
         return [seen.min(0).tolist(), seen.max(0).tolist()] if len(seen) else None
 
-    def _shown(
-        self, view: View, screen: Screen, start: int, data: Transitions | None = None
-    ) -> tuple[Array, Indices]:
-        """The rows from `start` on that may be learned from, and their places in the record."""
-        if data is None:
-            data = self.data
-        kept = screen.kept(data, start, view.history)
-        rows = view.rows(data, start, kept)
-        places = np.arange(start, data.size)
-        known = whole(rows)
-        return rows[known], places[kept][known]
+    def _ends_with_last_row(self, table: Transitions) -> bool:
+        return table.size > 0 and np.array_equal(table.rows[-1, :2], self.data.rows[-1, :2])
 
     def _as_rows(self, row: list[float]) -> Any:
         """A table of that one row. It lacks columns if it was made before the first mask came."""
@@ -224,11 +208,9 @@ class Experience:
             # Rows that were held back can still be appended, unless later ones have gone ahead.
             outdated |= int(np.sum(before >= first)) < start - first
         if first < data.size:
-            rows, places = self._shown(self.view, screen, first)
+            rows, logged = _shown(data, self.view, screen, first)
             self.learned.extend(rows)
-            self.learned.logged += (
-                int((places < data.logged).sum()) if self.has_acted else len(rows)
-            )
+            self.learned.logged += logged if self.has_acted else len(rows)
         self.screen = screen
         self.outdated = outdated
 
@@ -242,6 +224,15 @@ class Experience:
                 return f"{log.source} {line}, column {log.titles[column]}"
         episode, step = self.data.rows[row, [EPISODE, STEP]]
         return f"Episode {episode:.0f}, step {step:.0f}, {columns.names[column]}"
+
+
+def _shown(data: Transitions, view: View, screen: Screen, start: int = 0) -> tuple[Array, int]:
+    """The rows from `start` on that may be learned from, and how many of them are from a log."""
+    kept = screen.kept(data, start, view.history)
+    rows = view.rows(data, start, kept)
+    known = whole(rows)
+    places = np.arange(start, data.size)[kept][known]
+    return rows[known], int((places < data.logged).sum())
 
 
 def table_for(view: View) -> Transitions:

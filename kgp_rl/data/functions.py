@@ -24,10 +24,11 @@ class Objective:
         if isinstance(function, Tracking):
             last = max(function.sensors + (function.setpoints or []))
             if last >= observations.size:
-                size = observations.size
-                raise InputError(f"Tracking names column {last}, and an observation has {size}.")
+                raise InputError(
+                    f"Tracking names column {last}, and an observation has {observations.size}."
+                )
             return
-        states = _varied_states(observations, actions)
+        states = _trial_states(observations, actions)
         taken = np.linspace(actions.low, actions.high, len(states))
         taken = taken.round() if actions.discrete else taken
         call = "objective(states, actions, next_states)"
@@ -49,9 +50,7 @@ class Constraints:
     def __init__(self, function: Any, observations: Layout, actions: Actions) -> None:
         self._function = _callable("constraints", function)
         self._size = observations.size
-        _require_independent_rows(
-            self, "constraints(states)", _varied_states(observations, actions)
-        )
+        _require_independent_rows(self, "constraints(states)", _trial_states(observations, actions))
         self._require_margins(observations)
 
     def _require_margins(self, observations: Layout) -> None:
@@ -166,16 +165,11 @@ def _callable(name: str, function: Any) -> Any:
 
 
 def _trial_states(observations: Layout, actions: Actions) -> Array:
-    """States to try a function on. A square array would hide that it reads the wrong axis."""
+    """States that differ, to try a function on. A square array would hide a wrong axis."""
     rows = observations.size + actions.size + 1
-    return np.tile(np.clip(1.0, observations.low, observations.high), (rows, 1))
-
-
-def _varied_states(observations: Layout, actions: Actions) -> Array:
-    """`_trial_states`, with rows that differ."""
-    states = _trial_states(observations, actions)
-    steps = np.linspace(-0.5, 0.5, len(states))[:, None] * ~observations.categorical
-    return (states + steps).clip(observations.low, observations.high)
+    steps = np.linspace(-0.5, 0.5, rows)[:, None] * ~observations.categorical
+    centre = np.clip(1.0, observations.low, observations.high)
+    return (centre + steps).clip(observations.low, observations.high)
 
 
 def _require_independent_rows(function: Any, call: str, *arrays: Array) -> None:

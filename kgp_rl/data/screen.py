@@ -1,7 +1,6 @@
 """When an agent's data are screened for outliers, which rows are left out, and the warnings."""
 
 import copy
-import itertools
 from bisect import bisect_left
 from collections.abc import Callable
 from operator import gt, lt
@@ -49,11 +48,9 @@ class Screen:
 
     def needs_review(self, data: Transitions, start: int) -> bool:
         """Whether the rows from `start` on call for a review."""
-        if start == data.size:
-            return False
-        rows = map(np.ndarray.tolist, data.rows[start:])
-        due = data.size >= self._next_review
-        return due or not all(map(self.passes, rows, itertools.count(start)))
+        # The last row goes first, since it shows at once that a long log is due for one.
+        indices = reversed(range(start, data.size))
+        return not all(self.passes(data.rows[i].tolist(), i) for i in indices)
 
     def passes(self, row: list[float], index: int) -> bool:
         """Whether that row needs no review. For one row, NumPy would cost more than it saves."""

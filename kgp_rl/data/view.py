@@ -44,10 +44,9 @@ class View:
 
     def state(self, observation: Any, past: list[float] | None) -> Array:
         """The learner's state. `past` is None at the start of an episode."""
-        if not self.history:
-            state = np.array(observation)
-        else:
-            state = np.array([*observation, *(past or self._at_rest(observation, self._rest))])
+        if self.history:
+            observation = [*observation, *(past or self._at_rest(observation, self._rest))]
+        state = np.array(observation)
         return state[self.columns] if self._reordered else state
 
     def following(self, observation: Any, past: list[float] | None, action: Any) -> list[float]:
@@ -83,9 +82,7 @@ class View:
 
         A row holds a NaN if one of its own readings is missing, or its history has a long gap.
         """
-        needed = self.history
-        if self.raw.observations.gaps:
-            needed += BRIDGE + 1
+        needed = self.history + (BRIDGE + 1 if self.raw.observations.gaps else 0)
         first = max(start - needed, 0)
         rows = data.rows[first:].copy()
         columns = data.columns
@@ -148,15 +145,12 @@ class View:
             tracking=tracking,
             order=order,
             objective=self._objective if raw.objective else None,
-            constraints=self._in_users_order(raw.constraints),
-            baseline=self._in_users_order(raw.baseline),
+            constraints=partial(self._in_users_order, raw.constraints) if raw.constraints else None,
+            baseline=partial(self._in_users_order, raw.baseline) if raw.baseline else None,
             physics=_ReorderedPhysics(raw.physics, order) if raw.physics else None,
         )
 
-    def _in_users_order(self, function: Any) -> Any:
-        return partial(self._call_in_users_order, function) if function else None
-
-    def _call_in_users_order(self, function: Any, states: Array, *rest: Any) -> Any:
+    def _in_users_order(self, function: Any, states: Array, *rest: Any) -> Any:
         return function(states[..., self._places], *rest)
 
     def _with_history(self, raw: Task) -> Task:

@@ -8,6 +8,8 @@ Every value is judged in the same two steps.
    readings (`readings.py`), rewards (`rewards.py`) and a historian's tags (`series.py`).
 
 `in_transitions` judges an agent's data, and `in_series` one column of a log before it is resampled.
+They differ in how long a sensor may stay far away. An agent must soon learn from a real change, so
+it waits for a few readings only. A log is seen whole, so a longer burst counts if it is rare.
 """
 
 from typing import NamedTuple
@@ -42,7 +44,7 @@ def in_transitions(data: Transitions, task: Task) -> Findings:
     for sensor in np.flatnonzero(~columns.observations.categorical).tolist():
         pair = [columns.state.start + sensor, columns.next_state.start + sensor]
         values = data.rows[:, pair]
-        outliers = readings.outliers(readings.Steps(values, chained, may_be_crash[:, sensor]))
+        outliers = readings.outliers(values, chained, may_be_crash[:, sensor])
         cells[:, pair] = outliers
         kept = values[~outliers]
         limits |= dict.fromkeys(pair, readings.limits(kept.min(), kept.max()))

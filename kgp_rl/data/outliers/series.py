@@ -41,15 +41,11 @@ def stays(values: Array) -> tuple[Indices, Indices]:
 
 
 def _far_and_rare(levels: Array, readings: Array, count: int) -> Mask:
-    """The far levels, unless there are so many in `count` rows that the plant itself goes there.
-
-    A log is seen whole, so a burst need not be as short as a spike to count.
-    """
+    """The far levels, unless there are so many in `count` rows that the plant itself goes there."""
     low, high = usual_range(np.unique(readings), limits)
     far = ((levels < low) | (levels > high)) & (levels != 0)  # a flow or a speed may rest at 0
-    if len(np.unique(levels[far])) > max(SPIKE_READINGS + 1, COMMON_SHARE * count):
-        return np.zeros_like(far)
-    return far
+    rare = len(np.unique(levels[far])) <= max(SPIKE_READINGS + 1, COMMON_SHARE * count)
+    return far & rare
 
 
 def _dropouts(levels: Array, lengths: Indices) -> Mask:
