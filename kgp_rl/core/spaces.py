@@ -141,9 +141,8 @@ class Actions(Layout):
         """(A, size): every discrete action, or `points` values in each dimension of a box."""
         count = self.count(points)
         if count > MAX_ACTIONS:
-            fix = "Lower agent.action_grid. agent=auto and agent=gp_mpc need no grid."
-            if self.discrete:
-                fix = "Use fewer actions."
+            coarser = "Lower agent.action_grid. agent=auto and agent=gp_mpc need no grid."
+            fix = "Use fewer actions." if self.discrete else coarser
             raise InputError(f"There are {count:,} actions, and the limit is {MAX_ACTIONS}. {fix}")
         return np.array(list(itertools.product(*self._axes(points))), np.float64)
 

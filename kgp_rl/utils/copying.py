@@ -36,8 +36,7 @@ class _Pickler(cloudpickle.Pickler):
         self._own_globals = function.__globals__ if type(function) is types.FunctionType else None
         self._cells: dict[int, types.CellType] = {}
         self._memo: dict[int, Any] = {}
-        self._replaced: list[Any] = []
-        """These are kept alive, so that no other object takes the id of one."""
+        """That of `deepcopy`. It keeps the originals alive, so no other object takes their ids."""
         self.ready: dict[int, Any] = {}
         """What the copy gets in place of each object that is not pickled, by that object's id."""
 
@@ -47,17 +46,15 @@ class _Pickler(cloudpickle.Pickler):
         elif isinstance(value, types.MethodType):  # its code belongs to the class, which is shared
             self.ready[id(value.__func__)] = value.__func__
         elif hasattr(type(value), "__deepcopy__"):
-            self._replaced.append(value)
             self.ready[id(value)] = copy.deepcopy(value, self._memo)
         return id(value) if id(value) in self.ready else None
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not types.FunctionType:
             return super().reducer_override(value)
-        if value.__globals__ is not self._own_globals:
-            by_name = super().reducer_override(value) is NotImplemented
-            if by_name:
-                return NotImplemented
+        foreign = value.__globals__ is not self._own_globals
+        if foreign and super().reducer_override(value) is NotImplemented:
+            return NotImplemented  # it is pickled by its name
         # cloudpickle gives each function new cells, which would part two that share a `nonlocal`.
         make, arguments, *state = self._dynamic_function_reduce(value)
         closure = value.__closure__ or ()

@@ -58,8 +58,7 @@ class Float64Module(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         def moved(tensor: Tensor) -> Tensor:
             result = fn(tensor)
-            if result.dtype in (tensor.dtype, torch.float64):
-                return result
-            return tensor.to(result.device)
+            is_cast = result.dtype not in (tensor.dtype, torch.float64)
+            return tensor.to(result.device) if is_cast else result
 
         return super()._apply(moved, *args, **kwargs)

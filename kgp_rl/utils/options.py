@@ -35,16 +35,11 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     checked = {}
     for key, value in values.items():
         if key not in fields:
-            raise InputError(unknown_key(prefix, str(key), fields))
+            close = difflib.get_close_matches(str(key), list(fields), n=1)
+            hint = f"Did you mean {prefix}{close[0]}?" if close else f"Known: {', '.join(fields)}."
+            raise InputError(f"Unknown option {prefix}{key}. {hint}")
         checked[key] = check(prefix + key, value, fields[key].type, **fields[key].metadata)
     return cls(**checked)
-
-
-def unknown_key(prefix: str, key: str, known: Iterable[str]) -> str:
-    """The message for a mistyped key."""
-    close = difflib.get_close_matches(key, list(known), n=1)
-    hint = f"Did you mean {prefix}{close[0]}?" if close else f"Known: {', '.join(known)}."
-    return f"Unknown option {prefix}{key}. {hint}"
 
 
 def numbers_of(key: str, values: Any, kind: type, **limits: Any) -> list[Any]:
