@@ -42,16 +42,11 @@ class Estimator:
 
     def _advance(self, memory: ControllerState, belief: Belief, sent: Array, now: Array) -> Status:
         """Predict from `belief` under the normalised action `sent`, and correct by the readings."""
-
-        def step_std() -> Array:
-            if memory.std is not None:
-                return memory.std
-            return self.filter.step_std(belief.observation, sent)
-
+        std = self.filter.step_std(belief.observation, sent) if memory.std is None else memory.std
         change = self.filter.predicted(belief, sent)
-        prediction = Prediction(self.filter.expected(belief, change), step_std)
+        prediction = Prediction(self.filter.expected(belief, change), std)
         usable, status = self._screen(memory, now, prediction)
-        updated = self.filter.update(belief, sent, usable, memory.std, change)
+        updated = self.filter.update(belief, sent, usable, predicted=change, std=std)
         too_long = updated.gaps is not None and updated.gaps.max() > LONGEST_OUTAGE
         memory.belief = None if too_long else updated
         return status
@@ -87,9 +82,8 @@ class Estimator:
         """From the history in `state` if that is sound, and else as if the plant were at rest."""
         if memory.last_control is None:
             return self.filter.start(state, actions_known=False)
-        window = self._window
         low, high = self.fault_detector.plausible_range
-        past = state[window.starts[1:, None] + np.arange(window.observed)]
+        past = state[self._window.observations[1:]]
         if not memory.history_unknown and ((past >= low) & (past <= high)).all():
             return self.filter.start(state, actions_known=True)
-        return self.filter.at_rest(state[: window.observed], memory.last_control)
+        return self.filter.at_rest(state[: self._window.observed], memory.last_control)

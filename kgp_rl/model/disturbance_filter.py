@@ -84,23 +84,14 @@ class DisturbanceFilter:
         return self._plant.noisy_std(np.concatenate([observation, control])[None])[0]
 
     def update(
-        self,
-        belief: Belief,
-        applied: Array,
-        measured: Array,
-        std: Array | None = None,
-        predicted: Array | None = None,
+        self, belief: Belief, applied: Array, measured: Array, *, predicted: Array, std: Array
     ) -> Belief:
         """The belief after `applied` has led to `measured`, in which NaN is a missing reading.
 
-        A caller that already has `step_std` or `predicted` at the belief can pass them.
+        `predicted` and `std` are the results of `predicted` and `step_std` for that step.
         """
         window = self._window
         before = belief.observation
-        if predicted is None:
-            predicted = self.predicted(belief, applied)
-        if std is None:
-            std = self.step_std(before, applied)
         seen = window.observed
         latest_first = [measured, before[:seen], window.action(applied), before[seen:]]
         observation = np.concatenate(latest_first)[: window.width]

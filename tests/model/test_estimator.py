@@ -24,6 +24,12 @@ def plant_of(env, horizon, **options):
     return agent, agent.learner.model.dynamics
 
 
+def updated(estimator, belief, action, measured):
+    predicted = estimator.predicted(belief, action)
+    std = estimator.step_std(belief.observation, action)
+    return estimator.update(belief, action, measured, predicted=predicted, std=std)
+
+
 def estimates(extra):
     """The disturbance estimates, if `extra` adds to each change of the lag."""
     env = Lag(0.2, process=0.01)
@@ -31,7 +37,7 @@ def estimates(extra):
     belief, found = estimator.start(env.reset(seed=1)[0]), []
     for step, added in enumerate(extra):
         action = np.sin([step / 5]) / 2
-        belief = estimator.update(belief, action, env.step(action + added / 0.2)[0])
+        belief = updated(estimator, belief, action, env.step(action + added / 0.2)[0])
         found.append(belief.disturbance[0])
     return np.array(found)
 
@@ -52,9 +58,9 @@ def test_the_belief_starts_at_rest_and_carries_the_agents_history():
     holding = (states[0, 0] - 20) / 0.8
     assert belief.observation[2::2] == pytest.approx(np.full(5, holding), abs=3)
     for step in range(5):
-        belief = estimator.update(belief, actions[step] / 50 - 1, states[step + 1, :1])
+        belief = updated(estimator, belief, actions[step] / 50 - 1, states[step + 1, :1])
     assert np.allclose(belief.observation, states[5]) and abs(belief.disturbance) < 0.01
-    moving = estimator.update(estimator.start(states[0]), np.zeros(1), states[0, :1] + 5)
+    moving = updated(estimator, estimator.start(states[0]), np.zeros(1), states[0, :1] + 5)
     assert not moving.disturbance.any()
     x = np.append(states[5], actions[5] / 50 - 1)[None]
     assert np.allclose((states[5] + plant.step(x)[0])[1:], states[6, 1:])
@@ -70,11 +76,11 @@ def test_a_missing_reading_is_predicted_and_its_error_is_shared_out_when_it_retu
     for steps in 1, 2:
         expected = estimator.expected(belief, estimator.predicted(belief, action))
         before = belief
-        belief = estimator.update(belief, action, np.array([np.nan]))
+        belief = updated(estimator, belief, action, np.array([np.nan]))
         assert belief.observation[0] == expected[0] and belief.gaps == [steps]
         assert belief.disturbance == before.disturbance and belief.variance > before.variance
     expected = estimator.expected(belief, estimator.predicted(belief, action))
-    returned = estimator.update(belief, action, expected + 0.03)
+    returned = updated(estimator, belief, action, expected + 0.03)
     assert returned.gaps is None and returned.innovation == pytest.approx([0.01])
     corrections = returned.observation[[1, 3]] - belief.observation[[0, 1]]
     assert corrections == pytest.approx([0.02, 0.01])

@@ -4,7 +4,6 @@ A reading's *innovation* is its difference from the model's prediction of it.
 `export/c/faults.c` has the same rules in C. Change the two together.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -76,8 +75,8 @@ class Prediction(NamedTuple):
     """What the model expects of a step."""
 
     readings: Array
-    std: Callable[[], Array]
-    """Gives each output's std. It is costly, so it is called only for a suspect reading."""
+    std: Array
+    """Of each output."""
 
 
 class FaultDetector:
@@ -154,7 +153,7 @@ class FaultDetector:
         if not (surprising | implausible).any():
             return implausible
         sensors = self._is_sensor
-        surprising[sensors] &= sizes[sensors] > OUTLIER_STDS * prediction.std()[self._owners]
+        surprising[sensors] &= sizes[sensors] > OUTLIER_STDS * prediction.std[self._owners]
         # Two surprises in a row are taken as a real change of the plant, if that is plausible.
         # A sensor that is implausible but no surprise has got there step by step.
         return np.where(sensors, surprising & (implausible | ~was_surprising), implausible)
