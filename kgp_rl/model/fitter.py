@@ -11,7 +11,7 @@ from kgp_rl.model.held_out import Folds
 from kgp_rl.model.outliers import is_quantised
 from kgp_rl.model.physics import Physics, require_finite
 from kgp_rl.model.plant import Plant, Recipe
-from kgp_rl.model.posterior import FeatureTable, Solution
+from kgp_rl.model.posterior import FeatureTable
 from kgp_rl.model.prior import LAGS_PER_UNIT, OFF, Prior
 from kgp_rl.model.refinement import refined
 from kgp_rl.model.regression import Hyperparameters, Regression
@@ -72,8 +72,9 @@ class Fitter:
         """The uncalibrated plant of a `recipe`, fitted to those rows or to all."""
         if rows is None:
             rows = np.ones(len(self.x), bool)
-        parts = [self.refinements(hyper, rows, recipe.refinements)[-1] for hyper in recipe.parts]
-        return averaged(parts)
+        return averaged(
+            [self.refinements(hyper, rows, recipe.refinements)[-1] for hyper in recipe.parts]
+        )
 
     def refinements(self, hyper: Hyperparameters, rows: Mask, count: int) -> list[Plant]:
         """The GP of those rows, and then its first `count` refinements."""
@@ -82,17 +83,17 @@ class Fitter:
             usual_changes = np.std(self.steps.y, 0, where=~table.outliers)
         else:
             usual_changes = np.array([fit.scale for fit in hyper.fits])
-        recipe = Recipe([hyper])
-        band = np.ones((1, self.window.sensors))
-
-        def plant_of(solutions: Sequence[Solution]) -> Plant:
-            regression = table.regression(solutions)
-            return Plant(
-                self.window, regression, self._physics, usual_changes, self._limits, recipe, band
-            )
-
-        inliers = rows & ~table.outliers.any(1)
-        plants = refined(plant_of, table.solve(rows), self.steps, inliers, count)
+        solutions = table.solve(rows)
+        plant = Plant(
+            self.window,
+            table.regression(solutions),
+            self._physics,
+            usual_changes,
+            self._limits,
+            Recipe([hyper]),
+            band=np.ones((1, self.window.sensors)),
+        )
+        plants = refined(plant, table, solutions, self.steps, rows, count)
         return [replace(plant, recipe=Recipe([hyper], k)) for k, plant in enumerate(plants)]
 
     def folds(self, length: int) -> Folds:
@@ -105,8 +106,9 @@ class Fitter:
     def _table(self, hyper: Hyperparameters) -> FeatureTable:
         """Each is made once. It keeps its `hyper` alive, so that no other gets the same id."""
         if id(hyper) not in self._tables:
-            table = FeatureTable(hyper, self.x, self._y, self._points, self.steps.clock)
-            self._tables[id(hyper)] = table
+            self._tables[id(hyper)] = FeatureTable(
+                hyper, self.x, self._y, self._points, self.steps.clock
+            )
         return self._tables[id(hyper)]
 
 

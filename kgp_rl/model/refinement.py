@@ -4,7 +4,9 @@ One step ahead, noise in the past readings and any fast motion dominate the fit.
 the slow errors, which matter to a plan. The one-step posterior serves as the prior.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from scipy.linalg import block_diag
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model.free_runs import Runs, runs_from
 from kgp_rl.model.plant import Plant
-from kgp_rl.model.posterior import Solution
+from kgp_rl.model.posterior import FeatureTable, Solution
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.series import Steps
 from kgp_rl.model.subsets import evenly
@@ -30,32 +32,39 @@ ITERATIONS = 2
 STEP_SIZES = (1.0, 0.3, 0.1)
 """The shares of a step that are tried, until one lowers the cost."""
 
-PlantOf = Callable[[Sequence[Solution]], Plant]
-
 
 def refined(
-    plant_of: PlantOf, solutions: Sequence[Solution], steps: Steps, rows: Mask, count: int
+    plant: Plant,
+    table: FeatureTable,
+    solutions: Sequence[Solution],
+    steps: Steps,
+    rows: Mask,
+    count: int,
 ) -> list[Plant]:
-    """The plant of the `solutions`, and then `count` refinements of it on those rows of `steps`.
+    """The `plant` of the table's `solutions`, and `count` refinements on those rows of `steps`.
 
     A model with angles stays as it is, and so does one with more weights than the runs have steps.
     """
-    plant = plant_of(solutions)
-    weights = sum(len(solution.weights) for solution in solutions)
-    most_runs = int(MOST_NUMBERS / (RUN_LENGTH * plant.window.sensors * weights))
+    rows = rows & ~table.outliers.any(1)
+    size = sum(len(solution.weights) for solution in solutions)
+    most_runs = int(MOST_NUMBERS / (RUN_LENGTH * plant.window.sensors * size))
     has_angles = len(plant.window.encoding.sines) > 0
-    if not count or has_angles or most_runs * RUN_LENGTH < weights or not rows.any():
+    if not count or has_angles or most_runs * RUN_LENGTH < size or not rows.any():
         return [plant] * (count + 1)
     scales = [output.scale for output in plant.regression.outputs]
     disturbances = np.transpose([solution.disturbance[rows] for solution in solutions]) * scales
-    descent = _Descent(plant_of, solutions, steps[rows], disturbances, most_runs)
-    plants = [plant]
-    for alike in REFINEMENTS[:count]:
-        for _ in range(ITERATIONS):
-            if not descent.improve(alike):
-                break
-        plants.append(descent.best.plant)
-    return plants
+    steps = steps[rows]
+    starts = _starts(steps, most_runs)
+    edges = np.cumsum([len(solution.weights) for solution in solutions])[:-1]
+
+    def tried(weights: Array) -> _Trial:
+        pairs = zip(solutions, np.split(weights, edges), strict=True)
+        regression = table.regression([own._replace(weights=part) for own, part in pairs])
+        moved = replace(plant, regression=regression)
+        return _Trial(weights, moved, runs_from(moved, steps, starts, RUN_LENGTH, disturbances))
+
+    spread = spread_of(steps.x[:, : plant.window.sensors])
+    return [plant, *islice(_descend(tried, solutions, spread), count)]
 
 
 class _Trial(NamedTuple):
@@ -66,67 +75,46 @@ class _Trial(NamedTuple):
     runs: Runs
 
 
-class _Descent:
-    """Minimises |errors / units|^2 + (w - w0)' H (w - w0) over all outputs' weights w at once.
+def _descend(
+    tried: Callable[[Array], _Trial], solutions: Sequence[Solution], spread: Array
+) -> Iterator[Plant]:
+    """The plant after each of the REFINEMENTS. `spread` has each sensor's std.
 
+    They minimise |errors / units|^2 + (w - w0)' H (w - w0) over all outputs' weights w at once.
     w0 and H are the mean and the precision of the one-step posterior.
     """
+    mean = np.concatenate([solution.weights for solution in solutions])
+    precision = block_diag(*(solution.root @ solution.root.T for solution in solutions))
+    best = tried(mean)
+    # A run counts until its error reaches a sensor's std, as it soon does in an unstable plant.
+    near = (np.abs(best.runs.errors) < spread).all(-1)
+    counted = best.runs.valid & np.logical_and.accumulate(near)
 
-    def __init__(
-        self,
-        plant_of: PlantOf,
-        solutions: Sequence[Solution],
-        steps: Steps,
-        disturbances: Array,
-        most_runs: int,
-    ) -> None:
-        self._plant_of = plant_of
-        self._solutions = solutions
-        self._steps = steps
-        self._disturbances = disturbances
-        self._starts = _starts(steps, most_runs)
-        self._mean = np.concatenate([solution.weights for solution in solutions])
-        self._precision = block_diag(*(solution.root @ solution.root.T for solution in solutions))
-        self.best = self._tried(self._mean)
-        self._spread = spread_of(steps.x[:, : self.best.plant.window.sensors])
-        # A run counts until its error reaches a sensor's std, as it soon does in an unstable plant.
-        near = (np.abs(self.best.runs.errors) < self._spread).all(-1)
-        self._counted = self.best.runs.valid & np.logical_and.accumulate(near)
+    def cost(trial: _Trial, units: Array) -> float:
+        moved = trial.weights - mean
+        errors = trial.runs.errors[counted] / units
+        return float(np.square(errors).sum() + moved @ precision @ moved)
 
-    def improve(self, alike: float) -> bool:
-        """Try one step, in which `alike` errors count as one. Return whether it was taken."""
-        best = self.best
-        errors = best.runs.errors[self._counted]
-        if not len(errors):
-            return False
-        units = np.sqrt(2 * alike * np.square(errors).mean(0)) + 1e-4 * self._spread
-        jacobian = _sensitivities(best.plant, best.runs)[self._counted] / units[:, None]
-        jacobian = jacobian.reshape(errors.size, -1)
-        if not np.abs(jacobian).max() < 1e8:  # it has blown up, or holds a NaN
-            return False
-        prior_gradient = self._precision @ (best.weights - self._mean)
-        hessian = jacobian.T @ jacobian + self._precision
-        hessian.flat[:: len(hessian) + 1] *= 1 + 1e-12  # or rounding could make it singular
-        move = np.linalg.solve(hessian, -jacobian.T @ (errors / units).ravel() - prior_gradient)
-        cost = self._cost(best, units)
-        for size in STEP_SIZES:
-            trial = self._tried(best.weights + size * move)
-            if self._cost(trial, units) < cost:
-                self.best = trial
-                return True
-        return False
-
-    def _tried(self, weights: Array) -> _Trial:
-        ends = np.cumsum([len(solution.weights) for solution in self._solutions])
-        pairs = zip(self._solutions, np.split(weights, ends[:-1]), strict=True)
-        plant = self._plant_of([solution._replace(weights=part) for solution, part in pairs])
-        runs = runs_from(plant, self._steps, self._starts, RUN_LENGTH, self._disturbances)
-        return _Trial(weights, plant, runs)
-
-    def _cost(self, trial: _Trial, units: Array) -> float:
-        moved = trial.weights - self._mean
-        errors = trial.runs.errors[self._counted] / units
-        return float(np.square(errors).sum() + moved @ self._precision @ moved)
+    for alike in REFINEMENTS:
+        for _ in range(ITERATIONS if counted.any() else 0):
+            errors = best.runs.errors[counted]
+            units = np.sqrt(2 * alike * np.square(errors).mean(0)) + 1e-4 * spread
+            jacobian = _sensitivities(best.plant, best.runs)[counted] / units[:, None]
+            jacobian = jacobian.reshape(errors.size, -1)
+            if not np.abs(jacobian).max() < 1e8:  # it has blown up, or holds a NaN
+                break
+            gradient = jacobian.T @ (errors / units).ravel() + precision @ (best.weights - mean)
+            hessian = jacobian.T @ jacobian + precision
+            hessian.flat[:: len(hessian) + 1] *= 1 + 1e-12  # or rounding could make it singular
+            move = np.linalg.solve(hessian, -gradient)
+            for size in STEP_SIZES:
+                trial = tried(best.weights + size * move)
+                if cost(trial, units) < cost(best, units):
+                    best = trial
+                    break
+            else:
+                break
+        yield best.plant
 
 
 def _starts(steps: Steps, most: int) -> Indices:
