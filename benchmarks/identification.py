@@ -117,7 +117,7 @@ WITHOUT = {
     "refining on free runs": [(refinement, "REFINEMENTS", ())],
     "the handicaps": [(selection, "HANDICAP", 1.0)],
     "saturations": [(fitter, "saturations", window.Window.far_limits)],
-    "the test for rest, and always padding": [(window.Window, "trusted", lambda _, steps: steps)],
+    "the test for rest, and always padding": [(window.Window, "usable", lambda _, steps: steps)],
     "the test for rest, and never padding": [(window, "STILL", -1.0)],
 }
 
