@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,19 +62,6 @@ class Report:
         return "\n".join(lines)
 
 
-class _Accuracy(NamedTuple):
-    """The fields of a `Report` that judge the model."""
-
-    errors: Array
-    changes: Array
-    in_band: Array
-
-    @classmethod
-    def unknown(cls, sensors: int) -> "_Accuracy":
-        blank = np.full((2, sensors), np.nan)
-        return cls(errors=blank, changes=blank.copy(), in_band=np.full(sensors, np.nan))
-
-
 def report(
     task: Task, model: Model | None, decisions: Sequence[Decision], names: list[str]
 ) -> Report:
@@ -87,24 +73,21 @@ def report(
     order = task.order or range(task.observed)
     # What was applied after a decision is known only at the next one.
     applied = np.array([one.applied for one in decisions[1:]])
-    if model:
-        accuracy = _accuracy(model.dynamics, decisions, applied)
-    else:
-        accuracy = _Accuracy.unknown(task.sensors)
-    return Report(
+    result = Report(
         sensors=[names[j] for j in order[: task.sensors]],
         actuators=names[task.observed :],
         proposed=normaliser.decode(np.array([one.proposed for one in decisions[:-1]])),
         applied=normaliser.decode(applied),
         statuses=[one.status for one in decisions[:-1]],
-        errors=accuracy.errors[:, : task.sensors],
-        changes=accuracy.changes[:, : task.sensors],
-        in_band=accuracy.in_band[: task.sensors],
+        errors=np.full((2, task.sensors), np.nan),
+        changes=np.full((2, task.sensors), np.nan),
+        in_band=np.full(task.sensors, np.nan),
     )
+    return _with_errors(result, model.dynamics, decisions, applied) if model else result
 
 
-def _accuracy(plant: Plant, decisions: list[Decision], applied: Array) -> _Accuracy:
-    """From a free run that starts at each decision's belief, under the `applied` controls."""
+def _with_errors(result: Report, plant: Plant, decisions: list[Decision], applied: Array) -> Report:
+    """They are from a free run that starts at each decision's belief, under what was `applied`."""
     window = plant.window
     observations = np.full((len(decisions), window.width), np.nan)
     disturbances = np.zeros((len(decisions), len(window.predicted)))
@@ -114,18 +97,20 @@ def _accuracy(plant: Plant, decisions: list[Decision], applied: Array) -> _Accur
             disturbances[t] = belief.disturbance
     starts = _usable_starts(decisions, observations)
     if not len(starts):
-        return _Accuracy.unknown(window.sensors)
+        return result
 
     rows = starts + np.arange(AHEAD + 1)[:, None]
     predicted = _free_runs(plant, observations[rows], applied[rows[:-1]], disturbances[starts])
-    measured = observations[rows, : window.sensors]
-    errors = (predicted - measured)[[1, AHEAD]]
+    sensors = len(result.sensors)
+    measured = observations[rows, :sensors]
+    errors = (predicted[..., :sensors] - measured)[[1, AHEAD]]
     changes = measured[[1, AHEAD]] - measured[0]
     stds = plant.noisy_std(np.hstack([observations[starts], applied[starts]]))
-    return _Accuracy(
+    return replace(
+        result,
         errors=np.sqrt(np.square(errors).mean(1)),
         changes=np.sqrt(np.square(changes).mean(1)),
-        in_band=(np.abs(errors[0]) <= Z * stds[:, window.encoding.owners]).mean(0),
+        in_band=(np.abs(errors[0]) <= Z * stds[:, window.encoding.owners[:sensors]]).mean(0),
     )
 
 
@@ -139,7 +124,7 @@ def _usable_starts(decisions: list[Decision], observations: Array) -> Indices:
 
 
 def _free_runs(plant: Plant, observations: Array, controls: Array, disturbances: Array) -> Array:
-    """The sensors (steps + 1, runs, sensors), from the first of the recorded `observations`.
+    """The observations (steps + 1, runs, d), from the first of the recorded `observations`.
 
     Each run keeps its estimate of the unmeasured `disturbances`, and is given the measured ones.
     """
@@ -150,4 +135,4 @@ def _free_runs(plant: Plant, observations: Array, controls: Array, disturbances:
     offsets = np.tile(plant.in_states(disturbances), (len(controls), 1, 1))
     offsets[..., measured] = np.diff(recorded[..., measured], axis=0)
     run = roll_out(plant, recorded[0], lambda t, _: controls[t], len(controls), offsets=offsets)
-    return encoding.observation(run.states)[..., : window.sensors]
+    return encoding.observation(run.states)

@@ -61,9 +61,8 @@ class AngleEncoding:
             return states
         result = np.empty((*states.shape[:-1], self.size + len(self.sines)))
         result[..., self.plain] = states[..., : len(self.plain)]
-        angles = states[..., self.angles]
-        result[..., self.sines] = np.sin(angles)
-        result[..., self.cosines] = np.cos(angles)
+        result[..., self.sines] = np.sin(states[..., self.angles])
+        result[..., self.cosines] = np.cos(states[..., self.angles])
         return result
 
     def moved(self, observations: Array, changes: Array) -> Array:
@@ -95,9 +94,6 @@ class AngleEncoding:
     def spread(self, spread: Array) -> Array:
         """Each state's std, from each observation's."""
         return np.r_[spread[self.plain], np.hypot(spread[self.sines], spread[self.cosines])]
-
-    def same(self, other: "AngleEncoding") -> bool:
-        return np.array_equal(self.columns, other.columns)
 
 
 def find_angles(observations: Array) -> AngleEncoding:

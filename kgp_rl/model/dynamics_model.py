@@ -9,7 +9,6 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.spaces import Actions
 from kgp_rl.errors import DataWarning, InputError
-from kgp_rl.model import validation
 from kgp_rl.model.constants import KNOWN_ROWS
 from kgp_rl.model.logs import Source
 from kgp_rl.model.normaliser import ActionNormaliser
@@ -19,7 +18,7 @@ from kgp_rl.model.responses import Responses, step_responses
 from kgp_rl.model.selection import without_input_selection
 from kgp_rl.model.simulation import simulate
 from kgp_rl.model.torch_plant import TorchPlant
-from kgp_rl.model.validation import Experiment
+from kgp_rl.model.validation import Experiment, on_blocks, on_series
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.schemas import pack, unpack
@@ -64,24 +63,25 @@ class DynamicsModel(TorchPlant):
             raise InputError(f"The log has no row that follows {known} whole ones. Lower known.")
         missing = np.isnan(result.mean).any(1).sum()
         if missing:
-            message = (
-                f"{missing:,} rows are NaN: they have no reading, and no free run reaches them."
+            warnings.warn(
+                f"{missing:,} rows are NaN: they have no reading, and no free run reaches them.",
+                DataWarning,
+                stacklevel=3,
             )
-            warnings.warn(message, DataWarning, 3)
         return result.mean, result.std
 
     @in_default_modes
     def validate(self, log: Any = None, known: int | None = None, **options: Any) -> Report:
         """A report on another `log` or, without one, on held-out blocks of the model's own data."""
-        plant = self._plant
         experiment = self._experiment
         with single_threaded_numpy():
             if log is None:
-                result = validation.on_blocks(plant, self._normaliser, experiment)
+                result = on_blocks(self._plant, self._normaliser, experiment)
             else:
                 series = self._source.read(log, options)
-                known = self._known(known)
-                result = validation.on_series(plant, self._normaliser, experiment, series, known)
+                result = on_series(
+                    self._plant, self._normaliser, experiment, series, self._known(known)
+                )
             return Report(
                 names=self._source.names,
                 history=self.history,
@@ -109,11 +109,12 @@ class DynamicsModel(TorchPlant):
         if known is None:
             return max(KNOWN_ROWS, self.history + 1)
         if check("known", known, int, least=1) <= self.history:
-            message = (
+            warnings.warn(
                 f"The model reads {self.history + 1} rows, and only {known} are known. The plant "
-                "is taken to have been at rest before them."
+                "is taken to have been at rest before them.",
+                DataWarning,
+                stacklevel=4,
             )
-            warnings.warn(message, DataWarning, 4)
         return known
 
 

@@ -19,9 +19,8 @@ from kgp_rl.model.window import Window
 POINTS = 100
 """The inducing points in the fits that are compared."""
 EXACT = 0.02
-"""A model is exact if it leaves under this share of each output's std unexplained."""
-FEW_OUTLIERS = 0.02
-"""An exact model that takes under this share of the rows for outliers needs no history."""
+"""A model is exact if it leaves under this share of each output's std unexplained. It needs no
+history if it also takes under this share of the rows for outliers."""
 FAR_WORSE = 3.0
 """A model is far worse than another if it leaves so many times as much of an output unexplained."""
 LONG_GAIN = 0.2
@@ -46,7 +45,8 @@ def choose_history(
         return 0
     static = _fitter(longest, steps, history=0, skipped=0).tune()
     is_exact = _unexplained(static).max() < EXACT
-    if is_exact and _outlier_share(static) < FEW_OUTLIERS:
+    outlier_share = 1 - min(len(fit.inliers) for fit in static.fits) / len(static.y)
+    if is_exact and outlier_share < EXACT:
         return 0
     full = _fitter(longest, steps, history=most, skipped=most)
     linear = full.tune_linear()
@@ -96,11 +96,6 @@ def _fitter(longest: Window, steps: Steps, *, history: int, skipped: int) -> Fit
 def _curve(fitter: Fitter, hyper: Hyperparameters, length: int) -> ErrorCurve:
     folds = fitter.folds(length)
     return folds.curve(fitter.held_out(Recipe([hyper]), folds))
-
-
-def _outlier_share(hyper: Hyperparameters) -> float:
-    """The share of the sample that is left out, by the output with the most outliers."""
-    return 1 - min(len(fit.inliers) for fit in hyper.fits) / len(hyper.y)
 
 
 def _is_far_worse(one: Hyperparameters, other: Hyperparameters) -> bool:

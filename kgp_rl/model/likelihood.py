@@ -64,7 +64,7 @@ def fit_output(sample: Sample, start: Prior, robust: bool, fresh: bool) -> Fit:
     y = sample.y
     prior = start
     inliers = np.arange(len(y))
-    allowed = outliers.most_outliers(len(y)) if robust else 0
+    allowed = int(outliers.MOST_SHARE * len(y)) if robust else 0
     evaluations = 2 * EVALUATIONS if fresh else EVALUATIONS
     for _ in range(3):
         centre = float(y[inliers].mean())

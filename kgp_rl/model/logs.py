@@ -17,6 +17,7 @@ from kgp_rl.utils.options import build
 
 log = logging.getLogger("kgp_rl")
 
+ROLES = ("sensors", "disturbances", "actions")
 SAME_STEP = 0.05
 """Two logs have the same sampling time if they differ by less than this share."""
 
@@ -42,7 +43,7 @@ class Source:
             order = [theirs.sensors.index(name) for name in observed]
             series.values[:, : len(order)] = series.values[:, order]
             theirs = replace(theirs, sensors=ours.sensors, disturbances=ours.disturbances)
-        for role in "sensors", "disturbances", "actions":
+        for role in ROLES:
             wanted = getattr(ours, role)
             if len(getattr(theirs, role)) != len(wanted):
                 raise InputError(f"The model's {role} are {wanted}. Name as many columns.")
@@ -67,7 +68,7 @@ def read_logs(logs: Any, options: dict[str, Any], screened: bool = True) -> tupl
     for part in parts:
         readings = part.readings
         _check_steps(names.seconds, readings.seconds)
-        if _counts(part) != _counts(first):
+        if any(len(getattr(part, role)) != len(getattr(names, role)) for role in ROLES):
             raise InputError("The logs have different columns. Name those to use.")
         log.info("%s", f"{readings.read}. {readings.remarks}".strip())
         for notice in readings.notices:
@@ -80,10 +81,6 @@ def read_logs(logs: Any, options: dict[str, Any], screened: bool = True) -> tupl
 def ranges_of(values: Array) -> Array:
     """(2, columns): the least and the most of each column, apart from its NaNs."""
     return np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-
-
-def _counts(signals: Any) -> list[int]:
-    return [len(signals.sensors), len(signals.disturbances), len(signals.actions)]
 
 
 def _storable(options: dict[str, Any]) -> dict[str, Any]:

@@ -3,26 +3,20 @@
 These are real steps of the plant that a smooth model cannot follow, such as a contact or a reset.
 Faulty readings are screened out before, by `data/outliers.py`.
 
-There is one test, `_is_outlier`. The sample behind the hyperparameters takes it by leave-one-out
+There is one test, `is_outlier`. The sample behind the hyperparameters takes it by leave-one-out
 residuals. The GP of what remains of that sample then predicts all rows, and they take it too.
 Residuals are in units of the output's std.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.constants import OUTLIER_Z
 
 LEAST_SIZE = 0.3
 """A smaller residual does no harm to the fit, however precise the other rows are."""
 MOST_SHARE = 0.1
 """The most rows that are left out. More would be the plant's ordinary behaviour."""
-
-
-def most_outliers(rows: int) -> int:
-    return int(MOST_SHARE * rows)
 
 
 def by_leave_one_out(inverse: Array, y: Array, most: int) -> list[int]:
@@ -39,28 +33,13 @@ def by_leave_one_out(inverse: Array, y: Array, most: int) -> list[int]:
         # The outliers have inflated the fitted noise, so the bulk of the scores sets their scale:
         # 85% of a normal distribution lies within 1.44 stds.
         bulk = min(np.quantile(scores, 0.85) / 1.44, 1.0)
-        suspects = _is_outlier(residuals, bulk**2 / precisions) & (scores > OUTLIER_Z / 2)
+        suspects = is_outlier(residuals, bulk**2 / precisions) & (scores > OUTLIER_Z / 2)
         if not suspects.any():
             break
         worst = int(np.where(suspects, scores, 0).argmax())
         found.append(worst)
         inverse = inverse - np.outer(inverse[worst], inverse[worst]) / precisions[worst]
     return found
-
-
-def by_prediction(residuals: Array, variances_at: Callable[[Indices], Array]) -> Mask:
-    """Whether each row is an outlier, by the residuals of a GP that no outlier has bent.
-
-    `variances_at` gives the predicted variances of some rows. It is costly, so only the rows with
-    large residuals are tested.
-    """
-    sizes = np.abs(residuals)
-    large = np.flatnonzero(sizes > LEAST_SIZE)
-    large = large[np.argsort(-sizes[large])]
-    found = large[_is_outlier(residuals[large], variances_at(large))]
-    outliers = np.zeros(len(residuals), bool)
-    outliers[found[: most_outliers(len(residuals))]] = True
-    return outliers
 
 
 def is_quantised(changes: Array) -> Mask:
@@ -71,5 +50,5 @@ def is_quantised(changes: Array) -> Mask:
     return (ticks > 3) & (ticks > moves / 2)
 
 
-def _is_outlier(residuals: Array, variances: Array) -> Mask:
+def is_outlier(residuals: Array, variances: Array) -> Mask:
     return np.abs(residuals) > np.maximum(OUTLIER_Z * variances**0.5, LEAST_SIZE)

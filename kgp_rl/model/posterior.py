@@ -99,22 +99,20 @@ class FeatureTable:
             if not fit.scale:  # any move of an output that otherwise never changes
                 self.outliers[:, j] = np.abs(centred[:, j]) > 1e-9 * np.abs(y[:, j]).max()
             elif fit.robust:
-                self.outliers[:, j] = self._outliers(j)
+                self.outliers[self._outliers(j), j] = True
 
     def solve(self, rows: Mask) -> list[Solution]:
         """Each output's posterior, given those of the `rows` that are not its outliers."""
         return [self._solve(j, rows & ~self.outliers[:, j]) for j in range(len(self._bases))]
 
     def regression(self, solutions: Sequence[Solution]) -> Regression:
-        outputs = [self._output(j, solution) for j, solution in enumerate(solutions)]
-        return Regression(self._hyper, outputs)
+        return Regression(self._hyper, [self._output(j, own) for j, own in enumerate(solutions)])
 
     def _output(self, j: int, solution: Solution) -> Output:
         fit = self._hyper.fits[j]
-        basis = self._bases[j]
-        weights, slopes, level = basis.coefficients(fit.scale * solution.weights)
+        weights, slopes, level = self._bases[j].coefficients(fit.scale * solution.weights)
         return Output(
-            basis,
+            self._bases[j],
             weights,
             slopes,
             level + fit.centre,
@@ -149,7 +147,7 @@ class FeatureTable:
             residuals = targets - features @ weights
         return Solution(weights, root, max(noise, float(np.square(residuals).mean())), disturbance)
 
-    def _outliers(self, j: int) -> Mask:
+    def _outliers(self, j: int) -> Indices:
         """The GP of the sample's inliers predicts all rows. The disturbance counts as noise."""
         hyper = self._hyper
         fit = hyper.fits[j]
@@ -160,14 +158,15 @@ class FeatureTable:
         targets = (hyper.y[fit.inliers, j] - fit.centre) / fit.scale
         table = np.column_stack([basis(hyper.inputs(hyper.x[fit.inliers])), targets])
         weights, root = _weights(table / noise**0.5)
-
-        def variances_at(rows: Indices) -> Array:
-            features = self._features[j][rows]
-            of_weights = np.vecdot(features, cho_solve((root, True), features.T).T)
-            return of_weights + noise + basis.unspanned(features[:, : basis.rank])
-
         residuals = self._targets[:, j] - self._features[j] @ weights
-        return outliers.by_prediction(residuals, variances_at)
+        # A variance is costly, so only the rows with large residuals are tested.
+        large = np.flatnonzero(np.abs(residuals) > outliers.LEAST_SIZE)
+        large = large[np.argsort(-np.abs(residuals[large]))]
+        features = self._features[j][large]
+        of_weights = np.vecdot(features, cho_solve((root, True), features.T).T)
+        variances = of_weights + noise + basis.unspanned(features[:, : basis.rank])
+        found = large[outliers.is_outlier(residuals[large], variances)]
+        return found[: int(outliers.MOST_SHARE * len(residuals))]
 
 
 def _weights(white: Array) -> tuple[Array, Array]:

@@ -156,13 +156,6 @@ class _JointMean(NamedTuple):
         return cls(squared, exponents, np.vstack(weights), linear)
 
 
-class _AffineMean(NamedTuple):
-    """The means are (x - centre) @ slopes + levels."""
-
-    slopes: Array
-    levels: Array
-
-
 @dataclass
 class Regression:
     """The posterior of all outputs. Its predictions are in the data's own units."""
@@ -172,16 +165,16 @@ class Regression:
 
     def __call__(self, x: Array) -> Array:
         """The means (n, outputs) at x (n, d)."""
-        affine = self._affine
-        if affine:
-            return (x - self.hyper.inputs.centre).dot(affine.slopes) + affine.levels
+        if self._affine:
+            slopes, levels = self._affine
+            return (x - self.hyper.inputs.centre).dot(slopes) + levels
         terms, rbf = self._terms_and_rbf(x)
         return rbf.dot(self._joint.weights) + terms.dot(self._joint.linear)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The means, and their Jacobians (n, outputs, d)."""
         if self._affine:
-            return Regression.__call__(self, x), self._affine.slopes.T[None].repeat(len(x), 0)
+            return Regression.__call__(self, x), self._affine[0].T[None].repeat(len(x), 0)
         squared, exponents, weights, linear = self._joint
         size = x.shape[1]
         terms, rbf = self._terms_and_rbf(x)
@@ -256,10 +249,9 @@ class Regression:
         return _JointMean.of(self.hyper.inputs, self.outputs)
 
     @cached_property
-    def _affine(self) -> _AffineMean | None:
-        """The means in a cheaper form, if no output has an RBF."""
+    def _affine(self) -> tuple[Array, Array] | None:
+        """If no output has an RBF, the means are just (x - centre) @ slopes + levels."""
         if len(self._joint.weights):
             return None
         scale = self.hyper.inputs.scale
-        linear = self._joint.linear
-        return _AffineMean(linear[: len(scale)] / scale[:, None], linear[-1])
+        return self._joint.linear[: len(scale)] / scale[:, None], self._joint.linear[-1]

@@ -8,20 +8,16 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.model import plots
-from kgp_rl.model.responses import Responses
+from kgp_rl.model.responses import STEP_SIZE, Responses
 from kgp_rl.model.series import Series
 from kgp_rl.model.validation import FIGURES, Validation
 from kgp_rl.storage.atomic import PathLike, replacing
 
-MOVE = 0.1
-"""A change of an action counts as a move if it exceeds this share of the action's range."""
 FEWEST_MOVES = 3
 """An action must move so often, and both ways. With fewer moves, a block that is held out takes
 most of the evidence with it, and a disturbance cannot be told from the action's effect."""
 KNOWN_EFFECT = 0.5
 """A controller needs some response to each action to be known within this share of its size."""
-CLEAR_EFFECT = 1.0
-"""A response whose band exceeds this share of its size may be none at all, and is not shown."""
 UNEXPLAINED = 0.7
 """A model is of no use if its free runs are wrong by this share of every sensor's std."""
 
@@ -73,6 +69,7 @@ class Report:
         self._history = history
         self._validation = validation
         self._responses = responses
+        self._unit = "s" if names.seconds else "steps"
         for key in FIGURES:
             figures = getattr(validation, key).tolist()
             setattr(self, key, dict(zip(names.sensors, figures, strict=True)))
@@ -83,7 +80,8 @@ class Report:
         self.settling_times: dict[tuple[str, str], float] = {}
         if responses:
             seconds = names.seconds or 1
-            for i, j in np.argwhere(responses.uncertainties < CLEAR_EFFECT):
+            # A response whose band is wider than itself may be none at all, and is not shown.
+            for i, j in np.argwhere(responses.uncertainties < 1):
                 pair = (names.inputs[i], names.sensors[j])
                 self.gains[pair] = float(responses.gains[i, j])
                 self.dead_times[pair] = float(responses.dead_times[i, j] * seconds)
@@ -109,7 +107,8 @@ class Report:
         sections = [f"The model keeps {self._history} past steps{step}.", self._error_table()]
         if self._responses:
             sections.append(self._response_table(self._responses))
-        sections += [self._range_table(), self._verdict()]
+        ranges = [[name, f"{low:.5g}", f"{high:.5g}"] for name, (low, high) in self.ranges.items()]
+        sections += [_table("The data cover:", ["signal", "from", "to"], ranges), self._verdict()]
         return "\n\n".join(sections)
 
     @property
@@ -124,10 +123,6 @@ class Report:
             "times that do not depend on the readings, over the range in which you will control. "
             f"Make them several times the noise, and hold some briefly and some for {longest}."
         )
-
-    @property
-    def _unit(self) -> str:
-        return "s" if self._names.seconds else "steps"
 
     def _error_table(self) -> str:
         errors = [self.one_step, self.linear_one_step, self.free_run, self.linear_free_run]
@@ -164,10 +159,6 @@ class Report:
         settling_time = "it rings" if np.isinf(time) else f"{time:.4g} {self._unit}"
         return [f"{gain:.3g} +- {band:.2g}", dead_time, settling_time]
 
-    def _range_table(self) -> str:
-        rows = [[name, f"{low:.5g}", f"{high:.5g}"] for name, (low, high) in self.ranges.items()]
-        return _table("The data cover:", ["signal", "from", "to"], rows)
-
     def _verdict(self) -> str:
         if not self.problems:
             return "The data can support control within these ranges."
@@ -196,9 +187,9 @@ class Report:
 
 
 def _too_few_moves(actions: Array) -> str | None:
-    """What an action does, if it does not move often enough and both ways."""
+    """What an action does, if it does not move by over STEP_SIZE often enough and both ways."""
     actions = actions[~np.isnan(actions)]
-    least = MOVE * np.ptp(actions)
+    least = STEP_SIZE * np.ptp(actions)
     last = actions[0]
     upward = []
     for action in actions.tolist():
@@ -207,9 +198,7 @@ def _too_few_moves(actions: Array) -> str | None:
             last = action
     if len(upward) < FEWEST_MOVES:
         return ["never moves", "makes only one step", "moves only twice"][len(upward)]
-    if len(set(upward)) == 1:
-        return "moves only one way"
-    return None
+    return "moves only one way" if len(set(upward)) == 1 else None
 
 
 def _table(heading: str, titles: list[str], rows: list[list[str]]) -> str:

@@ -1,7 +1,6 @@
 """What a model says that a step of each input does, and how sure it is."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +13,14 @@ from kgp_rl.model.sampled import sample
 from kgp_rl.model.series import Series
 
 STEP_SIZE = 0.1
-"""A step is this share of its input's range, so that it stays within the data."""
+"""A step is this share of its input's range: clear of jitter, and yet within the data."""
 SETTLED = 0.05
 """A response has settled once it stays within this share of its final value."""
 LONGEST = 2000
 """The steps of a simulated response. One that has not settled after half of them never does."""
-UNSETTLED_STEPS = 100
-"""The steps that are shown of a response that never settles."""
-WARM_UP = 100
-"""The steps in which the model settles under the mean inputs, before the step."""
+USUAL_SETTLING = 100
+"""The steps that stand in for an unknown settling time. The model has so many to come to rest
+before a step, and so many are shown of a response that never settles."""
 DRAWS = 24
 """The models that are drawn for the band. Each costs one more simulation."""
 
@@ -51,23 +49,6 @@ class Responses:
         return np.divide(self.bands, sizes, out=np.full_like(sizes, np.inf), where=large).min(0)
 
 
-class _StepTest(NamedTuple):
-    """The plant is at `rest`, a row of a series, until one input moves by its entry of `sizes`."""
-
-    normaliser: ActionNormaliser
-    rest: Array
-    sizes: Array
-
-    def curves(self, plant: Plant, length: int) -> Array:
-        """(length + 1, inputs, sensors): the differences from a run without a step, per unit."""
-        inputs = len(self.sizes)
-        moves = np.zeros((1 + inputs, len(self.rest)))
-        moves[1:, -inputs:] = np.diag(self.sizes)
-        paths = np.nan_to_num(_runs(plant, self.normaliser, self.rest, moves, length))
-        units = np.where(self.sizes != 0, self.sizes, np.inf)[:, None]
-        return np.pad((paths[:, 1:] - paths[:, :1]) / units, ((1, 0), (0, 0), (0, 0)))
-
-
 def step_responses(
     plant: Plant, cautious: Plant, normaliser: ActionNormaliser, series: Series
 ) -> Responses:
@@ -78,22 +59,33 @@ def step_responses(
     rest = _operating_point(plant, normaliser, np.nanmean(series.values, axis=0), low, high)
     sizes = STEP_SIZE * (high - low)
     sizes = np.where(rest + sizes > high, -sizes, sizes)[sensors:]
-    test = _StepTest(normaliser, rest, sizes)
+    moves = np.zeros((1 + len(sizes), len(rest)))
+    moves[1:, sensors:] = np.diag(sizes)
+    units = np.where(sizes != 0, sizes, np.inf)[:, None]
 
-    curves = test.curves(plant, LONGEST)
+    def curves_of(model: Plant, length: int) -> Array:
+        """(length + 1, inputs, sensors): the differences from a run without a step, per unit."""
+        paths = np.nan_to_num(_runs(model, normaliser, rest, moves, length))
+        return np.pad((paths[:, 1:] - paths[:, :1]) / units, ((1, 0), (0, 0), (0, 0)))
+
+    curves = curves_of(plant, LONGEST)
     peaks = np.abs(curves).max(0) * np.abs(sizes[:, None])
-    settling = _settling(curves, diverged=peaks > 1e3 * (high - low)[:sensors])
+    final, settling_times = _settling(curves, diverged=peaks > 1e3 * (high - low)[:sensors])
+    runs_away = np.isnan(final)
     # The peak of a response that runs away is no measure of its start.
     opening = curves[: plant.window.history + 10]
-    dead_times = np.where(settling.runs_away, _dead_times(opening), _dead_times(curves))
+    dead_times = np.where(runs_away, _dead_times(opening), _dead_times(curves))
 
-    shown = np.where(np.isfinite(settling.times), 1.5 * settling.times, UNSETTLED_STEPS)
+    shown = np.where(np.isfinite(settling_times), 1.5 * settling_times, USUAL_SETTLING)
     length = int(shown.max(initial=20))
-    curves = curves[: length + 1]
-    gains = np.where(settling.runs_away, np.copysign(np.inf, curves[-1]), settling.final)
-    # The cautious model stands for the last of the GPs that the plant averages.
-    bands = _bands(test, cautious, length) / len(plant.recipe.parts)
-    return Responses(sizes, curves, bands, gains, dead_times, settling.times)
+    gains = np.where(runs_away, np.copysign(np.inf, curves[length]), final)
+    rng = np.random.default_rng(0)
+    draws = [replace(cautious, regression=sample(cautious.regression, rng)) for _ in range(DRAWS)]
+    deviations = np.array([curves_of(draw, length) for draw in draws]) - curves_of(cautious, length)
+    # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds. The
+    # cautious model stands only for the last of the GPs that the plant averages.
+    bands = Z / 0.6745 * np.median(np.abs(deviations), 0) / len(plant.recipe.parts)
+    return Responses(sizes, curves[: length + 1], bands, gains, dead_times, settling_times)
 
 
 def _operating_point(
@@ -104,7 +96,7 @@ def _operating_point(
     encoding = plant.window.encoding
     rest = mean.copy()
     rest[:sensors] = encoding.observation(encoding.state(mean))  # each angle back on its circle
-    settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), WARM_UP)[-1, 0]
+    settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), USUAL_SETTLING)[-1, 0]
     if ((settled >= low[:sensors]) & (settled <= high[:sensors])).all():
         rest[:sensors] = settled
     return rest
@@ -121,26 +113,20 @@ def _runs(
     return run(plant, np.stack(inputs, 1), np.zeros(1))
 
 
-class _Settling(NamedTuple):
-    """Each array is (inputs, sensors)."""
+def _settling(curves: Array, diverged: Mask) -> tuple[Array, Array]:
+    """Each response's final value, which is NaN if it runs away, and its settling time.
 
-    final: Array
-    times: Array
-    runs_away: Mask
-
-
-def _settling(curves: Array, diverged: Mask) -> _Settling:
-    """A response runs away if it has `diverged`, or the means of its last two quarters differ."""
+    It runs away if it has `diverged`, or the means of its last two quarters differ.
+    """
     quarters = np.array_split(curves, 4)
-    earlier = quarters[2].mean(0)
     final = quarters[3].mean(0)
     # A response may return to 0, so a quarter of its peak is the least size that counts.
     margin = SETTLED * np.maximum(np.abs(final), np.abs(curves).max(0) / 4)
-    runs_away = diverged | (np.abs(final - earlier) > margin)
+    runs_away = diverged | (np.abs(final - quarters[2].mean(0)) > margin)
     elapsed = np.arange(1.0, len(curves) + 1)[:, None, None]
     times = np.where(np.abs(curves - final) > margin, elapsed, 0.0).max(0)
     times[(times > LONGEST / 2) | runs_away] = np.inf
-    return _Settling(final, times, runs_away)
+    return np.where(runs_away, np.nan, final), times
 
 
 def _dead_times(curves: Array) -> Array:
@@ -155,14 +141,3 @@ def _crossing(curves: Array, level: float) -> Array:
     after = np.take_along_axis(curves, step, 0)
     before = np.take_along_axis(curves, step - 1, 0)
     return (step - (after - level) / np.maximum(after - before, 1e-3))[0]
-
-
-def _bands(test: _StepTest, plant: Plant, length: int) -> Array:
-    """Half the width of the responses' 95% band, from draws of the plant's posterior."""
-    rng = np.random.default_rng(0)
-    draws = [replace(plant, regression=sample(plant.regression, rng)) for _ in range(DRAWS)]
-    deviations = np.array([test.curves(draw, length) for draw in draws]) - test.curves(
-        plant, length
-    )
-    # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds.
-    return Z / 0.6745 * np.median(np.abs(deviations), 0)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -41,23 +40,12 @@ class SampledRegression(Regression):
 def sample(model: Regression, rng: np.random.Generator) -> SampledRegression:
     """A random function with the mean and the calibrated covariance of `model`."""
     draws = [_draw(output, model.hyper.inputs, rng) for output in model.outputs]
-    return SampledRegression(
-        model.hyper,
-        outputs=[draw.output for draw in draws],
-        waves=np.stack([draw.waves for draw in draws], 1),
-        heights=np.stack([draw.heights for draw in draws]),
-    )
+    outputs, waves, heights = zip(*draws, strict=True)
+    return SampledRegression(model.hyper, list(outputs), np.stack(waves, 1), np.stack(heights))
 
 
-class _Draw(NamedTuple):
-    """One output's parts of a `SampledRegression`."""
-
-    output: Output
-    waves: Array
-    heights: Array
-
-
-def _draw(output: Output, inputs: Inputs, rng: np.random.Generator) -> _Draw:
+def _draw(output: Output, inputs: Inputs, rng: np.random.Generator) -> tuple[Output, Array, Array]:
+    """The output with drawn weights, and the waves and the heights of its path."""
     basis = output.basis
     frequencies = basis.averages @ rng.normal(size=(basis.averages.shape[1], WAVES))
     phases = rng.uniform(0, math.tau, WAVES)
@@ -72,5 +60,4 @@ def _draw(output: Output, inputs: Inputs, rng: np.random.Generator) -> _Draw:
         slopes=output.slopes + slopes,
         level=output.level + level,
     )
-    waves = np.vstack([inputs.pulled_back(frequencies), phases])
-    return _Draw(drawn, waves, output.std_unit * heights)
+    return drawn, np.vstack([inputs.pulled_back(frequencies), phases]), output.std_unit * heights

@@ -53,10 +53,10 @@ def without_input_selection(fitter: Fitter, plant: Plant) -> Plant:
     variances = hyper.inputs(fitter.x).var(0) @ members / members.sum(0)
     spreads = np.sqrt(variances).clip(LEAST_SPREAD, 1)
     least_slopes = hyper.inputs.default_prior().slopes - np.log(spreads)
-    fits = []
-    for fit in hyper.fits:
-        prior = replace(fit.prior, slopes=np.maximum(fit.prior.slopes, least_slopes))
-        fits.append(replace(fit, prior=prior))
+    fits = [
+        replace(fit, prior=replace(fit.prior, slopes=np.maximum(fit.prior.slopes, least_slopes)))
+        for fit in hyper.fits
+    ]
     return _calibrated(fitter.plant(Recipe([replace(hyper, fits=fits)])), plant.band)
 
 

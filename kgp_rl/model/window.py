@@ -72,8 +72,7 @@ class Window:
     @property
     def width(self) -> int:
         """The numbers in an observation with its history."""
-        observed = self.observed
-        return observed + self.history * (observed + self.actions)
+        return self.observed + self.history * (self.observed + self.actions)
 
     @cached_property
     def state_encoding(self) -> AngleEncoding:
@@ -88,14 +87,10 @@ class Window:
         return np.r_[: len(self.encoding.plain), len(state.plain) : state.size]
 
     @cached_property
-    def starts(self) -> Indices:
-        """The column of x at which the observation of each lag starts."""
-        return np.r_[0, self.observed + (self.observed + self.actions) * np.arange(self.history)]
-
-    @cached_property
     def observations(self) -> Indices:
         """(history + 1, observed): the columns of x with the observations, the latest first."""
-        return self.starts[:, None] + np.arange(self.observed)
+        starts = self.observed + (self.observed + self.actions) * np.arange(self.history)
+        return np.r_[0, starts][:, None] + np.arange(self.observed)
 
     @cached_property
     def readings(self) -> Indices:
@@ -105,7 +100,7 @@ class Window:
     @cached_property
     def past_actions(self) -> Indices:
         """(history, actions): the columns of x with the past actions, the latest first."""
-        return self.starts[1:, None] + self.observed + np.arange(self.actions)
+        return self.observations[1:, :1] + self.observed + np.arange(self.actions)
 
     @cached_property
     def shift(self) -> Array:
@@ -126,7 +121,7 @@ class Window:
 
     def same(self, other: "Window") -> bool:
         alike = self.history == other.history and self.unread == other.unread
-        return alike and self.encoding.same(other.encoding)
+        return alike and np.array_equal(self.encoding.columns, other.encoding.columns)
 
     def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
         """The inputs and the changes in a series. Each unbroken stretch of rows is an episode.
@@ -224,10 +219,10 @@ class Window:
             gain = spread / change if max(spread, change) < IGNORED else 0.0
             signals.append(gain * (pick[columns[:-1]] - pick[columns[1:]]))
         if self.discrete:  # a one-hot control is not the latest value of the past actions
-            actions = [*control[:, None], *self.past_actions.T]
-        else:
-            actions = list(np.vstack([control, self.past_actions]).T)
-        return signals + [pick[columns] for columns in actions]
+            return signals + [
+                pick[columns] for columns in (*control[:, None], *self.past_actions.T)
+            ]
+        return signals + [pick[columns] for columns in np.vstack([control, self.past_actions]).T]
 
     def _inputs_moved(self, x: Array) -> Mask:
         """For each row, whether an action or a measured disturbance has moved since the last."""

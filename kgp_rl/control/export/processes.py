@@ -15,9 +15,6 @@ import numpy as np
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.regression import Output, Regression
 
-NEGLIGIBLE = 1e-17
-"""A weight on a standardised input under which it cannot change a float64."""
-
 
 class Process(NamedTuple):
     """One GP, as the C struct `process`. For an array it has the index at which that starts."""
@@ -71,8 +68,8 @@ class Processes:
         linear = to_z @ output.slopes
         signals = (to_z @ basis.averages).T
         centres = (basis.points @ basis.averages).T
-        # Only the entries of A that matter are kept, and only the signals that have any.
-        matters = np.abs(signals[:, :-1]) * np.maximum(spreads, 1) > NEGLIGIBLE
+        # Only the entries of A that can change a float64 are kept, and the signals that have any.
+        matters = np.abs(signals[:, :-1]) * np.maximum(spreads, 1) > 1e-17
         kept = matters.any(1) & (len(basis.points) > 0)
         signals = signals[kept]
         centres = centres[kept]
@@ -95,7 +92,7 @@ class Processes:
             triangles=self._put(triangles),
             rank=rank,
             height=basis.height,
-            scale=output.scale * output.widening,
+            scale=output.std_unit,
         )
 
     def _put(self, values: Array) -> int:

@@ -13,9 +13,6 @@ from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import IGNORED
 from kgp_rl.utils.differences import central_differences
 
-STEP = 1e-4
-"""Of the finite differences, as a share of each state's spread. It is far above rounding errors."""
-
 
 class Limits:
     """The k margins of a state, each of which is negative beyond its limit.
@@ -46,7 +43,7 @@ class Limits:
         """For each output, the std of a free run of `reaction` steps over that of one step."""
 
         spread = np.where(spread < IGNORED, spread, 1.0)[plant.window.predicted]
-        self._steps = STEP * spread
+        self._steps = 1e-4 * spread  # of the finite differences: far above rounding errors
         self._moves = plant.in_states(np.diag(self._steps))
         # The units are found from the slopes of the margins as the user gave them.
         self._units = np.ones(1)
