@@ -9,19 +9,15 @@ import multiprocessing.util
 import os
 import signal
 import threading
-import time
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-import psutil
+from kgp_rl.utils.processes import when_ended
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 """The worker's environment. More threads would take cores from the owner."""
-WATCH_SECONDS = 0.2
-"""How often the worker looks whether its owner has been killed."""
 
 
 class WorkerError(RuntimeError):
@@ -41,44 +37,41 @@ class Worker:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run `function` in the process, and wait for its result."""
         try:
-            if self._executor is None:
-                self._start()
-            with _allowing_children():
-                future = self._executor.submit(function, *arguments)
-            return future.result()
+            return self._submit(function, *arguments).result()
         except BrokenExecutor:
             self._executor = None
             raise WorkerError("its process has ended") from None
         except Exception as error:
             raise WorkerError(f"{type(error).__name__}: {error}") from error
 
-    def _start(self) -> None:
+    def _submit(self, *call: Any) -> Future:
+        """Any call may start a process, since loky replaces one whose memory has grown by 300 MB.
+
+        It measures from the end of the first call, so that call should do the imports.
+        """
+        owner = multiprocessing.current_process()
+        was_daemon = owner.daemon
+        owner.daemon = False  # or a worker of a `multiprocessing.Pool` is refused a child
+        try:
+            return self._executor.submit(*call) if self._executor else self._start(*call)
+        finally:
+            owner.daemon = was_daemon
+
+    def _start(self, *call: Any) -> Future:
         from joblib.externals import loky  # importing joblib sets an environment variable
 
         executor = loky.ProcessPoolExecutor(
             max_workers=1, initializer=_prepare, initargs=(os.getpid(),), env=ONE_THREAD
         )
-        with _allowing_children():
-            executor.submit(os.getpid)  # starts the process, and registers loky's exit handler
-        # That handler waits for a running call. The latest handler runs first, so ours kills the
-        # process before. The finalizer also runs when this object is collected, and at the end of
-        # an owner that multiprocessing has started.
+        future = executor.submit(*call)
+        # That has registered loky's exit handler, which waits for a running call. Only a later
+        # handler of the same kind runs before it: those of `atexit` come too late. The finalizer
+        # also runs when this object is collected, and in an owner that multiprocessing has started.
         options = {"wait": False, "kill_workers": True}
         kill = multiprocessing.util.Finalize(self, executor.shutdown, (), options, exitpriority=20)
         threading._register_atexit(kill)  # type: ignore[attr-defined]
         self._executor = executor
-
-
-@contextmanager
-def _allowing_children() -> Iterator[None]:
-    """A daemonic process, as in a `multiprocessing.Pool`, is normally refused a child."""
-    owner = multiprocessing.current_process()
-    was_daemon = owner.daemon
-    owner.daemon = False
-    try:
-        yield
-    finally:
-        owner.daemon = was_daemon
+        return future
 
 
 def _prepare(owner: int) -> None:
@@ -86,12 +79,4 @@ def _prepare(owner: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the owner decides what Ctrl-C means
     os.dup2(2, 1)  # what the user's functions print stays out of the owner's standard output
     warnings.simplefilter("ignore")
-    threading.Thread(target=_exit_with, args=(owner,), daemon=True).start()
-
-
-def _exit_with(owner: int) -> None:
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(owner)
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(WATCH_SECONDS)
-    os._exit(0)
+    when_ended(owner, lambda: os._exit(0))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import psutil
+from kgp_rl.utils.processes import when_ended
 
 SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -72,12 +72,7 @@ def prepare_worker(parent: int) -> None:
     """
     heeded = [n for n in (signal.SIGINT, *SIGNALS) if signal.getsignal(n) != signal.SIG_IGN]
     _Handler(heeded)
-
-    def watch() -> None:
-        psutil.Process(parent).wait()
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=watch, daemon=True).start()
+    when_ended(parent, lambda: os.kill(os.getpid(), signal.SIGTERM))
 
 
 def _installed() -> _Handler | None:

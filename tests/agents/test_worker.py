@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -63,6 +64,17 @@ def test_an_error_keeps_the_process_and_a_death_replaces_it():
     with pytest.raises(WorkerError, match="process has ended"):
         worker.call(os._exit, 1)
     assert worker.call(os.getpid) != first
+
+
+def test_the_memory_that_the_first_call_takes_is_no_leak():
+    def take_memory():  # as importing torch does
+        sys.kept = b"x" * 350_000_000
+        return os.getpid()
+
+    worker = Worker()
+    first = worker.call(take_memory)
+    worker.call(time.sleep, 1.1)  # loky looks at the memory once a second
+    assert worker.call(os.getpid) == first
 
 
 KEPT = []
