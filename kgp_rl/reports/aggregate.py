@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.reports.groups import Group, describe
+from kgp_rl.reports.groups import Group, differences
 from kgp_rl.reports.questions import LOWER_IS_BETTER, Question
 from kgp_rl.reports.statistics import margin_of_sum
 
@@ -29,20 +29,19 @@ def aggregate(groups: list[Group], question: Question, alpha: float) -> list[dic
     if len(tasks) < 2 or len(complete) < 2:
         return []
     task_scores = [_scores([by_task[task] for by_task in complete], question) for task in tasks]
-    all_options = [by_task[tasks[0]].options for by_task in complete]
-    rows = []
-    for i, options in enumerate(all_options):
-        differing = {k: v for k, v in options.items() if any(o.get(k, v) != v for o in all_options)}
-        rows.append(_row(describe(differing), [scores[i] for scores in task_scores], alpha))
+    labels = differences([by_task[tasks[0]] for by_task in complete])
+    rows = [
+        _row(label, [on_task[i] for on_task in task_scores], alpha)
+        for i, label in enumerate(labels)
+    ]
     return sorted(rows, key=lambda row: -row["score"])
 
 
 def _scores(groups: list[Group], question: Question) -> list[Array]:
     """For each group on one task, the scores of its runs. If the groups tie, all score 1."""
-    metrics = [question.metrics(group) for group in groups]
-    name = question.compared(metrics)
-    sign = -1 if name in LOWER_IS_BETTER else 1
-    values = [sign * own[name] for own in metrics]
+    name, values = question.compared(groups)
+    if name in LOWER_IS_BETTER:
+        values = [-x for x in values]
     means = [x.mean() for x in values]
     return [1 + (x - max(means)) / (np.ptp(means) or np.inf) for x in values]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.reports.groups import Curves, Group
-from kgp_rl.reports.statistics import mean_and_error
 
 COLUMNS = ("cumulative_regret", "return", "eval_return")
 STYLES = ("-", "--", ":", "-.")
@@ -57,8 +57,9 @@ def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> N
         count = len(curves.episodes)
         early = math.ceil(EARLY * count) if count > 3 else 0
         late.extend(_bands(curves.values)[:, early:].ravel())
-    plot.set(xlabel="environment steps" if against_steps else "episode")
-    plot.set(ylabel=column.replace("_", " "))
+    plot.set(
+        xlabel="environment steps" if against_steps else "episode", ylabel=column.replace("_", " ")
+    )
     plot.spines[["top", "right"]].set_visible(False)
     if column != "cumulative_regret":
         _zoom_in(plot, late)
@@ -75,9 +76,8 @@ def _zoom_in(plot: Any, late: list[float]) -> None:
 
 def _bands(values: Array) -> Array:
     """The mean, and one standard error below and above it."""
-    mean, error = mean_and_error(values)
-    if error is None:
-        error = np.zeros_like(mean)
+    mean = values.mean(0)
+    error = stats.sem(values) if len(values) > 1 else 0.0
     return np.stack([mean, mean - error, mean + error])
 
 

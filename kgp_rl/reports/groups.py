@@ -3,10 +3,11 @@
 import dataclasses
 import json
 import os
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,11 +61,11 @@ class Group:
     runs: dict[int, Path] = field(default_factory=dict)
     tables: list[list[dict[str, Any]]] = field(default_factory=list)
 
-    @property
+    @cached_property
     def task(self) -> str:
         """Equal for groups whose returns and regrets mean the same."""
         options = {k: v for k, v in self.options.items() if k.startswith(TASK)}
-        return describe({k: v for k, v in options.items() if v != TASK_DEFAULTS.get(k)})
+        return _as_words({k: v for k, v in options.items() if v != TASK_DEFAULTS.get(k)})
 
     @property
     def episodes(self) -> int:
@@ -87,8 +88,6 @@ def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
     notes = []
     for path in _run_folders(paths):
         try:
-            if not path.exists():
-                raise InputError(f"it is a link to {path.readlink()}, which is not there.")
             seed, options, table = _read(RunFolder(path))
         except InputError as error:
             notes.append(f"Left out {path}: {error}")
@@ -105,7 +104,7 @@ def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
         raise InputError("\n".join(["There is no finished run to report on.", *notes]))
     found = list(groups.values())
     _label(found)
-    return found, notes + _unequal(found)
+    return found, [*notes, *_unequal(found)]
 
 
 def _run_folders(paths: Iterable[Path]) -> list[Path]:
@@ -135,6 +134,8 @@ def _runs_under(top: Path) -> Iterator[Path]:
 
 
 def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:
+    if not folder.path.exists():
+        raise InputError(f"it is a link to {folder.path.readlink()}, which is not there.")
     config = folder.read_config().config
     summary = folder.read_summary()
     table = folder.read_episodes()
@@ -158,46 +159,40 @@ def _label(groups: list[Group]) -> None:
 
     If two groups then share a name, the options that only some groups have are shown too.
     """
-    values: dict[str, set[str]] = {}
-    for group in groups:
-        for key, value in group.options.items():
-            values.setdefault(key, set()).add(repr(value))
-    differing = {key for key, seen in values.items() if len(seen) > 1}
-    _label_by(groups, differing)
-    if len({group.label for group in groups}) < len(groups):
-        not_in_all = {key for key in values if any(key not in g.options for g in groups)}
-        _label_by(groups, differing | not_in_all)
-
-
-def _label_by(groups: list[Group], keys: set[str]) -> None:
-    for group in groups:
-        shown = {key: value for key, value in group.options.items() if key in keys}
+    labels = differences(groups)
+    if len(set(labels)) < len(labels):
+        labels = differences(groups, lacking_differs=True)
+    for group, label in zip(groups, labels, strict=True):
         agent = group.options.get("agent.name") or group.options["agent._target_"]
-        group.label = describe(shown) or f"agent={agent}"
+        group.label = label or f"agent={agent}"
 
 
-def describe(options: dict[str, Any]) -> str:
-    """The options as the words of a command line."""
-    words = []
-    for key, value in options.items():
-        name = key.removesuffix(".name").removesuffix("._target_")
-        words.append(f"{name}={value}")
-    return " ".join(words)
+def differences(groups: list[Group], *, lacking_differs: bool = False) -> list[str]:
+    """For each group, those of its options that have another value in another group."""
+    shown = set()
+    for key in {key for group in groups for key in group.options}:
+        values = [repr(group.options[key]) for group in groups if key in group.options]
+        if len(set(values)) > 1 or (lacking_differs and len(values) < len(groups)):
+            shown.add(key)
+    return [_as_words({k: v for k, v in g.options.items() if k in shown}) for g in groups]
 
 
-def _unequal(groups: list[Group]) -> list[str]:
+def _as_words(options: dict[str, Any]) -> str:
+    """The options as on a command line."""
+    return " ".join(
+        f"{key.removesuffix('.name').removesuffix('._target_')}={value}"
+        for key, value in options.items()
+    )
+
+
+def _unequal(groups: list[Group]) -> Iterator[str]:
     """Notes on groups that are longer or shorter than most runs of their task, or smaller."""
-    runs_by_length: dict[str, Counter[int]] = defaultdict(Counter)
     for group in groups:
-        runs_by_length[group.task][group.episodes] += len(group.runs)
-    notes = []
-    for group in groups:
-        usual, _ = runs_by_length[group.task].most_common(1)[0]
+        usual = mode(g.episodes for g in groups if g.task == group.task for _ in g.runs)
         if group.episodes != usual:
-            notes.append(
+            yield (
                 f"Unequal length, {group.episodes} episodes against {usual}, so grouped "
                 f"apart and not compared: {', '.join(map(str, group.runs.values()))}"
             )
     if len({len(group.runs) for group in groups}) > 1:
-        notes.append("The groups have unequal numbers of runs.")
-    return notes
+        yield "The groups have unequal numbers of runs."

@@ -1,13 +1,14 @@
 """What a report compares: one number for each run."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.errors import InputError
-from kgp_rl.reports import statistics
 from kgp_rl.reports.groups import Curves, Group
+from kgp_rl.reports.statistics import regret_slope
 from kgp_rl.utils.options import check
 
 USUAL = ("final_regret", "regret_slope", "mean_return")
@@ -43,40 +44,35 @@ class Question:
 
     def metrics(self, group: Group) -> dict[str, Array]:
         """One value per run, for each metric that the group has."""
-        regrets = group.curves("cumulative_regret")
-        returns = group.curves("return")
-        values = {} if returns is None else {"mean_return": returns.values.mean(1)}
-        if regrets is not None:
+        values = {}
+        if returns := group.curves("return"):
+            values["mean_return"] = returns.values.mean(1)
+        if regrets := group.curves("cumulative_regret"):
             values["final_regret"] = regrets.values[:, -1]
             if group.episodes > 1:
-                values["regret_slope"] = np.array(
-                    list(map(statistics.regret_slope, regrets.values))
-                )
+                values["regret_slope"] = np.array([regret_slope(run) for run in regrets.values])
         if self.threshold is not None:
             values["steps_to_threshold"] = self._steps_to_threshold(group)[0]
         elif self.metric:
-            scored = self._curves(group).values
-            if self.last:
-                scored = scored[:, -self.last :]
-            values[self.metric] = scored.mean(1)
+            first = -self.last if self.last else 0
+            values[self.metric] = self._curves(group).values[:, first:].mean(1)
         return values
 
-    def compared(self, metrics: list[dict[str, Array]]) -> str:
-        """The metric on which groups with these `metrics` are compared."""
-        regrets = all("final_regret" in own for own in metrics)
-        return self.metric or ("final_regret" if regrets else "mean_return")
+    def compared(self, groups: Sequence[Group]) -> tuple[str, list[Array]]:
+        """The metric on which the groups are compared, and its values for each group's runs."""
+        metrics = [self.metrics(group) for group in groups]
+        have_regrets = all("final_regret" in own for own in metrics)
+        name = self.metric or ("final_regret" if have_regrets else "mean_return")
+        return name, [own[name] for own in metrics]
 
-    def notes(self, group: Group) -> list[str]:
-        if self.threshold is None:
-            return []
-        _, reached = self._steps_to_threshold(group)
-        missed = (~reached).sum()
-        if not missed:
-            return []
-        return [
-            f"{missed} of {len(group.runs)} runs of {group.label} never reached the threshold. "
-            "They count with all their steps, so that mean is a lower bound."
-        ]
+    def notes(self, group: Group) -> Iterator[str]:
+        if self.threshold is not None:
+            _, reached = self._steps_to_threshold(group)
+            if not reached.all():
+                yield (
+                    f"{(~reached).sum()} of {len(reached)} runs of {group.label} never reached the "
+                    "threshold. They count with all their steps, so that mean is a lower bound."
+                )
 
     def _curves(self, group: Group) -> Curves:
         curves = group.curves(self.column)

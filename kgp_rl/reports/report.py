@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.errors import InputError
@@ -84,10 +85,7 @@ def compare(groups: list[Group], question: Question) -> list[Row]:
 
 
 def _comparison(a: Group, b: Group, question: Question, alpha: float) -> Row:
-    metrics = [question.metrics(a), question.metrics(b)]
-    metric = question.compared(metrics)
-    x = metrics[0][metric]
-    y = metrics[1][metric]
+    metric, (x, y) = question.compared([a, b])
     difference = float(x.mean() - y.mean())
     row: Row = dict.fromkeys(COMPARISON)
     row |= {"first": a.label, "second": b.label, "metric": metric, "difference": difference}
@@ -95,9 +93,8 @@ def _comparison(a: Group, b: Group, question: Question, alpha: float) -> Row:
     if runs < statistics.MIN_RUNS:
         row["verdict"] = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
         return row
-    margin = statistics.difference_margin(x, y, alpha)
-    row["lower"] = difference - margin
-    row["upper"] = difference + margin
+    margin = statistics.margin_of_sum([x, y], alpha)
+    row |= {"lower": difference - margin, "upper": difference + margin}
     rounding = 1e-9 * np.abs(x).max()
     if abs(difference) <= margin + rounding:
         row["verdict"] = "within noise"
@@ -116,9 +113,9 @@ def _record(group: Group, values: dict[str, Array], names: list[str]) -> Row:
     """
     record: Row = {"group": group.label, "runs": len(group.runs), "episodes": group.episodes}
     for name in names:
-        mean, error = statistics.mean_and_error(values[name]) if name in values else (None, None)
-        record[name] = None if mean is None else float(mean)
-        record[f"{name}_se"] = None if error is None else float(error)
+        runs = values.get(name, np.zeros(0))
+        record[name] = float(np.mean(runs)) if len(runs) else None
+        record[f"{name}_se"] = float(stats.sem(runs)) if len(runs) > 1 else None
     return record
 
 

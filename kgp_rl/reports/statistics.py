@@ -1,6 +1,5 @@
 """Summaries of learning curves, and intervals for the differences between groups of runs."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,12 +15,6 @@ POWER = 0.8
 """The chance with which that many seeds show a real difference: the customary 4 in 5."""
 
 
-def mean_and_error(values: Array) -> tuple[Array, Array | None]:
-    """The mean over the first axis, and its standard error if there is more than one row."""
-    error = values.std(0, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else None
-    return values.mean(0), error
-
-
 def regret_slope(cumulative: Array) -> float:
     """The least-squares slope of cumulative regret against the episode, as in [P]'s table 2."""
     return float(np.polyfit(np.arange(len(cumulative)), cumulative, 1)[0])
@@ -34,16 +27,11 @@ def growth_exponent(cumulative: Array) -> float:
     return float(np.polyfit(np.log1p(episodes), np.log(late), 1)[0]) if late.min() > 0 else 0.0
 
 
-def difference_margin(a: Array, b: Array, alpha: float) -> float:
-    """Half the width of Welch's 1 - alpha interval for mean(a) - mean(b).
+def margin_of_sum(samples: Sequence[Array], alpha: float) -> float:
+    """Half the width of Welch's 1 - alpha interval for a sum or a difference of the samples' means.
 
     A bootstrap has too few distinct resamples at 3 to 5 seeds: it is too narrow, or far too wide.
     """
-    return margin_of_sum([a, b], alpha)
-
-
-def margin_of_sum(samples: Sequence[Array], alpha: float) -> float:
-    """Half the width of Welch's 1 - alpha interval for the sum of the samples' means."""
     variances = np.array([x.var(ddof=1) for x in samples])
     error, freedom = welch_error(variances, np.array([[len(x) for x in samples]]))
     return float(stats.t.ppf(1 - alpha / 2, freedom[0]) * error[0])

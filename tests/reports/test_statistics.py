@@ -24,7 +24,7 @@ DRAWS = {
 @pytest.mark.parametrize("kind", DRAWS)
 def test_intervals_keep_their_level_with_few_runs(size, kind):
     pairs = DRAWS[kind](np.random.default_rng(0), (1000, 2, size)) * [[1], [2]]
-    margins = np.array([statistics.difference_margin(a, b, 0.05) for a, b in pairs])
+    margins = np.array([statistics.margin_of_sum(pair, 0.05) for pair in pairs])
     differences = pairs[:, 0].mean(1) - pairs[:, 1].mean(1)
     assert (np.abs(differences) <= margins).mean() > (0.93 if kind == "normal" else 0.91)
 
@@ -34,7 +34,7 @@ def test_three_seeds_give_an_interval_of_use_and_the_seeds_that_would_settle_it(
         mean + error * 3**0.5 * np.array([-1, 0, 1]) for mean, error in ((-161, 10), (-207, 13))
     )
     interval = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
-    assert statistics.difference_margin(a, b, 0.05) == pytest.approx(interval.high - 46)
+    assert statistics.margin_of_sum([a, b], 0.05) == pytest.approx(interval.high - 46)
     assert 46 < interval.high - 46 < 48
 
     needed = statistics.seeds_needed(a, b, 0.05)
