@@ -24,12 +24,11 @@ PACKAGE = Path(__file__).resolve().parents[1]
 @contextmanager
 def short_errors() -> Iterator[None]:
     """End with one message and a non-zero status. HYDRA_FULL_ERROR=1 shows the traceback."""
-    full = os.environ.get("HYDRA_FULL_ERROR") == "1"
     short_notices()
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        if full:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         print(describe(error), *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         if isinstance(error, KeyboardInterrupt):  # a shell reports a signal as 128 plus its number

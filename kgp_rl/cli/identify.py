@@ -30,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="kgp-rl-identify",
         description="Fit a model of the plant to a log, and validate it. Columns are given by "
         "their titles, or by their numbers from 0.",
+        argument_default=argparse.SUPPRESS,
     )
     parser.add_argument("log", nargs="+", metavar="LOG", help="a CSV or .xlsx file, or several")
     for key, meaning in COLUMNS.items():
@@ -45,8 +46,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    arguments = _parser().parse_args()
-    options = {key: value for key, value in vars(arguments).items() if value is not None}
+    options = vars(_parser().parse_args())
     logs = options.pop("log")
     test = options.pop("test", None)
     folder = Path(options.pop("out", f"{Path(logs[0]).stem}-model"))

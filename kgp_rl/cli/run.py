@@ -52,31 +52,28 @@ def _through_hydra(words: list[str]) -> None:
     given = sys.argv[1:]
     sys.argv[1:] = words
     try:
-        # The id reaches the workers of every launcher, and Hydra hands its errors back to us.
-        variables = _environment(KGP_RL_RUN_ID=secrets.token_hex(3), HYDRA_FULL_ERROR="1")
-        with variables, stopping_in_order():
+        with (
+            _variable("KGP_RL_RUN_ID", secrets.token_hex(3)),  # it reaches every launcher's workers
+            _variable("HYDRA_FULL_ERROR", "1"),  # so Hydra hands its errors back to us
+            stopping_in_order(),
+        ):
             hydra.main(str(CONFIGS), "config", version_base="1.3")(task)()
     finally:
         sys.argv[1:] = given
 
 
 @contextmanager
-def _environment(**variables: str | None) -> Iterator[None]:
-    """Set variables for a while. None removes one."""
-
-    def assign(values: dict[str, str | None]) -> None:
-        for name, value in values.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
-
-    before = {name: os.environ.get(name) for name in variables}
-    assign(variables)
+def _variable(name: str, value: str | None) -> Iterator[None]:
+    """Set an environment variable for a while, or remove it with None."""
+    before = os.environ.pop(name, None)
+    if value is not None:
+        os.environ[name] = value
     try:
         yield
     finally:
-        assign(before)
+        os.environ.pop(name, None)
+        if before is not None:
+            os.environ[name] = before
 
 
 def task(options: DictConfig) -> None:
@@ -93,7 +90,7 @@ def task(options: DictConfig) -> None:
         here = job.runtime.cwd
         if sweep:
             config.progress = False
-        with _environment(HYDRA_FULL_ERROR=None):  # a simulator's processes must not inherit it
+        with _variable("HYDRA_FULL_ERROR", None):  # a simulator's processes must not inherit it
             summary = launch.start(config, folder, instantiate, started_in=here, may_resume=sweep)
     except Exception:
         _remove_if_unused(folder.path)

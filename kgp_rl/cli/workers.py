@@ -20,7 +20,8 @@ class OrderlyBackend(LokyBackend):
         return super().configure(*args, **options)
 
     def submit(self, func: Any, callback: Any = None) -> Future:
-        self._jobs.append(job := super().submit(func, callback))
+        job = super().submit(func, callback)
+        self._jobs.append(job)
         return job
 
     def abort_everything(self, ensure_ready: bool = True) -> None:

@@ -61,10 +61,8 @@ def own_part(options: Any, instantiate: Instantiate) -> Any:
 def assemble_agent(
     config: RunConfig, env: gymnasium.Env, horizon: int, instantiate: Instantiate
 ) -> Agent:
-    if "_target_" in config.agent:
-        options = _own_learner(config, instantiate)
-    else:
-        options = _built_in(config, env, instantiate)
+    is_own = "_target_" in config.agent
+    options = _own_learner(config, instantiate) if is_own else _built_in(config, env, instantiate)
     return make_agent(
         env.observation_space,
         env.action_space,

@@ -21,10 +21,6 @@ WORK_PER_SAVE = 20
 """The agent works this many times as long as a checkpoint took to write, before the next one."""
 
 
-class _Unusable(Exception):
-    """The checkpoint cannot be used. The message says why, and follows the file's name."""
-
-
 class Checkpoints:
     def __init__(self, agent: Agent, folder: RunFolder) -> None:
         self._agent = agent
@@ -41,31 +37,28 @@ class Checkpoints:
     def restore(self, history: History) -> int:
         """Load the checkpoint if it fits the record, and return the episodes that it covers."""
         try:
-            saved = self._read()
-            episodes = self._covered_episodes(saved, history)
-        except _Unusable as reason:
-            if history.finished:
-                message = "%s %s, so the agent learns again from transitions.csv."
-                log.warning(message, self._path, reason)
-            return 0
-        self._agent.restore(saved)
-        return episodes
-
-    def _read(self) -> dict[str, Any]:
-        if not self._path.exists():
-            raise _Unusable("is missing")
-        try:
             saved = files.read(self._path, "agent")
+        except FileNotFoundError:
+            return self._start_anew(history, "is missing")
         except NewerFormatError:
             raise
         except InputError:
-            raise _Unusable("is damaged") from None
+            return self._start_anew(history, "is damaged")
         if saved["learner"] is None:
-            raise _Unusable("does not hold the learner's state")
-        return saved
+            return self._start_anew(history, "does not hold the learner's state")
+        episodes = self._covered_episodes(saved, history)
+        if episodes is None:
+            return self._start_anew(history, "does not match this run's record")
+        self._agent.restore(saved)
+        return episodes
 
-    def _covered_episodes(self, saved: dict[str, Any], history: History) -> int:
-        """The checkpoint must hold the run's options, its log, and its first whole episodes."""
+    def _start_anew(self, history: History, fault: str) -> int:
+        if history.finished:
+            log.warning("%s %s, so the agent learns again from transitions.csv.", self._path, fault)
+        return 0
+
+    def _covered_episodes(self, saved: dict[str, Any], history: History) -> int | None:
+        """None unless the checkpoint holds the run's options, its log, and whole episodes of it."""
         rows = saved["transitions"].numpy()
         record = [self._agent.data.rows]
         size = self._agent.data.size
@@ -78,9 +71,7 @@ class Checkpoints:
         recorded = np.concatenate([self._agent.columns.widened(part) for part in record])
         # The episode numbers differ: the agent also counts a log's episodes, and broken ones.
         same_rows = np.array_equal(rows[:, STEP:], recorded[:, STEP:], equal_nan=True)
-        if not (same_rows and _agrees(saved["recipe"], self._agent.recipe)):
-            raise _Unusable("does not match this run's record")
-        return episodes
+        return episodes if same_rows and _agrees(saved["recipe"], self._agent.recipe) else None
 
 
 def _agrees(saved: Any, current: Any) -> bool:

@@ -5,8 +5,7 @@ import dataclasses
 import hashlib
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -52,21 +51,16 @@ class RunFolder:
         named = [path for path in (*records, self.data, self.policy, self.agent) if path.exists()]
         return named + sorted(self.path.glob("events.out.tfevents.*"))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[Any]:
         """The system releases the lock when its process ends, however that happens."""
         lock = filelock.FileLock(self.path / ".lock")
         try:
-            lock.acquire(blocking=False)
+            return lock.acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(
                 f"{self.path} is in use by another process. Let that end or, if there is none, as "
                 f"after a crash on a network drive, delete {lock.lock_file}."
             ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def write_config(self, run: StoredRun) -> None:
         write_json(self.config, dataclasses.asdict(run))

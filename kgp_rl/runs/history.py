@@ -24,7 +24,7 @@ class History:
     scores: list[dict[str, Any]]
     """The rows of `episodes.csv`."""
     summary: dict[str, Any]
-    masked: bool
+    masked: bool = False
     """Whether `transitions.csv` has columns for action masks."""
 
     @property
@@ -39,8 +39,7 @@ def is_complete(rows: Array) -> bool:
 
 
 def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
-    scores = folder.read_episodes()
-    summary = folder.read_summary()
+    history = History([], folder.read_episodes(), folder.read_summary())
     if folder.policy.exists():  # a damaged or newer one must not be overwritten unnoticed
         files.read(folder.policy, "policy", "Remove it, and resume will write it again.")
     path = folder.transitions
@@ -50,9 +49,8 @@ def read_history(folder: RunFolder, columns: Columns, horizon: int) -> History:
         if next(csv.reader(io.StringIO(text))) != columns.names:
             raise InputError(f"{path} is damaged, or the spaces have changed: its header differs.")
         check_record(rows, lines, str(path), columns, horizon)
-        history = History(_attempts(rows, columns, path), scores, summary, columns.masked)
-    else:
-        history = History([], scores, summary, masked=False)
+        history.attempts = _attempts(rows, columns, path)
+        history.masked = columns.masked
     _check_scores(history, columns, folder)
     return history
 

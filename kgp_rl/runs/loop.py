@@ -3,9 +3,10 @@
 import copy
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -42,13 +43,6 @@ class Result:
     @property
     def cumulative_regret(self) -> float | None:
         return None if self.regrets is None else float(self.regrets.sum())
-
-
-class Score(NamedTuple):
-    """The return of one episode, and its regret if that is known."""
-
-    total: float
-    regret: float | None
 
 
 class Stopwatch:
@@ -92,14 +86,15 @@ def train(
     scorer = Scorer(env, agent.horizon, reference_return, agent.task.discount)
     clock = Stopwatch()
     steps: list[int] = []
-    scores: list[Score] = []
+    returns: list[float] = []
+    regrets: list[float | None] = []
     evaluations: dict[int, float] = {}
 
     def result() -> Result:
         return Result(
-            returns=np.array([one.total for one in scores]),
+            returns=np.array(returns),
             steps=np.array(steps),
-            regrets=np.array([one.regret for one in scores]) if scorer.kind else None,
+            regrets=np.array(regrets) if scorer.kind else None,
             regret_kind=scorer.kind,
             optimal_value=scorer.optimal_value,
             agent_seconds=clock.seconds,
@@ -111,7 +106,8 @@ def train(
             agent.plan()
         rows = play(agent, env, episode, clock)
         steps.append(len(rows))
-        scores.append(score(scorer, agent.columns, rows))
+        returns.append(agent.columns.earned(rows))
+        regrets.append(scorer.regret(rows, agent.columns))
         if eval_every and done % eval_every == 0:
             evaluations[done] = evaluate(agent, env, eval_episodes)
         if callback and callback(agent, result()):
@@ -134,16 +130,15 @@ def play_policy(
     """Each episode's return and, if the `scorer` has one, regret."""
     columns = Columns(policy.observations, policy.task.actions)
     forecasts = bool(policy.task.exogenous)
-    scores = []
+    scores: dict[str, list[float | None]] = defaultdict(list)
     for episode in range(episodes):
         start = episode_seed(seed, episode, EVALUATION)
         steps = interact(env, policy.act, policy.horizon, start, masks=True, forecasts=forecasts)
         rows = np.array([columns.row(episode, *step) for step in steps])
-        scores.append(score(scorer, columns, rows))
-    result = {"return": np.array([one.total for one in scores])}
-    if scorer and scorer.kind:
-        result["regret"] = np.array([one.regret for one in scores])
-    return result
+        scores["return"].append(columns.earned(rows))
+        if scorer and scorer.kind:
+            scores["regret"].append(scorer.regret(rows, columns))
+    return {name: np.array(values) for name, values in scores.items()}
 
 
 def play(
@@ -212,7 +207,3 @@ def interact(
 
 def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:
     return int(np.random.SeedSequence([seed, stream, episode]).generate_state(1)[0])
-
-
-def score(scorer: Scorer | None, columns: Columns, rows: Array) -> Score:
-    return Score(columns.earned(rows), scorer.regret(rows, columns) if scorer else None)

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 from kgp_rl.core.task import FUNCTIONS
 from kgp_rl.errors import InputError
-from kgp_rl.runs.config import RunConfig, flatten
+from kgp_rl.runs.config import flatten
 from kgp_rl.runs.folder import StoredRun
 
 log = logging.getLogger("kgp_rl")
@@ -44,17 +45,13 @@ def importing_for(run: StoredRun) -> Iterator[None]:
 
 
 def _name_modules_found_in(here: str, run: StoredRun) -> None:
-    for name in _top_level_modules(run.config):
-        found = PathFinder.find_spec(name)
-        local = PathFinder.find_spec(name, [here])
-        if found and local and local.origin and found.origin == local.origin:
-            log.warning("%s is not in %s, so %s is used.", name, run.started_in, local.origin)
-
-
-def _top_level_modules(config: RunConfig) -> set[str]:
-    options = flatten(dataclasses.asdict(config))
+    options = flatten(dataclasses.asdict(run.config))
     names = [value for key, value in options.items() if key.endswith("_target_")]
-    names += [getattr(config.env, key) for key in FUNCTIONS]
-    if ":" in str(config.env.id):
-        names.append(config.env.id)
-    return {str(name).replace(":", ".").split(".")[0] for name in names if name}
+    names += [options[f"env.{key}"] for key in FUNCTIONS]
+    if ":" in options["env.id"]:
+        names.append(options["env.id"])
+    for module in {re.split("[.:]", str(name))[0] for name in names if name}:
+        found = PathFinder.find_spec(module)
+        local = PathFinder.find_spec(module, [here])
+        if found and local and local.origin and found.origin == local.origin:
+            log.warning("%s is not in %s, so %s is used.", module, run.started_in, local.origin)

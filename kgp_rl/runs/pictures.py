@@ -19,16 +19,9 @@ class Pictures:
     def __init__(self, agent: Agent, oracle: Oracle | None) -> None:
         self._agent = agent
         self._oracle = oracle
-        layout = agent.columns.observations
-        self._names = [f"obs_{name}" for name in layout.names]
-        self._extremes = np.zeros((0, layout.size))
-        """The least and the greatest value of each dimension that has been visited."""
+        self._names = [f"obs_{name}" for name in agent.columns.observations.names]
         self._curve_plots: dict[str, Any] = {}
         """They are used again, since making a plot costs as much as drawing it."""
-
-    def note_visited(self, states: Array) -> None:
-        states = np.concatenate([self._extremes, states])
-        self._extremes = np.stack([np.fmin.reduce(states), np.fmax.reduce(states)])
 
     def draw(self) -> dict[str, bytes]:
         """PNG images by name; none if the states cannot be drawn."""
@@ -68,7 +61,8 @@ class Pictures:
             if layout.categorical[j]:
                 axes.append(np.arange(layout.low[j], layout.high[j] + 1))
             else:
-                low, high = _shown_range(layout.low[j], layout.high[j], self._extremes[:, j])
+                visited = self._agent.data.states[:, j]
+                low, high = _shown_range(layout.low[j], layout.high[j], visited)
                 axes.append(np.linspace(low, high if high > low else low + 1, POINTS[layout.size]))
         return axes
 
@@ -94,11 +88,11 @@ class Pictures:
 
 def _shown_range(low: float, high: float, visited: Array) -> tuple[float, float]:
     """The space's bounds, unless they would squeeze the visited states into a few pixels."""
-    width = np.ptp(visited)
+    width = np.nanmax(visited) - np.nanmin(visited)
     fills_enough = width >= high / 20 - low / 20  # divided first, so that it cannot overflow
     if fills_enough or (width == 0 and high - low <= 1e30):
         return low, high
-    return visited.min(), visited.max()
+    return np.nanmin(visited), np.nanmax(visited)
 
 
 def _curves(plot: Any, states: Array, fields: dict[str, Array]) -> None:

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import TERMINATED
 from kgp_rl.data.gaps import whole
@@ -28,7 +27,7 @@ from kgp_rl.runs.checkpoint import Checkpoints
 from kgp_rl.runs.folder import RunFolder, StoredRun, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
-from kgp_rl.runs.loop import Stopwatch, evaluate, play, score
+from kgp_rl.runs.loop import Stopwatch, evaluate, play
 from kgp_rl.runs.pictures import Pictures
 from kgp_rl.runs.rows import RowWriter
 from kgp_rl.storage.atomic import replacing
@@ -76,7 +75,7 @@ class Runner:
             agent = assemble_agent(config, self._env, horizon, instantiate)
             if config.data:
                 agent.take_log(log_of(agent, folder, self._run))
-        self._agent: Agent = agent
+        self._agent = agent
         self._history = read_history(folder, agent.columns, horizon)
         if self._history.masked:
             agent.use_masks()
@@ -117,7 +116,6 @@ class Runner:
         try:
             with ExitStack() as stack:
                 stack.callback(self._env.close)
-                self._folder.write_config(self._run)
                 self._open(stack)
                 self._write_summary("running")
                 self._loop()
@@ -132,6 +130,7 @@ class Runner:
     def _open(self, stack: ExitStack) -> None:
         config = self._config
         folder = self._folder
+        folder.write_config(self._run)
         for left_by_a_kill in folder.path.glob("*.partial"):
             left_by_a_kill.unlink()
         if config.data and not folder.data.exists():
@@ -148,8 +147,7 @@ class Runner:
         hidden = not (self._config.progress and episodes)
         with logging_redirect_tqdm([log]), tqdm(episodes, unit="episode", disable=hidden) as bar:
             for episode in bar:
-                rows = self._episode(episode)
-                scores = self._report(episode, rows)
+                scores = self._report(episode, self._episode(episode))
                 if episode >= self._restored:
                     self._checkpoints.write_if_due(self._clock.seconds)
                 key = "return" if scores["regret"] is None else "cumulative_regret"
@@ -243,14 +241,13 @@ class Runner:
             message = "In episode %d, %d steps lack a reading, so they are not learned from."
             log.warning(message, episode, incomplete)
         # Stored episodes are scored too, since the summary's optimal value is over all starts.
-        total, regret = score(self._scorer, self._agent.columns, rows)
+        regret = self._scorer.regret(rows, self._agent.columns)
         if episode == len(self._scores):
-            scores = self._measure(episode, rows, total, regret)
+            scores = self._measure(episode, rows, regret)
             self._episodes.write([scores.get(key) for key in self._episodes.header])
             self._scores.append(scores)
         self._explain(episode)
         self._board.episode(self._scores[episode], self._statistics)
-        self._pictures.note_visited(rows[:, self._agent.columns.state])
         due = episode + 1 in (*PICTURE_EPISODES, self._config.episodes)
         if self._config.pictures and due and episode >= self._restored:
             for name, png in self._pictures.draw().items():
@@ -258,15 +255,14 @@ class Runner:
             self._plot(episode)
         return self._scores[episode]
 
-    def _measure(
-        self, episode: int, rows: Array, total: float, regret: float | None
-    ) -> dict[str, Any]:
+    def _measure(self, episode: int, rows: Array, regret: float | None) -> dict[str, Any]:
         """The episode's row of `episodes.csv`."""
         agent = self._agent
         config = self._config
         before = self._scores[-1] if self._scores else {}
         cumulative = None if regret is None else before.get("cumulative_regret", 0.0) + regret
-        scores = dict(zip(SCORES, (episode, len(rows), total, regret, cumulative), strict=True))
+        values = (episode, len(rows), agent.columns.earned(rows), regret, cumulative)
+        scores = dict(zip(SCORES, values, strict=True))
         scores |= agent.learner.statistics()
         if self._audit:
             scores |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
