@@ -20,9 +20,7 @@ from regress import RELEASES
 from releases import source_of
 
 from kgp_rl import make_agent, train
-from kgp_rl.control import constants
-from kgp_rl.control.fitting import fit as fitting
-from kgp_rl.control.terminal import value
+from kgp_rl.control.terminal import learning
 from kgp_rl.runs.loop import interact
 from kgp_rl.value.value_steps import RidgeFit
 
@@ -43,41 +41,17 @@ FRONTIER = {
     "LunarLanderContinuous-v3": (60, 2),
 }
 SWING_UPS = "cartpole-swingup", "cartpole-swingup_sparse"
-# Each change to the method: what it patches, and the tasks that it bears on.
+# Each change to the design: its options, and the tasks that it bears on.
 CHANGES = {
-    "no V": (constants, {"VALUE_STEPS": np.inf}, ["pendulum-swingup", *SWING_UPS]),
-    "V after any first episode": (
-        constants,
-        {"UNSETTLED": -1, "FAR_END": 0},
-        ["Reacher-v5", "kgp_rl/SwingUp-v0"],
-    ),
-    "a bonus in V for dense rewards": (
-        value,
-        {"bonus_factors": lambda _: constants.VALUE_BONUS},
-        ["RadianPendulum-v0", "cartpole-swingup"],
-    ),
-    "no end stops": (constants, {"STOP_MISS": np.inf}, SWING_UPS),
-    "no cost for passing them": (constants, {"STOP_PENALTY": 0.0}, SWING_UPS),
-    "no hill for a goal": (
-        fitting,
-        {"needs_goal": lambda *_: False},
-        ["pendulum-swingup", "cartpole-swingup_sparse"],
-    ),
-    "V on the narrow reward": (
-        constants,
-        {"BROAD": 1e9},
-        ["point_mass-easy", "cartpole-swingup_sparse"],
-    ),
-    "no least length-scale for V": (
-        constants,
-        {"SHORTEST": 0.0},
-        ["MountainCar-v0", "pendulum-swingup"],
-    ),
+    "no V": ({"terminal_value": "extrapolated"}, ["pendulum-swingup", *SWING_UPS]),
+    "V from the start": ({"terminal_value": "learned"}, ["Reacher-v5", "kgp_rl/SwingUp-v0"]),
+    "no end stops": ({"end_stops": False}, SWING_UPS),
+    "no hill for a goal": ({"goal_hill": False}, ["pendulum-swingup", "cartpole-swingup_sparse"]),
 }
 UNPROJECTED = {"Project": lambda: RidgeFit(1e-8)}
 UNCLIPPED = {"within": lambda values, box: values}
 BOUNDS = {
-    "projection and clip": {"within": value.within},
+    "projection and clip": {"within": learning.within},
     "projection": UNCLIPPED,
     "clip": UNPROJECTED,
     "no bound": UNPROJECTED | UNCLIPPED,
@@ -88,11 +62,11 @@ GOALS = {
 }
 
 
-def task_and_agent(name, seed, agent="auto"):
+def task_and_agent(name, seed, agent="auto", **options):
     known = name in gymnasium.registry
     env = gymnasium.make(name) if known else gymnasium.make("Suite-v0", name=name)
     spaces = env.observation_space, env.action_space
-    return env, make_agent(*spaces, env.spec.max_episode_steps, seed, agent=agent)
+    return env, make_agent(*spaces, env.spec.max_episode_steps, seed, agent=agent, **options)
 
 
 def after_budget(name, budget, seed):
@@ -144,29 +118,23 @@ def frontier(seeds):
         row(*budget_cells(name, budget, seeds[:most]))
 
 
-def early_return(name, seed):
-    env, agent = task_and_agent(name, seed, "gp_mpc")
+def early_return(name, options, seed):
+    env, agent = task_and_agent(name, seed, "gp_mpc", **options)
     return train(agent, env, 6).returns[1:].mean()
-
-
-def changed(name, change, seed):
-    owner, patches, _ = CHANGES[change]
-    with mock.patch.multiple(owner, **patches):
-        return early_return(name, seed)
 
 
 def changes(seeds):
     """`gp_mpc`'s mean return in episodes 2 to 6."""
     row("change", "task", "with the change", "without it")
-    usual = cache(lambda name: mean(over(seeds[:4], early_return, name)))
-    for change, (*_, names) in CHANGES.items():
+    usual = cache(lambda name: mean(over(seeds[:4], early_return, name, {})))
+    for change, (options, names) in CHANGES.items():
         for name in names:
-            row(change, name, mean(over(seeds[:4], changed, name, change)), usual(name))
+            row(change, name, mean(over(seeds[:4], early_return, name, options)), usual(name))
 
 
 def bounded(name, budget, way, seed):
     """The return, and the furthest that any V passed what its rewards and bonus can add up to."""
-    solve, worst = value.backward_pass, [0.0]
+    solve, worst = learning.backward_pass, [0.0]
 
     def watched(stages, *arguments):
         solve(stages, *arguments)
@@ -174,7 +142,7 @@ def bounded(name, budget, way, seed):
         most = len(stages) * (model.rewards + stages[0].beta * model.std).abs().max()
         worst.append(float(last.abs().max() / most.clamp(min=1e-12)))
 
-    with mock.patch.multiple(value, backward_pass=watched, **BOUNDS[way]):
+    with mock.patch.multiple(learning, backward_pass=watched, **BOUNDS[way]):
         return after_budget(name, budget, seed)[0][budget:].mean(), max(worst)
 
 

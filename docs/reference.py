@@ -7,6 +7,7 @@ from pathlib import Path
 import kgp_rl
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy
+from kgp_rl.core.design import Design
 from kgp_rl.model.dynamics_model import DynamicsModel
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -26,6 +27,7 @@ def page():
     manual = "".join(one.read_text() for one in PAGE.parent.glob("*.md") if one != PAGE)
     parts = ["# The public names\n\n`python docs/reference.py` makes this page from docstrings.\n"]
     parts += ["## In `kgp_rl`\n", *(entry(name, getattr(kgp_rl, name)) for name in kgp_rl.__all__)]
+    parts.append(f"### agent.design and policy.design\n\n```text\n{inspect.getdoc(Design)}\n```\n")
     parts.append("## Methods of an agent, a policy and a model\n")
     for owner, kind in RETURNED.items():
         for name, method in vars(kind).items():

@@ -28,6 +28,7 @@ DOCS = ROOT / "docs"
         "sweeps",
         "torch",
         "your-learner",
+        "model-based",
     ],
 )
 def test_examples_run(page, tmp_path):

@@ -1,8 +1,10 @@
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 import sysconfig
+import tomllib
 
 import pytest
 from support import ROOT
@@ -94,6 +96,12 @@ assert not {"hydra", "cvxpy", "botorch", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert sorted(kgp_rl._HOMES) == sorted(kgp_rl.__all__)
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
+    assert kgp_rl.__version__ == version
 
 
 def test_the_default_agent_learns_without_the_slow_import_of_sympy():

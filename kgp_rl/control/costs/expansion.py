@@ -29,18 +29,10 @@ class Expansion:
         values = function(samples)
         moves = np.diag(scale)
         up = values_around(function, samples, moves) - values[:, None]
-        down = values_around(function, samples, -moves) - values[:, None]
         effects = np.abs(up).mean(0)
 
         self.inputs = (effects > 1e-3 * effects.max()).nonzero()[0]
         """Those that the function depends on."""
-        flat = (np.abs([up, down]) < 1e-6 * effects).any((0, 1))
-        self.hinged = self.inputs[flat[self.inputs]]
-        """The inputs in which it is flat up to a kink."""
-        chords = (values + values[::-1]) / 2
-        midway = function((samples + samples[::-1]) / 2)
-        self.concave = bool((chords - midway).max() <= 1e-6 * effects.max())
-        """Whether it lies above its chords between the samples."""
 
         self._moves = moves[self.inputs]
         self._scale = scale[self.inputs]

@@ -59,14 +59,6 @@ class ProbedCost(Cost):
         if self._uses_all_inputs:
             self.inputs = np.arange(len(self._spread))
 
-    @property
-    def has_soft_limit(self) -> bool:
-        """Whether it is concave, and costs nothing in some state up to a point."""
-        hinged = self._expansion.hinged
-        d = self._encoding.size
-        of_states = (hinged < d) | (hinged >= d + self._normaliser.size)
-        return self._expansion.concave and bool(of_states.any())
-
     def rewards(self, steps: Array) -> Array:
         if self._learned:
             return self._learned(self._reward_inputs(steps))

@@ -68,7 +68,7 @@ class LearnedReward:
         depths = np.maximum((self.top - value) / DEEPEST, 1)
         return value + DEEPEST * (depths - 1 - np.log(depths))
 
-    def fenced(self, x: Array, ahead: float) -> "LearnedReward":
+    def bounded_to_data(self, x: Array, ahead: float) -> "LearnedReward":
         """This reward, made to fall outside the range of `x`, widened by the share `ahead`.
 
         A controller that never overshoots does not show that the reward turns at its set-point.
@@ -82,7 +82,7 @@ class LearnedReward:
         fence = np.stack([x.min(0) - ahead * widths, x.max(0) + ahead * widths, slopes])
         return replace(self, fence=fence)
 
-    def has_seen(self, x: Array) -> bool:
+    def is_within_data(self, x: Array) -> bool:
         """Whether one row is within the `fence` or near it, in the inputs that the reward reads."""
         assert self.fence is not None
         low, high, slopes = self.fence

@@ -223,7 +223,7 @@ class Fit:
         rows.rewards[rows.usual] += reward.planned(x) - reward.trend(x)
         if design.fallback:
             is_learning = self._data.size > self._data.logged
-            reward = reward.fenced(x, AIM_AHEAD if is_learning else 0.0)
+            reward = reward.bounded_to_data(x, AIM_AHEAD if is_learning else 0.0)
         return reward
 
     def _regression_or_hill(self, x: Array, design: Design, retune: bool) -> LearnedReward:

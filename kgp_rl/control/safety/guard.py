@@ -67,4 +67,5 @@ class Guard:
         encoding = self._problem.encoding
         before = encoding.observation(now.state[None])
         after = encoding.observation((now.state + self._problem.change(now.state, control))[None])
-        return not self._reward.has_seen(reward_inputs(encoding, before, control[None], after)[0])
+        x = reward_inputs(encoding, before, control[None], after)[0]
+        return not self._reward.is_within_data(x)
