@@ -38,13 +38,7 @@ class BotorchModel(Float64Module):
         """
         from botorch.posteriors import GPyTorchPosterior
 
-        if isinstance(output_indices, bool):  # the first release's order of arguments
-            posterior_transform = posterior_transform or observation_noise
-            observation_noise = output_indices
-            output_indices = None
-        if output_indices is not None and not (
-            isinstance(output_indices, list | tuple) and list(output_indices) == [0]
-        ):
+        if output_indices not in (None, [0], (0,)):
             raise InputError("The model has one output, so output_indices must be None or [0].")
         normal = self.eval()(X)
         if isinstance(observation_noise, Tensor) or observation_noise:
@@ -70,8 +64,7 @@ class BotorchModel(Float64Module):
         y = torch.as_tensor(targets).to(self.likelihood.noise)
         if x.ndim < 2 or y.shape[-1:] != x.shape[-2:-1] or not is_finite(y):
             raise InputError("Give inputs (..., n, d), and one finite target for each.")
-        noises = self._noises(None if noise is None else noise[..., None], y)
-        return Conditioned(self, x, y, noises)
+        return Conditioned(self, x, y, self._noises(None if noise is None else noise[..., None], y))
 
     def fantasize(
         self, X: Tensor, sampler: Any, observation_noise: Tensor | None = None, **_: Any

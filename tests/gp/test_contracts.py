@@ -235,11 +235,13 @@ def test_botorch_fits_it_and_the_first_releases_calls_still_work(pair):
     from botorch.fit import fit_gpytorch_mll
 
     gp = pair[0]
-    assert torch.allclose(gp.posterior(Q, True).variance, gp.posterior(Q).variance + 0.01)
+    noisy = gp.posterior(Q, observation_noise=True)
+    assert torch.allclose(noisy.variance, gp.posterior(Q).variance + 0.01)
     exact = gp.condition_on_observations(Q[:1], tensor([[5.0]]), noise=tensor([[1e-9]]))
     assert exact.posterior(Q[:1]).mean.item() == pytest.approx(5)
-    with pytest.raises(InputError, match="one output"):
-        gp.posterior(Q, [1])
+    for wrong in ([1], True):
+        with pytest.raises(InputError, match="one output"):
+            gp.posterior(Q, wrong)
     mll = gpytorch.mlls.ExactMarginalLogLikelihood(gp.likelihood, gp.train())
     before = mll(gp(X), Y).item()
     fit_gpytorch_mll(mll)
