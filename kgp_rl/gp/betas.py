@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from kgp_rl.errors import InputError
-from kgp_rl.gp.confidence import confidence_multiplier
 from kgp_rl.utils.options import build, check, option
 
 
@@ -80,6 +79,18 @@ class Log:
         return self.scale * math.sqrt(
             math.log((context.anchors * context.horizon + 1) / self.delta)
         )
+
+
+def confidence_multiplier(
+    *, norm: float, noise: float, ridge: float, information_gain: float, delta: float, printed: bool
+) -> float:
+    """[P] lemma 3.2: |mu(z) - estimate(z)| is at most this x std(z), with probability 1 - delta.
+
+    The multiplier is U + sigma sqrt(2 (gamma + log(1 / delta)) / ridge), where U is `norm`, sigma
+    is `noise` and gamma is `information_gain`. `printed` has sqrt(ridge) U for U, as [P] prints it.
+    """
+    bias = norm * math.sqrt(ridge) if printed else norm
+    return bias + noise * math.sqrt(2 * (information_gain + math.log(1 / delta)) / ridge)
 
 
 @dataclass

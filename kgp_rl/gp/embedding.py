@@ -7,7 +7,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from kgp_rl.errors import InputError
-from kgp_rl.gp.confidence import confidence_multiplier
+from kgp_rl.gp.betas import confidence_multiplier
 from kgp_rl.gp.stage_gp import StageGP
 from kgp_rl.utils.modes import Float64Module
 from kgp_rl.utils.options import check

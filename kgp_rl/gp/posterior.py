@@ -172,9 +172,11 @@ class ExactPosterior(GrowingPosterior):
         return solve_triangular(self.lower, columns, upper=False)
 
     def weights(self, x: Tensor, targets: Tensor) -> Tensor:
+        """(K + ridge I)^-1 targets, the solve of [P] (2)."""
         return self.explain(targets.unsqueeze(1)).squeeze(1)
 
     def explain(self, columns: Tensor) -> Tensor:
+        """L^-T L^-1 columns."""
         return solve_triangular(self.lower.T, self.whiten(columns), upper=True)
 
     def explained_pair(self, columns: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gpytorch
 import torch
@@ -35,20 +35,6 @@ from kgp_rl.utils.modes import is_finite, is_traced
 from kgp_rl.utils.options import check
 
 
-class _Factored(NamedTuple):
-    """What a factor was computed from."""
-
-    fingerprint: list[Any]
-    inputs: Tensor
-
-
-class _Solved(NamedTuple):
-    """The weights of the mean, with the targets less the prior mean that they were solved for."""
-
-    residual: Tensor
-    weights: Tensor
-
-
 class StageGP(BotorchModel, gpytorch.models.ExactGP):
     """An exact float64 GP whose Cholesky factor grows with its data, [P] (2).
 
@@ -66,6 +52,7 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
     """
 
     factor: GrowingPosterior
+    _factored_inputs: Tensor
     train_inputs: Any
     train_targets: Any
 
@@ -84,8 +71,10 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
             prior_mean = FixedMean(check("prior_mean", float(prior_mean), float))
         self.mean_module = prior_mean.double()
         self.covar_module = as_float64(kernel)
-        self._factored: _Factored | None = None
-        self._solved: _Solved | None = None
+        self._factored: list[Any] | None = None
+        """The fingerprint at which `factor` was computed, from `_factored_inputs`."""
+        self._solved: tuple[Tensor, Tensor] | None = None
+        """The targets less the prior mean, and the weights that were solved for them."""
         self.to(device_of(kernel)).eval()
 
     def append(self, x: Tensor, y: Tensor) -> None:
@@ -164,7 +153,8 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
         return model
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "factor": None, "_factored": None, "_solved": None}
+        caches = ("factor", "_factored", "_factored_inputs", "_solved")
+        return super().__getstate__() | dict.fromkeys(caches)
 
     def _fit(self, kernel: Covariance, ridge: float | Tensor, x: Tensor) -> GrowingPosterior:
         factor = ExactPosterior(kernel, ridge, x)
@@ -174,37 +164,33 @@ class StageGP(BotorchModel, gpytorch.models.ExactGP):
     def _current(self, x: Tensor) -> GrowingPosterior:
         """`factor`, grown or rebuilt to hold the inputs `x`. A subclass may keep it by itself."""
         x = x.detach()
-        cached = self._factored
-        if (
-            cached is None
-            or cached.fingerprint != self._fingerprint(x)
-            or not torch.equal(cached.inputs, x[: len(cached.inputs)])
+        if self._factored != self._fingerprint(x) or not torch.equal(
+            self._factored_inputs, x[: len(self._factored_inputs)]
         ):
             kernel = covariance(frozen(initialised(self.covar_module, x)))
             self.factor = self._fit(kernel, self.likelihood.noise.item(), x)
             # The fingerprint is taken again, because a lazy kernel has only now drawn its weights.
-            self._factored = _Factored(self._fingerprint(x), x.clone())
-        elif len(cached.inputs) < len(x):
-            self.factor.extend(x[len(cached.inputs) :])
-            self._factored = cached._replace(inputs=x.clone())
+            self._factored = self._fingerprint(x)
+        elif len(self._factored_inputs) < len(x):
+            self.factor.extend(x[len(self._factored_inputs) :])
         else:
             return self.factor
+        self._factored_inputs = x.clone()
         self._solved = None
         return self.factor
 
     def _fingerprint(self, x: Tensor) -> list[Any]:
         """Everything that the factor depends on, apart from the values of the inputs."""
-        modes = [x.device, torch.is_inference_mode_enabled()]
-        return [fingerprint(self.covar_module), self.likelihood.noise.item(), *modes]
+        ridge = self.likelihood.noise.item()
+        return [fingerprint(self.covar_module), ridge, x.device, torch.is_inference_mode_enabled()]
 
     def _weights(self, factor: GrowingPosterior, inputs: Tensor, residual: Tensor) -> Tensor:
         """The weights of the mean, which are solved for again only when the targets change."""
-        is_cached = factor is getattr(self, "factor", None)
-        if residual.requires_grad or not is_cached:
+        if residual.requires_grad or factor is not getattr(self, "factor", None):
             return factor.weights(inputs, residual)
-        if self._solved is None or not torch.equal(self._solved.residual, residual):
-            self._solved = _Solved(residual, factor.weights(inputs, residual))
-        return self._solved.weights
+        if self._solved is None or not torch.equal(self._solved[0], residual):
+            self._solved = (residual, factor.weights(inputs, residual))
+        return self._solved[1]
 
     def _predict(self, x: Tensor, joint: bool) -> Tensor:
         """The mean and the variance as (..., n, 2) or, if `joint`, the covariance: (..., n, 1 + n).

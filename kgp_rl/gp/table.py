@@ -55,19 +55,18 @@ class TablePosterior(GrowingPosterior):
 
     def extend(self, x: Tensor) -> Tensor:
         """Add the inputs `x` (k, d), and return their cells."""
-        cells = self._cells(self.states.add(x[:, : self._state_dim]), x)
+        cells = self._cells(x, add=True)
         self.counts = add_at(self.counts, len(self.states.rows) + 1, cells, 1.0)
         self.shares = 1 / (self.counts + self.ridge)
         return cells
 
     def columns(self, x: Tensor) -> Tensor:
-        cells = self._cells(self.states.find(x[:, : self._state_dim]), x)
+        cells = self._cells(x)
         return (torch.arange(self.counts.numel()).to(cells)[:, None] == cells).to(x)
 
     def weights(self, x: Tensor, targets: Tensor) -> Tensor:
         sums = self.counts.new_zeros(self.counts.numel())
-        cells = self._cells(self.states.find(x[:, : self._state_dim]), x)
-        return sums.index_add(0, cells, targets) * self.shares.flatten()
+        return sums.index_add(0, self._cells(x), targets) * self.shares.flatten()
 
     def explain(self, columns: Tensor) -> Tensor:
         return (self.counts * self.shares).view(-1, 1) * columns
@@ -79,8 +78,10 @@ class TablePosterior(GrowingPosterior):
     def information_gain(self) -> Tensor:
         return (self.counts / self.ridge).log1p().sum() / 2
 
-    def _cells(self, rows: Tensor, x: Tensor) -> Tensor:
-        """The flat positions in the table of the inputs `x`, whose states are in `rows`."""
+    def _cells(self, x: Tensor, add: bool = False) -> Tensor:
+        """The flat positions in the table of the inputs `x`. With `add`, new states get a row."""
+        states = x[:, : self._state_dim]
+        rows = self.states.add(states) if add else self.states.find(states)
         return rows * self.counts.shape[1] + self.actions.find(x[:, self._state_dim :])
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kgp_rl.errors import ConvergenceWarning
-from kgp_rl.gp.kernels.ntk import RELU_POWERS
+from kgp_rl.gp.kernels.ntk import RELU_POWERS, activation_slope
 from kgp_rl.gp.posterior import cholesky, pieces
 from kgp_rl.utils.memory import require_memory
 from kgp_rl.utils.modes import is_traced
@@ -80,13 +80,7 @@ class TwoLayerNetwork(nn.Module):
 
     def slopes(self, z: Tensor, weights: Tensor) -> Tensor:
         """(n, width), such that the gradient of f(z_i) in W_j is slopes_ij z_i."""
-        u = self._inputs(z, weights)
-        if self.activation == "sine":
-            slope = u.cos_()
-        elif self.activation == "quadratic":
-            slope = 2 * u
-        else:
-            slope = self._power * u ** (self._power - 1) * (u > 0)
+        slope = activation_slope(self.activation, self._inputs(z, weights))
         return slope * (self.gain * self.input_scale * self.signs)
 
     def pull_back(self, z: Tensor, weights: Tensor, errors: Tensor) -> Tensor:
@@ -110,11 +104,7 @@ class TwoLayerNetwork(nn.Module):
         u = self._inputs(z, weights)
         if self.activation == "sine":
             return u.sin_()
-        return u * u if self.activation == "quadratic" else u.relu() ** self._power
-
-    @property
-    def _power(self) -> int:
-        return RELU_POWERS[self.activation]
+        return u * u if self.activation == "quadratic" else u.relu() ** RELU_POWERS[self.activation]
 
 
 class TangentGram:

@@ -25,9 +25,6 @@ from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
 from kgp_rl.gp.kernels.copies import device_of
 from kgp_rl.utils.modes import is_transformed
 
-COINCIDENT = 1e-10
-"""Points that are fewer length-scales apart are differentiated by the kernel's Taylor series."""
-
 _FIRST_DERIVATIVES_ONLY = ContextVar("first_derivatives_only", default=False)
 
 
@@ -124,10 +121,8 @@ def _direct(kernel: kernels.Kernel) -> Covariance | None:
         # A ScaleKernel takes over its base's active dimensions, so they are not applied twice.
         base = _direct(kernel.base_kernel)
         return None if base is None else _scaled(kernel.outputscale.double(), base)
-    if kind is kernels.AdditiveKernel:
-        return _combined(operator.add, kernel)
-    if kind is kernels.ProductKernel:
-        return _combined(operator.mul, kernel)
+    if kind in (kernels.AdditiveKernel, kernels.ProductKernel):
+        return _combined(operator.add if kind is kernels.AdditiveKernel else operator.mul, kernel)
     return None
 
 
@@ -183,8 +178,7 @@ def _stationary(lengthscale: Tensor, smoothness: float | None) -> Covariance:
         decay = r.neg().exp_()
         if smoothness == 0.5:
             return decay
-        rest = r if smoothness == 1.5 else r + r * r / 3
-        return decay.addcmul_(decay, rest)
+        return decay.addcmul_(decay, r if smoothness == 1.5 else r + r * r / 3)
 
     @functools.cache
     def squared_gains(dimensions: int) -> Array:
@@ -228,7 +222,7 @@ def _differentiable(a: Tensor, b: Tensor, smoothness: float | None) -> Tensor:
     squares = exact * exact + change
     if smoothness is None:
         return (-squares).exp()
-    apart = exact > COINCIDENT
+    apart = exact > 1e-10  # nearer points count as r = 0
     r = torch.where(apart, squares, 1.0).sqrt()
     if smoothness == 0.5:
         return torch.where(apart, (-r).exp(), 1 - exact)

@@ -12,12 +12,10 @@ from torch import Tensor
 
 from kgp_rl.errors import InputError
 from kgp_rl.gp.kernels.basic import DeltaKernel, FeatureKernel
-from kgp_rl.gp.kernels.ntk import RELU_POWERS, NeuralTangentKernel
+from kgp_rl.gp.kernels.ntk import NeuralTangentKernel, activation_slope
 
 COUNT = 512
 """The number of features. The error of the kernel that they imply falls as 1 / sqrt(COUNT)."""
-HASH_FREQUENCY = 1e9
-"""A wave this fast has an independent sign at each distinct value of a category."""
 
 Features = Callable[[Tensor], Tensor]
 """From (n, d) to (n, COUNT)."""
@@ -76,7 +74,8 @@ def _delta(frequencies: Tensor, phases: Tensor, distinguishes: Tensor, x: Tensor
     """
     signs = frequencies[0].sign()
     for j, column in enumerate(x.T):
-        angles = HASH_FREQUENCY * column[:, None] * frequencies[j] + phases[j]
+        # A wave this fast has an independent sign at each distinct value of a category.
+        angles = 1e9 * column[:, None] * frequencies[j] + phases[j]
         signs = signs * (angles * distinguishes[j]).cos().sign()
     return signs
 
@@ -85,11 +84,4 @@ def _tangent(activation: str, inner: Tensor, phases: Tensor, outer: Tensor, x: T
     """Features of the neural tangent kernel: act'(inner.z / sqrt(d)) outer.z, with z = x / |x|."""
     z = torch.nn.functional.normalize(x, dim=-1)
     u = z @ inner / math.sqrt(len(inner))
-    if activation == "sine":
-        slope = (u + phases).cos()
-    elif activation == "quadratic":
-        slope = 2 * u
-    else:
-        power = RELU_POWERS[activation]
-        slope = power * u ** (power - 1) * (u > 0)
-    return slope * (z @ outer)
+    return activation_slope(activation, u + phases if activation == "sine" else u) * (z @ outer)

@@ -13,6 +13,16 @@ from kgp_rl.utils.options import check
 RELU_POWERS = {"relu": 1, "relu2": 2, "relu3": 3}
 
 
+def activation_slope(activation: str, u: Tensor) -> Tensor:
+    """act'(u). It may overwrite `u`."""
+    if activation == "sine":
+        return u.cos_()
+    if activation == "quadratic":
+        return 2 * u
+    power = RELU_POWERS[activation]
+    return power * u ** (power - 1) * (u > 0)
+
+
 class NeuralTangentKernel(Parameterless):
     """E[act'(w.z) act'(w.z')] z.z' with w ~ N(0, I / d). Inputs are scaled to unit length.
 
