@@ -111,7 +111,7 @@ class Audit:
         """How well each stage's ball holds V*. It holds V less a base, so V* loses that too."""
         infos = [stage.info for stage in plan.stages]
         kernels = self._learner.planner.kernels
-        if not plan.on_anchors or not any(info.span for info in infos):
+        if not any(info.span for info in infos):
             return {}
         balls = (kernels, [(info.base, info.radius) for info in infos])
         if balls != self._balls:

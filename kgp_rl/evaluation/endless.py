@@ -10,8 +10,6 @@ from kgp_rl.evaluation.oracle import backup
 
 MAX_SWEEPS = 20_000
 """Value iteration that has not converged by then is taken never to converge."""
-TOLERANCE = 1e-10
-"""Value iteration has converged once the values change by this share of the largest reward."""
 RELAXATION = 0.9
 """A sweep makes this share of its change. The whole of it would cycle on a periodic task."""
 
@@ -55,12 +53,12 @@ def endless_oracle(model: Model, discount: float) -> EndlessOracle | None:
     dynamics = model.step(model.states, 0)
     values = np.zeros(len(model.states))
     never_terminates = np.allclose(dynamics.moves.sum(1), 1)
-    largest_reward = np.abs(dynamics.rewards).max()
+    tolerance = 1e-10 * np.abs(dynamics.rewards).max()
     for _ in range(MAX_SWEEPS):
         change = backup(dynamics, discount * values).max(1) - values
         # If nothing terminates, a change that is the same everywhere only shifts the values.
         gain = change.mean() if never_terminates else 0.0
-        if np.abs(change - gain).max() <= TOLERANCE * largest_reward:
+        if np.abs(change - gain).max() <= tolerance:
             level = gain / (1 - discount) if discount < 1 else 0.0
             return EndlessOracle(model, discount, values + level, float(gain))
         values = values + RELAXATION * (change - gain)

@@ -34,9 +34,7 @@ class Oracle:
 
     def dynamics(self, step: int) -> Dynamics:
         """`Model.step` on all the model's states."""
-        if self._stationary_dynamics is not None:
-            return self._stationary_dynamics
-        return self.model.step(self.model.states, step)
+        return self._stationary_dynamics or self.model.step(self.model.states, step)
 
     @property
     def optimal_value(self) -> float | None:
@@ -65,10 +63,7 @@ class Oracle:
     def is_trivial(self) -> bool:
         """Whether the worst policy earns as much as the best."""
         best = self.optimal_value
-        if best is None:
-            return False
-        worst = self._start_value(lambda q, states, step: q.min(1))
-        return math.isclose(worst, best)
+        return best is not None and math.isclose(self._start_value(lambda q, *_: q.min(1)), best)
 
     def _stationary_q(self, observations: Array) -> Array:
         """Q* at step h for row h of `observations`, from one call of the model."""

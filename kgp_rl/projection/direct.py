@@ -109,8 +109,7 @@ def _solve_with_box(
         nearest = _nearest(box, slope * stretch**2, stretch, active)
         if nearest is None:
             return None
-        w = nearest.point
-        active = nearest.active
+        w, normals, active = nearest
         norm = math.sqrt(w @ w)
         complementary = mu == least_mu or norm >= radius * (1 - slack)
         if norm <= radius * (1 + slack) and complementary:
@@ -120,7 +119,7 @@ def _solve_with_box(
             below = mu
         else:
             above = mu
-        newton = max(mu + _newton_step(nearest, stretch, norm, radius), least_mu)
+        newton = max(mu + _newton_step(w * stretch, normals, norm, radius), least_mu)
         if below < newton < above:
             mu = newton
         elif below == -math.inf:
@@ -131,10 +130,9 @@ def _solve_with_box(
     return None
 
 
-def _newton_step(nearest: _Nearest, stretch: Array, norm: float, radius: float) -> float:
+def _newton_step(stretched: Array, normals: Array, norm: float, radius: float) -> float:
     """The change of mu towards 1 / |w| = 1 / radius, or NaN if the active bounds fix w."""
-    free = nearest.point * stretch
-    free -= nearest.normals @ (nearest.normals.T @ free)
+    free = stretched - normals @ (normals.T @ stretched)
     rate = float(free @ free)  # -d |w|^2 / d mu / 2
     return (norm / radius - 1) * norm**2 / rate if rate > 1e-24 * norm**2 else math.nan
 
@@ -205,11 +203,7 @@ def _active_constraints(rows: Array, gaps: Array, guess: Mask) -> Mask | None:
         active = _by_block_pivots(rows, gaps, guess)
         if active is not None:
             return active
-    return _by_nnls(rows, gaps)
-
-
-def _by_nnls(rows: Array, gaps: Array) -> Mask | None:
-    """`_active_constraints` by non-negative least squares, after Lawson and Hanson."""
+    # Non-negative least squares, after Lawson and Hanson.
     system = np.vstack([rows.T, gaps / gaps.max()])
     target = np.zeros(len(system))
     target[-1] = 1

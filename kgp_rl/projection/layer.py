@@ -4,8 +4,7 @@ This quadratically constrained quadratic programme (QCQP) is the definition of t
 the source of its gradients. `direct.py` solves the same problem faster.
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,15 +22,6 @@ SOLVER_ARGS = {
 BACKWARD_ARGS = {"mode": "dense", "n_jobs_backward": 1}
 
 
-class _Structure(NamedTuple):
-    """What a built layer cannot change."""
-
-    constant_factor: bool
-    has_lower: tuple[bool, ...]
-    """For each anchor, whether its lower bound is finite."""
-    has_upper: tuple[bool, ...]
-
-
 class Layers:
     """The layers of one factor F, each built when it is first needed. They solve
 
@@ -45,7 +35,7 @@ class Layers:
     def __init__(self, factor: np.ndarray) -> None:
         self._lengths = np.linalg.norm(factor, axis=0)
         self._basis = factor / self._lengths
-        self._built: dict[_Structure, Any] = {}
+        self._built: dict[tuple[Any, ...], Any] = {}
 
     def solve(
         self,
@@ -86,25 +76,33 @@ class Layers:
             # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
             inputs[name] = bound[bound.isfinite()].clamp(-2 * reach, 2 * reach) / unit
 
-        structure = _Structure(factor is None, finite["lower"], finite["upper"])
+        structure = (factor is None, *finite.values())  # what a built layer cannot change
         if structure not in self._built:
-            self._built[structure] = self._build(structure)
+            self._built[structure] = self._build(factor is None, finite)
         layer, names = self._built[structure]
         used = [inputs[name] for name in names]
         backward = BACKWARD_ARGS if any(tensor.requires_grad for tensor in used) else {}
         (x,) = layer(*used, solver_args={**SOLVER_ARGS, **backward})
         return (x * unit / lengths).to(values.device)
 
-    def _build(self, structure: _Structure) -> tuple[Any, list[str]]:
-        """The layer, and the names of its parameters in the order in which it takes them."""
-        cp, make_layer = _libraries()
+    def _build(
+        self, constant_factor: bool, finite: dict[str, tuple[bool, ...]]
+    ) -> tuple[Any, list[str]]:
+        """The layer, and the names of its parameters in the order in which it takes them.
+
+        `finite` says for "lower" and "upper" which anchors have that bound.
+        """
+        # These take seconds to import, and most runs never need them.
+        import cvxpy as cp
+        from cvxpylayers.torch import CvxpyLayer
+
         size, rank = self._basis.shape
         x = cp.Variable(rank)
         slope = cp.Parameter(rank, name="slope")
         shrink = cp.Parameter(rank, name="shrink")
         radius = cp.Parameter(nonneg=True, name="radius")
-        if structure.constant_factor:
-            fitted = cp.Variable(size)
+        if constant_factor:
+            fitted: Any = cp.Variable(size)
             weighted = cp.multiply(cp.Parameter(size, name="roots"), fitted)
             constraints = [fitted == self._basis @ x]
         else:
@@ -113,24 +111,12 @@ class Layers:
             fitted = cp.Parameter((size, rank), name="basis") @ x
             constraints = []
         constraints.append(cp.norm(cp.multiply(shrink, x)) <= radius)
-        for name, finite, sign in (
-            ("lower", structure.has_lower, 1),
-            ("upper", structure.has_upper, -1),
-        ):
-            if any(finite):
-                bound = cp.Parameter(sum(finite), name=name)
-                constraints.append(sign * (fitted[np.array(finite)] - bound) >= 0)
+        for name, sign in (("lower", 1), ("upper", -1)):
+            if any(finite[name]):
+                bound = cp.Parameter(sum(finite[name]), name=name)
+                constraints.append(sign * (fitted[np.array(finite[name])] - bound) >= 0)
         problem = cp.Problem(cp.Minimize(cp.sum_squares(weighted) - 2 * slope @ x), constraints)
         parameters = problem.parameters()
         # From cvxpylayers 1.3 on the default is Moreau, which silently ignores SOLVER_ARGS.
-        layer = make_layer(problem, parameters, [x], solver="DIFFCP")
+        layer = CvxpyLayer(problem, parameters, [x], solver="DIFFCP")
         return layer, [parameter.name() for parameter in parameters]
-
-
-@functools.cache
-def _libraries() -> tuple[Any, Any]:
-    """cvxpy and the layer's class. They take seconds to import, and most runs never need them."""
-    import cvxpy
-    from cvxpylayers.torch import CvxpyLayer
-
-    return cvxpy, CvxpyLayer

@@ -1,7 +1,7 @@
 """The projection as a torch layer."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
@@ -13,12 +13,6 @@ from kgp_rl.gp.kernels.covariance import covariance
 from kgp_rl.projection.span import AnchorSpan, Number, RKHSFunction, refuse_tracing
 from kgp_rl.utils.modes import Float64Module
 from kgp_rl.utils.options import check
-
-
-class _CachedSpan(NamedTuple):
-    span: AnchorSpan
-    fingerprint: list[Any]
-    """Everything that the span depends on, apart from the values of its anchors."""
 
 
 class RKHSProjection(Float64Module):
@@ -54,7 +48,8 @@ class RKHSProjection(Float64Module):
             raise InputError(f"radius must be one number, not of shape {tuple(radius.shape)}.")
         check("radius", radius.item(), float, above=0)
         initialised(self.kernel.to(anchors.device), anchors.reshape(len(anchors), -1))
-        self._cache: _CachedSpan | None = None
+        self._cache: tuple[list[Any], AnchorSpan] | None = None
+        """The last span, after all that it depends on apart from the values of its anchors."""
 
     def forward(
         self,
@@ -108,11 +103,12 @@ class RKHSProjection(Float64Module):
         """The cached span, which is built again if the kernel or the anchors have changed."""
         modes = [self.solver, anchors.device, torch.is_inference_mode_enabled()]
         now = [fingerprint(self.kernel), *modes]
-        cache = self._cache
-        if cache and cache.fingerprint == now and torch.equal(cache.span.anchors, anchors):
-            return cache.span
+        if self._cache:
+            then, span = self._cache
+            if then == now and torch.equal(span.anchors, anchors):
+                return span
         span = AnchorSpan(covariance(frozen(self.kernel)), anchors.detach().clone(), self.solver)
-        self._cache = _CachedSpan(span, now)
+        self._cache = (now, span)
         return span
 
 

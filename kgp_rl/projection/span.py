@@ -75,16 +75,6 @@ class _Whitening(NamedTuple):
     """U diag(eigenvalues)^-1/2, (m, rank). The coefficients alpha are dual w."""
 
 
-class _WeightedWhitening(NamedTuple):
-    """Coordinates u = rotation w, in which F^T diag(weights) F becomes diag(curvature)."""
-
-    weights: Array
-    curvature: Array
-    factor: Array
-    """F rotation^T. The values at the anchors are factor u."""
-    rotation: Array
-
-
 class AnchorSpan:
     """A kernel at fixed hyperparameters on fixed anchors, with what projections can share."""
 
@@ -93,7 +83,8 @@ class AnchorSpan:
         self.anchors = anchors
         self.solver = solver
         self.gram = covariance.matrix(anchors, anchors)
-        self._weighted: _WeightedWhitening | None = None
+        self._weights: Array | None = None
+        """Those of the last weighted projection."""
         if not self.gram.isfinite().all() or not self.gram.diagonal().max() > 0:
             raise InputError("The kernel is zero or not finite on the anchors.")
 
@@ -125,8 +116,7 @@ class AnchorSpan:
     def smallest_radius(self, lower: Array, upper: Array) -> float:
         """The least norm of a function between the bounds; infinite if there is none."""
         scale = max(np.abs(lower).max(), np.abs(upper).max()) or 1.0
-        box = Box(self._whitening.factor, lower, upper, scale)
-        return direct.smallest_norm(box)
+        return direct.smallest_norm(Box(self._whitening.factor, lower, upper, scale))
 
     @cached_property
     def norm_of_one(self) -> float:
@@ -229,14 +219,13 @@ class AnchorSpan:
     def _solve_weighted(
         self, target: Array, weights: Array, radius: float, box: Box
     ) -> Array | None:
-        """`direct.solve`, in coordinates where the weighted objective is diagonal again."""
-        if self._weighted is None or not np.array_equal(self._weighted.weights, weights):
+        """`direct.solve` for u = rotation w, which makes F^T diag(weights) F diagonal again."""
+        if self._weights is None or not np.array_equal(self._weights, weights):
             weighted_factor = weights[:, None] ** 0.5 * box.factor
             _, singular, rotation = np.linalg.svd(weighted_factor, full_matrices=False)
-            self._weighted = _WeightedWhitening(
-                weights.copy(), singular**2, box.factor @ rotation.T, rotation
-            )
-        _, curvature, factor, rotation = self._weighted
+            self._weights = weights.copy()
+            self._rotated = (singular**2, box.factor @ rotation.T, rotation)
+        curvature, factor, rotation = self._rotated
         slope = (weights * target) @ factor
         u = direct.solve(curvature, slope, radius, Box(factor, box.lower, box.upper, box.scale))
         return None if u is None else u @ rotation
