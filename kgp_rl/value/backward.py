@@ -5,6 +5,9 @@ For h = H ... 1:
     mean, std = the regression of r + V_h+1(s') on (s, a)
     Q_h       = mean + beta x bonus
     V_h       = value_step(max_a Q_h)
+
+V is computed at a stage's *nodes*. For KOVI-Proj they are the anchors, and the value step is the
+projection. For KOVI they are the next states in the data, and the value step clips.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,6 +68,7 @@ class Stage:
     """The prior mean of the regression."""
     beta: Number
     info: StageInfo
+    """The box and the ball that the value step keeps V in."""
     reward: Reward | None = None
     """The reward that the targets leave out, from states (n, d) to (n, A)."""
     step_penalty: float = 0.0
@@ -78,6 +82,7 @@ class Stage:
     optimistic_values: Any = None
     """max_a Q at the nodes."""
     value: Value = ZERO
+    """V, in the form that the stage before this one regresses on."""
     function: RKHSFunction | None = None
     """V less `info.base`, if the nodes are anchors."""
 
@@ -109,16 +114,19 @@ def backward_pass(
     adapt: Callable[[Stage, Value], None] | None = None,
 ) -> None:
     """Solve the stages from the last to the first. `adapt` may set a stage's prior from V_h+1."""
-    value = ZERO
+    next_value = ZERO
     for h, stage in reversed(list(enumerate(stages))):
         if adapt:
-            adapt(stage, value)
-        stage.weights = stage.surrogate.fit(value, stage.prior, h)
+            adapt(stage, next_value)
+        # [P] (2): regress r + V_h+1(s') on (s, a), and read the fit at the nodes.
+        stage.weights = stage.surrogate.fit(next_value, stage.prior, h)
         mean, std = stage.surrogate.predict(stage.query, stage.weights)
+        # [P] (3): the optimistic Q, and its maximum over the actions.
         states = stage.nodes.states
         stage.optimistic_values = stage.best(states, stage.q(states, mean, std))
+        # [P] (5): the projection, or another value step.
         stage.value = _take_value_step(stage, value_step)
-        value = stage.value
+        next_value = stage.value
 
 
 def _take_value_step(stage: Stage, value_step: ValueStep) -> Value:

@@ -17,7 +17,10 @@ from kgp_rl.value.equations import shifted
 
 
 class Value(NamedTuple):
-    """V = offset + the nodes' basis x coefficients. Without coefficients it is constant."""
+    """V(s) = offset + sum_j coefficients_j l(s, anchor_j), or a table of V at the next states.
+
+    Without coefficients V is constant.
+    """
 
     offset: Number
     coefficients: Any = None

@@ -49,7 +49,7 @@ class Surrogate(ABC):
 
     @abstractmethod
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
-        """The weights of the fit to those targets."""
+        """The weights of the fit to r + V(s') - prior, where `value` is the next stage's V."""
 
     @abstractmethod
     def query(self, states: Tensor) -> Any:

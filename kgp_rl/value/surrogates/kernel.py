@@ -27,9 +27,12 @@ from kgp_rl.value.surrogates.lookups import GridPoints, KernelLookup
 
 
 class KernelQuery(NamedTuple):
+    """What a prediction at n states needs, apart from the weights."""
+
     rows: Tensor
-    """The state kernel between the queries and the factor's points."""
+    """The state kernel between those states and the factor's points."""
     std: Any
+    """(n, A). It does not depend on the targets."""
 
 
 class KernelSurrogate(Surrogate, kind="kernel"):
@@ -56,6 +59,7 @@ class KernelSurrogate(Surrogate, kind="kernel"):
         self._split_points()
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
+        """(K + ridge I)^-1 (r + V(s') - prior), which `ExactPosterior.weights` solves."""
         return self.factor.weights(self.factor.points, self.targets(value, prior))
 
     def query(self, states: Tensor) -> KernelQuery:
@@ -196,8 +200,8 @@ class ReferenceSurrogate(ExactSurrogate):
 def _query(
     kernel: Covariance, points: GridPoints, factor: Posterior, states: Tensor
 ) -> KernelQuery:
-    step = max(CHUNK // len(points.action_variances), 1)
-    parts = pieces(states, step)
+    """The std of [P] (2) at `states`, for each action. Many states are taken in pieces."""
+    parts = pieces(states, max(CHUNK // len(points.action_variances), 1))
     if len(parts) > 1:
         queries = [_query(kernel, points, factor, part) for part in parts]
         rows = torch.cat([query.rows for query in queries])
