@@ -30,6 +30,8 @@ class Actor:
         self._pooled = plan.stages[0].surrogate is plan.stages[-1].surrogate
         self._lookups: dict[int, Lookup] = {}
         """By stage, unless the stages are pooled."""
+        self._priors = np.array([stage.prior for stage in plan.stages], np.float64)
+        self._later_bases = np.array([stage.info.base for stage in plan.stages[1:]], np.float64)
 
     def scores(self, state: Array, h: int) -> Array:
         """The optimistic Q (A,) of each action at stage `h`."""
@@ -108,14 +110,6 @@ class Actor:
     @cached_property
     def _weights(self) -> Tensor:
         return torch.stack([stage.weights for stage in self._stages])
-
-    @cached_property
-    def _priors(self) -> Array:
-        return np.array([stage.prior for stage in self._stages], np.float64)
-
-    @cached_property
-    def _later_bases(self) -> Array:
-        return np.array([stage.info.base for stage in self._stages[1:]], np.float64)
 
     @cached_property
     def _later_functions(self) -> tuple[Array, Array]:

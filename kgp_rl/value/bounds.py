@@ -4,6 +4,7 @@ Until an episode terminates, these estimates move with a constant that is added 
 After that the reward 0 has a meaning, since it is what follows a termination.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,62 +12,41 @@ import torch
 from kgp_rl.core.task import DeclaredBounds
 from kgp_rl.value.batch import Batch
 
-SAME_REWARD = 1e-12
-"""Rewards that differ by less than this share of their size are the same: the gap is rounding."""
+Extreme = Callable[[float, float], float]
+"""`max` for the ceiling, and `min` for the floor."""
 
 
-@dataclass(frozen=True)
 class RewardSummary:
-    """The rewards so far. A *final* decision terminated its episode, and a *step* did not."""
+    """The rewards so far. A *final* decision terminated its episode, and a *step* did not.
 
-    best_step: float
-    worst_step: float
-    best_final: float
-    """It is at least 0, and `worst_final` is at most 0."""
-    worst_final: float
-    terminated: bool
-    """Whether any episode has terminated."""
-    best: float
-    """Of all rewards, counting the 0 that follows a termination."""
-    rounding: float
-    """Rewards that differ by no more than this are the same."""
-    flat: bool
-    """Whether all rewards are the same, so that they have no spread yet."""
-    scale: float
-    """The spread of the rewards, which is the unit of beta. Flat rewards have their size, or 1."""
+    `decisions` is the length of an episode.
+    """
 
-    @classmethod
-    def of(cls, data: Batch, decisions: int) -> "RewardSummary":
-        """`decisions` is the length of an episode."""
+    def __init__(self, data: Batch, decisions: int) -> None:
         steps = data.rewards[data.alive > 0]
         finals = data.rewards[data.alive <= 0]
-        worst_step, best_step = map(float, steps.aminmax() if len(steps) else (0, 0))
-        worst_final, best_final = map(float, torch.cat([finals, finals.new_zeros(1)]).aminmax())
-        terminated = len(finals) > 0
-        extremes = [worst_step, best_step]
-        if terminated:
-            extremes += [worst_final, best_final]
-        rounding = SAME_REWARD * max(map(abs, extremes))
-        flat = max(extremes) - min(extremes) <= rounding
-        if flat:
-            scale = abs(best_step)
+        self.worst_step, self.best_step = map(float, steps.aminmax() if len(steps) else (0, 0))
+        with_zero = torch.cat([finals, finals.new_zeros(1)])  # 0 is what follows a termination
+        self.worst_final, self.best_final = map(float, with_zero.aminmax())
+        self.terminated = len(finals) > 0
+        extremes = [self.worst_step, self.best_step]
+        if self.terminated:
+            extremes += [self.worst_final, self.best_final]
+        self.best = max(extremes)
+        self.rounding = 1e-12 * max(map(abs, extremes))
+        """Rewards that differ by no more than this are the same."""
+        self.flat = self.best - min(extremes) <= self.rounding
+        """Whether all rewards are the same, so that they have no spread yet."""
+        if self.flat:
+            scale = abs(self.best_step)
         else:
             # The scale is the mean distance from the best or the worst step, whichever is nearer.
             # Terminations forfeit the steady reward, so as they get common the distance is from 0.
             forfeited = min(len(finals) * decisions / data.size, 1.0)
-            levels = [(1 - forfeited) * worst_step, (1 - forfeited) * best_step]
+            levels = [(1 - forfeited) * self.worst_step, (1 - forfeited) * self.best_step]
             scale = min((data.rewards - level).abs().mean().item() for level in levels)
-        return cls(
-            best_step=best_step,
-            worst_step=worst_step,
-            best_final=best_final,
-            worst_final=worst_final,
-            terminated=terminated,
-            best=max(extremes),
-            rounding=rounding,
-            flat=flat,
-            scale=scale or 1.0,
-        )
+        self.scale = scale or 1.0
+        """The rewards' spread, which is the unit of beta. Flat rewards have their size, or 1."""
 
 
 @dataclass(frozen=True)
@@ -102,48 +82,37 @@ class ValueBounds:
     def ceiling(self, left: int) -> float:
         if not left:
             return 0.0
-        declared = []
-        if self.declared.max_value is not None:
-            declared.append(self.declared.max_value)
-        if self.declared.max_reward is not None:
-            declared.append(self._raw_steps(left) * max(self.declared.max_reward, 0.0))
-        return min(declared) if declared else self._estimated_ceiling(left)
+        declared = self._declared(left, self.declared.max_value, self.declared.max_reward, max)
+        if declared:
+            return min(declared)
+        seen = self.seen
+        margin = seen.scale if seen.flat else self.margin
+        return self._estimated(left, seen.best_step + margin, seen.best_final, max)
 
     def floor(self, left: int) -> float:
         if not left:
             return 0.0
-        declared = []
-        if self.declared.min_value is not None:
-            declared.append(self.declared.min_value)
-        if self.declared.min_reward is not None:
-            declared.append(self._raw_steps(left) * min(self.declared.min_reward, 0.0))
-        floor = max(declared) if declared else self._estimated_floor(left)
-        return min(floor, self.ceiling(left))
-
-    def _estimated_ceiling(self, left: int) -> float:
+        declared = self._declared(left, self.declared.min_value, self.declared.min_reward, min)
         seen = self.seen
-        step = seen.best_step + (seen.scale if seen.flat else self.margin)
-        if not (seen.terminated or self.around_zero):
+        floors = declared or [self._estimated(left, seen.worst_step, seen.worst_final, min)]
+        return min(max(floors), self.ceiling(left))
+
+    def _declared(
+        self, left: int, value: float | None, reward: float | None, extreme: Extreme
+    ) -> list[float]:
+        """The bounds from a declared value, and from a declared reward of a raw step."""
+        bounds = [] if value is None else [value]
+        if reward is not None:
+            bounds.append(_geometric_sum(self.discount, left * self.repeat) * extreme(reward, 0.0))
+        return bounds
+
+    def _estimated(self, left: int, step: float, final: float, extreme: Extreme) -> float:
+        """The extreme value, if a step earns `step` and a final decision earns `final`."""
+        if not (self.seen.terminated or self.around_zero):
             return self.discounted_count(left) * step
-        step = max(step, 0.0)
-        return max(self._return(left, step, max(step, seen.best_final)), seen.best_final)
-
-    def _estimated_floor(self, left: int) -> float:
-        seen = self.seen
-        if not (seen.terminated or self.around_zero):
-            return self.discounted_count(left) * seen.worst_step
-        step = min(seen.worst_step, 0.0)
-        return min(self._return(left, step, min(step, seen.worst_final)), seen.worst_final)
-
-    def _raw_steps(self, left: int) -> float:
-        """The value of earning 1 at each raw step of `left` decisions."""
-        return _geometric_sum(self.discount, left * self.repeat)
-
-    def _return(self, left: int, step: float, last: float) -> float:
-        """The value of earning `step` at each decision but the last, which earns `last`."""
-        earlier = left - 1
-        last_discount = self.discount ** (earlier * self.repeat)
-        return self.discounted_count(earlier) * step + last_discount * last
+        step = extreme(step, 0.0)
+        last = self.discount ** ((left - 1) * self.repeat) * extreme(step, final)
+        return extreme(self.discounted_count(left - 1) * step + last, final)
 
 
 def _geometric_sum(factor: float, count: int) -> float:

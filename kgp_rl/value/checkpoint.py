@@ -27,7 +27,7 @@ CHECKED_NODES = 10
 def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
     return {
         "scales": vars(planner.scales).copy(),
-        "stage_check": {"due": planner.stage_check.due},
+        "stage_check": {"due": planner.pooling_check_due},
         "relabel": planner.relabel,
         "placements": [tuple(placement) for placement in planner.kernels.placements],
         "regressions": planner.regressions.checkpoint(),
@@ -47,7 +47,7 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
         saved = tree_map_only(torch.Tensor, lambda x: x.to(setup.grid.device), saved)
         planner.kernels = Kernels(setup, [Placement(*pair) for pair in saved["placements"]])
     vars(planner.scales).update(saved["scales"])
-    planner.stage_check.due = saved["stage_check"]["due"]
+    planner.pooling_check_due = saved["stage_check"]["due"]
     planner.data = data
     planner.relabel = saved["relabel"]
     planner.estimate_bounds()

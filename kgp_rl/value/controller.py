@@ -52,7 +52,6 @@ class GreedyController(Controller):
             self.own = {"kernel": choice}
         else:
             choice = KernelConfig(**stored)
-            self.own = {}
         categorical = torch.from_numpy(task.observations.categorical)
         self.kernel = state_kernel(choice, categorical, saved["centre"], saved["lengths"])
         if "kernel_state" in saved:
@@ -93,8 +92,7 @@ class GreedyController(Controller):
         return std[0, q.argmax()].item()
 
     def forward(self, states: Tensor, step: int) -> Tensor:
-        q, _ = self._q_function(step)(states)
-        return q
+        return self._q_function(step)(states)[0]
 
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         """The best action at the first stage, which plans furthest ahead."""
@@ -118,9 +116,8 @@ class GreedyController(Controller):
         head = self.heads[0 if pooled else h].content()
         weights = head["weights"][h if pooled else 0]
         kernel = covariance(self.kernel)
-        has_bonus = self._has_bonus[h]
         surrogate = Surrogate.kinds[head["type"]]
-        predict = surrogate.frozen_predictor(head, kernel, weights, with_std or has_bonus)
+        predict = surrogate.frozen_predictor(head, kernel, weights, with_std or self._has_bonus[h])
         beta = self.betas[h]
         prior = self.priors[h]
         rewards = self.reward.content()

@@ -39,16 +39,13 @@ def make_value_learner(
     **options: Any,
 ) -> tuple[Learner, dict[str, Any]]:
     """The learner, and the options that make it again: plain data, with every default given."""
-    implied = {"name": name}
-    if reward_fn:
-        implied["reward"] = "known"
+    implied = {"name": name, "reward": "known"} if reward_fn else {"name": name}
     config = build(ValueConfig, implied | options, "agent.")
     config.action_grid = task.actions.checked_points(config.action_grid)
     grid = torch.from_numpy(task.actions.grid(config.action_grid)).to(task.device)
     q_kernel = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
     v_kernel = _value_kernel(value_kernel, q_kernel)
     setup = Setup(task, config, q_kernel, v_kernel, make_schedule(beta), reward_fn, grid)
-    _check_rewards(setup)
     _check_options(setup)
     if setup.parts.surrogate is None:
         return UniformLearner(setup), _recipe(setup)
@@ -79,17 +76,13 @@ def _value_kernel(
     return kernel
 
 
-def _check_rewards(setup: Setup) -> None:
-    known = setup.config.reward == "known"
-    if known != callable(setup.reward_fn):
-        raise InputError("agent.reward=known and a reward_fn go together. Give both or neither.")
-    if known and setup.repeat > 1:
-        raise InputError("A known reward is for one raw step. Set agent.repeat=1.")
-
-
 def _check_options(setup: Setup) -> None:
     """Refuse what the range of each option cannot, such as options that make no sense together."""
     config = setup.config
+    if (config.reward == "known") != callable(setup.reward_fn):
+        raise InputError("agent.reward=known and a reward_fn go together. Give both or neither.")
+    if config.reward == "known" and setup.repeat > 1:
+        raise InputError("A known reward is for one raw step. Set agent.repeat=1.")
     if not callable(config.value_step):
         check("agent.value_step", config.value_step, str | None, choices=VALUE_STEPS)
     if config.exploration == "sample" and (config.model == "reference" or not setup.parts.bonus):

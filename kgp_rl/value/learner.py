@@ -30,8 +30,6 @@ FROM_A_LOG = (
     "From a log alone, a policy that is greedy on Q can be far worse than the controller that "
     "wrote the log, so score it before you use it."
 )
-TIE = 1e-10
-"""Actions whose Q differ by less than this share of the values are tied: the gap is rounding."""
 LEAST_REFRESH = 200
 """The refresh holds `max_points` decisions but at least so many, or plans would come too often."""
 SMALL_GP = 100
@@ -123,7 +121,7 @@ class ValueLearner(Learner):
     def stage_model(self, step: int) -> Any:
         if self.setup.surrogate == "network":
             return super().stage_model(step)
-        plan = self.plan
+        plan = self.plan  # it may plan again, which changes what is new
         since_plan = self.batch(slice(self.planner.data.size, None))
         return stage_snapshot(self.planner, plan, step // self.repeat, since_plan)
 
@@ -279,8 +277,6 @@ def _best_action(
     if not math.isfinite(sum(scores)):
         raise InputError("Q is not finite. Check the kernel, and the size of the rewards.")
     best = max(map(scores.__getitem__, allowed))
-    least = best - TIE * max(size, abs(best))
+    least = best - 1e-10 * max(size, abs(best))  # a smaller gap is rounding
     ties = [action for action in allowed if scores[action] >= least]
-    if len(ties) == 1:
-        return ties[0]
-    return ties[rng.integers(len(ties))]
+    return ties[0] if len(ties) == 1 else ties[rng.integers(len(ties))]

@@ -21,7 +21,7 @@ from kgp_rl.value.regressions import Regressions
 from kgp_rl.value.rewards import KnownReward, Reward, RewardBand, with_known_rewards
 from kgp_rl.value.scales import Kernels, Scales
 from kgp_rl.value.setup import Setup
-from kgp_rl.value.stationarity import StageCheck
+from kgp_rl.value.stationarity import FIRST_CHECK, check_pooling
 from kgp_rl.value.surrogates.base import Regression
 from kgp_rl.value.value_steps import StageInfo
 
@@ -48,11 +48,13 @@ class Planner:
         self.latest: Plan | None = None
         self.regressions = Regressions(setup, self.depth)
         self.scales = Scales(setup)
-        self.stage_check = StageCheck()
+        self.pooling_check_due: float = FIRST_CHECK
         self.known_rewards: list[KnownReward] = []
         """With a `reward_fn`, one for each stage."""
-        if function := setup.reward_fn:
-            self.known_rewards = [KnownReward(function, setup.grid, h) for h in range(self.depth)]
+        if setup.reward_fn:
+            self.known_rewards = [
+                KnownReward(setup.reward_fn, setup.grid, h) for h in range(self.depth)
+            ]
         self.relabel = not setup.explores
         """Whether a known reward may differ from the rewards in the data."""
         self._learned = tuning.what_to_learn(setup)
@@ -60,7 +62,11 @@ class Planner:
         self.estimate_bounds()
 
     def plan(self, data: Batch, episode: int) -> Plan:
-        """Run a backward pass on `data`, which extends the data of the call before."""
+        """Run a backward pass on `data`, which extends the data of the call before.
+
+        All before `_solve` sets what the papers take as given: the kernel's hyperparameters, the
+        ridge, the radius and the range of the values.
+        """
         setup = self.setup
         old_size = self.data.size
         new = data.rows(slice(old_size, None))
@@ -69,8 +75,9 @@ class Planner:
         if needs_ranges and self.scales.cover(new):
             self._rebuild_kernels()
         self.estimate_bounds()
-        if new.size and setup.explores and setup.config.pooled and not setup.task.endless:
-            self.stage_check.update(data, self.kernels.product)
+        pools_episodes = setup.explores and setup.config.pooled and not setup.task.endless
+        if pools_episodes and new.size and data.size >= self.pooling_check_due:
+            self.pooling_check_due = check_pooling(data, self.kernels.product)
         if any(self._learned) and tuning.is_due(self.scales, data.size):
             self._tune(old_size, episode)
         self.latest = self._solve(self.regressions, data, episode)
@@ -89,19 +96,18 @@ class Planner:
     def estimate_bounds(self) -> None:
         """Set `bounds`, with its optimism margin, from the data and from nothing else."""
         setup = self.setup
-        task = setup.task
         data = self.data
         if self.relabel and self.known_rewards:
             data = with_known_rewards(data, self.known_rewards)
-        seen = RewardSummary.of(data, self._episode_length)
+        seen = RewardSummary(data, self._episode_length)
         self._margin = Margin()
         if setup.has_margin:
             self._margin = optimism_margin(data, seen, setup, self.depth)
         self.bounds = ValueBounds(
-            task.bounds,
+            setup.task.bounds,
             seen,
             self.repeat,
-            task.discount,
+            setup.task.discount,
             around_zero=setup.config.prior_mean == "zero",
             margin=self._margin.reward,
         )
@@ -132,12 +138,8 @@ class Planner:
         step_penalty = 0.0
         if setup.stationary:
             step_penalty = self.bounds.step_penalty(config.impatience / self.depth)
-        stages = [
-            self._stage(h, regression, step_penalty, episode)
-            for h, regression in enumerate(
-                regressions.update(data, self.kernels, self.scales.ridge)
-            )
-        ]
+        updated = regressions.update(data, self.kernels, self.scales.ridge)
+        stages = [self._stage(h, one, step_penalty, episode) for h, one in enumerate(updated)]
         self.add_masks_and_paths(stages, data)
         adapt = None
         if config.prior_mean == "data":
@@ -151,6 +153,7 @@ class Planner:
         return Plan(stages, setup.value_step, self.decisions, refresh=refresh)
 
     def _stage(self, h: int, regression: Regression, step_penalty: float, episode: int) -> Stage:
+        """Stage `h`'s problem: its regression, prior mean, beta, box and ball."""
         left = self.depth - h
         context = BetaContext(
             stage=h,
@@ -207,10 +210,8 @@ class Planner:
         options = self.setup.config.projection
         if options.radius is None:
             return None
-        episodes = self.setup.task.planned_episodes
-        growth = 1.0
-        if options.grow_radius and episodes:
-            growth = math.sqrt(max(math.log(episodes), 1.0))
+        episodes = self.setup.task.planned_episodes or 1
+        growth = math.sqrt(max(math.log(episodes), 1.0)) if options.grow_radius else 1.0
         return options.radius * growth * self.scales.radius_factor
 
     def _beta(self, context: BetaContext) -> float:
@@ -236,8 +237,7 @@ class Planner:
             ridge=self.setup.config.reward_ridge or context.ridge,
             for_rewards=True,
         )
-        weights = surrogate.fit(ZERO, 0.0, 0)
-        return RewardBand(surrogate, self._beta(context), weights)
+        return RewardBand(surrogate, self._beta(context), surrogate.fit(ZERO, 0.0, 0))
 
     def _tune(self, planned_on: int, episode: int) -> None:
         """Fit the hyperparameters to the targets of the last plan, made on so many decisions."""
@@ -258,7 +258,8 @@ class Planner:
 
     def _rebuild_kernels(self) -> None:
         """New kernels make every regression start again from its data."""
-        self.kernels = Kernels(self.setup, self.scales.placements(self.setup))
+        placements = [self.scales.placement(self.setup, kernel) for kernel in self.setup.kernels]
+        self.kernels = Kernels(self.setup, placements)
 
     @property
     def _episode_length(self) -> int:

@@ -1,4 +1,8 @@
-"""The regressions of all stages, kept up to date with the data by the cheapest exact route."""
+"""The regressions of all stages, kept up to date with the data.
+
+This is the part of a plan that does not depend on the targets: the factor of K + ridge I, the
+anchors, and the kernel rows and the std at the anchors. `StageData.update` is the usual route.
+"""
 
 import logging
 from typing import Any
@@ -20,13 +24,6 @@ from kgp_rl.value.surrogates.neural import network_surrogate
 from kgp_rl.value.surrogates.table import TableSurrogate, require_table_memory
 
 log = logging.getLogger("kgp_rl")
-
-SURROGATES = {
-    "kernel": ExactSurrogate,
-    "table": TableSurrogate,
-    "reference": ReferenceSurrogate,
-}
-"""The GP for each answer of `Setup.surrogate`, until it moves to inducing points."""
 
 MAX_BATCHED = 200
 """Above this many rows a stage, arithmetic outweighs calls and a batch gains nothing."""
@@ -61,7 +58,7 @@ class Regressions:
         """Take in what `data` has gained since the last call. Return each stage's regression."""
         new = data.rows(slice(self._size, None))
         self._size = data.size
-        if kernels.anchor_grid and self._can_batch(data):
+        if kernels.anchor_grid and self._can_batch(data):  # a fast path, never the default's
             if self._batched is None or self._batched.kernels is not kernels:
                 self._batched = BatchedStages(kernels, self._setup.grid, ridge, self._stages)
                 new = data
@@ -151,7 +148,8 @@ class StageData:
         if config.buffer and self.data.size > config.buffer:
             self.data = self.data.rows(slice(-config.buffer, None))
             rebuild = True
-        approximate = self._needs_inducing_points()
+        may_approximate = config.model == "auto" and setup.surrogate == "kernel"
+        approximate = may_approximate and self.data.size > config.max_points
         if approximate and (self._inducing is None or has_grown(self._built_on, self.data.size)):
             rebuild = True
         if rebuild:
@@ -172,14 +170,12 @@ class StageData:
             require_table_memory(self.surrogate, stages=setup.depth(setup.repeat))
 
     def checkpoint(self) -> dict[str, Any]:
-        surrogates = [self.surrogate.checkpoint()]
-        if self.reward_surrogate:
-            surrogates.append(self.reward_surrogate.checkpoint())
+        surrogates = (self.surrogate, self.reward_surrogate)
         return {
             "inducing": self._inducing,
             "built_on": self._built_on,
             "nodes": [self.nodes.states, self.nodes.weights],
-            "surrogates": surrogates,
+            "surrogates": [surrogate.checkpoint() for surrogate in surrogates if surrogate],
         }
 
     def restore(self, saved: dict[str, Any], data: Batch, kernels: Kernels, ridge: float) -> None:
@@ -212,12 +208,8 @@ class StageData:
             return network_surrogate(setup, kernels, ridge)
         if self._inducing is not None:
             return InducingSurrogate(kernels, setup.grid, ridge, self._inducing)
-        return SURROGATES[setup.surrogate](kernels, setup.grid, ridge)
-
-    def _needs_inducing_points(self) -> bool:
-        config = self._setup.config
-        automatic = config.model == "auto" and self._setup.surrogate == "kernel"
-        return automatic and self.data.size > config.max_points
+        kinds = {"kernel": ExactSurrogate, "table": TableSurrogate, "reference": ReferenceSurrogate}
+        return kinds[setup.surrogate](kernels, setup.grid, ridge)
 
     def _pick_inducing_points(self, kernels: Kernels) -> None:
         inputs = self.data.inputs

@@ -25,7 +25,6 @@ class KnownReward:
         self._grid = grid
         self._step = step
         self._count = len(grid)
-        self._on_host = grid.is_cpu
         self._listed_actions = grid.tolist() if hasattr(function, "takes_lists") else None
         self._last_states: Tensor | None = None
 
@@ -48,19 +47,13 @@ class KnownReward:
             plain = state.tolist()
             return np.array([self._function(plain, a, self._step) for a in self._listed_actions])
         states = torch.from_numpy(state[None].repeat(self._count, 0))
-        if self._on_host:
-            result = self._function(states, self._grid, self._step)
-            rewards = result.numpy(force=True) if isinstance(result, Tensor) else np.asarray(result)
-            if rewards.shape == (self._count,) and math.isfinite(sum(rewards.tolist())):
-                return rewards
-        # This route also reshapes an unusual result, and reports a wrong one.
         return self.pairs(states.to(self._grid), self._grid).numpy(force=True)
 
     def pairs(self, states: Tensor, actions: Tensor) -> Tensor:
         """The rewards (n,) of n states, each with its own action."""
         result = self._function(states, actions, self._step)
         rewards = torch.as_tensor(result, dtype=torch.float64, device=states.device).flatten()
-        if len(rewards) != len(states) or not rewards.isfinite().all():
+        if len(rewards) != len(states) or not math.isfinite(rewards.sum().item()):
             raise InputError(
                 f"reward_fn must return one finite reward for each of its {len(states)} rows, "
                 f"and at step {self._step} it did not."

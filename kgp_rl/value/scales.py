@@ -24,8 +24,6 @@ from kgp_rl.value.setup import Setup
 LENGTH = 0.17
 """A default length-scale is this x sqrt(dimensions) x the range seen. Distances grow with that
 root."""
-IGNORED = 1e30
-"""The length-scale of a dimension that has not varied."""
 ACTION_LENGTH = 0.5
 """The length-scale of a continuous action, as a share of its range: a grid of three spans two."""
 RIDGE = 0.03
@@ -41,8 +39,7 @@ LARGE_DATA = 5000
 
 def has_grown(then: int, now: int) -> bool:
     """Whether the data have grown enough for a new fit, or for a new choice of points."""
-    factor = 2 if then >= LARGE_DATA else REFIT_GROWTH
-    return now > then * factor
+    return now > then * (2 if then >= LARGE_DATA else REFIT_GROWTH)
 
 
 class Placement(NamedTuple):
@@ -95,11 +92,7 @@ class Scales:
     def default_lengths(self, setup: Setup) -> Tensor:
         varying = self.varying(setup)
         lengths = LENGTH * varying.sum().item() ** 0.5 * self.width
-        return torch.where(varying, lengths, IGNORED)
-
-    def placements(self, setup: Setup) -> list[Placement]:
-        """One for each of `setup.kernels`."""
-        return [self.placement(setup, kernel) for kernel in setup.kernels]
+        return torch.where(varying, lengths, 1e30)  # the kernel ignores the other dimensions
 
     def placement(self, setup: Setup, kernel: KernelConfig | Kernel) -> Placement:
         if not setup.scales_with_data(kernel):
@@ -117,10 +110,9 @@ class Scales:
 
 
 class Kernels:
-    """The GPyTorch kernels at the result of `Scales.placements`, and their fast forms."""
+    """The GPyTorch kernels at a placement for each of `setup.kernels`, and their fast forms."""
 
     def __init__(self, setup: Setup, placements: list[Placement]) -> None:
-        task = setup.task
         options = setup.config.projection
         grid = setup.grid
         categorical = setup.tensor(setup.categorical)
@@ -128,7 +120,7 @@ class Kernels:
         self.centre, self.lengths = placements[0]
         self.state = state_kernel(setup.kernel, categorical, *placements[0])
         self.action = action_kernel(
-            grid, task.actions.discrete, setup.action_sharing, ACTION_LENGTH
+            grid, setup.task.actions.discrete, setup.action_sharing, ACTION_LENGTH
         )
         self.product = StateActionCovariance.of(self.state, self.action, setup.state_dim)
         """The kernel of Q's regression, on a state and an action."""
@@ -139,7 +131,7 @@ class Kernels:
         """The kernel of the space that V is projected onto."""
         self.anchor_grid: Anchors | None = None
         if setup.on_anchors and options.anchors == "grid":
-            points = grid_anchors(task.observations, options.max_anchors).to(grid)
+            points = grid_anchors(setup.task.observations, options.max_anchors).to(grid)
             self.anchor_grid = Anchors(AnchorSpan(self.value_covariance, points, options.solver))
         self._action_dim = grid.shape[1]
 

@@ -20,24 +20,20 @@ ALIKE = 0.9
 """Two decisions count as the same state and action if the kernel correlates them by more."""
 
 
-class StageCheck:
-    """Tests each time the data have doubled, and warns once."""
+def check_pooling(data: Batch, kernel: StateActionCovariance) -> float:
+    """Warn if the stage matters. Return the size of the data at which to test again.
 
-    def __init__(self) -> None:
-        self.due: float = FIRST_CHECK
-
-    def update(self, data: Batch, kernel: StateActionCovariance) -> None:
-        if data.size < self.due:
-            return
-        self.due = 2 * data.size
-        if contradiction(data.rows(slice(-SAMPLE, None)), kernel) > THRESHOLD:
-            self.due = math.inf
-            message = (
-                "The same state and action lead to different outcomes at different steps, so "
-                "pooling the stages is wrong here. Set agent.pooled=false, or add the time to "
-                "the observation."
-            )
-            warnings.warn(message, StageDependenceWarning, stacklevel=1)
+    That is twice their size now, or never after a warning.
+    """
+    if contradiction(data.rows(slice(-SAMPLE, None)), kernel) > THRESHOLD:
+        message = (
+            "The same state and action lead to different outcomes at different steps, so "
+            "pooling the stages is wrong here. Set agent.pooled=false, or add the time to "
+            "the observation."
+        )
+        warnings.warn(message, StageDependenceWarning, stacklevel=1)
+        return math.inf
+    return 2 * data.size
 
 
 def contradiction(data: Batch, kernel: StateActionCovariance) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.gp.kernels.config import STATIONARY
-from kgp_rl.gp.kernels.covariance import covariance, first_derivatives_only
+from kgp_rl.gp.kernels.covariance import Covariance, covariance, first_derivatives_only
 from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.posterior import cholesky
 from kgp_rl.value.batch import Batch
@@ -86,8 +87,9 @@ def tune(
         return
     targets = _normalised_targets(plan, sample)
     if targets.numel():
-        longest = torch.full_like(scales.stretch, math.inf)
-        longest[_persistent(sample)] = max_stretch
+        # A step changes a dimension of noise as much as a new, independent draw would.
+        is_persistent = (sample.next_states - sample.states).var(0) < sample.states.var(0)
+        longest = torch.full_like(scales.stretch, math.inf).masked_fill(is_persistent, max_stretch)
         _fit_kernel(setup, scales, kernels, sample, targets, longest)
 
 
@@ -105,12 +107,6 @@ def _normalised_targets(plan: Plan, sample: Batch) -> Tensor:
     return targets[:, informative] / sizes[informative]
 
 
-def _persistent(sample: Batch) -> Tensor:
-    """The dimensions that a step changes less than a new, independent draw would."""
-    moves = (sample.next_states - sample.states).var(0)
-    return moves < sample.states.var(0)
-
-
 def _fit_kernel(
     setup: Setup, scales: Scales, kernels: Kernels, sample: Batch, targets: Tensor, longest: Tensor
 ) -> None:
@@ -123,8 +119,11 @@ def _fit_kernel(
     free = scales.varying(setup) & learned.lengths
     centre, lengths = scales.placement(setup, setup.kernel)
     defaults = torch.where(free, _lengths_at_prior_mean(setup, scales, lengths), lengths)
-    loss = _KernelLoss(
-        setup,
+    ones = torch.ones_like(lengths)
+    unit_kernel = state_kernel(setup.kernel, setup.tensor(setup.categorical), 0 * ones, ones)
+    loss = partial(
+        _kernel_loss,
+        kernel=covariance(unit_kernel),
         states=(sample.states - centre) / defaults,
         between_actions=kernels.product.action.matrix(sample.actions, sample.actions),
         targets=targets,
@@ -162,52 +161,41 @@ def _factors(logs: Tensor, free: Tensor) -> Tensor:
     return logs.new_zeros(len(free)).masked_scatter(free, logs).exp()
 
 
-class _KernelLoss:
+def _kernel_loss(
+    variables: Array,
+    *,
+    kernel: Covariance,
+    states: Tensor,
+    between_actions: Tensor,
+    targets: Tensor,
+    free: Tensor,
+) -> tuple[float, Array]:
     """The negative log of the marginal likelihood times the priors, with its gradient.
 
     With K the Gram matrix plus the ridge, and the variance of each column y of `targets` profiled
-    out, the first is n/2 mean(log y^T K^-1 y) + 1/2 log det K. `states` are in default lengths.
+    out, the first is n/2 mean(log y^T K^-1 y) + 1/2 log det K. `kernel` has length-scales of 1,
+    and `states` are in default lengths.
     """
-
-    def __init__(
-        self,
-        setup: Setup,
-        *,
-        states: Tensor,
-        between_actions: Tensor,
-        targets: Tensor,
-        free: Tensor,
-    ) -> None:
-        ones = states.new_ones(len(free))
-        unit_kernel = state_kernel(setup.kernel, setup.tensor(setup.categorical), 0 * ones, ones)
-        self._matrix = covariance(unit_kernel).matrix
-        self._states = states
-        self._between_actions = between_actions
-        self._targets = targets
-        self._free = free
-
-    def __call__(self, variables: Array) -> tuple[float, Array]:
-        logs = self._states.new_tensor(variables).requires_grad_()
-        size = len(self._states)
-        scaled = self._states * _factors(-logs[:-1], self._free)
-        gram = self._matrix(scaled, scaled) * self._between_actions
-        ridge = RIDGE * logs[-1].exp()
-        root = cholesky(gram.detach() + ridge.item() * torch.eye(size).to(gram))
-        inverse = torch.cholesky_inverse(root)
-        solved = inverse @ self._targets
-        fits = (solved * self._targets).sum(0)
-        loss = size / 2 * fits.log().mean() + root.diagonal().log().sum()
-        # The loss's derivative in K is known, so autograd need not pass through the factor.
-        slope = (inverse - size / len(fits) * (solved / fits) @ solved.T) / 2
-        prior = _negative_log_prior(logs)
-        ((slope * gram).sum() + slope.trace() * ridge + prior).backward()
-        assert logs.grad is not None
-        return (loss + prior).item(), logs.grad.cpu().numpy()
+    logs = states.new_tensor(variables).requires_grad_()
+    size = len(states)
+    scaled = states * _factors(-logs[:-1], free)
+    gram = kernel.matrix(scaled, scaled) * between_actions
+    ridge = RIDGE * logs[-1].exp()
+    root = cholesky(gram.detach() + ridge.item() * torch.eye(size).to(gram))
+    inverse = torch.cholesky_inverse(root)
+    solved = inverse @ targets
+    fits = (solved * targets).sum(0)
+    loss = size / 2 * fits.log().mean() + root.diagonal().log().sum()
+    # The loss's derivative in K is known, so autograd need not pass through the factor.
+    slope = (inverse - size / len(fits) * (solved / fits) @ solved.T) / 2
+    prior = _negative_log_prior(logs)
+    ((slope * gram).sum() + slope.trace() * ridge + prior).backward()
+    assert logs.grad is not None
+    return (loss + prior).item(), logs.grad.cpu().numpy()
 
 
 def _negative_log_prior(logs: Tensor) -> Tensor:
-    has_lengths = len(logs) > 1
-    mean_length = (-2 * logs[:-1]).exp().mean().log() / 2 if has_lengths else 0.0
+    mean_length = (-2 * logs[:-1]).exp().mean().log() / 2 if len(logs) > 1 else 0.0
     return (
         EACH_LENGTH_PRECISION * logs[:-1].square().sum()
         + MEAN_LENGTH_PRECISION * mean_length**2
@@ -218,11 +206,17 @@ def _negative_log_prior(logs: Tensor) -> Tensor:
 def _radius_factor(plan: Plan, states: Tensor) -> float:
     """The power of 2 on the radius with the least Bellman error |V - max_a Q| at `states`.
 
-    The projection is fitted on the anchors, so these states are held out from it.
+    It is judged at the stage that its ball distorts most. The projection is fitted on the anchors,
+    so these states are held out from it.
     """
-    h = _most_distorted_stage(plan)
-    if h is None or not len(states):
+    residuals = {  # of the stages whose ball binds
+        h: stage.residual().norm().item()
+        for h, stage in enumerate(plan.stages)
+        if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
+    }
+    if not residuals or not len(states):
         return 1.0
+    h = max(residuals, key=residuals.__getitem__)
     stage = plan.stages[h]
     q, _, _ = plan.predict(states, h)
     wanted = clip(stage.best(states, q), stage.info) - stage.info.base
@@ -244,13 +238,3 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
         if best != 1:
             break
     return best
-
-
-def _most_distorted_stage(plan: Plan) -> int | None:
-    """Of the stages whose ball binds, the one with the largest residual. None if no ball binds."""
-    residuals = {
-        h: stage.residual().norm().item()
-        for h, stage in enumerate(plan.stages)
-        if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
-    }
-    return max(residuals, key=residuals.__getitem__, default=None)

@@ -22,7 +22,7 @@ def bounds(rewards, exits=(), **options):
     empty, alive = torch.zeros(len(rewards), 0), torch.ones(len(rewards))
     alive[list(exits)] = 0
     data = Batch(empty, tensor(rewards), empty, alive, empty, empty)
-    return ValueBounds(DeclaredBounds(), RewardSummary.of(data, HORIZON), 1, **options)
+    return ValueBounds(DeclaredBounds(), RewardSummary(data, HORIZON), 1, **options)
 
 
 def test_by_hand():

@@ -36,20 +36,6 @@ class _Tables(NamedTuple):
     alive: Any
 
 
-class _Views(NamedTuple):
-    """All that a stage reads, as tensors or as arrays. Each has one entry for each stage."""
-
-    inputs: Any
-    present: Any
-    """1 for a decision, and 0 for a blank row."""
-    lower: Any
-    states: Any
-    action_columns: Any
-    rewards: Any
-    alive: Any
-    next_basis: Any
-
-
 class BatchedStages:
     """Keeps the kernel rows at the anchors and at the next states, and the anchors' variances."""
 
@@ -82,25 +68,15 @@ class BatchedStages:
         if new.size or not self._tables:
             self._extend(new)
         tables = _Tables(*self._tables)
-        inputs, present = self._factor.points.tensor_split([-1], -1)
-        tensors = _Views(
-            inputs=inputs,
-            present=present,
-            lower=self._factor.lower,
-            states=inputs[..., : self.kernels.product.state_dim],
-            action_columns=tables.action_columns,
-            rewards=tables.rewards,
-            alive=tables.alive,
-            next_basis=tables.next_basis,
-        )
-        arrays = _Views(*(view.numpy(force=True) for view in tensors))
-        rows = tables.anchor_rows.mT.numpy(force=True)
-        queries = map(KernelQuery, rows, standard_deviation(self._variance))
+        arrays = _Tables(*(table.numpy(force=True) for table in tables))
+        lower = self._factor.lower.numpy(force=True)
+        states = self._factor.points[..., : self.kernels.product.state_dim].numpy(force=True)
+        queries = map(KernelQuery, arrays.anchor_rows.mT, standard_deviation(self._variance))
         sizes = self._sizes.tolist()
         gains = self._factor.information_gain().tolist()
         regressions = []
         for h, (surrogate, query) in enumerate(zip(self._surrogates, queries, strict=True)):
-            surrogate.take(tensors, arrays, h)
+            surrogate.take(h, self._factor, tables, arrays, lower[h], states[h])
             regressions.append(Regression(surrogate, self._anchors, query, sizes[h], gains[h]))
         return regressions
 
@@ -175,17 +151,26 @@ class _StageSurrogate(ExactSurrogate):
 
     SLICED = ("factor", "points", "train_inputs", "_train_targets")
 
-    def take(self, tensors: _Views, arrays: _Views, h: int) -> None:
-        """Become stage `h` of the batch as it is now."""
+    def take(
+        self,
+        h: int,
+        factor: ExactPosterior,
+        tables: _Tables,
+        arrays: _Tables,
+        lower: Array,
+        states: Array,
+    ) -> None:
+        """Become stage `h` of the batch's `factor` and `tables` as they are now.
+
+        `arrays` are those tables in NumPy, and `lower` and `states` are this stage's.
+        """
         own: Any = vars(self)  # several times faster than a module's `setattr`
         for name in self.SLICED:
             own.pop(name, None)
         own.update(
-            _batch=(tensors, h),
-            _lower=arrays.lower[h],
-            _points=GridPoints(
-                arrays.states[h], arrays.action_columns[h], self.between_actions.diagonal()
-            ),
+            _batch=(h, factor.points, factor.lower, tables),
+            _lower=lower,
+            _points=GridPoints(states, arrays.action_columns[h], self.between_actions.diagonal()),
             _rewards=arrays.rewards[h],
             _alive=arrays.alive[h],
             _next_values=reader_from(arrays.next_basis[h]),
@@ -194,13 +179,12 @@ class _StageSurrogate(ExactSurrogate):
     def __getattr__(self, name: str) -> Any:
         if name not in self.SLICED or "_batch" not in vars(self):
             return super().__getattr__(name)
-        tensors, h = self._batch
-        own = _Views(*(view[h] for view in tensors))
-        self.factor = _StagePosterior(
-            self.kernel.joint, self.ridge, own.inputs, own.lower, own.present
-        )
-        self.points = GridPoints(own.states, own.action_columns, self.action_variances)
-        self.set_data(own.inputs, own.rewards)
+        h, points, lower, tables = self._batch
+        inputs, present = points[h].tensor_split([-1], -1)
+        self.factor = _StagePosterior(self.kernel.joint, self.ridge, inputs, lower[h], present)
+        states = inputs[:, : self.kernel.state_dim]
+        self.points = GridPoints(states, tables.action_columns[h], self.action_variances)
+        self.set_data(inputs, tables.rewards[h])
         return vars(self)[name]
 
     def fit(self, value: Value, prior: Number, stage: int) -> Tensor:
@@ -223,7 +207,7 @@ class _StageSurrogate(ExactSurrogate):
 
 
 class _StagePosterior(ExactPosterior):
-    """One stage's part of the batch."""
+    """One stage's part of the batch. `present` is 1 for a decision, and 0 for a blank row."""
 
     def __init__(
         self, covariance: Covariance, ridge: float, points: Tensor, lower: Tensor, present: Tensor
