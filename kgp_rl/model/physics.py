@@ -84,7 +84,6 @@ class Physics:
 def fit_physics(function: Any, window: Window, steps: Steps, repeat: int) -> Physics:
     """The user's `function`, with its parameters fitted to the `steps` if it is a torch module."""
     physics = Physics(np.zeros(0), repeat, own_copy(function))
-    require_finite(physics(window, steps.x), window, steps.x)
     if _free_parameters(physics.function):
         physics.parameters = _best_parameters(physics, window, steps)
         physics.attach(function)
