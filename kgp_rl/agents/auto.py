@@ -32,6 +32,8 @@ from kgp_rl.value import plan
 from kgp_rl.value.factory import MAX_STAGES, make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
 
+DESIGN_OPTIONS = ("solver", "terminal_value", "end_stops", "goal_hill")
+
 
 class AutoFitted(NamedTuple):
     """As `Fitted`. With a deadline there is no other learner."""
@@ -316,6 +318,8 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     needs_model = has_declarations(task) or task.baseline or task.deadline or task.physics
     if can_model or needs_model:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=beta, **for_mpc)
+    elif unusable := [key for key in DESIGN_OPTIONS if for_mpc[key] is not None]:
+        raise InputError(f"Only KOVI-Proj can take these states. Leave out agent.{unusable[0]}.")
     if not mpc or _kovi_proj_could_act(task, config):
         value, recipe = make_value_learner(
             task, "kovi_proj", beta=beta, value_step=value_step, **parts, **for_value

@@ -98,10 +98,13 @@ class Policy(Float64Module):
         own = self.controller.status
         if own is not None:
             return own
+        seen = self._last_observation
         ranges = self._origin["ranges"]
-        if ranges and self._last_observation:
-            return by_range(ranges, self._last_observation)
-        return Status.FINE
+        status = by_range(ranges, seen) if ranges and seen else Status.FINE
+        # A controller without a model is given only limits that seemed far out of reach.
+        if seen and self.task.limited and (self.task.margins(np.array([seen])) < 0).any():
+            status |= Status.LIMIT_NOT_KEPT
+        return status
 
     def report(self) -> Any:
         """How its latest actions compare with those applied, and how well it has predicted."""

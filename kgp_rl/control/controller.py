@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgp_rl.control.budget import Budget
-from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.design import first_design
 from kgp_rl.control.estimator import Estimator
 from kgp_rl.control.model import Model
 from kgp_rl.control.problem import Situation, pose
@@ -24,6 +22,7 @@ from kgp_rl.control.terminal.base import Terminal
 from kgp_rl.control.terminal.learning import learn_value
 from kgp_rl.control.terminal.value import LearnedValue
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.design import Design
 from kgp_rl.core.masks import allows
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import ENDLESS, Task
@@ -51,8 +50,12 @@ class Mpc:
         value: LearnedValue | None = None,
         *,
         learning: bool = False,
+        design: Design | None = None,
     ) -> None:
-        """A terminal value that the design calls for is learned here, unless `value` gives it."""
+        """A terminal value that the design calls for is learned here, unless `value` gives it.
+
+        `design` is needed only without a model, since that has its own.
+        """
         self._task = task
         self._learning = learning
         self._normaliser = ActionNormaliser(task.actions)
@@ -60,7 +63,9 @@ class Mpc:
         logged_controller = model.logged_controller if model else None
         self._fallback = Fallback(task.baseline, logged_controller, self._normaliser)
         self.model = model
-        self.design = model.design if model else first_design(task, MpcConfig())
+        design = model.design if model else design
+        assert design
+        self.design = design
         self.value = value
         if model:
             self._set_up_plans(model, beta)

@@ -6,6 +6,7 @@ cost, and one that cannot bind changes no choice here.
 """
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.reach import Reach
 from kgp_rl.control.reason import Reason
-from kgp_rl.control.summary import Accuracy, Summary
-from kgp_rl.core.design import Design
+from kgp_rl.control.summary import Accuracy, RewardShape, Summary
+from kgp_rl.core.design import BY_NAME, Design
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 
@@ -53,24 +54,27 @@ def choose_design(
         task, options, summary, current, process=process, fallback=fallback.value
     )
     sparse = _sparse(task, summary)
-    solver = _given(options, "solver") or _solver(
-        task, options, summary, process, repeat=repeat.value, sparse=sparse.value
-    )
+    solver = _solver(task, options, summary, process, repeat.value)
+    # The plant is fitted before the rewards are, so its fit goes by the expected solver.
+    unfitted = replace(summary, rewards=RewardShape())
+    expected = _solver(task, options, unfitted, process, repeat.value).value
+    if current and current.solver == "ilqr":
+        expected = "ilqr"
     choices = {
-        "learner": Choice("gp_mpc", "It was asked for."),
+        "learner": Choice("gp_mpc", BY_NAME),
         "solver": solver,
         "history": _history(task, options),
         "repeat": repeat,
-        "depth": _depth(task, options, summary, current, process, repeat.value),
+        "depth": _depth(task, options, summary, current, expected, repeat.value),
         "terminal_value": _terminal_value(
             options, summary, solver=solver.value, sparse=sparse.value, fallback=fallback.value
         ),
         "sparse": sparse,
-        "goal_hill": _given(options, "goal_hill") or _goal_hill(task, summary),
+        "goal_hill": _goal_hill(task, options, summary),
         "fallback": fallback,
         "limits_bind": _limits_bind(task, summary),
         "guarded": _guarded(task, options, summary),
-        "end_stops": _given(options, "end_stops") or _end_stops(task, options, summary, process),
+        "end_stops": _end_stops(task, options, expected),
         "extrapolates": _extrapolates(process),
         "history_in_episodes": _history_in_episodes(task, process),
     }
@@ -133,8 +137,8 @@ def check_options(task: Task, options: MpcConfig) -> None:
     for obstacle, present in obstacles_to_repeating.items():
         if repeats and present:
             raise InputError(f"{obstacle}. Leave out agent.repeat.")
-    if options.solver == "sqp" and task.actions.discrete:
-        raise InputError("SQP needs continuous actions. Use agent.solver=ilqr.")
+    if options.end_stops and (task.exogenous or options.history):
+        raise InputError("end_stops need a state without history or exogenous columns.")
     if options.solver == "sqp" and (options.terminal_value or options.end_stops):
         raise InputError("SQP has no terminal_value and no end_stops. Use agent.solver=ilqr.")
 
@@ -242,14 +246,14 @@ def _depth(
     options: MpcConfig,
     summary: Summary,
     current: Design | None,
-    process: str | None,
+    solver: str,
     repeat: int,
 ) -> Choice:
     if given := _given(options, "depth"):
         depth, reason = given
-    elif process and not task.actions.discrete:
+    elif solver == "sqp":
         depth = constants.MAX_DEPTH
-        reason = f"With {process}, plans look as far ahead as is affordable."
+        reason = "SQP counts nothing beyond its plan, so that is as long as is affordable."
     elif current and current.repeat == repeat and summary.episode_length is None:
         return Choice(current.depth, current.reasons["depth"])
     else:
@@ -275,18 +279,20 @@ def _sparse(task: Task, summary: Summary) -> Choice:
         return Choice(False, "Nothing so far says that the rewards lack a slope.")
     if summary.survival_pays:
         return Choice(False, "The rewards are flat, but the task is to keep earning them.")
-    only_actions_cost = not (rewards.plateau or summary.has_terminations)
-    if only_actions_cost and (summary.limits_in_reach or task.exogenous):
-        return Choice(False, "Only the actions cost, so the task is to keep the limits cheaply.")
+    has_duty = rewards.idling_breaks_limits or task.exogenous or _fallback(task, summary).value
+    if has_duty and not rewards.plateau and _process(task, summary):
+        return Choice(False, "Only the actions cost, so the task is to run the process cheaply.")
     return Choice(True, "The rewards show no way to a better state.")
 
 
-def _goal_hill(task: Task, summary: Summary) -> Choice:
+def _goal_hill(task: Task, options: MpcConfig, summary: Summary) -> Choice:
     if task.objective:
-        return Choice(False, "The objective is given.")
+        return Choice(False, "The objective is given, so no reward is learned.")
+    if given := _given(options, "goal_hill"):
+        return given
     if summary.has_terminations:
         return Choice(False, "A hill pays outside its goal too, so it would favour survival.")
-    return Choice(True, "A goal that is learned as a step would give a plan no slope.")
+    return Choice(True, "If the rewards pay only within a goal, a smooth hill leads plans there.")
 
 
 def _solver(
@@ -294,11 +300,11 @@ def _solver(
     options: MpcConfig,
     summary: Summary,
     process: str | None,
-    *,
     repeat: int,
-    sparse: bool,
 ) -> Choice:
     """SQP is a local method that takes a long history cheaply. iLQR searches."""
+    if given := _given(options, "solver"):
+        return given
     if task.actions.discrete:
         return Choice("ilqr", "The actions are discrete.")
     if repeat > 1:
@@ -311,7 +317,7 @@ def _solver(
         "An angle may have to swing either way round.": summary.has_angles,
         "Episodes can terminate, and plans must weigh that chance.": summary.has_terminations,
         "The rewards fade to 0 far from the goal.": summary.rewards.saturating,
-        "Sparse rewards must be searched for.": sparse,
+        "Sparse rewards must be searched for.": _sparse(task, summary).value,
     }
     for reason, present in needs_for_a_search.items():
         if present:
@@ -341,14 +347,14 @@ def _terminal_value(
     return Choice("extrapolated", "Plans reach the best reward by themselves.")
 
 
-def _end_stops(task: Task, options: MpcConfig, summary: Summary, process: str | None) -> Choice:
+def _end_stops(task: Task, options: MpcConfig, solver: str) -> Choice:
     if task.history or task.exogenous:
         return Choice(False, "They are found only in a state without history or exogenous columns.")
-    searches = task.actions.discrete or summary.has_angles or summary.has_terminations
-    likely_sqp = task.tracking or (process and not searches)
-    if options.solver == "sqp" or (likely_sqp and not options.solver):
-        return Choice(False, "SQP cannot steer clear of a stop. Declare it as a limit.")
-    return Choice(True, "Contacts with a stop would bend the model everywhere.")
+    if given := _given(options, "end_stops"):
+        return given
+    if solver == "sqp":
+        return Choice(False, "The fit was made for SQP, which cannot steer clear of a stop.")
+    return Choice(True, "If the plant has end stops, contacts with them are left out of the fit.")
 
 
 def _extrapolates(process: str | None) -> Choice:

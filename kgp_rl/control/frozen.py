@@ -35,7 +35,8 @@ class MpcController(Controller):
         model: Model | None = unpack(saved["model"])
         if model:
             model.attach(task)
-        mpc = Mpc(task, model, saved["beta"], unpack(saved["terminal_value"]))
+        value = unpack(saved["terminal_value"])
+        mpc = Mpc(task, model, saved["beta"], value, design=unpack(saved["first_design"]))
         # A terminal value that has just been learned is kept, so that loading need not learn it.
         super().__init__(task, saved | {"terminal_value": pack(mpc.value)})
         self.model = model

@@ -9,9 +9,9 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.design import check_options, first_design
+from kgp_rl.control.design import check_options, choose_design, first_design
 from kgp_rl.control.fitting.fit import Fit
-from kgp_rl.control.fitting.memory import Memory
+from kgp_rl.control.fitting.training_set import TrainingSet
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
 from kgp_rl.control.reach import Reach
@@ -19,9 +19,10 @@ from kgp_rl.control.report import Report, report
 from kgp_rl.control.safety.advice import advise
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.solvers.plans import Plans
-from kgp_rl.control.solvers.registry import SOLVERS
+from kgp_rl.control.solvers.registry import SOLVERS, takes_discrete_actions
 from kgp_rl.control.state import ControllerState
 from kgp_rl.control.statistics import Counts, influence
+from kgp_rl.control.summary import Summary
 from kgp_rl.control.terminal.value import LearnedValue
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.design import Design
@@ -70,7 +71,7 @@ STARTS = 150
 class Fitted(NamedTuple):
     """What a learner in another process needs to act as this one would."""
 
-    memory: Memory
+    training_set: TrainingSet
     model: Model | None
     beta: float
     trusted: bool
@@ -93,7 +94,7 @@ class MpcLearner(Learner):
         self._first_design = first_design(task, options)
         self._needed = max(constants.FIRST_FIT, self._normaliser.size) * self.repeat
         self._reach = Reach(task)
-        self._memory = Memory()
+        self._training_set = TrainingSet()
         self._short_plans = False
         """Whether some episode's plans were too short."""
         self._beta_schedule = beta
@@ -140,14 +141,14 @@ class MpcLearner(Learner):
         if not (fitted := self._fit(between_episodes)):
             return
         before = self.model
-        self._memory, self.model = fitted
+        self._training_set, self.model = fitted
         self._beta = self._next_beta(self._data.episodes)
         self._mpc = None
         self._drop_what_outdates(before)
 
     def current_model(self) -> Model | None:
         """A model of all the data so far. The learner stays as it is."""
-        key = self._data.size, self._memory.seen
+        key = self._data.size, self._training_set.seen
         if self._current[0] != key:
             fitted = self._fit(between_episodes=True)
             self._current = key, fitted[1] if fitted else None
@@ -157,11 +158,11 @@ class MpcLearner(Learner):
         return self._reach.includes_a_limit(self._data)
 
     def tuning_is_due(self) -> bool:
-        return schedule.hyperparameters_are_due(self._data.size, self._memory.tuned)
+        return schedule.hyperparameters_are_due(self._data.size, self._training_set.tuned)
 
     def _refit_is_due_between_episodes(self) -> bool:
         data = self._data
-        seen = self._memory.seen
+        seen = self._training_set.seen
         has_new_log = seen < data.logged
         has_new_termination = data.terminated_early(slice(seen, None), self.task.horizon).any()
         has_grown = schedule.posterior_is_due(data.size, seen) or self.task.endless
@@ -175,10 +176,10 @@ class MpcLearner(Learner):
             return False
         # A guarded model takes in new rows sooner, if it has just been far off or is held back.
         size = self._data.size
-        seen = self._memory.seen
+        seen = self._training_set.seen
         if self._was_surprised(model) and schedule.posterior_is_due(size, seen, surprised=True):
             if size < schedule.LARGE_DATA:  # so few rows may have ruled out the wrong input
-                self._memory.tuned = 0
+                self._training_set.tuned = 0
             return True
         is_held_back = model.design.limits_bind or model.trust.share < 1
         return is_held_back and schedule.posterior_is_due(size, seen)
@@ -191,18 +192,18 @@ class MpcLearner(Learner):
         noise = model.dynamics.regression.noise_stds
         return belief is not None and bool((np.abs(belief.innovation) > OUTLIER_Z * noise).any())
 
-    def _fit(self, between_episodes: bool) -> tuple[Memory, Model] | None:
+    def _fit(self, between_episodes: bool) -> tuple[TrainingSet, Model] | None:
         """None if there are no new steps, or too few in all."""
-        if self._data.size < self._needed or self._data.size <= self._memory.seen:
+        if self._data.size < self._needed or self._data.size <= self._training_set.seen:
             return None
         with single_threaded_numpy():
-            fit = Fit(self.task, self.options, self._data, self._memory, self.model)
+            fit = Fit(self.task, self.options, self._data, self._training_set, self.model)
             model = fit.model(
                 between_episodes=between_episodes,
                 limits_in_reach=self.limits_in_reach(),
                 short_plans=self._short_plans,
             )
-        return (fit.memory, model) if model else None
+        return (fit.training_set, model) if model else None
 
     def _drop_what_outdates(self, before: Model | None) -> None:
         """A warm start and a belief that were made with the model `before` may not fit today's."""
@@ -221,7 +222,7 @@ class MpcLearner(Learner):
             horizon=constants.MAX_DEPTH if self.task.endless else decisions,
             episode=episode,
             planned_episodes=self.task.planned_episodes,
-            samples=self._memory.seen,
+            samples=self._training_set.seen,
             information_gain=model.dynamics.regression.information_gain() if model else 0.0,
             ridge=max([NOISE_FLOOR, *(output.noise for output in outputs)]),
             radius=None,
@@ -246,6 +247,11 @@ class MpcLearner(Learner):
             self._start_episode()
         elif self._data.size and self._state.first_control is None:
             self._take_over_within_episode(step)
+        if self.model is None and self._limit_has_come_near():
+            self._first_design = choose_design(
+                self.task, self.options, Summary(limits_in_reach=True)
+            )
+            self._mpc = None
         if self.fits_as_it_acts and self._refit_is_due_within_episode():
             self.refit(between_episodes=False)
         action = self._controller().act(
@@ -272,6 +278,7 @@ class MpcLearner(Learner):
         starts = self._data.states[self._data.steps == 0]
         return {
             "model": pack(model),
+            "first_design": pack(self._first_design),
             "terminal_value": None,
             "beta": beta,
             "needs": [name for name in FUNCTIONS if getattr(self.task, name)],
@@ -300,7 +307,7 @@ class MpcLearner(Learner):
                 drawn = replace(model.dynamics, regression=sample(model.dynamics.regression, rng))
                 model = replace(model, dynamics=drawn)
                 beta = 0.0
-            self._mpc = Mpc(self.task, model, beta, value, learning=True)
+            self._mpc = Mpc(self.task, model, beta, value, learning=True, design=self.design)
         return self._mpc
 
     # What it shows
@@ -356,7 +363,9 @@ class MpcLearner(Learner):
             return None
         before = self.model if self.repeat == 1 else None
         with single_threaded_numpy():
-            fit = Fit(self.task, replace(self.options, repeat=1), self._data, self._memory, before)
+            fit = Fit(
+                self.task, replace(self.options, repeat=1), self._data, self._training_set, before
+            )
             design = fit.design(fit.summary(self.limits_in_reach()))
             dynamics = fit.dynamics(design)
         if dynamics is None:
@@ -378,7 +387,7 @@ class MpcLearner(Learner):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "record": pack(self._memory),
+            "record": pack(self._training_set),
             "model": pack(self.model),
             "course": pack(self._state),
             "beta": self._beta,
@@ -389,7 +398,7 @@ class MpcLearner(Learner):
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         self._data = data
-        self._memory = unpack(state["record"])
+        self._training_set = unpack(state["record"])
         self.model = unpack(state["model"])
         self._state = unpack(state["course"])
         self._beta = state["beta"]
@@ -403,12 +412,14 @@ class MpcLearner(Learner):
             self._controller()
 
     def fitted(self) -> Fitted:
-        return Fitted(self._memory, self.model, self._beta, self.trusted, self._controller().value)
+        return Fitted(
+            self._training_set, self.model, self._beta, self.trusted, self._controller().value
+        )
 
     def take_fitted(self, fitted: Fitted, data: Transitions) -> None:
         """Make a new learner ready to act. `data` need only be whole before it learns."""
         self._data = data
-        self._memory = fitted.memory
+        self._training_set = fitted.training_set
         self.model = fitted.model
         self._beta = fitted.beta
         self.trusted = fitted.trusted
@@ -430,6 +441,8 @@ def make_mpc_learner(
             raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
     options = build(MpcConfig, given, "agent.")
     check("agent.solver", options.solver, str | None, choices=SOLVERS)
+    if options.solver and task.actions.discrete and not takes_discrete_actions(options.solver):
+        raise InputError(f"{options.solver} needs continuous actions. Use agent.solver=ilqr.")
     beta = make_schedule(beta)
     if isinstance(beta, Cme):
         raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")

@@ -10,7 +10,7 @@ import numpy as np
 
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.trust import BASELINE_STEPS
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 
@@ -32,11 +32,11 @@ class Reach:
         """(2, limits): the least and the greatest so far."""
         self._actions: Array | None = None
         """(2, actions): the same, of the actions that have had time to show their effect."""
-        self._least_in_space = np.zeros(0)
-        """The least margin to each declared limit that the observation space allows."""
+        self._in_space = np.zeros((2, 0))
+        """(2, declared limits): the least and the greatest margins in the observation space."""
         if task.limits:
             declared = replace(task, constraints=None)
-            self._least_in_space = declared.margins(task.observations.limits()).min(0)
+            self._in_space = _range_of(declared.margins(task.observations.limits()), None)
 
     def includes_a_limit(self, data: Transitions | None = None) -> bool:
         """`data` must be the same growing table at each call."""
@@ -45,17 +45,18 @@ class Reach:
         if data is not None and data.size > self._rows:
             self._take_in(data)
         if self._margins is None:
-            return bool(self._task.constraints) or bool((self._least_in_space <= 0).any())
+            return bool(self._task.constraints) or not _is_far(*self._in_space).all()
 
         least, greatest = self._margins
-        declared = len(self._least_in_space)
         out_of_reach = np.zeros(len(least), bool)
-        # A plant that has left its space shows that the space's bounds mean nothing.
-        stayed_inside = least[:declared] >= self._least_in_space
-        out_of_reach[:declared] = (self._least_in_space > 0) & stayed_inside
+        beyond_space = _is_far(*self._in_space)
         if self._rows >= BASELINE_STEPS:
-            moved = greatest - least
-            out_of_reach |= (moved > 0) & (least * self._share_tried() > FAR * moved)
+            out_of_reach = _is_far(least, greatest, self._share_tried())
+            # Many spaces are only nominal, so a nearer limit needs these steps as evidence.
+            beyond_space = self._in_space[0] > 0
+        declared = len(beyond_space)
+        stayed_inside = least[:declared] >= self._in_space[0]
+        out_of_reach[:declared] |= beyond_space & stayed_inside
         return not out_of_reach.all()
 
     def _take_in(self, data: Transitions) -> None:
@@ -74,6 +75,12 @@ class Reach:
         widths = self._task.actions.high - self._task.actions.low
         used = self._actions[1] - self._actions[0]
         return float(np.min(used[widths > 0] / widths[widths > 0], initial=1.0))
+
+
+def _is_far(least: Array, greatest: Array, share_tried: float = 1.0) -> Mask:
+    """For each margin with that range. One that has never moved may be about to."""
+    width = greatest - least
+    return (width > 0) & (least * share_tried > FAR * width)
 
 
 def _range_of(rows: Array, earlier: Array | None) -> Array:

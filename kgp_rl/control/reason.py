@@ -35,9 +35,9 @@ _CAUSES = {
     Reason.STATES: "the states hold categories, or too many numbers, for a model of the plant",
     Reason.SPARSE: "the rewards are sparse, and the model is too rough to plan a way to them",
     Reason.POOR_MODEL: "the model of the plant predicts badly",
-    Reason.ACTIONS: "there are too many actions for a grid",
+    Reason.ACTIONS: "there are too many actions, or steps in an episode, for KOVI-Proj",
     Reason.SURVIVAL: "the model predicts well, and the task is to keep the episode from ending",
     Reason.SLOPE: "the model predicts well, and the rewards have a slope to follow",
-    Reason.TASK: "there are set-points, limits or rates to keep, or there is no horizon",
+    Reason.TASK: "only a model of the plant can use what has been declared",
     Reason.VALUE: "the rewards are sparse, and the model predicts well",
 }

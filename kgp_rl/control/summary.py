@@ -8,12 +8,17 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.costs.probed import Objective, ProbedCost
 from kgp_rl.control.model import Model
+from kgp_rl.control.terminal.macro_steps import coarse_controls
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, TERMINATED, Transitions
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.rollout import roll_out
 from kgp_rl.model.subsets import evenly
+
+IDLE_STEPS = 300
+"""An idle plant is followed for ten times the length of a plan, so that slow drifts show."""
 
 
 class TimeConstants(NamedTuple):
@@ -30,6 +35,8 @@ class RewardShape(NamedTuple):
     """Whether they are flat in the actions too."""
     saturating: bool = False
     """Whether they fade toward 0 far from the goal."""
+    idling_breaks_limits: bool = False
+    """Whether only the actions cost, and the cheapest leads the plant beyond a limit."""
 
 
 class Accuracy(NamedTuple):
@@ -88,10 +95,22 @@ def reward_shape(model: Model, task: Task, data: Transitions, rows: Indices) -> 
         return RewardShape()
     if task.objective:
         flat = not _has_slope(task.objective, data, rows)
-        return RewardShape(flat, flat and has_plateau(data), model.saturating)
-    plateau = has_plateau(data)
-    flat = plateau or not _states_read(model, task).any()
-    return RewardShape(flat, plateau, model.saturating)
+        plateau = flat and has_plateau(data)
+    else:
+        plateau = has_plateau(data)
+        flat = plateau or not _states_read(model, task).any()
+    may_idle = flat and not plateau and model.design.limits_bind
+    return RewardShape(flat, plateau, model.saturating, may_idle and _idling_breaks(model, task))
+
+
+def rewards_of_actions(model: Model, task: Task) -> Array:
+    """What each of the `coarse_controls` earns, in the best state known."""
+    normaliser = ActionNormaliser(task.actions)
+    controls = coarse_controls(normaliser)
+    size = model.encoding.size
+    steps = model.scales.samples[:1].repeat(len(controls), 0)
+    steps[:, size:-size] = controls
+    return ProbedCost(model, normaliser, task.objective).rewards(steps)
 
 
 def has_plateau(data: Transitions) -> bool:
@@ -120,6 +139,17 @@ def accuracy_of(model: Model, task: Task) -> Accuracy:
     error = (regression.noise_stds / spread)[judged].mean() if judged.any() else 0.0
     residuals = np.abs(regression(regression.hyper.x) - regression.hyper.y)
     return Accuracy(float(error), float(np.mean(np.median(residuals, 0) / plant.units)))
+
+
+def _idling_breaks(model: Model, task: Task) -> bool:
+    """Whether the cheapest action leaves the plant beyond a limit, from any of a few states."""
+    controls = coarse_controls(ActionNormaliser(task.actions))
+    cheapest = controls[rewards_of_actions(model, task).argmax()]
+    starts = model.scales.samples[:, : model.encoding.size]
+    steps = min(task.horizon, IDLE_STEPS)
+    with np.errstate(all="ignore"):
+        path = roll_out(model.dynamics, starts, lambda *_: cheapest, steps).states
+        return not (task.margins(model.encoding.observation(path[-1])) >= 0).all()
 
 
 def _states_read(model: Model, task: Task) -> Mask:

@@ -47,7 +47,7 @@ class Design:
     def model_free(cls, learner: str, history: int, repeat: int) -> "Design":
         """Of a learner that does not plan through a model of the plant."""
         reasons = dict.fromkeys(CHOICES, NO_PLANS)
-        reasons["learner"] = "It was asked for."
+        reasons["learner"] = BY_NAME
         reasons["history"] = "It follows from agent.history and agent.move_penalty."
         reasons["repeat"] = "It is agent.repeat or, if that is unset, follows from the horizon."
         return cls(learner, history=history, repeat=repeat, reasons=reasons)
@@ -70,4 +70,5 @@ class Design:
 CHOICES = tuple(own.name for own in dataclasses.fields(Design) if own.name != "reasons")
 MAIN_CHOICES = ("learner", "solver", "history", "repeat", "depth", "terminal_value")
 """The others apply only to a learner that has a solver."""
+BY_NAME = "It is the one that the option agent names, or the default."
 NO_PLANS = "This learner does not plan through a model of the plant."

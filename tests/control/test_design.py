@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Lag, Oven, agent_for, feed, play
 
-from kgp_rl import InputError, Tracking, load_agent, load_policy, make_agent, train
+from kgp_rl import InputError, Status, Tracking, load_agent, load_policy, make_agent, train
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.design import choose_design
 from kgp_rl.control.reach import Reach
@@ -83,6 +83,8 @@ def test_the_solver_that_is_asked_for_plans(solver):
         ({"solver": "sqp", "action_space": spaces.Discrete(2)}, "continuous actions"),
         ({"solver": "sqp", "repeat": 2}, "Leave out agent.repeat"),
         ({"solver": "sqp", "terminal_value": "learned"}, "agent.solver=ilqr"),
+        ({"end_stops": True, "history": 1}, "without history"),
+        ({"solver": "ilqr", "observation_space": spaces.Discrete(3)}, "Leave out agent.solver"),
         ({"terminal_value": "none"}, "one of learned, extrapolated"),
     ],
 )
@@ -139,11 +141,11 @@ def test_what_a_fit_reads_does_not_depend_on_the_rewards_that_it_finds(summary, 
 @pytest.mark.parametrize(
     ("name", "horizon", "episodes", "declarations"),
     [
-        ("MountainCar-v0", 100, 2, {"limits": {1: (-1, 1)}}),
-        ("MountainCarContinuous-v0", 60, 2, {"limits": {0: (-5, None)}, "rates": [2]}),
-        ("Pendulum-v1", 50, 2, {"limits": {2: (-50, 50)}, "rates": [100]}),
-        ("CartPole-v1", 40, 3, {"limits": {0: (None, 100)}}),
-        ("kgp_rl/DoubleWell-v0", None, 3, {"limits": {0: (-50, 50)}}),
+        ("MountainCar-v0", 100, 2, {"limits": {1: (-9, 9)}}),
+        ("MountainCarContinuous-v0", 60, 2, {"limits": {0: (-50, None)}, "rates": [2]}),
+        ("Pendulum-v1", 50, 2, {"limits": {2: (-500, 500)}, "rates": [100]}),
+        ("CartPole-v1", 40, 3, {"limits": {0: (None, 200)}}),
+        ("kgp_rl/DoubleWell-v0", None, 3, {"limits": {0: (-500, 500)}}),
         ("kgp_rl/Heater-v0", 30, 2, {"rates": [100]}),
     ],
 )
@@ -162,6 +164,7 @@ def test_what_the_spaces_rule_out_changes_no_action(name, horizon, episodes, dec
     ("name", "episodes", "declarations", "least"),
     [
         ("MountainCarContinuous-v0", 3, {"limits": {1: (-1000, 1000)}}, 80),
+        ("MountainCarContinuous-v0", 4, {"limits": {1: (-0.2, 0.2)}}, 80),
         ("MountainCarContinuous-v0", 3, {"rates": [1.0]}, 80),
         ("MountainCar-v0", 4, {"constraints": lambda states: 1000 - states[:, 1:]}, -160),
         ("MountainCar-v0", 4, {"deadline": 10}, -160),
@@ -222,9 +225,67 @@ def rows_of_dithering(env, steps):
     return rows
 
 
+@pytest.mark.filterwarnings("ignore::kgp_rl.errors.DataWarning")
+@pytest.mark.parametrize("refits", [True, False])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_limit_just_outside_a_nominal_space_is_kept_from_the_start(seed, refits):
+    env = Coasting()
+    agent = agent_for(
+        env, 40, seed=seed, agent="auto", limits={0: (-1.2, 1.2)}, refit_in_episodes=refits
+    )
+    train(agent, env, 2)
+    assert 0.8 < np.abs(agent.data.next_states[:, 0]).max() < 1.2
+
+
+class Coasting(gymnasium.Env):
+    """A mass with little friction. Its space is only nominal, and its goal lies beyond that."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.zeros(2)
+        return self.state, {}
+
+    def step(self, action):
+        place, speed = self.state
+        self.state = np.array([place + 0.3 * speed, 0.8 * speed + 0.5 * action[0]])
+        return self.state, -((self.state[0] - 2) ** 2), False, False, {}
+
+
+def test_a_policy_of_kovi_proj_says_when_a_far_limit_is_broken():
+    env = gymnasium.make("kgp_rl/DoubleWell-v0")
+    train(agent := agent_for(env, agent="auto", limits={0: (None, 500)}), env, 3)
+    policy = agent.policy()
+    assert policy.design.learner == "kovi_proj"
+    for place, broken in (499.0, False), (501.0, True):
+        policy.act([place], 0)
+        assert (Status.LIMIT_NOT_KEPT in policy.status) == broken
+
+
+def test_a_policy_without_a_model_has_its_agents_design():
+    agent = make_agent(LINE, LINE, 50, agent="gp_mpc", solver="sqp", depth=7)
+    with pytest.warns(match="acts at random"):
+        assert agent.policy().design == agent.design
+
+
+def test_end_stops_give_way_to_a_history_that_is_found_later():
+    agent = agent_for(env := Oven(dead=4, setpoint=50), 60, agent="gp_mpc", end_stops=True)
+    feed(agent, env, 3, hold=3)
+    train(agent, env, 1)
+    assert agent.history >= 4 and not agent.design.end_stops
+
+
+def test_only_a_policy_with_sqp_can_be_written_as_c(tmp_path):
+    agent = agent_for(env := Oven(), 20, agent="auto", objective=FOLLOW, solver="ilqr")
+    train(agent, env, 1)
+    with pytest.raises(InputError, match="solver is not SQP"):
+        agent.policy().export(tmp_path / "loop.c")
+
+
 def test_a_space_that_the_plant_leaves_no_longer_rules_a_limit_out():
     env = wrappers.TransformObservation(Lag(0.3), lambda x: x, spaces.Box(-0.6, 0.6, (1,), float))
-    agent = agent_for(env, 20, agent="gp_mpc", limits={0: (None, 0.9)})
+    agent = agent_for(env, 20, agent="gp_mpc", limits={0: (None, 20)})
     reach = Reach(agent.task)
     assert not reach.includes_a_limit(agent.data)
     with pytest.warns(match="outside"):
@@ -232,9 +293,10 @@ def test_a_space_that_the_plant_leaves_no_longer_rules_a_limit_out():
     assert reach.includes_a_limit(agent.data)
 
 
-def test_sparing_the_actions_within_limits_is_no_search_for_a_goal():
-    env = Oven(start=46)
-    own = {"exogenous": [0], "limits": {1: (45, None)}}
+@pytest.mark.parametrize("exogenous", [[0], None])
+def test_sparing_the_actions_within_limits_is_no_search_for_a_goal(exogenous):
+    env = Oven(start=46, setpoint=50)
+    own = {"exogenous": exogenous, "limits": {1: (45, None)}}
     agent = agent_for(env, 60, agent="auto", objective=lambda s, a, n: -a[:, 0], **own)
     feed(agent, env, 2, hold=5)
     play(env, agent.policy().act, horizon=60)

@@ -9,19 +9,23 @@ from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.constants import AIM_AHEAD
 from kgp_rl.control.costs.goal import fit_goal, needs_goal
-from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.costs.reward import LearnedReward, fit_reward, saturates
 from kgp_rl.control.costs.terminations import TerminationModel, fit_terminations
 from kgp_rl.control.design import choose_design
-from kgp_rl.control.fitting.memory import Memory, decision_steps, remember
 from kgp_rl.control.fitting.rows import Rows
 from kgp_rl.control.fitting.stops import between, find_stops
+from kgp_rl.control.fitting.training_set import TrainingSet, decision_steps, remember
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
 from kgp_rl.control.safety.trust import Trust, are_enough, assess
-from kgp_rl.control.summary import Summary, reward_shape, survival_pays, time_constants
-from kgp_rl.control.terminal.macro_steps import coarse_controls
+from kgp_rl.control.summary import (
+    Summary,
+    reward_shape,
+    rewards_of_actions,
+    survival_pays,
+    time_constants,
+)
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.design import Design
 from kgp_rl.core.task import Task
@@ -45,7 +49,7 @@ from kgp_rl.model.subsets import evenly
 from kgp_rl.model.window import Window
 
 LATEST = 200
-"""The memory's rows are picked for their spread, so the latest are added to validate free runs."""
+"""Training rows are picked for their spread, so the latest are added to validate free runs."""
 LOG_ROWS = 5000
 """The latest rows of a log, to which its controller is fitted."""
 
@@ -59,14 +63,14 @@ class Dynamics(NamedTuple):
 
 
 class Fit:
-    """It takes the new rows into its own `memory`, and changes none of its arguments."""
+    """It takes the new rows into its own `training_set`, and changes none of its arguments."""
 
     def __init__(
         self,
         task: Task,
         options: MpcConfig,
         data: Transitions,
-        memory: Memory,
+        training_set: TrainingSet,
         before: Model | None,
     ) -> None:
         self._task = task
@@ -74,11 +78,15 @@ class Fit:
         self._data = data
         self._normaliser = ActionNormaliser(task.actions)
         self._before = before
-        self.memory = remember(memory, data, self._normaliser, task.horizon)
-        self._tuning_is_due = schedule.hyperparameters_are_due(data.size, memory.tuned)
+        self.training_set = remember(training_set, data, self._normaliser, task.horizon)
+        self._tuning_is_due = schedule.hyperparameters_are_due(data.size, training_set.tuned)
         self._window = self._lay_out_inputs()
         self._rows = Rows(
-            data, self.memory.rows, self._normaliser, self._window.state_encoding, task.horizon
+            data,
+            self.training_set.rows,
+            self._normaliser,
+            self._window.state_encoding,
+            task.horizon,
         )
 
     def model(
@@ -99,7 +107,7 @@ class Fit:
         if dynamics is None:
             return None
         if dynamics.retuned:
-            self.memory.tuned = self._data.size
+            self.training_set.tuned = self._data.size
 
         reward = None if task.objective else self._reward(design, retune=dynamics.retuned)
         terminations = self._terminations(design) if summary.has_terminations else None
@@ -118,7 +126,10 @@ class Fit:
         shape = reward_shape(model, task, self._data, rows.indices)
         model.design = self.design(replace(summary, rewards=shape))
         if model.design.sparse and not shape.plateau:
-            model.scales.reward_spread = _spread_over_all_actions(model, task)
+            # The spread is the bonus's unit. After cautious moves the data show hardly any cost
+            # of acting, and a bonus of that size would never pay for a search.
+            of_actions = float(rewards_of_actions(model, task).std())
+            model.scales.reward_spread = max(model.scales.reward_spread, of_actions)
         if model.design.terminal_value == "learned":
             model.visited = rows.next_observations[rows.survived]
         return model
@@ -145,7 +156,7 @@ class Fit:
         data = self._data
         window = self._window
         latest = np.arange(max(data.size - LATEST, 0), data.size)
-        indices = np.union1d(self.memory.rows, latest)
+        indices = np.union1d(self.training_set.rows, latest)
         all_steps = decision_steps(data, indices, self._normaliser, window, design.repeat)
         stops = find_stops(all_steps, self._rows.encoding) if design.end_stops else None
         steps = between(stops, all_steps, self._rows.encoding)
@@ -179,7 +190,7 @@ class Fit:
 
     def _lay_out_inputs(self) -> Window:
         task = self._task
-        indices = self.memory.rows
+        indices = self.training_set.rows
         observations = np.vstack([self._data.states[indices], self._data.next_states[indices]])
         if self._options.repeat not in (None, 1):
             # A decision moves any history on by several steps, so that is predicted like a sensor.
@@ -250,7 +261,7 @@ class Fit:
             np.vstack([rows.observations, rows.next_observations[rows.survived]]),
             rows.next_observations[rows.terminated],
             rows.rewards[rows.terminated],
-            rate=self.memory.terminations / self._data.size,
+            rate=self.training_set.terminations / self._data.size,
             moves=design.repeat * step_sizes,
             points=self._options.model_points,
         )
@@ -268,21 +279,6 @@ class Fit:
             are_enough(self._data.size, self._task),
             self._normaliser.table,
         )
-
-
-def _spread_over_all_actions(model: Model, task: Task) -> float:
-    """The spread of the rewards, or of what the whole range of the actions would earn, if greater.
-
-    It is the unit of the bonus. After cautious moves the data show hardly any cost of acting, and a
-    bonus of that size would never pay for a search.
-    """
-    normaliser = ActionNormaliser(task.actions)
-    controls = coarse_controls(normaliser)
-    size = model.encoding.size
-    steps = model.scales.samples[:1].repeat(len(controls), 0)
-    steps[:, size:-size] = controls
-    rewards = ProbedCost(model, normaliser, task.objective).rewards(steps)
-    return max(model.scales.reward_spread, float(rewards.std()))
 
 
 def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedController | None:

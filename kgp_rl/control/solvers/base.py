@@ -1,6 +1,6 @@
 """What the controller asks of a solver. A new one is such a class, and a line in `registry`."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -37,7 +37,6 @@ class Solver(Protocol):
         """
 
 
-@runtime_checkable
 class DiscreteSolver(Solver, Protocol):
     """A solver that also takes discrete actions, of which a mask may forbid the one it chose."""
 

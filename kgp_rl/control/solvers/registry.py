@@ -8,3 +8,8 @@ SOLVERS: dict[str, type[Solver]] = {
     "sqp": Sqp,
     "ilqr": Ilqr,
 }
+
+
+def takes_discrete_actions(name: str) -> bool:
+    """Whether that solver is a `DiscreteSolver`."""
+    return hasattr(SOLVERS[name], "first_values")

@@ -102,7 +102,7 @@ def _design(model: Content, task: Task, *, has_angles: bool, value: bool) -> Des
         rewards=RewardShape(sparse, sparse, model["saturating"]),
     )
     design = choose_design(task, MpcConfig(repeat=model["repeat"], depth=model["depth"]), summary)
-    stored = dict.fromkeys(("repeat", "depth"), "An earlier release chose it.")
+    stored = dict.fromkeys(("learner", "repeat", "depth"), "An earlier release chose it.")
     if not value:
         stored["terminal_value"] = "An earlier release learned no value for it."
     return replace(design, reasons=design.reasons | stored)

@@ -66,7 +66,9 @@ def _planner_from_format_5(saved: Content) -> Content:
     mpc["terminal_value"] = None
     if kind == "guided_mpc":  # its plans ended in that Q's value
         saved["controller"] = "mpc_with_q"
-    return _with_design(saved, planner.design_of(mpc["model"], task))
+    design = planner.design_of(mpc["model"], task)
+    mpc["first_design"] = pack(design)
+    return _with_design(saved, design)
 
 
 def _model_free_design(saved: Content) -> Design:

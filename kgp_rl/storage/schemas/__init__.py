@@ -15,7 +15,10 @@ _TYPES = {record.path: kind for kind, record in RECORDS.items()}
 
 def pack(value: Any) -> Any:
     if is_dataclass(value):
-        kind = _TYPES[f"{type(value).__module__}:{type(value).__qualname__}"]
+        path = f"{type(value).__module__}:{type(value).__qualname__}"
+        if path not in _TYPES:
+            raise TypeError(f"{path} cannot be saved. Give it a Record in kgp_rl.storage.schemas.")
+        kind = _TYPES[path]
         parts = RECORDS[kind].parts_of(value)
         return {"type": kind} | {key: pack(part) for key, part in parts.items()}
     if isinstance(value, np.ndarray):

@@ -29,7 +29,9 @@ RECORDS = {
         "centre scale anchors lengthscale coefficients offsets boxes stage_steps",
     ),
     "record": Record(
-        "control.fitting.memory:Memory", "rows seen tuned endings", endings="terminations"
+        "control.fitting.training_set:TrainingSet",
+        "rows seen tuned endings",
+        endings="terminations",
     ),
     "scales": Record(
         "control.model:Scales",

@@ -20,7 +20,7 @@ EXACT_DECISIONS = 50
 
 
 @dataclass
-class Memory:
+class TrainingSet:
     """The rows of the transitions that fits use, and the counts that time the fits."""
 
     rows: Indices = field(default_factory=lambda: np.zeros(0, int))
@@ -33,14 +33,14 @@ class Memory:
 
 
 def remember(
-    memory: Memory, data: Transitions, normaliser: ActionNormaliser, horizon: int
-) -> Memory:
+    training_set: TrainingSet, data: Transitions, normaliser: ActionNormaliser, horizon: int
+) -> TrainingSet:
     """Take in the new rows, and forget those that add the least. Terminations are kept apart."""
-    new = np.arange(memory.seen, data.size)
+    new = np.arange(training_set.seen, data.size)
     terminated = data.terminated_early(new, horizon)
     survived = new[~terminated]
     thinned = survived[evenly(len(survived), 5 * constants.MEMORY)]
-    rows = np.concatenate([memory.rows, thinned, new[terminated]])
+    rows = np.concatenate([training_set.rows, thinned, new[terminated]])
 
     is_final = data.terminated_early(rows, horizon)
     final = rows[is_final][-constants.MEMORY // 4 :]
@@ -48,7 +48,9 @@ def remember(
     if len(others) > constants.MEMORY:
         others = _most_informative(others, data, normaliser)
     kept = np.sort(np.r_[others, final])
-    return Memory(kept, data.size, memory.tuned, memory.terminations + terminated.sum())
+    return TrainingSet(
+        kept, data.size, training_set.tuned, training_set.terminations + terminated.sum()
+    )
 
 
 def _most_informative(rows: Indices, data: Transitions, normaliser: ActionNormaliser) -> Indices:
