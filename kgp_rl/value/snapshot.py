@@ -1,7 +1,5 @@
 """One stage of a plan as a GPyTorch model."""
 
-from typing import Any
-
 import gpytorch
 import torch
 from torch import Tensor
@@ -47,15 +45,15 @@ def stage_snapshot(planner: Planner, plan: Plan, decision: int, since_plan: Batc
     regressed = setup.regressed(data)
     parts = [plan.targets(regressed.rows(rows), h) for rows in chunks(data.size)]
     targets = torch.cat([data.rewards[:0], *parts]) - stage.step_penalty
+    mean = FixedMean(float(stage.q_prior))
     if stage.reward is None:
-        return fitted(ridge, FixedMean(float(stage.q_prior)), targets)
-    reward: KnownReward | StageGP
+        return fitted(ridge, mean, targets)
+    reward: torch.nn.Module
     if isinstance(stage.reward, KnownReward):
-        reward = stage.reward
+        reward = _Known(stage.reward, setup.state_dim)
     else:
-        reward = fitted(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards)
-    mean = _MeanWithReward(float(stage.q_prior), reward, setup.state_dim)
-    return fitted(ridge, mean, targets + mean.rewards(data.inputs).detach())
+        reward = _Regressed(fitted(setup.config.reward_ridge or ridge, FixedMean(0), data.rewards))
+    return fitted(ridge, _Sum(mean, reward), targets + reward(data.inputs).detach())
 
 
 def _inducing_points(surrogate: Surrogate, data: Batch) -> Tensor | None:
@@ -66,19 +64,33 @@ def _inducing_points(surrogate: Surrogate, data: Batch) -> Tensor | None:
     return None
 
 
-class _MeanWithReward(FixedMean):
+class _Sum(gpytorch.means.Mean):
     """A reward that was left out of the targets enters the model as a part of its prior mean."""
 
-    def __init__(self, constant: float, reward: KnownReward | StageGP, state_dim: int) -> None:
-        super().__init__(constant)
-        self.reward: Any = reward
+    def __init__(self, constant: gpytorch.means.Mean, reward: torch.nn.Module) -> None:
+        super().__init__()
+        self.constant = constant
+        self.reward = reward
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.constant(x) + self.reward(x)
+
+
+class _Known(torch.nn.Module):
+    def __init__(self, reward: KnownReward, state_dim: int) -> None:
+        super().__init__()
+        self.reward = reward
         self.state_dim = state_dim
 
-    def rewards(self, x: Tensor) -> Tensor:
-        if isinstance(self.reward, StageGP):
-            return self.reward.mean_std(x)[0]
+    def forward(self, x: Tensor) -> Tensor:
         states, actions = x.flatten(0, -2).tensor_split([self.state_dim], 1)
         return self.reward.pairs(states, actions).view(x.shape[:-1])
 
+
+class _Regressed(torch.nn.Module):
+    def __init__(self, gp: StageGP) -> None:
+        super().__init__()
+        self.gp = gp
+
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x) + self.rewards(x)
+        return self.gp.mean_std(x)[0]
