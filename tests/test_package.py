@@ -12,24 +12,26 @@ from support import ROOT
 import kgp_rl
 
 MAY_IMPORT = {
-    "errors": set(),
-    "utils": set(),
-    "core": set(),
-    "storage": {"model", "control"},
-    "logs": set(),
-    "data": {"logs"},
-    "gp": set(),
-    "projection": {"gp"},
-    "value": {"gp", "projection"},
-    "model": {"gp"},
-    "control": {"gp", "model", "projection", "value"},
-    "agents": {"gp", "value", "model", "control"},
-    "envs": set(),
-    "evaluation": {"gp", "projection", "value", "agents", "envs"},
-    "runs": {"model", "agents", "envs", "evaluation"},
-    "reports": {"agents", "runs"},
-    "cli": {"gp", "value", "model", "agents", "runs", "reports"},
+    "errors": "",
+    "utils": "",
+    "core": "utils",
+    "storage": "utils core",
+    "data": "utils core",
+    "logs": "utils core data",
+    "gp": "utils core",
+    "projection": "utils core gp",
+    "value": "utils core storage gp projection",
+    "model": "utils core storage logs data gp",
+    "control": "utils core storage data gp model projection value",
+    "agents": "utils core storage logs data gp value model control",
+    "envs": "utils core",
+    "evaluation": "utils core gp projection value agents envs",
+    "runs": "utils core storage logs data model agents envs evaluation",
+    "reports": "utils core storage agents runs",
+    "cli": "utils core storage logs gp value model agents runs reports",
 }
+UPWARD = {"storage/migrations/planner.py": "model control"}
+"""An old planner gets its design and its trust from today's algorithm."""
 
 
 def imports(path):
@@ -45,7 +47,8 @@ def test_imports_point_one_way():
         room = path.relative_to(ROOT / "kgp_rl").parts[0].removesuffix(".py")
         if room.startswith("__"):
             continue
-        allowed = MAY_IMPORT[room] | {"errors", "utils", "core", "storage", "logs", "data", room}
+        upward = UPWARD.get(path.relative_to(ROOT / "kgp_rl").as_posix(), "")
+        allowed = f"errors {room} {MAY_IMPORT[room]} {upward}".split()
         for package, inner, *_ in (f"{name}.".split(".") for name in imports(path)):
             assert package != "kgp_rl" or inner in allowed, f"{path} imports {inner}"
             assert package not in ("hydra", "omegaconf") or room == "cli", path

@@ -19,12 +19,12 @@ from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, TERMINATED, TRUNCATED, Columns, Transitions
 from kgp_rl.data.declarations import step_inputs
 from kgp_rl.data.functions import wrapped
+from kgp_rl.data.log import Log
 from kgp_rl.data.ranges import by_range
 from kgp_rl.data.view import View
 from kgp_rl.errors import NotFiniteError
 from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.loading import load_log
-from kgp_rl.logs.log import Log
 from kgp_rl.storage import files
 from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.schemas import pack

@@ -10,9 +10,9 @@ from kgp_rl.agents.trainer import ChooseHistory, Make
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
+from kgp_rl.data.log import Log
 from kgp_rl.data.view import View
 from kgp_rl.errors import PlanningWarning
-from kgp_rl.logs.log import Log
 
 
 class TimelyAgent(Agent):

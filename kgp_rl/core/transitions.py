@@ -45,11 +45,11 @@ class Columns:
         self.width = len(self.names)
         self.shift = self.next_state.start - self.state.start
         """From a column of the state to the same one of the next state."""
-        self.whole = np.ones(self.width, bool)
+        self.integral = np.ones(self.width, bool)
         """The columns that hold whole numbers."""
-        self.whole[self.state] = self.whole[self.next_state] = observations.categorical
-        self.whole[self.action] = actions.categorical
-        self.whole[self.reward] = False
+        self.integral[self.state] = self.integral[self.next_state] = observations.categorical
+        self.integral[self.action] = actions.categorical
+        self.integral[self.reward] = False
 
     def limits(self) -> Array:
         """(2, width): what the spaces allow in each column."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.transitions import EPISODE, STEP, Columns, Transitions, continues
-from kgp_rl.data.gaps import bridged, whole
+from kgp_rl.data.gaps import bridged, complete
+from kgp_rl.data.log import Log
 from kgp_rl.data.screen import Screen
 from kgp_rl.data.view import View
 from kgp_rl.errors import DataWarning
-from kgp_rl.logs.log import Log
 
 
 class Experience:
@@ -172,10 +172,10 @@ class Experience:
         rows = view.rows(self.data, 0)
         chained = continues(rows)
         rows[:, columns.state] = bridged(rows[:, columns.state], chained)
-        lost = np.flatnonzero(~whole(rows[:-1]) & chained[1:])
+        lost = np.flatnonzero(~complete(rows[:-1]) & chained[1:])
         rows[lost, columns.next_state] = rows[lost + 1, columns.state]
         rows[lost, columns.reward] = 0
-        kept = whole(np.delete(rows, columns.reward, 1)) & self.screen.kept(self.data)
+        kept = complete(np.delete(rows, columns.reward, 1)) & self.screen.kept(self.data)
         clean.extend(rows[kept])
         clean.logged = int(kept[: self.data.logged].sum())
         return clean
@@ -183,7 +183,7 @@ class Experience:
     def ranges(self, size: int) -> list[list[float]] | None:
         """The least and the greatest of each column of the observation, in the first rows."""
         data = self.data
-        kept = (whole(data.rows) & self.screen.kept(self.data))[:size]
+        kept = (complete(data.rows) & self.screen.kept(self.data))[:size]
         seen = np.vstack([data.states[:size][kept], data.next_states[:size][kept]])
         return [seen.min(0).tolist(), seen.max(0).tolist()] if len(seen) else None
 
@@ -230,7 +230,7 @@ def _shown(data: Transitions, view: View, screen: Screen, start: int = 0) -> tup
     """The rows from `start` on that may be learned from, and how many of them are from a log."""
     kept = screen.kept(data, start, view.history)
     rows = view.rows(data, start, kept)
-    known = whole(rows)
+    known = complete(rows)
     places = np.arange(start, data.size)[kept][known]
     return rows[known], int((places < data.logged).sum())
 

@@ -28,6 +28,6 @@ def bridged(readings: Array, chained: Mask) -> Array:
     return np.where(lost & short, between, readings)
 
 
-def whole(rows: Array) -> Mask:
+def complete(rows: Array) -> Mask:
     """For each row, whether none of its values is missing."""
     return np.all(np.isfinite(rows), axis=1)

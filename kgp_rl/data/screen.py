@@ -12,7 +12,7 @@ from kgp_rl.core.arrays import Indices, Mask
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import TERMINATED, Columns, Transitions, continues
 from kgp_rl.data import outliers
-from kgp_rl.data.gaps import whole
+from kgp_rl.data.gaps import complete
 
 FIRST_REVIEW = 10
 """Fewer rows do not show what is usual."""
@@ -66,7 +66,7 @@ class Screen:
         new._space = self._space.copy()
         new._usual = self._usual.copy()
         new._report_outside_spaces(data, start, place)
-        known = whole(data.rows)
+        known = complete(data.rows)
         if known.sum() >= FIRST_REVIEW:
             findings = outliers.in_transitions(data if known.all() else data.only(known), task)
             cells = np.zeros(data.rows.shape, bool)

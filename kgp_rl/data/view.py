@@ -12,7 +12,7 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions, continues
-from kgp_rl.data.gaps import BRIDGE, bridged, whole
+from kgp_rl.data.gaps import BRIDGE, bridged, complete
 from kgp_rl.errors import InputError
 
 
@@ -90,7 +90,7 @@ class View:
         if kept is not None:
             wanted = wanted[kept]
         if self.raw.objective:
-            scored = wanted[whole(rows[wanted])]
+            scored = wanted[complete(rows[wanted])]
             if len(scored):
                 rows[scored, columns.reward] = rewards_of(self.raw.objective, rows[scored], columns)
         if self._reordered:

@@ -10,12 +10,12 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.spaces import Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns
+from kgp_rl.data.log import Log
 from kgp_rl.data.series import step_rows
 from kgp_rl.data.view import rewards_of
 from kgp_rl.errors import InputError
 from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.layouts import Tags, listed, read_tags
-from kgp_rl.logs.log import Log
 from kgp_rl.logs.readings import Readings, Roles, readings_of
 
 

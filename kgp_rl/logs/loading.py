@@ -6,9 +6,9 @@ import numpy as np
 
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, continues
+from kgp_rl.data.log import Log
 from kgp_rl.errors import InputError
 from kgp_rl.logs.config import LogConfig
-from kgp_rl.logs.log import Log
 from kgp_rl.logs.order import in_order
 from kgp_rl.logs.record import check_record, parse_record
 from kgp_rl.logs.text import Text, text_of

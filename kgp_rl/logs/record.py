@@ -35,7 +35,7 @@ def parse_record(
     for own, texts in sheet.chunks(_places(sheet, columns)):
         texts[flags] = [[FLAGS.get(t.strip().lower(), t) for t in c] for c in texts[flags]]
         texts[EPISODE] = [_episode(cell.strip(), episodes) for cell in texts[EPISODE]]
-        read = map(numbers.read, texts, itertools.repeat(own), columns.names, ~columns.whole)
+        read = map(numbers.read, texts, itertools.repeat(own), columns.names, ~columns.integral)
         parts.append(np.stack(list(read), 1))
         lines.extend(own)
     numbers.check_thousands()

@@ -1,7 +1,7 @@
 """The rows that are left out of an output's fit, because the other rows cannot predict them.
 
 These are real steps of the plant that a smooth model cannot follow, such as a contact or a reset.
-Faulty readings are screened out before, by `data/outliers.py`.
+Faulty readings are screened out before, by `data/outliers/`.
 
 There is one test, `is_outlier`. The sample behind the hyperparameters takes it by leave-one-out
 residuals. The GP of what remains of that sample then predicts all rows, and they take it too.

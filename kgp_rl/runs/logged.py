@@ -3,9 +3,9 @@
 import numpy as np
 
 from kgp_rl.agents.agent import Agent
+from kgp_rl.data.log import Log
 from kgp_rl.errors import InputError
 from kgp_rl.logs.loading import load_log
-from kgp_rl.logs.log import Log
 from kgp_rl.runs.folder import RunFolder, StoredRun
 from kgp_rl.storage import files
 

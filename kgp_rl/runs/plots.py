@@ -9,7 +9,7 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.core.learner import Insight
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import STEP, continues
-from kgp_rl.data.gaps import whole
+from kgp_rl.data.gaps import complete
 from kgp_rl.logs.config import LogConfig
 from kgp_rl.utils.drawing import panels, with_legend
 
@@ -77,7 +77,7 @@ def _sensor(plot: Any, task: Task, steps: Array, states: Array, j: int) -> None:
         else:
             setpoint = np.full(len(states) - 1, tracking.targets[place])
         plot.stairs(setpoint, steps, baseline=None, color="k", ls=":", label="set-point")
-    measured = whole(states)
+    measured = complete(states)
     if task.limited and measured.sum() > 1:
         _shade_limits(plot, task.margins, steps[measured], states[measured], j)
 

@@ -16,7 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import TERMINATED
-from kgp_rl.data.gaps import whole
+from kgp_rl.data.gaps import complete
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
 from kgp_rl.evaluation.regret import Scorer
@@ -232,12 +232,12 @@ class Runner:
             self._transitions.widen(columns.names, columns.mask.start)
         if len(row) < columns.width:
             row = columns.widened(np.array([row]))[0].tolist()
-        cells = zip(row, columns.whole, strict=True)
+        cells = zip(row, columns.integral, strict=True)
         self._transitions.write([int(x) if is_integer else x for x, is_integer in cells])
 
     def _report(self, episode: int, rows: Array) -> dict[str, Any]:
         """Write an episode's scores, unless they are on the disk, and show it in TensorBoard."""
-        if incomplete := int((~whole(rows)).sum()):
+        if incomplete := int((~complete(rows)).sum()):
             message = "In episode %d, %d steps lack a reading, so they are not learned from."
             log.warning(message, episode, incomplete)
         # Stored episodes are scored too, since the summary's optimal value is over all starts.
@@ -268,7 +268,7 @@ class Runner:
             scores |= self._audit.measure(rows, before.get("cumulative_bonus_bound", 0.0))
         if agent.task.limited:
             reached = rows[:, agent.columns.next_state]
-            measured = reached[whole(reached)]
+            measured = reached[complete(reached)]
             scores["margin"] = float(agent.task.margins(measured).min()) if len(measured) else None
         if config.eval_every and (episode + 1) % config.eval_every == 0:
             scores["eval_return"] = evaluate(agent, self._env, config.eval_episodes)

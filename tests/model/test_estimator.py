@@ -11,9 +11,10 @@ from support import Lag, agent_for, feed
 from kgp_rl import make_agent
 from kgp_rl.model import refinement
 from kgp_rl.model.disturbance_filter import DisturbanceFilter
-from kgp_rl.model.free_runs import runs_from
+from kgp_rl.model.free_runs import run, runs_from
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.posterior import FeatureTable
+from kgp_rl.model.rollout import roll_out
 from kgp_rl.model.series import Series
 
 
@@ -141,3 +142,15 @@ def test_the_planner_and_the_torch_model_read_the_calibrated_std():
     )
     std = agent.dynamics_model().mean_std(x, noise=True)[1].item()
     assert std == pytest.approx(np.hypot(plant.std(x), plant.regression.noise_stds).item())
+
+
+@pytest.mark.parametrize(("name", "history"), [("kgp_rl/SlowHeater-v0", 5), ("Pendulum-v1", 1)])
+def test_a_free_run_is_the_general_rollout(name, history):
+    agent, plant = plant_of(gymnasium.make(name), 40, history=history)
+    window = plant.window
+    controls = ActionNormaliser(agent.task.actions).encode(agent.learned.actions[10:20])
+    x = np.hstack([agent.learned.states[10:20], controls])
+    start = window.state_encoding.state(x[0, : window.width])
+    states = roll_out(plant, start, lambda t, _: controls[t], 10).states[1:]
+    general = window.state_encoding.observation(states)[:, : window.sensors]
+    assert np.allclose(run(plant, x[:, None].copy(), np.zeros(1))[:, 0], general, atol=1e-5)
