@@ -7,7 +7,7 @@ import pytest
 
 from kgp_rl.storage.schemas import RECORDS, pack
 
-NOT_STORED = {"controller_state": {"decisions"}}
+NOT_STORED = {"controller_state": {"decisions"}, "physics": {"function"}}
 
 
 @pytest.mark.parametrize("kind", RECORDS)
