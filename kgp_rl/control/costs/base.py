@@ -45,10 +45,6 @@ class Cost(ABC):
         """An increasing function of the rewards that may be easier to climb."""
         return rewards
 
-    def broadened(self, rewards: Array) -> Array:
-        """Rewards with the same peak, made wide enough for a coarse value function to notice."""
-        return rewards
-
     def forgone(self, steps: Array) -> Array | float:
         """What a termination at each step adds to its own reward."""
         return 0.0

@@ -1,7 +1,6 @@
 """A cost that is known only by its values: the user's function, or the learned reward."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -21,9 +20,6 @@ LEAST_EFFECT = 0.05
 
 POWER = 0.3
 """Plans climb this power of a reward that saturates, which still has a slope far from its peak."""
-
-BROAD = 4.0
-"""A `broadened` reward is over exp(-4) of the best at three quarters of the states visited."""
 
 
 class ProbedCost(Cost):
@@ -71,10 +67,7 @@ class ProbedCost(Cost):
         return np.where(np.isfinite(values), values, worst)
 
     def shaped(self, rewards: Array) -> Array:
-        return self._to_power(rewards, POWER) / POWER if self._saturating else rewards
-
-    def broadened(self, rewards: Array) -> Array:
-        return self._to_power(rewards, self._broad_power) if self._saturating else rewards
+        return self._to_power(rewards) / POWER if self._saturating else rewards
 
     def quadratic(self, steps: Array) -> Quadratic:
         model = self._expansion(steps)
@@ -84,7 +77,7 @@ class ProbedCost(Cost):
             return model
         # The derivatives of r^p / p are r^p times those of log r, less a convex term.
         rewards = np.exp(np.minimum(model.values, 700))
-        factors = self._to_power(rewards, POWER)[:, None]
+        factors = self._to_power(rewards)[:, None]
         return Quadratic(rewards, factors * model.slopes, factors[..., None] * model.curvatures)
 
     def forgone(self, steps: Array) -> Array | float:
@@ -103,16 +96,10 @@ class ProbedCost(Cost):
         d = self._encoding.size
         return read[:d] | read[-d:]
 
-    @cached_property
-    def _broad_power(self) -> float:
-        shares = self.rewards(self._scales.samples) / self._scales.best_reward
-        depth = -np.log(max(np.quantile(shares, 0.25), 1e-300))
-        return BROAD / max(depth, BROAD)
-
-    def _to_power(self, rewards: Array, power: float) -> Array:
+    def _to_power(self, rewards: Array) -> Array:
         """The best reward stays as it is."""
         best = self._scales.best_reward
-        return best * (np.maximum(rewards, 0) / best) ** power
+        return best * (np.maximum(rewards, 0) / best) ** POWER
 
     def _reward_inputs(self, steps: Array) -> Array:
         return reward_inputs(self._encoding, *observed(self._encoding, steps))

@@ -60,8 +60,7 @@ def _returns(problem: Problem, path: Array, controls: Array) -> tuple[Array, Arr
     alive = np.ones(len(controls))
     for before, after in itertools.pairwise(path):
         steps = np.hstack([before, controls, after])
-        rewards = problem.cost.rewards(last_raw_step(problem, steps))
-        rewards = problem.repeat * problem.cost.broadened(rewards)
+        rewards = problem.repeat * problem.cost.rewards(last_raw_step(problem, steps))
         if problem.stops is not None:
             passed, prices = problem.overshoot(after)
             rewards -= np.minimum(passed**2 @ prices, problem.unit)
