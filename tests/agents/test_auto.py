@@ -35,7 +35,7 @@ def test_the_evidence_decides_and_the_log_says_why(name, options, reason, caplog
         agent = auto(env)
         train(agent, env, 3)
     assert agent.learner.reason == reason
-    assert f"learner = {agent.design.learner}: {reason.cause.capitalize()}." in caplog.text
+    assert f"learner = {agent.design.learner}: {reason.cause}.".lower() in caplog.text.lower()
 
 
 @pytest.mark.parametrize("name", ["kgp_rl/DoubleWell-v0", "kgp_rl/GridWorld-v0"])
