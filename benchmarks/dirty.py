@@ -1,4 +1,4 @@
-"""What one wild value costs: the mean return of the last 3 episodes, beside that of a clean run."""
+"""What one outlier costs: the mean return of the last 3 episodes, beside that of a clean run."""
 
 from common import arguments, build, gym, mean, over, row
 
