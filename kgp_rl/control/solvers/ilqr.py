@@ -18,6 +18,9 @@ from kgp_rl.model.rollout import Rollout
 FIRST_ITERATIONS = 12
 """The most for an episode's first plan. It takes at least half as many."""
 
+RISKY_FIRST_ITERATIONS = 60
+"""The same where episodes can terminate, since a poor first plan may then end one."""
+
 MORE_ITERATIONS = 3
 """The most in a later decision."""
 
@@ -78,7 +81,8 @@ class Ilqr:
             search.start_at_random(np.arange(1, PLANS))
             search.start_at_rest(0)
             self._unwrap_angles(now, plans)
-            search.run(least=FIRST_ITERATIONS // 2, most=FIRST_ITERATIONS)
+            most = RISKY_FIRST_ITERATIONS if problem.terminations else FIRST_ITERATIONS
+            search.run(least=most // 2, most=most)
         else:
             self._unwrap_angles(now, plans)
             if self._needs_search(now, plans):
