@@ -103,8 +103,7 @@ def table(seeds):
     for shift, (learner, limit) in enumerate(GIVE_UP.items()):
         for name, runs in stored(learner).items():
             steps = np.array([np.inf if run["steps"] is None else run["steps"] for run in runs])
-            seconds = np.median([run["seconds"] for run in runs])
-            cells[name][learner] = median(steps), seconds
+            cells[name][learner] = median(steps)
             at, colour = TASKS.index(name) + 0.27 * (shift - 1), f"C{shift}"
             never, middle = np.median(steps) > limit, min(np.median(steps), limit)
             label = learner if name == TASKS[1] else None
@@ -112,11 +111,9 @@ def table(seeds):
             plot.plot(steps.clip(max=limit), [at] * len(steps), "k.", ms=3)
             text = f"not in {limit:,}" if never else median(steps)
             plot.text(1.25 * min(steps.max(), limit), at, text, va="center", size=8)
-    row("task", "steps", "SAC's", "PPO's", "seconds", "SAC's", "ratio")
+    row("task", "steps", "SAC's", "PPO's")
     for name, of in cells.items():
-        ours, theirs = of["auto"][1], of.get("SAC", ("", 0))[1]
-        times = (f"{theirs:.0f}", f"1/{theirs / ours:.1f}") if theirs else ("", "")
-        row(name, *(of.get(learner, [""])[0] for learner in GIVE_UP), f"{ours:.1f}", *times)
+        row(name, *(of.get(learner, "") for learner in GIVE_UP))
     plot.set_yticks(range(len(TASKS)), [name.removeprefix("kgp_rl/") for name in TASKS])
     plot.set(xscale="log", xlim=(100, 2e6), xlabel="steps until 5 episodes meet the threshold")
     plot.invert_yaxis()
