@@ -262,7 +262,7 @@ def _depth(
             f"A plan spans half a period of the median state, in {MIN_DEPTH} to "
             f"{constants.MAX_DEPTH} decisions."
         )
-    decisions = -(-task.horizon // repeat)
+    decisions = task.decisions(repeat)
     if depth > decisions:
         return Choice(decisions, "A plan spans the whole episode.")
     return Choice(depth, reason)

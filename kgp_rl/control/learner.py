@@ -216,7 +216,7 @@ class MpcLearner(Learner):
     def _next_beta(self, episode: int) -> float:
         model = self.model
         outputs = model.dynamics.regression.outputs if model else []
-        decisions = -(-self.task.horizon // self.repeat)
+        decisions = self.task.decisions(self.repeat)
         context = BetaContext(
             stage=0,
             horizon=constants.MAX_DEPTH if self.task.endless else decisions,

@@ -181,7 +181,7 @@ def _limits(task: Task, model: Model, learned_margins: Margins | None) -> Limits
 def _control_range(model: Model, normaliser: ActionNormaliser, cautious: bool) -> Array:
     """A guarded plan passes the range of the actions tried only in proportion to it."""
     if normaliser.discrete or not model.trust:
-        return np.outer([-1.0, 1.0], np.ones(normaliser.size))
+        return normaliser.full_range
     if cautious:
         return model.trust.control_range(LEARNING_REACH)
     return model.trust.control_range(GUARDED_REACH if model.design.fallback else REACH)

@@ -101,3 +101,7 @@ class Task:
     @property
     def endless(self) -> bool:
         return self.horizon == ENDLESS
+
+    def decisions(self, repeat: int) -> int:
+        """The decisions of an episode: the horizon over `repeat`, rounded up."""
+        return -(-self.horizon // repeat)

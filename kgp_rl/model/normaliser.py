@@ -70,6 +70,11 @@ class ActionNormaliser:
         return np.array(sizes) / self._unit
 
     @property
+    def full_range(self) -> Array:
+        """(2, size): -1 and 1 for each number of a control."""
+        return np.outer([-1.0, 1.0], np.ones(self.size))
+
+    @property
     def idle(self) -> Array:
         """The control of each action's 0 or, if that is out of its range, of its middle."""
         zero = self.encode(np.zeros(self.actions))

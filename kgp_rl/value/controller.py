@@ -101,7 +101,7 @@ class GreedyController(Controller):
     def _stage(self, step: int) -> int:
         """The stages are the last ones of the horizon. Earlier decisions use the first."""
         repeat = self.saved["repeat"]
-        decisions = -(-self.task.horizon // repeat)
+        decisions = self.task.decisions(repeat)
         return max(step // repeat - decisions + len(self.priors), 0)
 
     def _q_function(

@@ -116,7 +116,7 @@ def _check_stages(setup: Setup) -> None:
         )
     stays_exact = config.model != "auto" and setup.surrogate in ("kernel", "reference")
     if stays_exact and not task.endless:
-        per_episode = setup.decisions(setup.repeat) if config.pooled else 1
+        per_episode = setup.task.decisions(setup.repeat) if config.pooled else 1
         size = (task.planned_episodes or 0) * per_episode
         require_exact_memory(min(size, config.buffer or size))
 

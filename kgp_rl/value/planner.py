@@ -42,7 +42,7 @@ class Planner:
     def __init__(self, setup: Setup, repeat: int, empty: Batch) -> None:
         self.setup = setup
         self.repeat = repeat
-        self.decisions = setup.decisions(repeat)
+        self.decisions = setup.task.decisions(repeat)
         self.depth = setup.depth(repeat)
         self.data = empty
         self.latest: Plan | None = None

@@ -133,15 +133,11 @@ class Setup:
             return 1
         return max(1, min(MAX_REPEAT, self.task.horizon // MIN_DECISIONS))
 
-    def decisions(self, repeat: int) -> int:
-        """The decisions of an episode: the horizon over `repeat`, rounded up."""
-        return -(-self.task.horizon // repeat)
-
     def depth(self, repeat: int) -> int:
         """The number of stages. Dropping the repeat keeps the lookahead's length in raw steps."""
         if not ((self.stationary or self.task.endless) and self.config.lookahead):
-            return self.decisions(repeat)
-        return min(self.decisions(repeat), self.config.lookahead * self.repeat // repeat)
+            return self.task.decisions(repeat)
+        return min(self.task.decisions(repeat), self.config.lookahead * self.repeat // repeat)
 
     def rows_of_stage(self, data: Batch, h: int) -> Batch:
         """The part of `data` that stage `h` is fitted to."""

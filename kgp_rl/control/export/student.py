@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -33,7 +32,7 @@ class Student(nn.Module):
         self._table = normaliser.table
         self._whole = normaliser.whole
         if normaliser.table is None:
-            controls = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+            controls = normaliser.full_range
             outputs = normaliser.size
         else:
             controls = normaliser.table

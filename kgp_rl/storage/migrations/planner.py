@@ -6,8 +6,6 @@ stored model. That is why this module imports the planner, and is itself importe
 
 from dataclasses import replace
 
-import numpy as np
-
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.design import VALUE_STEPS, choose_design, first_design, has_declarations
 from kgp_rl.control.safety.trust import are_enough, assess
@@ -80,7 +78,7 @@ def _with_scales_and_trust(model: Content, task: Task) -> Content:
         plant = unpack(plant_of_format_5(model["dynamics"]))
         unselected = unpack(plant_of_format_5(model["cautious"]))
         normaliser = ActionNormaliser(task.actions)
-        tried = np.outer([-1.0, 1.0], np.ones(normaliser.size))
+        tried = normaliser.full_range
         enough = are_enough(model["seen"], task)
         trust = assess(plant, unselected, unpack(scales["spread"]), tried, enough, normaliser.table)
         trust = replace(trust, response_errors=STRICTER * trust.response_errors)
