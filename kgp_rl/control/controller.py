@@ -12,7 +12,7 @@ import numpy as np
 from kgp_rl.control.budget import Budget
 from kgp_rl.control.estimator import Estimator
 from kgp_rl.control.model import Model
-from kgp_rl.control.problem import Situation, pose
+from kgp_rl.control.problem import Situation, normalised_rates, pose, within_rates
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME, PROBE
 from kgp_rl.control.safety.fallback import Fallback
 from kgp_rl.control.safety.guard import Guard
@@ -59,7 +59,7 @@ class Mpc:
         self._task = task
         self._learning = learning
         self._normaliser = ActionNormaliser(task.actions)
-        self._rates = self._normaliser.changes(task.rates) if task.rates else None
+        self._rates = normalised_rates(task)
         logged_controller = model.logged_controller if model else None
         self._fallback = Fallback(task.baseline, logged_controller, self._normaliser)
         self.model = model
@@ -116,17 +116,19 @@ class Mpc:
 
     def _set_up_plans(self, model: Model, beta: float) -> None:
         design = self.design
+        assert design.solver
+        solver = SOLVERS[design.solver]
         # A plan beside a fallback is for use, not for exploring: the guard's small moves do that.
-        problem = pose(self._task, model, 0.0 if design.fallback else beta, self._learning)
+        bonus = 0.0 if design.fallback else beta
+        problem = pose(self._task, model, bonus, learning=self._learning, local=solver.local)
         if design.terminal_value == "learned":
             if self.value is None:
                 assert model.visited is not None
                 with single_threaded_numpy(), np.errstate(all="ignore"):
                     self.value = learn_value(problem, model.visited, self._task.horizon)
             problem = replace(problem, terminal=Terminal(model, problem.discount, self.value))
-        assert design.solver
         self.problem = problem
-        self.solver: Any = SOLVERS[design.solver](problem)
+        self.solver: Any = solver(problem)
         self.guard = Guard(problem, model, self._learning) if model.trust else None
         # A model that is not yet trusted must not explain a broken limit away as an outlier.
         only_far_outliers = bool(problem.limits and model.trust and model.trust.share < 1)
@@ -207,7 +209,7 @@ class Mpc:
 
     def _decisions_left(self, step: int) -> int:
         # A declared loop needs no clock, so it does not let go as the episode ends.
-        is_loop = self._task.tracking and self.design.solver == "sqp"
+        is_loop = self._task.tracking and self.solver.local
         horizon = ENDLESS if is_loop else self._task.horizon
         return -(-(horizon - step) // self.design.repeat)
 
@@ -320,11 +322,10 @@ class Mpc:
         """Keep the rates, whoever has chosen the action, and record the decision."""
         control = self._normaliser.encode(action)
         last = memory.last_control
-        if self._rates is not None and last is not None:
-            allowed = np.minimum(np.maximum(control, last - self._rates), last + self._rates)
-            if (allowed != control).any():
-                control = allowed
-                action = self._normaliser.decode(control)
+        allowed = within_rates(control, last, self._rates)
+        if allowed is not control and (allowed != control).any():
+            control = allowed
+            action = self._normaliser.decode(control)
         memory.decisions.append(Decision(memory.belief, last, control, fallback, status))
         memory.last_control = control
         return action

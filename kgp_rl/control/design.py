@@ -15,6 +15,7 @@ from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.reach import Reach
 from kgp_rl.control.reason import Reason
+from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import Accuracy, RewardShape, Summary
 from kgp_rl.core.design import BY_NAME, Design
 from kgp_rl.core.task import Task
@@ -58,8 +59,8 @@ def choose_design(
     # The plant is fitted before the rewards are, so its fit goes by the expected solver.
     unfitted = replace(summary, rewards=RewardShape())
     expected = _solver(task, options, unfitted, process, repeat.value).value
-    if current and current.solver == "ilqr":
-        expected = "ilqr"
+    if current and current.solver and not is_local(current.solver):
+        expected = current.solver
     choices = {
         "learner": Choice("gp_mpc", BY_NAME),
         "solver": solver,
@@ -132,15 +133,17 @@ def check_options(task: Task, options: MpcConfig) -> None:
         "A baseline acts at every step": task.baseline,
         "Exogenous columns are read at every step": task.exogenous,
         "With physics, a history needs single steps": task.physics and task.history,
-        "SQP plans every step": options.solver == "sqp",
+        "A local solver plans every step": is_local(options.solver),
     }
     for obstacle, present in obstacles_to_repeating.items():
         if repeats and present:
             raise InputError(f"{obstacle}. Leave out agent.repeat.")
     if options.end_stops and (task.exogenous or options.history):
         raise InputError("end_stops need a state without history or exogenous columns.")
-    if options.solver == "sqp" and (options.terminal_value or options.end_stops):
-        raise InputError("SQP has no terminal_value and no end_stops. Use agent.solver=ilqr.")
+    if is_local(options.solver) and (options.terminal_value or options.end_stops):
+        raise InputError(
+            f"{options.solver} has no terminal_value or end_stops. Use agent.solver=ilqr."
+        )
 
 
 def has_declarations(task: Task) -> bool:
@@ -218,8 +221,8 @@ def _repeat(
     fallback: str | None,
 ) -> Choice:
     """Repeating an action lets a plan span more time, but must not outlast the fastest state."""
-    if options.solver == "sqp":
-        return Choice(1, "SQP plans every step.")
+    if is_local(options.solver):
+        return Choice(1, "A local solver plans every step.")
     if process:
         return Choice(1, f"With {process}, each step needs a decision.")
     if fallback:
@@ -251,9 +254,9 @@ def _depth(
 ) -> Choice:
     if given := _given(options, "depth"):
         depth, reason = given
-    elif solver == "sqp":
+    elif is_local(solver):
         depth = constants.MAX_DEPTH
-        reason = "SQP counts nothing beyond its plan, so that is as long as is affordable."
+        reason = "A local solver sees nothing beyond its plan, so that is as long as is affordable."
     elif current and current.repeat == repeat and summary.episode_length is None:
         return Choice(current.depth, current.reasons["depth"])
     else:
@@ -330,8 +333,8 @@ def _solver(
 def _terminal_value(
     options: MpcConfig, summary: Summary, *, solver: str, sparse: bool, fallback: str | None
 ) -> Choice:
-    if solver == "sqp":
-        return Choice(None, "SQP counts nothing beyond its plan.")
+    if is_local(solver):
+        return Choice(None, "A local solver counts nothing beyond its plan.")
     if summary.steps < VALUE_STEPS or summary.only_terminations:
         return Choice("extrapolated", "There are too few steps to learn a value.")
     if given := _given(options, "terminal_value"):
@@ -352,8 +355,8 @@ def _end_stops(task: Task, options: MpcConfig, solver: str) -> Choice:
         return Choice(False, "They are found only in a state without history or exogenous columns.")
     if given := _given(options, "end_stops"):
         return given
-    if solver == "sqp":
-        return Choice(False, "The fit was made for SQP, which cannot steer clear of a stop.")
+    if is_local(solver):
+        return Choice(False, "The fit was made for a local solver, which cannot avoid a stop.")
     return Choice(True, "If the plant has end stops, contacts with them are left out of the fit.")
 
 

@@ -59,7 +59,7 @@ class MpcController(Controller):
     ) -> Array:
         if step == 0:
             self._memory = ControllerState.at_start()
-        if not (self.model and self._mpc.design.solver == "sqp"):  # SQP draws nothing
+        if not (self.model and self._mpc.solver.local):  # that draws nothing
             rng = self._generator(step)
         return self._mpc.act(
             self._memory, state, step, rng, mask, forecast, applied, trusted=self.saved["trusted"]

@@ -94,9 +94,7 @@ class Problem:
         if self.normaliser.discrete:
             return self.normaliser.nearest(wanted, metric)
         controls = np.minimum(np.maximum(wanted, self.control_range[0]), self.control_range[1])
-        if self.rates is None or last is None:
-            return controls
-        return np.minimum(np.maximum(controls, last - self.rates), last + self.rates)
+        return within_rates(controls, last, self.rates)
 
 
 class Situation(NamedTuple):
@@ -119,12 +117,15 @@ class Situation(NamedTuple):
     budget: Budget
 
 
-def pose(task: Task, model: Model, bonus: float, learning: bool) -> Problem:
-    """Its terminal value is the extrapolated one. A better one can be learned on this problem."""
+def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool) -> Problem:
+    """Its terminal value is the extrapolated one. A better one can be learned on this problem.
+
+    A `local` solver does not weigh the chance of a termination, so it gets the limits behind them.
+    """
     design = model.design
     normaliser = ActionNormaliser(task.actions)
     discount = task.discount**model.repeat
-    learned_margins = _termination_margins(task, model)
+    learned_margins = _termination_margins(task, model) if local else None
     limits = _limits(task, model, learned_margins)
     # While it learns near limits, the model may be wrong just where a plan leads.
     cautious = learning and (design.limits_bind or learned_margins is not None)
@@ -136,7 +137,7 @@ def pose(task: Task, model: Model, bonus: float, learning: bool) -> Problem:
         terminal=Terminal(model, discount, None),
         limits=limits,
         control_range=_control_range(model, normaliser, cautious),
-        rates=normaliser.changes(task.rates) if task.rates else None,
+        rates=normalised_rates(task),
         depth=model.depth,
         repeat=model.repeat,
         discount=discount,
@@ -148,6 +149,17 @@ def pose(task: Task, model: Model, bonus: float, learning: bool) -> Problem:
     )
 
 
+def normalised_rates(task: Task) -> Array | None:
+    return ActionNormaliser(task.actions).changes(task.rates) if task.rates else None
+
+
+def within_rates(controls: Array, last: Array | None, rates: Array | None) -> Array:
+    """The nearest controls that may follow the `last`."""
+    if rates is None or last is None:
+        return controls
+    return np.minimum(np.maximum(controls, last - rates), last + rates)
+
+
 def _cost(task: Task, model: Model, normaliser: ActionNormaliser) -> Cost:
     if task.tracking and not normaliser.discrete and model.repeat == 1:
         return DeclaredCost(task, model.dynamics)
@@ -155,9 +167,8 @@ def _cost(task: Task, model: Model, normaliser: ActionNormaliser) -> Cost:
 
 
 def _termination_margins(task: Task, model: Model) -> Margins | None:
-    """SQP does not weigh the chance of a termination, so it keeps the limits that caused them."""
     terminations = model.terminations
-    if model.design.solver != "sqp" or not terminations:
+    if not terminations:
         return None
     margins = partial(terminations.sure_margins, sensors=task.sensors)
     return margins if margins(model.dynamics.sample).size else None

@@ -10,6 +10,7 @@ from kgp_rl.control.design import choose_design
 from kgp_rl.control.fitting.fit import controller_in_log, unread_columns
 from kgp_rl.control.fitting.stops import between, find_stops
 from kgp_rl.control.reach import Reach
+from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import Summary
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
@@ -37,8 +38,8 @@ class Hurdle(NamedTuple):
 
 SEARCH_ROOM = Room(steps=12, numbers=32)
 """iLQR pays for each number in its state."""
-SQP_ROOM = Room(steps=15, numbers=128)
-"""SQP hardly does."""
+LOCAL_ROOM = Room(steps=15, numbers=128)
+"""A local solver, such as SQP, hardly does."""
 HIGH_HURDLE = Hurdle(gain=1.5, price=0.03)
 """A history makes iLQR slower, so it must clearly help."""
 LOW_HURDLE = Hurdle(gain=1.0, price=0.003)
@@ -65,11 +66,11 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
     )
     own = {key: options[key] for key in vars(MpcConfig()) if key in options}
     design = choose_design(task, MpcConfig(**own), summary)
-    room = SQP_ROOM if design.solver == "sqp" else SEARCH_ROOM
+    room = LOCAL_ROOM if is_local(design.solver) else SEARCH_ROOM
     longest = min(room.steps, (room.numbers - size) // (size + normaliser.actions))
     if longest < 1:
         return 0
-    lenient = design.solver == "sqp" or task.baseline or controller_in_log(data, task, POINTS // 2)
+    lenient = is_local(design.solver) or task.baseline or controller_in_log(data, task, POINTS // 2)
     hurdle = LOW_HURDLE if lenient else HIGH_HURDLE
 
     window = Window.of(encoding, normaliser, longest, len(task.exogenous))

@@ -17,11 +17,6 @@ LEARNING_REACH = 1.0
 GUARDED_REACH = 5.0
 """REACH if there is a fallback controller, which can take over when a plan goes wrong."""
 
-KNOWN = (0.5, 3.0)
-"""The reference acts where a step's std, beyond the noise, is over so many usual changes of state.
-A frozen plan could stay at a wrong bound for good. The second is for an agent that learns there,
-and for limits, which the reference does not know."""
-
 LONG_DEAD_TIME = 12
 """The steps of dead time to allow for while the model is not trusted. If the present motion would
 reach a limit within them, the fallback controller acts. Without one, the episode's first action is

@@ -65,6 +65,7 @@ class Ilqr:
     Limits and rates that no rollout comes near change nothing in its result.
     """
 
+    local = False
     warm_start = Plans
 
     def __init__(self, problem: Problem) -> None:

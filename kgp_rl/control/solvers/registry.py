@@ -10,6 +10,11 @@ SOLVERS: dict[str, type[Solver]] = {
 }
 
 
+def is_local(name: str | None) -> bool:
+    """Whether a solver is named, and is `Solver.local`."""
+    return name is not None and SOLVERS[name].local
+
+
 def takes_discrete_actions(name: str) -> bool:
     """Whether that solver is a `DiscreteSolver`."""
     return hasattr(SOLVERS[name], "first_values")

@@ -58,6 +58,7 @@ class Sqp:
     A move's *increment* is its difference from the move before, or from the last control applied.
     """
 
+    local = True
     warm_start = Trajectory
 
     def __init__(self, problem: Problem) -> None:
