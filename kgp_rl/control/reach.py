@@ -48,10 +48,9 @@ class Reach:
             return bool(self._task.constraints) or not _is_far(*self._in_space).all()
 
         least, greatest = self._margins
-        out_of_reach = np.zeros(len(least), bool)
+        out_of_reach = _is_far(least, greatest, self._share_tried() * self._share_shown())
         beyond_space = _is_far(*self._in_space)
         if self._rows >= BASELINE_STEPS:
-            out_of_reach = _is_far(least, greatest, self._share_tried())
             # Many spaces are only nominal, so a nearer limit needs these steps as evidence.
             beyond_space = self._in_space[0] > 0
         declared = len(beyond_space)
@@ -76,11 +75,22 @@ class Reach:
         used = self._actions[1] - self._actions[0]
         return float(np.min(used[widths > 0] / widths[widths > 0], initial=1.0))
 
+    def _share_shown(self) -> float:
+        """The least share of its motion in BASELINE_STEPS that the plant has shown by now.
 
-def _is_far(least: Array, greatest: Array, share_tried: float = 1.0) -> Mask:
-    """For each margin with that range. One that has never moved may be about to."""
+        Few plants start more slowly than three integrators behind a long dead time.
+        """
+        elapsed = (self._rows - LONG_DEAD_TIME) / (BASELINE_STEPS - LONG_DEAD_TIME)
+        return min(max(elapsed, 0.0), 1.0) ** 3
+
+
+def _is_far(least: Array, greatest: Array, share: float = 1.0) -> Mask:
+    """For each margin whose range so far is that `share` of what it could be.
+
+    One that has never moved may be about to.
+    """
     width = greatest - least
-    return (width > 0) & (least * share_tried > FAR * width)
+    return (width > 0) & (least * share > FAR * width)
 
 
 def _range_of(rows: Array, earlier: Array | None) -> Array:

@@ -192,6 +192,22 @@ def test_a_noisy_plant_with_sparse_rewards_gets_kovi_proj_once_its_limit_proves_
     assert agent.design.learner == agent.policy().design.learner == "kovi_proj"
 
 
+@pytest.mark.parametrize("dead", [0, 6, 12])
+@pytest.mark.parametrize(("limit", "steps_in_reach"), [(60, range(60, 61)), (1e7, range(13, 25))])
+def test_the_further_a_limit_is_the_sooner_it_proves_far(dead, limit, steps_in_reach):
+    """At rest, this sensor's noise is a millionth of the way to even the near limit."""
+    env = Oven(dead=dead, noise=4e-5, setpoint=55, start=20)
+    agent = agent_for(env, 60, agent="gp_mpc", limits={1: (None, limit)})
+    in_reach = []
+
+    def act(seen, step):
+        in_reach.append(not step or agent.learner.limits_in_reach())
+        return agent.act(seen, step)
+
+    play(env, act, agent=agent, horizon=60)
+    assert [*in_reach, False].index(False) in steps_in_reach
+
+
 def test_a_limit_that_only_seemed_far_is_kept_when_the_plant_comes_near():
     class Drifting(Lag):
         """From its 61st step on, a current carries it upward."""
