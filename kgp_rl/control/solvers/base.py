@@ -1,6 +1,6 @@
 """What the controller asks of a solver. A new one is such a class, and a line in `registry`."""
 
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,11 +15,11 @@ class Solver(Protocol):
     which the controller hands back at the next decision, also after the model has been refitted.
     """
 
-    local: ClassVar[bool]
+    local: bool
     """Whether it only refines one plan, without random draws, and counts nothing beyond that plan.
 
     A local solver gets a decision at every step, a long history, and limits in the place of
-    terminations. Any other gets action repeats, end stops, a terminal value and a bonus.
+    terminations. Any other gets action repeats, a terminal value and a bonus.
     """
 
     @property
