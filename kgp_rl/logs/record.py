@@ -43,14 +43,14 @@ def parse_record(
 
 
 def check_record(
-    rows: Array, lines: Indices, name: str, columns: Columns, horizon: int, bounded: bool = True
+    rows: Array, lines: Indices, place: str, columns: Columns, horizon: int, bounded: bool = True
 ) -> None:
     """Refuse the first value that its column cannot hold. If `bounded`, actions keep their box."""
 
     def refuse(invalid: Mask, rule: str, first: int = 0) -> None:
         if invalid.any():
             i, j = np.argwhere(invalid)[0]
-            where = f"{name}, line {lines[i]}, column {columns.names[first + j]}"
+            where = f"{place} {lines[i]}, column {columns.names[first + j]}"
             raise InputError(f"{where}: {rows[i, first + j]:.10g} {rule}.")
 
     steps = rows[:, [STEP]]

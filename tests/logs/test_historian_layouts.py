@@ -232,7 +232,8 @@ def test_an_outage_is_not_bridged_by_a_long_step():
         (lambda: LOG, {"time": {"T": "Time"}}, "no column for U"),
         (lambda: LOG, {"actions": 7}, "no column named 7"),
         (lambda: LOG, {"time_unit": "weeks"}, "must be one of"),
-        (lambda: {"T": [1]}, {}, "not a dict"),
+        (lambda: [[1]], {}, "not a list"),
+        (lambda: {"T": [1], "U": [1, 2]}, {}, "does not hold the columns of a table"),
     ],
 )
 def test_what_is_wrong_is_named(make, options, message):
