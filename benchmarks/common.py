@@ -13,17 +13,16 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 import kgp_rl.envs  # noqa: F401
 from kgp_rl import train
 from kgp_rl.cli.common import instantiate
-from kgp_rl.cli.run import CONFIGS
-from kgp_rl.cli.schema import register_defaults
-from kgp_rl.runs.assemble import assemble_agent, make_env
+from kgp_rl.cli.experiment import compose
+from kgp_rl.runs.assemble import make_env, new_agent
 from kgp_rl.runs.config import run_config
 from kgp_rl.runs.loop import Result
+from kgp_rl.runs.unused import Typed
 
 RESULTS = Path(__file__).with_name("results")
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
@@ -95,12 +94,12 @@ def gym(name):
 
 def build(overrides, seed):
     """The agent, the environment and the episodes that `kgp-rl OVERRIDES seed=SEED` would use."""
-    register_defaults()
-    with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        options = compose("config", [*overrides.split(), f"seed={seed}"])
+    options = compose([*overrides.split(), f"seed={seed}"])
     config = run_config(OmegaConf.to_container(options, resolve=True))
-    env, horizon = make_env(config.env)
-    return assemble_agent(config, env, horizon, instantiate), env, config.episodes
+    env, horizon = make_env(config.env, seed)
+    agent, _ = new_agent(config, env, horizon, instantiate, Typed())
+    agent.plan()
+    return agent, env, config.episodes
 
 
 def result(overrides, seed):

@@ -1,11 +1,5 @@
 defaults:
-  - schema/run@_here_
-  - env: double_well
-  - agent: kovi_proj
-  - kernel: default
-  - value_kernel: default
-  - beta: scaled
-  - experiment: null
+  - kgp_rl
   - override hydra/job_logging: none
   - _self_
 
@@ -28,7 +22,7 @@ hydra:
       Examples:
         kgp-rl                                           KOVI-Proj on the double-well
         kgp-rl env=gridworld agent=kovi0 kernel=rbf beta=constant seed=3 episodes=200
-        kgp-rl experiment=paper_double_well agent=kovi0  a paper's settings, any agent
+        kgp-rl experiment=paper_gridworld                a paper's settings, any value learner
         kgp-rl env=gym env.id=MountainCar-v0 episodes=30
         kgp-rl env=swing_up agent=auto episodes=8        the agent for a plant of your own
         kgp-rl env=gym env.id=my_module:MyPlant-v0 agent=auto env.horizon=100 +env.kwargs.mass=2

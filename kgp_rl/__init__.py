@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kgp_rl.agents.factory import make_agent
     from kgp_rl.agents.loading import load_agent, load_policy
+    from kgp_rl.cli.experiment import run_experiment
+    from kgp_rl.cli.schema import register_configs
     from kgp_rl.core.learner import Controller, Learner
     from kgp_rl.core.status import Status
     from kgp_rl.core.tracking import Tracking
@@ -48,6 +50,8 @@ __all__ = [
     "load_policy",
     "make_agent",
     "plan_values",
+    "register_configs",
+    "run_experiment",
     "train",
 ]
 
@@ -73,6 +77,8 @@ _HOMES = {
     "load_policy": "agents.loading",
     "make_agent": "agents.factory",
     "plan_values": "value.differentiable",
+    "register_configs": "cli.schema",
+    "run_experiment": "cli.experiment",
     "train": "runs.loop",
 }
 """The module that defines each public name."""

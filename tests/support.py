@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 
 import kgp_rl.envs  # noqa: F401
 from kgp_rl import Controller, Learner, make_agent
+from kgp_rl.agents.factory import unplanned_agent
 from kgp_rl.envs.classical import PI
 from kgp_rl.runs.loop import interact
 
@@ -61,21 +62,30 @@ def agent_for(env, horizon=None, **options):
     return make_agent(env.observation_space, env.action_space, horizon, **options)
 
 
+def agent_taking_any(env, horizon=None, **options):
+    """For tests that give one set of options to several agents, each of which ignores some."""
+    horizon = horizon or env.spec.max_episode_steps
+    usual = {"seed": 0, "agent": "kovi_proj", "planned_episodes": None, "device": "cpu"}
+    agent = unplanned_agent(env.observation_space, env.action_space, horizon, **usual | options)
+    agent.plan()
+    return agent
+
+
 def from_command_line(words):
     """The agent and the environment that `kgp-rl WORDS` would make."""
-    from hydra import compose, initialize_config_dir
     from omegaconf import OmegaConf
 
     from kgp_rl.cli.common import instantiate
-    from kgp_rl.cli.schema import register_defaults
-    from kgp_rl.runs.assemble import assemble_agent, make_env
+    from kgp_rl.cli.experiment import compose
+    from kgp_rl.runs.assemble import make_env, new_agent
     from kgp_rl.runs.config import run_config
+    from kgp_rl.runs.unused import Typed
 
-    register_defaults()
-    with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        config = run_config(OmegaConf.to_container(compose("config", words.split())))
-    env, horizon = make_env(config.env)
-    return assemble_agent(config, env, horizon, instantiate), env
+    config = run_config(OmegaConf.to_container(compose(words.split())))
+    env, horizon = make_env(config.env, config.seed)
+    agent, _ = new_agent(config, env, horizon, instantiate, Typed())
+    agent.plan()
+    return agent, env
 
 
 def feed(agent, env, episodes, seed=0, hold=1):

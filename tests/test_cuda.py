@@ -6,7 +6,7 @@ import gymnasium
 import pytest
 import torch
 from simulated_gpu import SimulatedGpu
-from support import AGENTS, agent_for, feed, kernel, played, summary, tensor
+from support import AGENTS, agent_for, agent_taking_any, feed, kernel, played, summary, tensor
 
 from kgp_rl import (
     DeltaKernel,
@@ -79,7 +79,7 @@ def test_models_move_with_their_data():
 def test_agents_plan_as_on_the_cpu(options, tmp_path):
     env, q = gymnasium.make("kgp_rl/GridWorld-v0"), []
     for device in ("cpu", "cuda"):
-        agent = agent_for(env, device=device, learn_hyperparameters=False, **options)
+        agent = agent_taking_any(env, device=device, learn_hyperparameters=False, **options)
         feed(agent, env, 5)
         q.append(agent.policy().to(device)(tensor(env.unwrapped.states)).cpu())
     assert torch.allclose(*q, atol=1e-2)

@@ -9,10 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, table
 
 from kgp_rl.agents.config import AutoConfig
-from kgp_rl.runs.config import RunConfig, flatten
+from kgp_rl.runs.config import RunConfig
+from kgp_rl.utils.options import flatten
 
 DOCS = ROOT / "docs"
 
@@ -26,6 +27,7 @@ DOCS = ROOT / "docs"
         "rig",
         "identification",
         "sweeps",
+        "research",
         "torch",
         "your-learner",
         "model-based",
@@ -36,6 +38,7 @@ def test_examples_run(page, tmp_path):
     script = "import torch; torch.manual_seed(0); torch.set_num_threads(1)\n"
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
         if name := re.match(r"(?:#|/\*) file: (\S+)", text):
+            (tmp_path / name[1]).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name[1]).write_text(text)
         elif kind == "python":
             script += text
@@ -52,7 +55,7 @@ def test_examples_run(page, tmp_path):
 
 def _words(line):
     program, *words = shlex.split(line)
-    ours = program.startswith("kgp-rl")
+    ours = program.startswith(("kgp-rl", "python"))
     return [str(Path(sys.executable).with_name(program)) if ours else program, *words]
 
 
@@ -100,6 +103,12 @@ def printed_by(example, folder):
     words = [sys.executable, ROOT / f"examples/{example}.py"]
     text = subprocess.run(words, capture_output=True, text=True, check=True, cwd=folder).stdout
     return {name: float(number) for name, number in re.findall(r"(.+): (\S+)", text)}
+
+
+def test_the_readmes_command_for_researchers_learns(run):
+    (words,) = re.findall(r"^kgp-rl (experiment=.*?) *#", (ROOT / "README.md").read_text(), re.M)
+    regrets = [float(row["regret"]) for row in table(run(*words.split()) / "episodes.csv")]
+    assert sum(regrets[-20:]) < sum(regrets[:20]) / 4
 
 
 def test_the_researchers_example(tmp_path):

@@ -91,11 +91,14 @@ def state():
         settings.max_cholesky_size.value(), settings.fast_computations.solves.on(), list(sys.path),
     )
 before = state()
-from kgp_rl import *
+import kgp_rl
+with_hydra = {"run_experiment", "register_configs"}
+globals().update({name: getattr(kgp_rl, name) for name in set(kgp_rl.__all__) - with_hydra})
 env = gymnasium.make("CartPole-v1")
 train(make_agent(env.observation_space, env.action_space, 50, agent="novi"), env, 2)
-assert state() == before
 assert not {"hydra", "cvxpy", "botorch", "matplotlib"} & set(sys.modules)
+from kgp_rl import *
+assert state() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert sorted(kgp_rl._HOMES) == sorted(kgp_rl.__all__)

@@ -22,9 +22,15 @@ WELL = "env=inertial_well env.horizon=12"
 PENDULUM = "env=gym env.id=Pendulum-v1 env.horizon=12"
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=12 agent.learn_hyperparameters=false"
 PRESETS = ("textbook", "paper_double_well", "paper_gridworld", "paper_gridworld_printed", "theory")
+OWN_KERNELS = {"lsvi_ucb": "linear", "ucbvi": "delta"}
 CASES = [
     *(f"agent={name} {task}" for name in PLANNERS for task in (WELL, PENDULUM, CLIFF)),
-    *(f"agent={name} experiment={preset}" for name in PLANNERS for preset in PRESETS),
+    *(
+        f"agent={name} experiment={preset}"
+        for name in PLANNERS
+        for preset in PRESETS
+        if name not in OWN_KERNELS or preset == "textbook"
+    ),
     "experiment=reference env.horizon=6",
     *(
         f"{WELL} {change}"
@@ -91,6 +97,16 @@ def test_q_is_as_pinned(case):
     tolerance = 0.05 if case == "agent=novi experiment=paper_double_well" else 1e-5
     expected = np.load(PINNED / "q.npz")[case]
     assert np.abs(measure(case) - expected).max() <= tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("preset", PRESETS[1:])
+@pytest.mark.parametrize("name", OWN_KERNELS)
+def test_a_presets_kernel_does_not_replace_the_one_that_defines_an_agent(name, preset):
+    own = measure(f"agent={name} experiment={preset}")
+    assert np.array_equal(
+        own, measure(f"agent=kovi experiment={preset} kernel={OWN_KERNELS[name]}")
+    )
+    assert not np.allclose(own, np.load(PINNED / "q.npz")[f"agent=kovi experiment={preset}"])
 
 
 FORMAT_1 = pytest.mark.parametrize("path", sorted(PINNED.glob("*.pt")), ids=lambda path: path.stem)

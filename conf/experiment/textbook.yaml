@@ -1,5 +1,7 @@
 # @package _global_
 # Nothing of the untuned recipe: for kovi and novi, [Y] algorithms 2 and 3 as printed.
+# It is a base to set a task's own length-scale, ridge and beta on. With these, all 1, an untried
+# action looks worse than a tried one, and on the double-well it is no better than random.
 defaults:
   - override /beta: constant
   - _self_

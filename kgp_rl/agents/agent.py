@@ -194,7 +194,9 @@ class Agent:
         """Record the transitions of a file, a file object or a DataFrame, and say what was read.
 
         It has the columns of `transitions.csv`, unless you name your own: `observations`,
-        `actions` and `time`, with `sampling` in seconds to resample it. docs/logs.md has the rest.
+        `actions` and `time`, with `sampling` in seconds to resample it. A dict or an .npz may
+        instead have the arrays "observations", "actions", "rewards", "next_observations",
+        "terminated" and "truncated". docs/logs.md has the rest.
         """
         config = build(LogConfig, names, "log.")
         return self.take_log(load_log(source, config, self.task, self.columns))
@@ -226,6 +228,16 @@ class Agent:
         """
         check_within(step, self.task.horizon)
         return self.learner.stage_model(step)
+
+    @in_default_modes
+    def stage(self, step: int) -> Any:
+        """The stage of a value learner's latest plan that serves raw step `step`.
+
+        It has `q(states, actions)`, `value(states)`, `beta`, `radius`, `norm` and `model`. A plan
+        is made before an episode, so call `plan` first to take in the last one too.
+        """
+        check_within(step, self.task.horizon)
+        return self.learner.stage(step)
 
     @in_default_modes
     def policy(self, *, pessimistic: bool = False) -> Policy:

@@ -25,14 +25,13 @@ from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions
 from kgp_rl.data import schedule
 from kgp_rl.errors import InputError, LogWarning
-from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.gp.kernels.config import is_chosen
 from kgp_rl.model.normaliser import ActionNormaliser
-from kgp_rl.utils.options import build
-from kgp_rl.value import plan
+from kgp_rl.utils.options import Unused, build, changed_options
+from kgp_rl.value.config import ValueConfig
 from kgp_rl.value.factory import MAX_STAGES, make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
-
-DESIGN_OPTIONS = ("solver", "terminal_value", "end_stops", "goal_hill")
+from kgp_rl.value.statistics import STATISTICS as OF_VALUE_LEARNERS
 
 
 class AutoFitted(NamedTuple):
@@ -222,7 +221,7 @@ class AutoLearner(Learner):
     def statistics(self) -> dict[str, float | None]:
         guided = self.reason.mpc and self.design.terminal_value == "learned"
         own = {"mpc": int(self.reason.mpc), "reason": int(self.reason), "guided": int(guided)}
-        return own | dict.fromkeys(plan.STATISTICS + STATISTICS) | self.acting.statistics()
+        return own | dict.fromkeys(OF_VALUE_LEARNERS + STATISTICS) | self.acting.statistics()
 
     def explain(self, statistics: dict[str, Any]) -> str:
         reason = Reason(int(statistics["reason"]))
@@ -251,11 +250,17 @@ class AutoLearner(Learner):
         return self.mpc if self.mpc and self._data.only_logged else self.acting
 
     def stage_model(self, step: int) -> Any:
+        return self._with_stages().stage_model(step)
+
+    def stage(self, step: int) -> Any:
+        return self._with_stages().stage(step)
+
+    def _with_stages(self) -> Learner:
         if self.reason == Reason.VALUE and self.value:
             self._value_with_data().update(self._data)
         elif self.acting is self.mpc:
             raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
-        return self.value.stage_model(step)
+        return self.value
 
     def dynamics_model(self) -> Any:
         if not self.mpc:
@@ -304,7 +309,6 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     Which learners it has does not depend on the objective, since `set_objective` can change that.
     """
     beta = options.pop("beta", None)
-    value_step = options.pop("value_step", None)
     parts = {key: options.pop(key, None) for key in ("kernel", "value_kernel", "reward_fn")}
     config = build(AutoConfig, options, "agent.")
     for_mpc = {key: getattr(config, key) for key in vars(MpcConfig()) if key != "name"}
@@ -318,15 +322,33 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     needs_model = has_declarations(task) or task.baseline or task.deadline or task.physics
     if can_model or needs_model:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=beta, **for_mpc)
-    elif unusable := [key for key in DESIGN_OPTIONS if for_mpc[key] is not None]:
-        raise InputError(f"Only KOVI-Proj can take these states. Leave out agent.{unusable[0]}.")
     if not mpc or _kovi_proj_could_act(task, config):
-        value, recipe = make_value_learner(
-            task, "kovi_proj", beta=beta, value_step=value_step, **parts, **for_value
-        )
-    elif any(part not in (None, vars(KernelConfig())) for part in parts.values()):
-        raise InputError("Only gp_mpc can take this task. Leave out kernels and reward_fn.")
-    return AutoLearner(task, value, mpc), recipe | for_mpc | {"agent": name}
+        value, recipe = make_value_learner(task, "kovi_proj", beta=beta, **parts, **for_value)
+    unused = [*value.unused_options] if value else _only_for_kovi_proj(config, parts)
+    if not mpc:
+        reason = "only KOVI-Proj can take these states"
+        keys = _changed(config, MpcConfig, unless_in=ValueConfig)
+        unused += [Unused(key, reason, "env") for key in keys]
+    learner = AutoLearner(task, value, mpc)
+    learner.unused_options = unused
+    return learner, recipe | for_mpc | {"agent": name}
+
+
+def _only_for_kovi_proj(config: AutoConfig, parts: dict[str, Any]) -> list[Unused]:
+    """The size of the grid may be what has ruled KOVI-Proj out."""
+    keys = _changed(config, ValueConfig, unless_in=MpcConfig)
+    keys += [key for key in ("kernel", "value_kernel") if is_chosen(parts[key])]
+    if parts["reward_fn"]:
+        keys.append("agent.reward")
+    reason = "only gp_mpc can take this task"
+    return [Unused(key, reason, "env") for key in keys if key != "agent.action_grid"]
+
+
+def _changed(config: AutoConfig, family: type, *, unless_in: type) -> list[str]:
+    """The keys of the options that are set, and that only one of the two learners has."""
+    shared = vars(unless_in())
+    changed = changed_options(config, "", family())
+    return [f"agent.{key}" for key in changed if key not in shared]
 
 
 def _kovi_proj_could_act(task: Task, config: AutoConfig) -> bool:

@@ -4,12 +4,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.gp.betas import SCHEDULES
+from kgp_rl.gp.betas import DEFAULT_SCHEDULE, SCHEDULES
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.utils.options import option
 from kgp_rl.value.config import AGENTS, ValueConfig
 
 DEFAULT_AGENT = ValueConfig.name
+DEFAULT_NAMES = {"agent": DEFAULT_AGENT, "beta": DEFAULT_SCHEDULE}
 MODEL_BASED = {
     "auto": "kgp_rl.agents.auto:make_auto_learner",
     "gp_mpc": "kgp_rl.control.learner:make_mpc_learner",

@@ -41,7 +41,7 @@ def make_agent(
     """An agent for episodes of at most `horizon` steps. The default needs no tuning.
 
     With `horizon=None` the task never ends. The arguments from `exogenous` to `physics` need auto
-    or gp_mpc.
+    or gp_mpc. An option that could have no effect, such as `beta` for `lsvi_eps`, is refused.
 
     Args:
         agent: auto, gp_mpc, kovi_proj, kovi0, lsvi_eps, kovi, lsvi_ucb, ucbvi, novi, random, or a
@@ -68,6 +68,8 @@ def make_agent(
     """
     given = {"seed": seed, "agent": agent, "planned_episodes": planned_episodes, "device": device}
     made = unplanned_agent(observation_space, action_space, horizon, **given, **options)
+    for option in made.learner.unused_options:
+        raise option.refusal()
     made.plan()
     return made
 
@@ -76,7 +78,10 @@ def make_agent(
 def unplanned_agent(
     observation_space: Space, action_space: Space, horizon: int | None, **options: Any
 ) -> Agent:
-    """`make_agent`, with every argument given, and before the learner's first update."""
+    """`make_agent`, with every argument given, and before the learner's first update.
+
+    It accepts options that have no effect, since a saved agent or a run may have some.
+    """
     choice = options.pop("agent")
     has_model = isinstance(choice, str) and choice in MODEL_BASED
     functions = {key: options.pop(key, None) for key in FUNCTIONS}

@@ -69,6 +69,15 @@ def load_policy(
     return Policy(*restored_parts(saved, with_own_baseline(task), controller, kernel))
 
 
+def saved_kernels(recipe: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Copies of the user's kernels among `options`, with the hyperparameters in a saved recipe."""
+    return {
+        key: restored_kernel(recipe[key], options[key], key, _state_size(recipe))
+        for key in ("kernel", "value_kernel")
+        if "state" in (recipe.get(key) or {})
+    }
+
+
 def _with_own_parts(recipe: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `make_agent`: the recipe, with the user's code where it marks some."""
     arguments = dict(recipe)

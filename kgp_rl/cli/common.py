@@ -52,7 +52,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, InputError):
         return f"Error: {error}"
     if isinstance(error, HydraException | OmegaConfBaseException):
-        return f"Error: {_hydra_message(error)}"
+        return f"Error: {hydra_message(error)}"
     text = f"Error: {type(error).__name__}: {error}"
     if isinstance(error, OSError) and error.errno:
         return text
@@ -61,7 +61,7 @@ def describe(error: BaseException) -> str:
     return f"{text}\nIt was raised in {place}. Set HYDRA_FULL_ERROR=1 to see all the calls."
 
 
-def _hydra_message(error: BaseException) -> str:
+def hydra_message(error: BaseException) -> str:
     """Hydra's advice to add a mistyped key with + would only hide the mistake."""
     text = str(error).split("Config search path:")[0].split("\n    full_key")[0].strip()
     if mistyped := re.match(r"Could not override '([^'@]+)", text):

@@ -1,12 +1,13 @@
 """`kgp-rl`: one run, a sweep, or the continuation of a run."""
 
+import math
 import os
 import secrets
 import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager, suppress
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,14 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from kgp_rl.cli.common import PACKAGE, instantiate, short_errors, short_notices
-from kgp_rl.cli.schema import register_defaults
-from kgp_rl.cli.words import readable, sweep_words
-from kgp_rl.errors import InputError
-from kgp_rl.runs import launch
-from kgp_rl.runs.config import run_config
-from kgp_rl.runs.folder import RunFolder
+from kgp_rl.cli.common import describe, short_errors, short_notices
+from kgp_rl.cli.jobs import resume_words, start_job, to_resume, typed_in_job
+from kgp_rl.cli.schema import CONFIGS, register_defaults
+from kgp_rl.cli.words import readable, sweep_words, swept_keys
+from kgp_rl.runs.folder import RunFolder, mean_return
 from kgp_rl.runs.signals import stopping_in_order
-
-CONFIGS = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parent / "conf"
-RESUME_KEYS = ("resume", *launch.FREE)
 
 
 class OrderlySweeps(Callback):
@@ -51,6 +47,11 @@ def _through_hydra(words: list[str]) -> None:
     register_defaults()
     given = sys.argv[1:]
     sys.argv[1:] = words
+    swept = swept_keys(words)
+
+    def task(options: DictConfig) -> float:
+        return _job(options, swept)
+
     try:
         with (
             _variable("KGP_RL_RUN_ID", secrets.token_hex(3)),  # it reaches every launcher's workers
@@ -76,56 +77,35 @@ def _variable(name: str, value: str | None) -> Iterator[None]:
             os.environ[name] = before
 
 
-def task(options: DictConfig) -> None:
-    """One job. It may run in a launcher's worker."""
+def _job(options: DictConfig, swept: tuple[str, ...]) -> float:
+    """One run, perhaps in a launcher's worker. It returns what a sweeper should minimise."""
     short_notices()
     job: Any = HydraConfig.get()
     folder = RunFolder(job.runtime.output_dir)
+    sweep = job.mode != RunMode.RUN
+    here = job.runtime.cwd
     try:
-        values: Any = OmegaConf.to_container(options, resolve=True, throw_on_missing=True)
-        config = run_config(values)
-        if config.resume:
-            raise InputError("resume belongs on the command line: kgp-rl resume=RUN")
-        sweep = job.mode != RunMode.RUN
-        here = job.runtime.cwd
-        if sweep:
-            config.progress = False
         with _variable("HYDRA_FULL_ERROR", None):  # a simulator's processes must not inherit it
-            summary = launch.start(config, folder, instantiate, started_in=here, may_resume=sweep)
-    except Exception:
-        _remove_if_unused(folder.path)
+            summary = start_job(options, folder, typed_in_job(swept), started_in=here, sweep=sweep)
+    except Exception as error:
+        if sweep and not folder.files:
+            cause = describe(error).removeprefix("Error: ").splitlines()[0]
+            folder.write_refusal(list(job.overrides.task), cause)
         raise
     _announce(folder, summary, Path(here), brief=sweep)
+    if summary["cumulative_regret"] is not None:
+        return summary["cumulative_regret"]
+    earned = mean_return(folder.read_episodes())
+    return math.nan if earned is None else -earned
 
 
 def _resume(words: list[str]) -> None:
-    """Hydra is left out, so that it cannot touch the folder and any path can be given."""
-    given = {}
-    for word in words:
-        key, _, value = word.partition("=")
-        given[key] = value
-    if other := [key for key in given if key not in RESUME_KEYS]:
-        raise InputError(
-            f"A resumed run keeps its options, so {other[0]} cannot be given. "
-            f"Only {', '.join(RESUME_KEYS[1:])} can."
-        )
-    folder = RunFolder(Path(given.pop("resume").strip("'\"")).expanduser())
+    folder, given = to_resume(words)
     if (folder.path / "multirun.yaml").exists() and not folder.config.exists():
         words, started_in = sweep_words(folder.path, given)
         with chdir(started_in if os.path.isdir(started_in) else "."):
             return _through_hydra(words)
-    changes: Any = OmegaConf.to_container(
-        OmegaConf.from_dotlist([f"{k}={v}" for k, v in given.items()])
-    )
-    _announce(folder, launch.resume(folder, changes, instantiate), Path.cwd(), brief=False)
-
-
-def _remove_if_unused(path: Path) -> None:
-    """Hydra has made the folder before the options were checked."""
-    with suppress(OSError):
-        if [entry.name for entry in path.iterdir()] in ([], [".lock"]):
-            (path / ".lock").unlink(missing_ok=True)
-            path.rmdir()
+    _announce(*resume_words(words), Path.cwd(), brief=False)
 
 
 def _announce(folder: RunFolder, summary: dict[str, Any], here: Path, *, brief: bool) -> None:
@@ -146,8 +126,7 @@ def _announce(folder: RunFolder, summary: dict[str, Any], here: Path, *, brief: 
 def _outcome(folder: RunFolder, summary: dict[str, Any]) -> str:
     facts = [f"{summary['episodes']} episodes, {summary['env_steps']:,} steps"]
     if last := folder.read_episodes()[-10:]:
-        mean = sum(row["return"] or 0.0 for row in last) / len(last)
-        facts.append(f"mean return of the last {len(last)}: {mean:.4g}")
+        facts.append(f"mean return of the last {len(last)}: {mean_return(last):.4g}")
     regret = summary["cumulative_regret"]
     if regret is not None:
         facts.append(f"cumulative regret: {regret:.2f} ({summary['regret_kind']})")

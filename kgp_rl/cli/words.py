@@ -1,6 +1,8 @@
 """Command lines that Hydra can read."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,22 @@ NETWORK_PATH = re.compile(r"\\\\[^\\]")
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def keys_of(words: Iterable[str]) -> tuple[str, ...]:
+    """The keys that overrides such as "+agent.rate=1" set."""
+    return tuple(word.partition("=")[0].lstrip("+~") for word in words)
+
+
+def swept_keys(words: Iterable[str]) -> tuple[str, ...]:
+    """Those of the keys that are given several values."""
+    parser = OverridesParser.create()
+    swept = []
+    for word in words:
+        with suppress(HydraException):  # a flag, or a mistake that Hydra will name
+            if "=" in word and parser.parse_override(word).is_sweep_override():
+                swept.append(word)
+    return keys_of(swept)
 
 
 def readable(word: str, sweep: bool) -> str:

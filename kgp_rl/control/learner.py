@@ -33,7 +33,7 @@ from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
 from kgp_rl.errors import InputError, PlanningWarning
 from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
-from kgp_rl.gp.kernels.config import KernelConfig
+from kgp_rl.gp.kernels.config import is_chosen
 from kgp_rl.model.constants import NOISE_FLOOR, OUTLIER_Z
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.logs import Source, ranges_of
@@ -46,7 +46,7 @@ from kgp_rl.model.subsets import evenly
 from kgp_rl.model.validation import Experiment, Validation, on_blocks
 from kgp_rl.storage.files import stored_function
 from kgp_rl.storage.schemas import pack, unpack
-from kgp_rl.utils.options import build, check
+from kgp_rl.utils.options import Unused, build, check
 from kgp_rl.utils.threads import single_threaded_numpy
 
 STATISTICS: tuple[str, ...] = (
@@ -436,9 +436,7 @@ def make_mpc_learner(
     task: Task, name: str, *, beta: Any = None, **given: Any
 ) -> tuple[MpcLearner, dict[str, Any]]:
     """The learner, and the options that make it again."""
-    for key in ("kernel", "value_kernel"):
-        if given.pop(key, None) not in (None, vars(KernelConfig())):
-            raise InputError(f"gp_mpc fits kernels of its own, so it takes no {key}. Leave it out.")
+    kernels = [key for key in ("kernel", "value_kernel") if is_chosen(given.pop(key, None))]
     options = build(MpcConfig, given, "agent.")
     check("agent.solver", options.solver, str | None, choices=SOLVERS)
     if options.solver and task.actions.discrete and not takes_discrete_actions(options.solver):
@@ -448,4 +446,6 @@ def make_mpc_learner(
         raise InputError("beta=cme is a band on values, which gp_mpc lacks. Choose another beta.")
     recipe = {key: value for key, value in vars(options).items() if key != "name"}
     recipe |= {"agent": name, "beta": describe_schedule(beta) or stored_function(beta)}
-    return MpcLearner(task, options, beta), recipe
+    learner = MpcLearner(task, options, beta)
+    learner.unused_options = [Unused(key, "gp_mpc fits kernels of its own") for key in kernels]
+    return learner, recipe

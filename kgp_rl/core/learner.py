@@ -1,6 +1,7 @@
 """The two classes that an algorithm implements. Agents, runs and policy files know no others."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.errors import InputError
+from kgp_rl.utils.options import Unused
 
 NO_MODEL = "It has no model of the plant. Use agent=gp_mpc or agent=auto."
 
@@ -88,6 +90,8 @@ class Learner(ABC):
     """As `Controller.status`."""
     design: Design | None = None
     """What it has chosen for the task. With None, that is only its name, history and `repeat`."""
+    unused_options: Sequence[Unused] = ()
+    """Those that it was given, and that could have no effect. `make_agent` refuses them."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -143,3 +147,6 @@ class Learner(ABC):
 
     def stage_model(self, step: int) -> Any:
         raise InputError("This agent has no GP of Q, so no stage model.")
+
+    def stage(self, step: int) -> Any:
+        raise InputError("This agent makes no backward pass, so it has no stages.")

@@ -2,6 +2,10 @@
 
 import gymnasium
 
+from kgp_rl.envs.model import Dynamics, Model
+
+__all__ = ["Dynamics", "Model"]
+
 for _name, _entry, _horizon in (
     ("DoubleWell", "wells:DoubleWell", 40),
     ("InertialWell", "wells:InertialWell", 50),

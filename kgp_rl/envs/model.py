@@ -9,6 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.errors import InputError
+
+CHECKED_STATES = 10
+"""A mistake in a model's shapes or sums shows at nearly any state, so a few will do."""
 
 
 class Dynamics(NamedTuple):
@@ -33,6 +37,34 @@ class Model:
     start_weights: Array
     stationary: bool = True
     """Whether every stage has the same dynamics."""
+
+
+def checked(model: Any, env: Any) -> Model:
+    """The result of an environment's `oracle_model`, if its parts fit the spaces and each other."""
+    fault = "is not a kgp_rl.envs.Model"
+    if isinstance(model, Model):
+        fault = _fault(model, env)
+    if fault:
+        raise InputError(f"The result of oracle_model {fault}.")
+    return model
+
+
+def _fault(model: Model, env: Any) -> str:
+    if not isinstance(env.action_space, gymnasium.spaces.Discrete):
+        return "needs Discrete actions. Set env.reference_return in its place"
+    if np.ndim(model.states) != 2 or np.shape(model.starts)[1:] != model.states.shape[1:]:
+        return "must have states (S, d) and starts (k, d), as arrays"
+    weights = np.asarray(model.start_weights)
+    if weights.shape != (len(model.starts),) or (len(weights) and not np.isclose(weights.sum(), 1)):
+        return "must have one weight for each start, and they must sum to 1"
+    sample = model.states[:: max(len(model.states) // CHECKED_STATES, 1)]
+    rewards, moves = model.step(sample, 0)
+    shape = len(sample), int(env.action_space.n)
+    if np.shape(rewards) != shape or np.shape(moves) != (shape[0] * shape[1], len(model.states)):
+        return "must have a step that gives rewards (n, A) and moves (n A, S) for n observations"
+    if not (np.isfinite(rewards).all() and moves.min() >= 0 and moves.sum(1).max() <= 1 + 1e-6):
+        return "must give finite rewards, and probabilities that sum to at most 1 in each row"
+    return ""
 
 
 def table_model(env: Any) -> Model | None:

@@ -9,7 +9,7 @@ from gymnasium import wrappers
 from scipy import sparse
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.envs.model import Dynamics, Model, table_model
+from kgp_rl.envs.model import Dynamics, Model, checked, table_model
 
 HARMLESS_WRAPPERS = (
     wrappers.TimeLimit,
@@ -105,7 +105,7 @@ def find_model(env: gymnasium.Env) -> Model | None:
         if type(env) not in HARMLESS_WRAPPERS:
             return None
         env = env.env
-    return env.oracle_model() if hasattr(env, "oracle_model") else table_model(env)
+    return checked(env.oracle_model(), env) if hasattr(env, "oracle_model") else table_model(env)
 
 
 def find_oracle(env: gymnasium.Env, horizon: int, discount: float = 1.0) -> Oracle | None:

@@ -178,6 +178,7 @@ class Spectral:
 
 
 SCHEDULES = {"scaled": Scaled, "constant": Constant, "log": Log, "cme": Cme, "spectral": Spectral}
+DEFAULT_SCHEDULE = "scaled"
 
 
 def make_schedule(choice: Any) -> Schedule:
@@ -186,8 +187,8 @@ def make_schedule(choice: Any) -> Schedule:
         return choice
     if isinstance(choice, numbers.Real):
         choice = {"name": "constant", "value": choice}
-    given = dict(choice) if isinstance(choice, Mapping) else {"name": choice or "scaled"}
-    name = check("beta", given.pop("name", "scaled"), str, choices=SCHEDULES)
+    given = dict(choice) if isinstance(choice, Mapping) else {"name": choice or DEFAULT_SCHEDULE}
+    name = check("beta", given.pop("name", DEFAULT_SCHEDULE), str, choices=SCHEDULES)
     return build(SCHEDULES[name], given, "beta.")
 
 

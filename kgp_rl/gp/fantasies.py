@@ -24,6 +24,10 @@ class BotorchModel(Float64Module):
     num_outputs = _num_outputs = 1
     batch_shape = torch.Size()
 
+    def variance_factor(self) -> float:
+        """The variances that BoTorch reads and gives, over those of the model's own call."""
+        return 1.0
+
     def posterior(
         self,
         X: Tensor,
@@ -41,10 +45,13 @@ class BotorchModel(Float64Module):
         if output_indices not in (None, [0], (0,)):
             raise InputError("The model has one output, so output_indices must be None or [0].")
         normal = self.eval()(X)
+        factor = self.variance_factor()
         if isinstance(observation_noise, Tensor) or observation_noise:
-            given = observation_noise if isinstance(observation_noise, Tensor) else None
+            given = observation_noise / factor if isinstance(observation_noise, Tensor) else None
             added = DiagLinearOperator(self._noises(given, normal.mean))
             normal = ExactNormal(normal.mean, normal.lazy_covariance_matrix + added)
+        if factor != 1:
+            normal = ExactNormal(normal.mean, to_linear_operator(factor * normal.covariance_matrix))
         posterior = GPyTorchPosterior(normal)
         return posterior_transform(posterior=posterior, X=X) if posterior_transform else posterior
 
@@ -54,7 +61,8 @@ class BotorchModel(Float64Module):
         """A model that has also seen X (..., n, d) and Y (..., n, 1), with variances `noise`."""
         if Y.ndim < 2 or Y.shape[-1] != 1:
             raise InputError(f"Y must have shape (..., n, 1), not {tuple(Y.shape)}.")
-        return self.get_fantasy_model(X, Y[..., 0], noise=None if noise is None else noise[..., 0])
+        own_noise = None if noise is None else noise[..., 0] / self.variance_factor()
+        return self.get_fantasy_model(X, Y[..., 0], noise=own_noise)
 
     def get_fantasy_model(
         self, inputs: Tensor, targets: Tensor, noise: Tensor | None = None, **_: Any
@@ -113,6 +121,9 @@ class Conditioned(BotorchModel):
         for name, tensor in (("x", x), ("y", y), ("noises", noises)):
             self.register_buffer(name, tensor.clone(), persistent=False)
         self.batch_shape = torch.broadcast_shapes(model.batch_shape, x.shape[:-2], y.shape[:-1])
+
+    def variance_factor(self) -> float:
+        return self.model.variance_factor()
 
     def forward(self, x: Tensor) -> ExactNormal:
         x = x.to(self.x)

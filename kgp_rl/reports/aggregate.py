@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array
-from kgp_rl.reports.groups import Group, differences
+from kgp_rl.reports.groups import Group
+from kgp_rl.reports.labels import labels
 from kgp_rl.reports.questions import LOWER_IS_BETTER, Question
 from kgp_rl.reports.statistics import margin_of_sum
 
@@ -22,17 +23,16 @@ def aggregate(groups: list[Group], question: Question, alpha: float) -> list[dic
     tasks = list(dict.fromkeys((group.task, group.episodes) for group in groups))
     settings: dict[str, dict[Any, Group]] = {}
     for group in groups:
-        setting = {k: v for k, v in group.options.items() if not k.startswith(OF_THE_TASK)}
+        setting = {k: v for k, v in group.given.items() if not k.startswith(OF_THE_TASK)}
         by_task = settings.setdefault(repr(sorted(setting.items())), {})
         by_task[group.task, group.episodes] = group
     complete = [by_task for by_task in settings.values() if len(by_task) == len(tasks)]
     if len(tasks) < 2 or len(complete) < 2:
         return []
     task_scores = [_scores([by_task[task] for by_task in complete], question) for task in tasks]
-    labels = differences([by_task[tasks[0]] for by_task in complete])
+    names = labels([by_task[tasks[0]].used for by_task in complete])
     rows = [
-        _row(label, [on_task[i] for on_task in task_scores], alpha)
-        for i, label in enumerate(labels)
+        _row(label, [on_task[i] for on_task in task_scores], alpha) for i, label in enumerate(names)
     ]
     return sorted(rows, key=lambda row: -row["score"])
 

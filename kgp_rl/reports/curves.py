@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,28 +16,50 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.reports.groups import Curves, Group
 
 COLUMNS = ("cumulative_regret", "return", "eval_return")
+THEORY = (
+    "information_gain",
+    "radius",
+    "ball_binds",
+    "ridge",
+    "lengthscale",
+    "coverage",
+    "optimism_failures",
+)
+ACROSS = 3
+"""The most panels side by side."""
 STYLES = ("-", "--", ":", "-.")
 EARLY = 0.1
 """The first tenth of a curve may leave the plot, if it would squash the rest."""
 
 
-def figure_of(groups: list[Group], against_steps: bool) -> Figure:
-    """One row of panels for each task, with the legend under it."""
+def figure_of(groups: list[Group], wanted: Sequence[str], against_steps: bool) -> Figure | None:
+    """For each task, a panel for each of the `wanted` columns that it has, and a legend."""
     tasks = {group.task: [g for g in groups if g.task == group.task] for group in groups}
-    heights = [3.4 + 0.2 * len(members) for members in tasks.values()]
+    panels = {
+        task: columns
+        for task, members in tasks.items()
+        if (columns := [column for column in wanted if any(g.curves(column) for g in members)])
+    }
+    if not panels:
+        return None
+    heights = [1 + 2.4 * _rows(panels[task]) + 0.2 * len(tasks[task]) for task in panels]
     figure = Figure(figsize=(9, sum(heights)), layout="constrained")
-    rows = figure.subfigures(len(tasks), squeeze=False, height_ratios=heights)[:, 0]
-    for row, (task, members) in zip(rows, tasks.items(), strict=True):
-        columns = [column for column in COLUMNS if any(g.curves(column) for g in members)]
-        plots = row.subplots(1, len(columns), squeeze=False)[0]
-        for plot, column in zip(plots, columns, strict=True):
-            _draw(plot, members, column, against_steps)
-        row.suptitle(f"{task.removeprefix('env.id=')}: mean ± standard error", parse_math=False)
-        lines = plots[columns.index("return")].lines
-        legend = row.legend(handles=lines, loc="outside lower center", frameon=False)
+    parts = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for part, (task, columns) in zip(parts, panels.items(), strict=True):
+        lines: dict[str, Any] = {}
+        for number, column in enumerate(columns, 1):
+            plot = part.add_subplot(_rows(columns), min(len(columns), ACROSS), number)
+            _draw(plot, tasks[task], column, against_steps)
+            lines |= {line.get_label(): line for line in plot.lines}
+        part.suptitle(f"{task.removeprefix('env.id=')}: mean ± standard error", parse_math=False)
+        legend = part.legend(handles=[*lines.values()], loc="outside lower center", frameon=False)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return figure
+
+
+def _rows(columns: list[str]) -> int:
+    return math.ceil(len(columns) / ACROSS)
 
 
 def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> None:
@@ -61,7 +84,7 @@ def _draw(plot: Any, groups: list[Group], column: str, against_steps: bool) -> N
         xlabel="environment steps" if against_steps else "episode", ylabel=column.replace("_", " ")
     )
     plot.spines[["top", "right"]].set_visible(False)
-    if column != "cumulative_regret":
+    if column.endswith("return"):
         _zoom_in(plot, late)
 
 

@@ -14,8 +14,10 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.errors import InputError
-from kgp_rl.runs.config import flatten
-from kgp_rl.runs.folder import RunFolder
+from kgp_rl.reports.labels import as_words, labels
+from kgp_rl.runs.folder import RunFolder, StoredRun, read_json
+from kgp_rl.runs.unused import as_given
+from kgp_rl.utils.options import flatten, is_within
 
 INCIDENTAL = (
     "seed",
@@ -40,7 +42,7 @@ TASK = (
 """Options that start like this change what a return or a regret means."""
 TASK_DEFAULTS = {"env.endless": False, "agent.discount": 1}
 """A task's description leaves these values out, and None for its other options."""
-RUN_FILES = ("config.json", "summary.json", "episodes.csv")
+RUN_FILES = ("config.json", "summary.json", "episodes.csv", "refused.json")
 
 
 class Curves(NamedTuple):
@@ -57,6 +59,9 @@ class Group:
     """Finished runs that differ only in their seeds."""
 
     options: dict[str, Any]
+    given: dict[str, Any]
+    """The same before any were left out as having no effect."""
+    left_out: set[str] = field(default_factory=set)
     label: str = ""
     runs: dict[int, Path] = field(default_factory=dict)
     tables: list[list[dict[str, Any]]] = field(default_factory=list)
@@ -65,7 +70,16 @@ class Group:
     def task(self) -> str:
         """Equal for groups whose returns and regrets mean the same."""
         options = {k: v for k, v in self.options.items() if k.startswith(TASK)}
-        return _as_words({k: v for k, v in options.items() if v != TASK_DEFAULTS.get(k)})
+        return as_words({k: v for k, v in options.items() if v != TASK_DEFAULTS.get(k)})
+
+    @property
+    def used(self) -> dict[str, Any]:
+        """The options, without those that were left out."""
+        return {
+            key: value
+            for key, value in self.options.items()
+            if not any(is_within(key, unused) for unused in self.left_out)
+        }
 
     @property
     def episodes(self) -> int:
@@ -88,11 +102,15 @@ def find_groups(paths: Iterable[Path]) -> tuple[list[Group], list[str]]:
     notes = []
     for path in _run_folders(paths):
         try:
-            seed, options, table = _read(RunFolder(path))
+            run, table = _read(RunFolder(path))
         except InputError as error:
             notes.append(f"Left out {path}: {error}")
             continue
-        group = groups.setdefault(json.dumps(options, sort_keys=True), Group(options))
+        seed = run.config.seed
+        options = _essential(flatten(dataclasses.asdict(run.config)))
+        new = Group(options, _essential(as_given(run.config, run.left_out)))
+        group = groups.setdefault(json.dumps(options, sort_keys=True), new)
+        group.left_out.update(run.left_out)
         if seed in group.runs:
             notes.append(
                 f"Left out {path}: it repeats the options and the seed of {group.runs[seed]}."
@@ -133,10 +151,14 @@ def _runs_under(top: Path) -> Iterator[Path]:
             yield from (folder / file for file in files if not (folder / file).exists())
 
 
-def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]:
+def _read(folder: RunFolder) -> tuple[StoredRun, list[dict[str, Any]]]:
     if not folder.path.exists():
         raise InputError(f"it is a link to {folder.path.readlink()}, which is not there.")
-    config = folder.read_config().config
+    if folder.refusal.exists() and not folder.files:
+        refusal = read_json(folder.refusal)
+        raise InputError(f"{' '.join(refusal['overrides'])} could not start. {refusal['error']}")
+    run = folder.read_config()
+    config = run.config
     summary = folder.read_summary()
     table = folder.read_episodes()
     progress = f"{len(table)} of {config.episodes} episodes"
@@ -146,43 +168,23 @@ def _read(folder: RunFolder) -> tuple[int, dict[str, Any], list[dict[str, Any]]]
         raise InputError(f"it is unfinished, with {progress}.")
     if not table:
         raise InputError("it played no episodes.")
-    options = flatten(dataclasses.asdict(config))
+    return run, table
+
+
+def _essential(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of a run's flat options that can change its result, apart from the seed."""
     options = {key: value for key, value in options.items() if key not in INCIDENTAL}
-    beta_ignores_length = config.beta.get("name") in ("scaled", "constant", "log")
+    beta_ignores_length = options.get("beta.name") in ("scaled", "constant", "log")
     if beta_ignores_length and not options.get("agent.projection.grow_radius"):
         del options["planned_episodes"]  # nothing has read it
-    return config.seed, options, table
+    return options
 
 
 def _label(groups: list[Group]) -> None:
-    """Name each group by the options in which it differs from another group that has them.
-
-    If two groups then share a name, the options that only some groups have are shown too.
-    """
-    labels = differences(groups)
-    if len(set(labels)) < len(labels):
-        labels = differences(groups, lacking_differs=True)
-    for group, label in zip(groups, labels, strict=True):
+    """A group that nothing sets apart is named by its agent."""
+    for group, label in zip(groups, labels([group.used for group in groups]), strict=True):
         agent = group.options.get("agent.name") or group.options["agent._target_"]
         group.label = label or f"agent={agent}"
-
-
-def differences(groups: list[Group], *, lacking_differs: bool = False) -> list[str]:
-    """For each group, those of its options that have another value in another group."""
-    shown = set()
-    for key in {key for group in groups for key in group.options}:
-        values = [repr(group.options[key]) for group in groups if key in group.options]
-        if len(set(values)) > 1 or (lacking_differs and len(values) < len(groups)):
-            shown.add(key)
-    return [_as_words({k: v for k, v in g.options.items() if k in shown}) for g in groups]
-
-
-def _as_words(options: dict[str, Any]) -> str:
-    """The options as on a command line."""
-    return " ".join(
-        f"{key.removesuffix('.name').removesuffix('._target_')}={value}"
-        for key, value in options.items()
-    )
 
 
 def _unequal(groups: list[Group]) -> Iterator[str]:

@@ -27,6 +27,7 @@ COMPARISON = (
     "upper",
     "verdict",
     "seeds_needed",
+    "paired_seeds",
 )
 """The columns of `differences.csv`."""
 
@@ -50,7 +51,7 @@ def write_report(
     sections = {"Mean ± standard error over runs": summary}
     if comparisons:
         title = (
-            f"First minus second, with Welch's {1 - ALPHA:.0%} intervals, Bonferroni-corrected for "
+            f"First minus second, with {1 - ALPHA:.0%} intervals, Bonferroni-corrected for "
             f"{len(comparisons)} comparison(s)"
         )
         sections[title] = _table(comparisons)
@@ -66,9 +67,13 @@ def write_report(
     page += [f"- {tables.markdown_text(note)}" for note in notes]
     (out / "summary.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
     (out / "summary.tex").write_text(tables.latex(summary) + "\n", encoding="utf-8")
-    figure = curves.figure_of(groups, against_steps)
-    for name in ("curves.png", "curves.pdf"):
-        figure.savefig(out / name, dpi=150)
+    for name, columns in ("curves", curves.COLUMNS), ("theory", curves.THEORY):
+        figure = curves.figure_of(groups, columns, against_steps)
+        for path in out / f"{name}.png", out / f"{name}.pdf":
+            if figure:
+                figure.savefig(path, dpi=150)
+            else:  # it would be of an earlier report
+                path.unlink(missing_ok=True)
     curves.write_events(groups, out / "tensorboard")
     text = [f"{title}:\n{tables.plain(rows)}" for title, rows in sections.items()]
     return "\n\n".join([*text, *notes, f"Tables, curves and TensorBoard events are in {out}"])
@@ -86,19 +91,23 @@ def compare(groups: list[Group], question: Question) -> list[Row]:
 
 def _comparison(a: Group, b: Group, question: Question, alpha: float) -> Row:
     metric, (x, y) = question.compared([a, b])
-    difference = float(x.mean() - y.mean())
+    terms = statistics.terms_of_difference(
+        dict(zip(a.runs, x, strict=True)), dict(zip(b.runs, y, strict=True))
+    )
+    difference = float(sum(term.mean() for term in terms))
     row: Row = dict.fromkeys(COMPARISON)
     row |= {"first": a.label, "second": b.label, "metric": metric, "difference": difference}
-    runs = min(len(x), len(y))
+    runs = min(map(len, terms))
+    row["paired_seeds"] = runs if len(terms) == 1 else 0
     if runs < statistics.MIN_RUNS:
         row["verdict"] = f"too few runs to tell from noise ({statistics.MIN_RUNS} each are needed)"
         return row
-    margin = statistics.margin_of_sum([x, y], alpha)
+    margin = statistics.margin_of_sum(terms, alpha)
     row |= {"lower": difference - margin, "upper": difference + margin}
     rounding = 1e-9 * np.abs(x).max()
     if abs(difference) <= margin + rounding:
         row["verdict"] = "within noise"
-        needed = statistics.seeds_needed(x, y, alpha)
+        needed = statistics.seeds_needed(terms, alpha)
         row["seeds_needed"] = max(needed, runs + 1) if needed else f"over {statistics.MOST_SEEDS}"
     else:
         first_is_better = difference < 0 if metric in LOWER_IS_BETTER else difference > 0

@@ -1,27 +1,31 @@
 """From a run's options to its environment and its agent."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 
 from kgp_rl.agents.agent import Agent
-from kgp_rl.agents.config import defaults
-from kgp_rl.agents.factory import make_agent
+from kgp_rl.agents.factory import unplanned_agent
+from kgp_rl.agents.loading import saved_kernels
 from kgp_rl.core.task import DECLARATIONS, FUNCTIONS, DeclaredBounds
 from kgp_rl.core.tracking import Tracking
 from kgp_rl.errors import InputError
 from kgp_rl.evaluation.oracle import time_limit
 from kgp_rl.runs.config import EnvConfig, RunConfig, TrackingConfig
 from kgp_rl.runs.modules import find_by_name
+from kgp_rl.runs.seeding import Stream, seed_globals
+from kgp_rl.runs.unused import Typed, reset, untouched
 
 Instantiate = Callable[[dict[str, Any]], Any]
 """Makes the object that a mapping with a `_target_` describes."""
 
 
-def make_env(config: EnvConfig) -> tuple[gymnasium.Env, int]:
+def make_env(config: EnvConfig, seed: int) -> tuple[gymnasium.Env, int]:
     """The environment and its horizon."""
     assert config.id is not None
+    seed_globals(seed, Stream.ENVIRONMENT)
     try:
         # Our own checks name the episode, the step and the field, which Gymnasium's do not.
         env = gymnasium.make(
@@ -58,16 +62,42 @@ def own_part(options: Any, instantiate: Instantiate) -> Any:
     return instantiate(options) if isinstance(options, dict) and "_target_" in options else options
 
 
+def new_agent(
+    config: RunConfig, env: gymnasium.Env, horizon: int, instantiate: Instantiate, typed: Typed
+) -> tuple[Agent, dict[str, Any]]:
+    """The agent, and the options that it has left out. Those get their defaults in `config`."""
+    left_out: dict[str, Any] = {}
+    while True:  # leaving out one option can make another useless
+        agent = assemble_agent(config, env, horizon, instantiate)
+        count = len(left_out)
+        for option in agent.learner.unused_options:
+            given = reset(config, option.key)
+            if given and typed.insists_on(option):
+                raise option.refusal()
+            left_out |= given
+        if len(left_out) == count:
+            return agent, left_out
+
+
 def assemble_agent(
-    config: RunConfig, env: gymnasium.Env, horizon: int, instantiate: Instantiate
+    config: RunConfig,
+    env: gymnasium.Env,
+    horizon: int,
+    instantiate: Instantiate,
+    saved_recipe: dict[str, Any] | None = None,
 ) -> Agent:
+    """It has not planned yet. Kernels of the user's own get any weights in the `saved_recipe`."""
+    seed_globals(config.seed, Stream.AGENT)
     is_own = "_target_" in config.agent
     options = _own_learner(config, instantiate) if is_own else _built_in(config, env, instantiate)
-    return make_agent(
+    if saved_recipe and not is_own:
+        with suppress(InputError):  # the kernel's code has changed, so the run learns again
+            options |= saved_kernels(saved_recipe, options)
+    return unplanned_agent(
         env.observation_space,
         env.action_space,
         None if config.env.endless else horizon,
-        config.seed,
+        seed=config.seed,
         planned_episodes=config.planned_episodes,
         device=config.device,
         **find_functions(config.env),
@@ -78,11 +108,7 @@ def assemble_agent(
 
 def _own_learner(config: RunConfig, instantiate: Instantiate) -> dict[str, Any]:
     for group in ("kernel", "value_kernel", "beta"):
-        given = getattr(config, group)
-        untouched = defaults(group, given)
-        if group == "beta":
-            untouched["name"] = "scaled"
-        if given != untouched:
+        if getattr(config, group) != untouched(group, {}):
             raise InputError(f"Your own learner does not get {group}. Give it +agent.KEY=VALUE.")
     options = dict(config.agent)
     kind = instantiate({"_target_": options.pop("_target_"), "_partial_": True}).func

@@ -15,8 +15,8 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from kgp_rl.agents.config import defaults
-from kgp_rl.runs.config import flatten
+from kgp_rl.runs.config import CHOICES
+from kgp_rl.utils.options import flatten
 
 TAGS = {
     "regret": "regret/episode",
@@ -81,26 +81,23 @@ class Board:
         self._write(0, summary=summary.custom_scalars(layout))
 
     def hparams(self, config: dict[str, Any]) -> None:
-        """Every run logs the same keys, each with one type, or TensorBoard would drop columns.
+        """TensorBoard makes its columns from the keys of all runs, so an unset one is left out.
 
-        It shows the first five in alphabetical order, so the details go under "settings".
+        It shows five at first: those that differ, and then the others in alphabetical order. So the
+        details go under "settings".
         """
-        values = {"seed": config["seed"]}
-        settings = {"episodes": config["episodes"]}
+        settings = flatten(config)
+        values = {"seed": settings.pop("seed")}
         for group in ("agent", "beta", "env", "kernel"):
-            options = config[group]
-            name = options.get("name") or options.get("id") or options.get("_target_")
-            values[group] = name or "default"
-        for group in ("beta", "env", "kernel", "value_kernel"):
-            settings[group] = json.dumps(config[group])
-        # auto has the options of every built-in agent. Those that this one lacks stay empty.
-        settings |= dict.fromkeys(flatten(defaults("agent", {"name": "auto"}), "agent."), "")
-        agent = {**config["agent"], "value_step": json.dumps(config["agent"].get("value_step"))}
-        settings |= {key: str(value) for key, value in flatten(agent, "agent.").items()}
-        values |= flatten(settings, "settings.")
-        metrics = dict.fromkeys((TAGS["cumulative_regret"], TAGS["return"]), 0.0)
-        for part in summary.hparams(values, metrics)[:2]:  # the third would declare success
-            self._write(0, summary=part)
+            names = [settings.pop(f"{group}.{key}", None) for key in CHOICES]
+            values[group] = next(filter(None, names), "default")
+        for key, value in settings.items():
+            if value is not None:
+                is_plain = isinstance(value, int | float | str)
+                values[f"settings.{key}"] = value if is_plain else json.dumps(value)
+        # The two other parts would fix the columns for all runs, and declare success.
+        _, start, _ = summary.hparams(values, {})
+        self._write(0, summary=start)
 
     def __enter__(self) -> "Board":
         return self

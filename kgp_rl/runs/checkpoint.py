@@ -74,6 +74,14 @@ class Checkpoints:
         return episodes if same_rows and _agrees(saved["recipe"], self._agent.recipe) else None
 
 
+def saved_recipe(folder: RunFolder) -> dict[str, Any] | None:
+    """None without a checkpoint that can be read. `Checkpoints.restore` says what is wrong."""
+    try:
+        return files.read(folder.agent, "agent")["recipe"]
+    except (FileNotFoundError, InputError):
+        return None
+
+
 def _agrees(saved: Any, current: Any) -> bool:
     """Whether each option that the checkpoint names has the same value in the run."""
     if isinstance(saved, dict) and isinstance(current, dict):

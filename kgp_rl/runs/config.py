@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kgp_rl.agents.config import defaults
+from kgp_rl.agents.config import DEFAULT_NAMES, defaults
 from kgp_rl.core.task import DeclaredBounds
 from kgp_rl.errors import InputError
 from kgp_rl.logs.config import LogConfig
 from kgp_rl.utils.options import build, check, option
 
 GROUPS = ("agent", "kernel", "value_kernel", "beta")
+CHOICES = ("name", "_target_", "id")
+"""The options that say which member of a group was chosen."""
 
 
 @dataclass
@@ -78,6 +80,8 @@ def run_config(values: Mapping[str, Any]) -> RunConfig:
         if not isinstance(given, dict):
             raise InputError(f"{group} is a group of options. Choose one as {group}=NAME.")
         check(f"{group}.name", given.get("name"), str | None)
+        if group in DEFAULT_NAMES and not {"name", "_target_"} & set(given):
+            given = {"name": DEFAULT_NAMES[group], **given}
         setattr(config, group, _completed(given, defaults(group, given)))
     if not config.episodes and not config.data:
         raise InputError("episodes=0 only fits a policy to a log. Add data=LOG.csv, or episodes.")
@@ -92,14 +96,3 @@ def _completed(given: Any, default: Any) -> Any:
     if not (isinstance(given, dict) and isinstance(default, dict)):
         return given
     return default | {key: _completed(value, default.get(key)) for key, value in given.items()}
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested options under dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

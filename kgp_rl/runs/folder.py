@@ -30,6 +30,8 @@ class StoredRun:
     """The digest of the `data=` file. Without one, a log is taken unchecked."""
     log_from_checkpoint: bool = False
     """Whether the log's transitions come from `agent.pt`, as long as that can be read."""
+    left_out: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The options that were given and could have no effect. `config` has their defaults."""
 
 
 class RunFolder:
@@ -43,6 +45,7 @@ class RunFolder:
         self.agent = self.path / "agent.pt"
         self.data = self.path / "data.csv"
         self.plots = self.path / "plots"
+        self.refusal = self.path / "refused.json"
 
     @property
     def files(self) -> list[Path]:
@@ -65,6 +68,12 @@ class RunFolder:
     def write_config(self, run: StoredRun) -> None:
         write_json(self.config, dataclasses.asdict(run))
 
+    def write_refusal(self, overrides: list[str], cause: str) -> None:
+        """For a job of a sweep that never became a run, so that a report can name it."""
+        with suppress(OSError):
+            self.path.mkdir(parents=True, exist_ok=True)
+            write_json(self.refusal, {"overrides": overrides, "error": cause})
+
     def read_config(self) -> StoredRun:
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run: it has no config.json.")
@@ -75,6 +84,7 @@ class RunFolder:
                 stored["started_in"],
                 stored["data_sha256"],
                 stored["log_from_checkpoint"],
+                stored.get("left_out", {}),
             )
         except (KeyError, InputError) as error:
             raise InputError(f"{self.config} is damaged: {error}") from None
@@ -104,6 +114,11 @@ class RunFolder:
             if in_order and all(None not in (row["steps"], row["return"]) for row in rows):
                 return rows
         raise InputError(f"{self.episodes} is damaged. Remove it, and resume will write it again.")
+
+
+def mean_return(episodes: list[dict[str, Any]]) -> float | None:
+    """Of rows of `episodes.csv`, if there are any."""
+    return sum(row["return"] for row in episodes) / len(episodes) if episodes else None
 
 
 def _as_numbers(row: dict[str, str]) -> dict[str, float | None]:

@@ -4,16 +4,19 @@ import dataclasses
 import gc
 import os
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from kgp_rl.errors import InputError
-from kgp_rl.runs.config import RunConfig, flatten, run_config
+from kgp_rl.runs.config import RunConfig, run_config
 from kgp_rl.runs.folder import RunFolder, StoredRun, digest
 from kgp_rl.runs.modules import importing_for
 from kgp_rl.runs.signals import stopping_in_order
+from kgp_rl.runs.unused import Typed, as_given
+from kgp_rl.utils.options import flatten
 
 FREE = ("episodes", "progress", "pictures")
 """The options that may change when a run is continued."""
@@ -26,6 +29,7 @@ def start(
     *,
     started_in: str,
     may_resume: bool,
+    typed: Typed,
 ) -> dict[str, Any]:
     """Run `config` in a folder that holds no run yet, and return the summary.
 
@@ -44,7 +48,8 @@ def start(
             )
         run = StoredRun(config, started_in, digest(config.data) if config.data else None)
         folder.write_config(run)
-        return _run(run, folder, instantiate, is_new=True)
+        folder.refusal.unlink(missing_ok=True)
+        return _run(run, folder, instantiate, typed, is_new=True)
 
 
 def resume(
@@ -55,7 +60,7 @@ def resume(
     with folder.locked():
         run = folder.read_config()
         run.config = run_config(dataclasses.asdict(run.config) | changes)
-        return _run(run, folder, instantiate, is_new=False)
+        return _run(run, folder, instantiate, Typed(), is_new=False)
 
 
 def resume_command(folder: RunFolder) -> str:
@@ -67,7 +72,7 @@ def _is_same_run(config: RunConfig, stored: StoredRun) -> bool:
     free = {key: getattr(stored.config, key) for key in FREE}
     if config.planned_episodes == config.episodes:  # as it is by default
         free["planned_episodes"] = stored.config.planned_episodes
-    if flatten(dataclasses.asdict(config) | free) != flatten(dataclasses.asdict(stored.config)):
+    if flatten(dataclasses.asdict(config) | free) != as_given(stored.config, stored.left_out):
         return False
     if config.data and stored.data_sha256 and os.path.exists(config.data):
         return digest(config.data) == stored.data_sha256
@@ -87,15 +92,26 @@ def _finish(
 
 
 def _run(
-    run: StoredRun, folder: RunFolder, instantiate: Callable[..., Any], *, is_new: bool
+    run: StoredRun,
+    folder: RunFolder,
+    instantiate: Callable[..., Any],
+    typed: Typed,
+    *,
+    is_new: bool,
 ) -> dict[str, Any]:
     """If the options are refused, a new run leaves no file, and a resumed one stays as it was."""
     with _without_garbage_collection():
         from kgp_rl.runs.runner import Runner, fixed_threads
+        from kgp_rl.runs.seeding import borrowing_globals
 
-    with importing_for(run), fixed_threads(run.config.threads), stopping_in_order():
+    with (
+        borrowing_globals(),
+        importing_for(run),
+        fixed_threads(run.config.threads),
+        stopping_in_order(),
+    ):
         try:
-            runner = Runner(run, folder, instantiate)
+            runner = Runner(run, folder, instantiate, typed)
         except Exception:
             if is_new:
                 folder.config.unlink()
@@ -113,10 +129,12 @@ def _run(
 def _without_garbage_collection() -> Iterator[None]:
     """For imports, whose objects last. Each full collection would walk them again, for 0.1 s."""
     collecting = gc.isenabled()
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > modules:
+            gc.freeze()
         if collecting:
             gc.enable()

@@ -13,8 +13,8 @@ from typing import Any
 
 from kgp_rl.core.task import FUNCTIONS
 from kgp_rl.errors import InputError
-from kgp_rl.runs.config import flatten
 from kgp_rl.runs.folder import StoredRun
+from kgp_rl.utils.options import flatten
 
 log = logging.getLogger("kgp_rl")
 
@@ -36,6 +36,10 @@ def importing_for(run: StoredRun) -> Iterator[None]:
     try:
         if here != run.started_in:
             _name_modules_found_in(here, run)
+        # An import may draw random numbers or set a seed, so it comes before the run's seeding.
+        for name in _names(run):
+            with suppress(Exception):  # making the part says what is wrong
+                pkgutil.resolve_name(name)
         yield
     finally:
         with suppress(ValueError):  # the user's code may have changed the path
@@ -44,13 +48,17 @@ def importing_for(run: StoredRun) -> Iterator[None]:
             del sys.path[-1 - from_the_end]
 
 
-def _name_modules_found_in(here: str, run: StoredRun) -> None:
+def _names(run: StoredRun) -> list[str]:
+    """Of the user's classes and functions, and of the environment's module."""
     options = flatten(dataclasses.asdict(run.config))
     names = [value for key, value in options.items() if key.endswith("_target_")]
     names += [options[f"env.{key}"] for key in FUNCTIONS]
-    if ":" in options["env.id"]:
-        names.append(options["env.id"])
-    for module in {re.split("[.:]", str(name))[0] for name in names if name}:
+    names.append(options["env.id"].rpartition(":")[0])
+    return [str(name) for name in names if name]
+
+
+def _name_modules_found_in(here: str, run: StoredRun) -> None:
+    for module in {re.split("[.:]", name)[0] for name in _names(run)}:
         found = PathFinder.find_spec(module)
         local = PathFinder.find_spec(module, [here])
         if found and local and local.origin and found.origin == local.origin:

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from kgp_rl.agents.agent import Agent
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.transitions import TERMINATED
 from kgp_rl.data.gaps import complete
@@ -21,15 +22,17 @@ from kgp_rl.errors import InputError
 from kgp_rl.evaluation import audit
 from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.runs import plots
-from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env
+from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env, new_agent
 from kgp_rl.runs.board import Board
-from kgp_rl.runs.checkpoint import Checkpoints
-from kgp_rl.runs.folder import RunFolder, StoredRun, write_json
+from kgp_rl.runs.checkpoint import Checkpoints, saved_recipe
+from kgp_rl.runs.folder import RunFolder, StoredRun, mean_return, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
 from kgp_rl.runs.loop import Stopwatch, evaluate, play
 from kgp_rl.runs.pictures import Pictures
 from kgp_rl.runs.rows import RowWriter
+from kgp_rl.runs.seeding import Stream, seed_globals
+from kgp_rl.runs.unused import Typed
 from kgp_rl.storage.atomic import replacing
 
 log = logging.getLogger("kgp_rl")
@@ -55,24 +58,27 @@ def fixed_threads(count: int) -> Iterator[None]:
 class Runner:
     """Building one checks everything and changes no file of the run. `run` does the work."""
 
-    def __init__(self, run: StoredRun, folder: RunFolder, instantiate: Instantiate) -> None:
+    def __init__(
+        self, run: StoredRun, folder: RunFolder, instantiate: Instantiate, typed: Typed
+    ) -> None:
         self._started = time.perf_counter()
         self._clock = Stopwatch()
         self._run = run
         self._config = run.config
         self._folder = folder
-        self._env, horizon = make_env(run.config.env)
+        self._env, horizon = make_env(run.config.env, run.config.seed)
         try:
-            self._prepare(horizon, instantiate)
+            self._prepare(horizon, instantiate, typed)
         except BaseException:
             self._env.close()
             raise
 
-    def _prepare(self, horizon: int, instantiate: Instantiate) -> None:
+    def _prepare(self, horizon: int, instantiate: Instantiate, typed: Typed) -> None:
         config = self._config
         folder = self._folder
         with self._clock:
-            agent = assemble_agent(config, self._env, horizon, instantiate)
+            agent = self._assemble(horizon, instantiate, typed)
+            agent.plan()
             if config.data:
                 agent.take_log(log_of(agent, folder, self._run))
         self._agent = agent
@@ -97,6 +103,19 @@ class Runner:
         self._broken: list[dict[str, int]] = []
         self._validation: Any = None
         self._pictures = Pictures(agent, self._scorer.oracle)
+
+    def _assemble(self, horizon: int, instantiate: Instantiate, typed: Typed) -> Agent:
+        """A run that has begun keeps its options, and the weights of its kernels."""
+        config = self._config
+        if self._folder.transitions.exists():
+            has_own_kernel = "_target_" in config.kernel | config.value_kernel
+            recipe = saved_recipe(self._folder) if has_own_kernel else None
+            return assemble_agent(config, self._env, horizon, instantiate, recipe)
+        agent, left_out = new_agent(config, self._env, horizon, instantiate, typed)
+        self._run.left_out |= left_out
+        if left_out:
+            log.info("Left out, as they would have no effect here: %s", ", ".join(left_out))
+        return agent
 
     def _episode_columns(self) -> list[str]:
         reserved = {*SCORES, *audit.COLUMNS, "eval_return", "margin"}
@@ -164,6 +183,7 @@ class Runner:
 
     def _episode(self, episode: int) -> Array:
         """The rows of an episode, replayed from the disk as far as they are there."""
+        seed_globals(self._config.seed, Stream.EPISODE, episode)
         abandoned: list[Array] = []
         latest = np.zeros((0, 0))
         if episode < len(self._history.attempts):
@@ -298,6 +318,7 @@ class Runner:
             "env_steps": sum(int(row["steps"]) for row in scores),
             "optimal_value": self._scorer.optimal_value,
             "cumulative_regret": scores[-1]["cumulative_regret"] if scores else None,
+            "mean_return": mean_return(scores),
             "regret_kind": self._scorer.kind,
             "agent_seconds": earlier.get("agent_seconds", 0.0) + self._clock.seconds,
             "total_seconds": earlier.get("total_seconds", 0.0) + elapsed,

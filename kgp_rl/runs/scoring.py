@@ -28,7 +28,7 @@ def score_run(
     check("--episodes", episodes, int, least=2)
     check("--seed", seed, int, least=0)
     policy = policy_of(folder, config, instantiate)
-    with make_env(config.env)[0] as env:
+    with make_env(config.env, config.seed)[0] as env:
         scorer = Scorer(env, policy.horizon, config.env.reference_return, policy.task.discount)
         scores = play_policy(policy, env, episodes, seed, scorer)
     quantile = stats.t.ppf(0.975, episodes - 1)

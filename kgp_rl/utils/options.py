@@ -7,11 +7,23 @@ import numbers
 import types
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kgp_rl.errors import InputError
 
 T = TypeVar("T")
+
+
+class Unused(NamedTuple):
+    """An option that has been set, and could have no effect."""
+
+    key: str
+    reason: str
+    cause: str = "agent"
+    """The option, or the group of options, with another value of which it could have one."""
+
+    def refusal(self) -> InputError:
+        return InputError(f"Leave out {self.key}. It would have no effect, since {self.reason}.")
 
 
 def option(
@@ -40,6 +52,34 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
             raise InputError(f"Unknown option {prefix}{key}. {hint}")
         checked[key] = check(prefix + key, value, fields[key].type, **fields[key].metadata)
     return cls(**checked)
+
+
+def changed_options(options: Any, prefix: str, default: Any = None) -> list[str]:
+    """The dotted keys at which a dataclass differs from `default`, or else from its defaults."""
+    changed = []
+    for key, usual in vars(default or type(options)()).items():
+        value = getattr(options, key)
+        if dataclasses.is_dataclass(usual):
+            changed += changed_options(value, f"{prefix}{key}.", usual)
+        elif value != usual:
+            changed.append(prefix + key)
+    return changed
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested options under dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def is_within(key: str, group: str) -> bool:
+    """Whether a dotted `key` is `group` itself, or one of the options under it."""
+    return f"{key}.".startswith(f"{group}.")
 
 
 def numbers_of(key: str, values: Any, kind: type, **limits: Any) -> list[Any]:

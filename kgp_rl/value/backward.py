@@ -91,6 +91,16 @@ class Stage:
         """The prior mean of Q, which pays the step penalty."""
         return self.prior - self.step_penalty
 
+    @property
+    def norm(self) -> float:
+        """The RKHS norm of `function`, or 0 without one."""
+        return float(self.function.rkhs_norm) if self.function else 0.0
+
+    @property
+    def ball_binds(self) -> bool:
+        """Whether V lies on the ball's surface, within the solver's tolerance."""
+        return bool(self.norm >= 0.999 * self.info.radius > 0)
+
     def q(self, states: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         """The optimistic Q (n, A), from the surrogate's prediction at `states`."""
         if self.paths:

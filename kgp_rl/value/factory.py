@@ -16,11 +16,12 @@ from kgp_rl.gp.kernels.copies import as_float64, frozen
 from kgp_rl.gp.kernels.stored import stored_kernel
 from kgp_rl.gp.posterior import require_exact_memory
 from kgp_rl.storage.files import stored_function
-from kgp_rl.utils.options import build, check
+from kgp_rl.utils.options import build, changed_options, check
 from kgp_rl.value.config import AGENTS, ValueConfig
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
 from kgp_rl.value.uniform import UniformLearner
+from kgp_rl.value.unused import unused_options
 
 MAX_STAGES = 10_000
 """A plan solves its stages in turn, so with more of them every episode would wait too long."""
@@ -47,10 +48,11 @@ def make_value_learner(
     v_kernel = _value_kernel(value_kernel, q_kernel)
     setup = Setup(task, config, q_kernel, v_kernel, make_schedule(beta), reward_fn, grid)
     _check_options(setup)
-    if setup.parts.surrogate is None:
-        return UniformLearner(setup), _recipe(setup)
-    _check_stages(setup)
-    return ValueLearner(setup), _recipe(setup)
+    if setup.parts.surrogate:
+        _check_stages(setup)
+    learner = ValueLearner(setup) if setup.parts.surrogate else UniformLearner(setup)
+    learner.unused_options = unused_options(setup)
+    return learner, _recipe(setup)
 
 
 def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConfig | Kernel:
@@ -60,7 +62,8 @@ def _kernel(choice: KernelChoice, key: str, default: KernelConfig) -> KernelConf
     config = build(KernelConfig, given, f"{key}.")
     if config.name:
         return config
-    return dataclasses.replace(default, lengthscale=config.lengthscale or default.lengthscale)
+    changes = {key: getattr(config, key) for key in changed_options(config, "")}
+    return dataclasses.replace(default, **changes)
 
 
 def _value_kernel(

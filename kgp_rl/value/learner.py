@@ -18,11 +18,13 @@ from kgp_rl.value import checkpoint
 from kgp_rl.value.actor import Actor
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.controller import freeze_plan
-from kgp_rl.value.plan import STATISTICS, Plan
+from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.scales import has_grown
 from kgp_rl.value.setup import Setup
 from kgp_rl.value.snapshot import stage_snapshot
+from kgp_rl.value.stage_view import StageView
+from kgp_rl.value.statistics import STATISTICS, statistics
 
 log = logging.getLogger("kgp_rl")
 
@@ -49,6 +51,8 @@ class ValueLearner(Learner):
         """The decisions that the actor knows, from its plan or by refreshing."""
         self._steps_at_plan = 0
         self._episodes_at_plan = 0
+        self._copied: Any = None, None, None
+        """The last plan whose stages were asked for, and copies of its planner and of itself."""
 
     @property
     def plan(self) -> Plan:
@@ -105,7 +109,7 @@ class ValueLearner(Learner):
 
     def statistics(self) -> dict[str, float | None]:
         plan = self.planner.latest
-        return dict.fromkeys(STATISTICS) | (plan.statistics() if plan else {})
+        return dict.fromkeys(STATISTICS) | (statistics(self.planner, plan) if plan else {})
 
     def maps(self, states: Array) -> tuple[Array, Array, Array]:
         plan = self.plan
@@ -119,11 +123,18 @@ class ValueLearner(Learner):
         )
 
     def stage_model(self, step: int) -> Any:
-        if self.setup.surrogate == "network":
-            return super().stage_model(step)
         plan = self.plan  # it may plan again, which changes what is new
         since_plan = self.batch(slice(self.planner.data.size, None))
         return stage_snapshot(self.planner, plan, step // self.repeat, since_plan)
+
+    def stage(self, step: int) -> StageView:
+        plan = self.plan
+        if self._copied[0] is not plan:  # the next plan will change the surrogates of this one
+            planner = Planner(self.setup, self.repeat, self.planner.data.empty())
+            saved = checkpoint.save_planner(self.planner, plan)
+            copy = checkpoint.load_planner(planner, saved, self.planner.data)
+            self._copied = plan, planner, copy or plan
+        return StageView(self._copied[1], self._copied[2], step // self.repeat)
 
     def state_dict(self) -> dict[str, Any]:
         plan = self.planner.latest

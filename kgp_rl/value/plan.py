@@ -3,15 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kgp_rl.value.backward import Stage
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.value_steps import ValueStep, works_on_anchors
-
-STATISTICS = ("beta", "information_gain", "value_norm", "projection_residual")
 
 
 @dataclass
@@ -69,17 +66,3 @@ class Plan:
     def targets(self, data: Batch, h: int) -> Tensor:
         """r + V_h+1(s')."""
         return bellman_target(data.rewards, self.value(data.next_states, h + 1), alive=data.alive)
-
-    def statistics(self) -> dict[str, float]:
-        """The numbers that a run logs for each episode. docs/files.md defines them."""
-        surrogates = dict.fromkeys(stage.surrogate for stage in self.stages)
-        numbers = {
-            "beta": float(self.stages[0].beta),
-            "information_gain": sum(float(one.information_gain()) for one in surrogates),
-        }
-        norms = [float(stage.function.rkhs_norm) for stage in self.stages if stage.function]
-        if norms:
-            numbers["value_norm"] = max(norms)
-            residuals = torch.cat([stage.residual() for stage in self.stages if stage.function])
-            numbers["projection_residual"] = residuals.abs().max().item()
-        return numbers

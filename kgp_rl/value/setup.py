@@ -98,6 +98,11 @@ class Setup:
         return works_on_anchors(self.value_step)
 
     @property
+    def projects(self) -> bool:
+        """Whether the value step may solve the QCQP, as one of the user's own on anchors may."""
+        return self.on_anchors and not isinstance(self.value_step, RidgeFit)
+
+    @property
     def categorical_states(self) -> bool:
         """Whether the surrogate's kernel is zero between any two different states."""
         named = isinstance(self.kernel, KernelConfig)

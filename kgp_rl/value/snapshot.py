@@ -4,9 +4,11 @@ import gpytorch
 import torch
 from torch import Tensor
 
+from kgp_rl.errors import InputError
+from kgp_rl.gp.calibrated import CalibratedGP, CalibratedInducingGP
 from kgp_rl.gp.kernels.factory import state_action_kernel
 from kgp_rl.gp.posterior import chunks
-from kgp_rl.gp.stage_gp import FixedMean, InducingGP, StageGP
+from kgp_rl.gp.stage_gp import FixedMean, StageGP
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
@@ -22,6 +24,8 @@ MAX_DENSE_TABLE = 2000
 def stage_snapshot(planner: Planner, plan: Plan, decision: int, since_plan: Batch) -> StageGP:
     """The model of Q at a decision. `since_plan` holds the decisions made since the plan."""
     setup = planner.setup
+    if setup.surrogate == "network":
+        raise InputError("This agent has no GP of Q, so no stage model.")
     kernels = planner.kernels
     ridge = planner.scales.ridge
     h = plan.index(decision)
@@ -36,9 +40,10 @@ def stage_snapshot(planner: Planner, plan: Plan, decision: int, since_plan: Batc
 
     def fitted(ridge: float, mean: gpytorch.means.Mean, targets: Tensor) -> StageGP:
         if inducing is None:
-            gp = StageGP(kernel, ridge, mean)
+            gp = CalibratedGP(kernel, ridge, mean)
         else:
-            gp = InducingGP(kernel, ridge, mean, inducing)
+            gp = CalibratedInducingGP(kernel, ridge, mean, inducing)
+        gp.usual_variance = float(planner.bounds.seen.scale) ** 2
         gp.to(targets.device).append(data.inputs, targets)
         return gp
 

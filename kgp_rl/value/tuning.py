@@ -209,10 +209,8 @@ def _radius_factor(plan: Plan, states: Tensor) -> float:
     It is judged at the stage that its ball distorts most. The projection is fitted on the anchors,
     so these states are held out from it.
     """
-    residuals = {  # of the stages whose ball binds
-        h: stage.residual().norm().item()
-        for h, stage in enumerate(plan.stages)
-        if stage.function and stage.function.rkhs_norm >= 0.999 * stage.info.radius > 0
+    residuals = {
+        h: stage.residual().norm().item() for h, stage in enumerate(plan.stages) if stage.ball_binds
     }
     if not residuals or not len(states):
         return 1.0

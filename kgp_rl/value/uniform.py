@@ -8,8 +8,8 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
-from kgp_rl.value.plan import STATISTICS
 from kgp_rl.value.setup import Setup
+from kgp_rl.value.statistics import STATISTICS
 
 
 class UniformController(Controller):

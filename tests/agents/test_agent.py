@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from support import AGENTS, agent_for, feed, kernel, tensor
+from support import AGENTS, agent_for, agent_taking_any, feed, kernel, tensor
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
 from kgp_rl.storage.versions import FORMAT_VERSION
@@ -35,7 +35,7 @@ def test_contract(name, pooled, tmp_path):
     env, horizon = gymnasium.make("Pendulum-v1"), 9
     options = {"agent": name, "pooled": pooled, "repeat": 2, "network": {"width": 16}}
     options = {"agent": name, "repeat": 2} if name == "gp_mpc" else options
-    agents = [agent_for(env, horizon, seed=seed, **options) for seed in (1, 1, 2)]
+    agents = [agent_taking_any(env, horizon, seed=seed, **options) for seed in (1, 1, 2)]
     returns = [train(agent, env, 8).returns.tolist() for agent in agents]
     assert returns[0] == returns[1] != returns[2]
 
@@ -142,7 +142,7 @@ def test_action_spaces():
         (spaces.Box(-0.3, 0.7, (2,)), 25),
         (spaces.Box(0, 2, (), int), 3),
     ):
-        agent = make_agent(LINE, space, 5, action_grid=5)
+        agent = make_agent(LINE, space, 5, **{} if space is multi else {"action_grid": 5})
         actions = [agent.act([0.0], 0) for _ in range(300)]
         assert all(space.contains(action) for action in actions)
         assert len({str(action) for action in actions}) == count

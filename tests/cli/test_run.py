@@ -42,7 +42,7 @@ def test_the_run_folder(command, tmp_path):
     board = events(folder)
     curve = [event.value for event in board.Scalars("regret/cumulative")]
     assert curve == pytest.approx([float(row["cumulative_regret"]) for row in episodes])
-    assert len(board.Tags()["scalars"]) == 10
+    assert len(board.Tags()["scalars"]) == 14
     assert min(board.Tags()["scalars"] + board.Tags()["images"]) == "at_a_glance/cumulative_regret"
     assert len(board.Tags()["images"]) == 4
     start = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
@@ -89,7 +89,9 @@ def test_every_config_runs(run, option):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_presets_take_any_agent_and_drop_the_recipe(run, experiment, agent):
     folder = run(f"experiment={experiment}", f"agent={agent}", "env=gridworld", "episodes=3")
-    options = json.loads((folder / "config.json").read_text())["config"]["agent"]
+    stored = json.loads((folder / "config.json").read_text())
+    left_out = {key.removeprefix("agent."): value for key, value in stored["left_out"].items()}
+    options = stored["config"]["agent"] | left_out
     assert (options["name"], options["prior_mean"]) == (agent, "zero")
     recipe = (
         "pooled",

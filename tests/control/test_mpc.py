@@ -236,7 +236,7 @@ def test_the_band_covers_fresh_steps_under_either_noise(process, sensor):
     [
         ({"observation_space": spaces.Discrete(4)}, "agent=auto"),
         ({"observation_space": spaces.Box(0, 1, (65,))}, "at most 64"),
-        ({"kernel": "rbf"}, "takes no kernel"),
+        ({"kernel": "rbf"}, "Leave out kernel"),
         ({"beta": "cme"}, "another beta"),
         ({"dept": 3}, "Did you mean agent.depth"),
         ({"objective": 3}, "must be a function"),

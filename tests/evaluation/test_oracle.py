@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
 from scipy.stats import norm
 from support import Corridor, agent_for
 
-from kgp_rl import train
+from kgp_rl import InputError, train
 from kgp_rl.errors import TrivialTaskWarning
 from kgp_rl.evaluation.oracle import find_oracle
 from kgp_rl.evaluation.regret import Scorer
@@ -111,3 +113,24 @@ def test_a_table_of_ones_own():
     result = train(agent_for(env, 5, agent="random"), env, 5)
     assert result.optimal_value == pytest.approx(0.998)
     assert np.allclose(result.regrets, 0.998 - result.returns)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: vars(model), "is not a kgp_rl.envs.Model"),
+        (lambda model: replace(model, states=model.states[:, 0]), r"states \(S, d\)"),
+        (lambda model: replace(model, start_weights=np.ones(2)), "one weight for each start"),
+        (lambda model: replace(model, states=model.states[1:]), r"moves \(n A, S\)"),
+        (
+            lambda model: replace(model, step=lambda *at: [2 * x for x in model.step(*at)]),
+            "sum to at most 1",
+        ),
+    ],
+)
+def test_a_faulty_model_of_the_users_own_is_refused(change, message):
+    env = gymnasium.make("kgp_rl/GridWorld-v0")
+    model = change(env.unwrapped.oracle_model())
+    env.unwrapped.oracle_model = lambda: model
+    with pytest.raises(InputError, match=message):
+        find_oracle(env, 5)

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy import stats
 from support import ROOT, events, table
 
 from kgp_rl.reports import curves, tables
@@ -38,7 +39,7 @@ def test_numbers_verdicts_and_files(fake, command, tmp_path):
     rates = np.array([0.1, 0.2, 0.15, 0.3, 0.25])
     for agent, shift in (("kovi", 0), ("kovi0", 0.01), ("random", 2)):
         for seed, rate in enumerate(rates):
-            fake(f"{agent}-{seed}", agent, seed, rate + shift)
+            fake(f"{agent}-{seed}", agent, seed + 10 * (agent == "kovi0"), rate + shift)
     fake("crashed", "kovi", 5, 9.0, status="failed")
     fake("going", "kovi", 6, 9.0, status="running")
     fake("longer", "kovi", 7, 9.0, episodes=8)
@@ -96,10 +97,74 @@ def test_the_user_chooses_the_question(fake, command, tmp_path, flags, metric, d
     assert "only 4 episodes" in command("sweep", "--last", "5", program="kgp-rl-report", status=1)
 
 
+@pytest.mark.parametrize(
+    ("other_seeds", "paired"),
+    [(range(8), 8), (range(7, -1, -1), 8), (range(1, 8), 7), (range(5, 13), 0), (range(8, 16), 0)],
+)
+def test_runs_that_share_seeds_are_compared_in_pairs(fake, command, tmp_path, other_seeds, paired):
+    rng = np.random.default_rng(0)
+    first = rng.uniform(1, 2, 16)
+    second = first + rng.normal(0.05, 0.01, 16)
+    for agent, seeds, rates in ("kovi", range(8), first), ("kovi0", other_seeds, second):
+        for number, seed in enumerate(seeds):
+            fake(f"{agent}-{number:02}", agent, seed, rates[seed], episodes=1)
+    command("sweep", program="kgp-rl-report")
+    (row,) = table(tmp_path / "report/differences.csv")
+    test = stats.ttest_ind(first[:8], second[other_seeds], equal_var=False)
+    if paired:
+        test = stats.ttest_rel(first[other_seeds], second[other_seeds])
+    assert [float(row["lower"]), float(row["upper"])] == pytest.approx(test.confidence_interval())
+    assert int(row["paired_seeds"]) == paired
+    assert row["verdict"] == ("first is better" if paired else "within noise")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (
+            [
+                {"kernel": {"name": "rbf"}},
+                {"kernel": {"name": "ntk"}},
+                {"kernel": {"_target_": "K"}},
+            ],
+            ["kernel=rbf", "kernel=ntk", "kernel=K"],
+        ),
+        (
+            [{"kernel": {"_target_": "K"}}, {"kernel": {"_target_": "K", "nu": 2}}],
+            ["agent=kovi", "kernel.nu=2"],
+        ),
+        (
+            [{"beta": {"name": "log"}}, {"beta": {"scale": 2}}, {"beta": {"scale": 3}}],
+            ["beta=log", "beta=scaled beta.scale=2", "beta=scaled beta.scale=3"],
+        ),
+        (
+            [{"env": {"id": "A", "kwargs": {"size": 4}}}, {"env": {"id": "B", "horizon": 9}}],
+            ["env.id=A", "env.id=B env.horizon=9"],
+        ),
+    ],
+)
+def test_a_label_says_what_sets_its_group_apart(fake, tmp_path, options, expected):
+    for number, own in enumerate(options):
+        fake(str(number), "kovi", 0, 1.0, **own)
+    assert [group.label for group in find_groups([tmp_path])[0]] == expected
+
+
+def test_the_theorys_figure_has_the_panels_that_the_runs_have(run, command, tmp_path):
+    run("env=kernel_mdp", "episodes=2", "agent=kovi", name="sweep/0")
+    run("env=kernel_mdp", "episodes=2", "diagnostics=true", name="sweep/1")
+    groups, _ = find_groups([tmp_path / "sweep"])
+    for members, panels in (groups[:1], 3), (groups, len(curves.THEORY)):
+        assert len(curves.figure_of(members, curves.THEORY, against_steps=False).axes) == panels
+    command("sweep", program="kgp-rl-report")
+    assert (tmp_path / "report/theory.png").exists()
+    command(run("agent=random", "episodes=2"), program="kgp-rl-report")
+    assert not (tmp_path / "report/theory.png").exists()
+
+
 def test_a_bad_first_episode_does_not_squash_the_plot(fake, tmp_path):
     for seed in range(2):
         fake(str(seed), "kovi", seed, 0, episodes=6, returns=[-1e4, 1, 2, 3, 4, 5])
-    plot = curves.figure_of(find_groups([tmp_path])[0], against_steps=True).axes[0]
+    plot = curves.figure_of(find_groups([tmp_path])[0], curves.COLUMNS, against_steps=True).axes[0]
     assert plot.get_ylim() == pytest.approx((-1, 5.4))
     assert "go down to -1e+04" in plot.get_title("left")
     assert plot.lines[0].get_xdata()[[0, -1]].tolist() == [11, 60]

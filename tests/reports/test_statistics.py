@@ -37,10 +37,10 @@ def test_three_seeds_give_an_interval_of_use_and_the_seeds_that_would_settle_it(
     assert statistics.margin_of_sum([a, b], 0.05) == pytest.approx(interval.high - 46)
     assert 46 < interval.high - 46 < 48
 
-    needed = statistics.seeds_needed(a, b, 0.05)
+    needed = statistics.seeds_needed([a, -b], 0.05)
     draws = np.random.default_rng(0).normal(size=(2, 2000, needed))
     shown = stats.ttest_ind(
         46 + a.std(ddof=1) * draws[0], b.std(ddof=1) * draws[1], axis=1, equal_var=False
     )
     assert needed == 5 and 0.78 < (shown.pvalue < 0.05).mean() < 0.92
-    assert statistics.seeds_needed(a, a, 0.05) is None
+    assert statistics.seeds_needed([a, -a], 0.05) is None

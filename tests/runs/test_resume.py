@@ -42,14 +42,13 @@ def spawn(tmp_path, *words, fault=":", **options):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_after_an_exception_and_then_extended(run, command, monkeypatch, agent):
-    words = (
-        *PLANT,
-        f"agent={agent}",
-        "agent.repeat=3",
-        "agent.plan_every=2",
-        "agent.max_points=12",
-    )
-    words += ("agent.network.width=16", "beta=spectral", "planned_episodes=5", "env.horizon=20")
+    words = [*PLANT, f"agent={agent}", "agent.repeat=3", "planned_episodes=5", "env.horizon=20"]
+    if agent != "random":
+        words.append("agent.plan_every=2")
+    if agent not in ("lsvi_eps", "random"):
+        words.append("beta=spectral")
+    if agent not in ("ucbvi", "random"):
+        words.append("agent.network.width=16" if agent == "novi" else "agent.max_points=12")
     unbroken = run(*words, "episodes=9", name="unbroken")
     monkeypatch.setenv("PLANT_FAULT", "raise:68")
     output = command("hydra.run.dir=run", *words, *QUIET, "episodes=5", status=1)

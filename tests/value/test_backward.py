@@ -5,7 +5,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from support import agent_for, dense_posterior, feed, gram, kernel, tensor
+from support import agent_taking_any, dense_posterior, feed, gram, kernel, tensor
 
 from kgp_rl.errors import OptimismWarning
 from kgp_rl.value.surrogates.base import pair_with_actions
@@ -39,7 +39,7 @@ MATERN = product(lambda a, b: gram("matern32", a, b, 0.5))
 def planned(episodes=12, kernel=None, **options):
     """The agent's Q (H, 16, 3), and the data. It plans twice, so that factors grow."""
     kernel = {"lengthscale": 0.5, **(kernel or {})}
-    agent = agent_for(ENV, kernel=kernel, **TEXTBOOK | options)
+    agent = agent_taking_any(ENV, kernel=kernel, **TEXTBOOK | options)
     rows = feed(agent, ENV, episodes // 2)
     agent.plan()
     rows += feed(agent, ENV, episodes // 2, seed=1)
@@ -168,7 +168,9 @@ def test_novi_approaches_kovi_with_its_empirical_ntk():
 
 def test_novi_stores_each_feature_at_the_weights_of_its_own_time():
     network = {"width": 8, "input_scale": 1.0, "output_scale": 1.0}
-    agent = agent_for(ENV, agent="novi", kernel={"lengthscale": 1.0}, network=network, **TEXTBOOK)
+    agent = agent_taking_any(
+        ENV, agent="novi", kernel={"lengthscale": 1.0}, network=network, **TEXTBOOK
+    )
     matrix = RIDGE * torch.eye(48).double()
     for episode in range(4):
         _, state, action, *_ = feed(agent, ENV, 1, seed=episode)[0]
@@ -211,16 +213,18 @@ def test_inducing_points_are_exact_when_they_hold_every_input(name):
 
 
 def test_the_batched_stages_equal_separate_gps_when_episodes_end_early():
-    env, plans = gymnasium.make("FrozenLake-v1", max_episode_steps=9), []
+    env, learners = gymnasium.make("FrozenLake-v1", max_episode_steps=9), []
     for model in ("exact", "reference"):
-        agent = agent_for(env, kernel=kernel("rbf", 2.0), model=model, projection=GRID, **TEXTBOOK)
+        agent = agent_taking_any(
+            env, kernel=kernel("rbf", 2.0), model=model, projection=GRID, **TEXTBOOK
+        )
         for seed in range(3):
             feed(agent, env, 3, seed)
             agent.plan()
-        plans.append(agent.learner.plan)
-    for batched, single in zip(*(plan.stages for plan in plans), strict=True):
+        learners.append(agent.learner)
+    for batched, single in zip(*(one.plan.stages for one in learners), strict=True):
         assert torch.allclose(batched.optimistic_values, single.optimistic_values, atol=1e-9)
-    assert plans[0].statistics() == pytest.approx(plans[1].statistics())
+    assert learners[0].statistics() == pytest.approx(learners[1].statistics())
 
 
 def test_optimistic_projection_stays_above_the_targets_or_warns():

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from support import agent_for, feed, kernel, tensor
+from support import agent_taking_any, feed, kernel, tensor
 
 from kgp_rl import plan_values
 from kgp_rl.value import backward
@@ -23,7 +23,9 @@ def tripled(states, std):
 def readings(beta, **options):
     """The plan's Q, the agent's scores after a refresh, and a pessimistic policy's Q."""
     env = gymnasium.make("kgp_rl/DoubleWell-v0")
-    agent = agent_for(env, 6, beta=beta, learn_hyperparameters=False, prior_mean="floor", **options)
+    agent = agent_taking_any(
+        env, 6, beta=beta, learn_hyperparameters=False, prior_mean="floor", **options
+    )
     feed(agent, env, 3)
     agent.plan()
     feed(agent, env, 1, seed=1)

@@ -20,3 +20,8 @@ class KernelConfig:
     """The degree of the polynomial kernel."""
     activation: str = option("relu", choices=ACTIVATIONS)
     """The activation of the network whose neural tangent kernel is "ntk"."""
+
+
+def is_chosen(kernel: object) -> bool:
+    """Whether an option for a kernel says anything, which a group's defaults do not."""
+    return kernel not in (None, vars(KernelConfig()))

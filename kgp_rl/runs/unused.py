@@ -1,0 +1,69 @@
+"""What becomes of an option that could have no effect on a run.
+
+A preset, or a sweep across agents, offers its options to several agents, and each leaves out what
+it cannot use. An option that was typed for this run alone is refused.
+"""
+
+import copy
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from kgp_rl.agents.config import DEFAULT_NAMES, defaults
+from kgp_rl.runs.config import GROUPS, RunConfig
+from kgp_rl.utils.options import Unused, flatten, is_within
+
+CHANGE_ALL = ("agent", "agent.name", "experiment")
+"""A sweep over one of these can change whether any option is used."""
+
+
+@dataclass(frozen=True)
+class Typed:
+    """The keys on a command line. `swept` are those of them that have several values."""
+
+    keys: tuple[str, ...] = ()
+    swept: tuple[str, ...] = ()
+
+    def insists_on(self, option: Unused) -> bool:
+        if any(key in CHANGE_ALL or is_within(key, option.cause) for key in self.swept):
+            return False
+        # Choosing `kernel=rbf` sets its name, and not the length-scale that a preset gives it.
+        keys = [f"{key}.name" if key in GROUPS else key for key in self.keys]
+        return any(is_within(key, option.key) or is_within(option.key, key) for key in keys)
+
+
+def reset(config: RunConfig, key: str) -> dict[str, Any]:
+    """Give an option, or a whole group, its default. Return {key: its value}, if that differed."""
+    group, _, inner = key.partition(".")
+    default = untouched(group, getattr(config, group) if inner else {})
+    if inner:
+        default = flatten(default)[inner]
+    before = assign(config, key, default)
+    return {} if before == default else {key: before}
+
+
+def untouched(group: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The options of a group with the same name as `given`, before any other is set."""
+    if group != "beta":
+        return defaults(group, given)
+    name = {"name": given.get("name", DEFAULT_NAMES[group])}
+    return defaults(group, name) | name
+
+
+def assign(config: RunConfig, key: str, value: Any) -> Any:
+    """Set the option with a dotted `key`, and return what it was."""
+    *path, last = key.split(".")
+    node = vars(config)
+    for name in path:
+        node = node[name]
+    before = node.get(last)
+    node[last] = value
+    return before
+
+
+def as_given(config: RunConfig, left_out: dict[str, Any]) -> dict[str, Any]:
+    """The flat options of a run before it left some out."""
+    restored = copy.deepcopy(config)
+    for key, value in reversed(left_out.items()):
+        assign(restored, key, value)
+    return flatten(dataclasses.asdict(restored))
