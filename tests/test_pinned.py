@@ -11,7 +11,8 @@ import pytest
 import torch
 from support import AGENTS, ROOT, from_command_line, tensor
 
-from kgp_rl import InputError, load_agent, make_agent
+from kgp_rl import InputError, load_agent
+from kgp_rl.agents.factory import unplanned_agent
 from kgp_rl.storage.spaces import restore
 
 pytestmark = pytest.mark.filterwarnings("ignore::kgp_rl.errors.LogWarning")
@@ -139,7 +140,8 @@ def test_an_agent_of_format_1_goes_on_as_a_new_one_with_its_options_and_data(pat
     saved = torch.load(path, weights_only=True)
     rows = saved["transitions"].numpy()
     spaces = {key: restore(saved["recipe"][key]) for key in ("observation_space", "action_space")}
-    new = make_agent(**saved["recipe"] | spaces)
+    new = unplanned_agent(**saved["recipe"] | spaces, device="cpu")
+    new.plan()
     for size, _ in saved["plans"]:
         show(new, rows[new.data.size : size])
         new.plan()

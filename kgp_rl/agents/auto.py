@@ -325,6 +325,8 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     if not mpc or _kovi_proj_could_act(task, config):
         value, recipe = make_value_learner(task, "kovi_proj", beta=beta, **parts, **for_value)
     unused = [*value.unused_options] if value else _only_for_kovi_proj(config, parts)
+    if mpc and (task.tracking or not value):
+        unused += mpc.unused_options
     if not mpc:
         reason = "only KOVI-Proj can take these states"
         keys = _changed(config, MpcConfig, unless_in=ValueConfig)

@@ -144,6 +144,17 @@ def check_options(task: Task, options: MpcConfig) -> None:
         raise InputError(f"{options.solver} has no terminal_value. Use agent.solver=ilqr.")
 
 
+def why_no_bonus(task: Task, options: MpcConfig) -> str | None:
+    """Why plans would have no exploration bonus whatever the data, or None if they may have one."""
+    if task.baseline:
+        return "plans beside a baseline have no bonus"
+    if options.exploration == "sample":
+        return "a sampled model takes the place of the bonus"
+    if (options.solver or task.tracking) and is_local(first_design(task, options).solver):
+        return "a local solver such as SQP has no bonus"
+    return None
+
+
 def has_declarations(task: Task) -> bool:
     """Whether the user has declared something that only a model of the plant can use."""
     return bool(task.tracking or task.exogenous or task.limited or task.rates)

@@ -9,7 +9,7 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.controller import Mpc
-from kgp_rl.control.design import check_options, choose_design, first_design
+from kgp_rl.control.design import check_options, choose_design, first_design, why_no_bonus
 from kgp_rl.control.fitting.fit import Fit
 from kgp_rl.control.fitting.training_set import TrainingSet
 from kgp_rl.control.frozen import MpcController
@@ -32,7 +32,15 @@ from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
 from kgp_rl.errors import InputError, PlanningWarning
-from kgp_rl.gp.betas import BetaContext, Cme, Schedule, describe_schedule, evaluate, make_schedule
+from kgp_rl.gp.betas import (
+    BetaContext,
+    Cme,
+    Scaled,
+    Schedule,
+    describe_schedule,
+    evaluate,
+    make_schedule,
+)
 from kgp_rl.gp.kernels.config import is_chosen
 from kgp_rl.model.constants import NOISE_FLOOR, OUTLIER_Z
 from kgp_rl.model.dynamics_model import DynamicsModel
@@ -447,5 +455,8 @@ def make_mpc_learner(
     recipe = {key: value for key, value in vars(options).items() if key != "name"}
     recipe |= {"agent": name, "beta": describe_schedule(beta) or stored_function(beta)}
     learner = MpcLearner(task, options, beta)
-    learner.unused_options = [Unused(key, "gp_mpc fits kernels of its own") for key in kernels]
+    unused = [Unused(key, "gp_mpc fits kernels of its own") for key in kernels]
+    if beta != Scaled() and (reason := why_no_bonus(task, options)):
+        unused.append(Unused("beta", reason, "env"))
+    learner.unused_options = unused
     return learner, recipe

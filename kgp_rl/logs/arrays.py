@@ -52,7 +52,7 @@ def rows_of_arrays(given: Mapping[str, Any], name: str, columns: Columns, horizo
         steps = read("steps")[:, 0]
         is_first = np.r_[True, has_ended | (np.diff(steps) != 1)]
     else:
-        steps = _since_first(is_first) % float(horizon)
+        steps = (_since_first(is_first) % horizon).astype(float)
         is_first = steps == 0
     actions = read("actions", columns.actions.size)
     parts = before, actions, read("rewards"), after, terminated, truncated

@@ -16,7 +16,7 @@ from kgp_rl.evaluation.oracle import time_limit
 from kgp_rl.runs.config import EnvConfig, RunConfig, TrackingConfig
 from kgp_rl.runs.modules import find_by_name
 from kgp_rl.runs.seeding import Stream, seed_globals
-from kgp_rl.runs.unused import Typed, reset, untouched
+from kgp_rl.runs.unused import Typed, reset, untouched, unused_by_the_run
 
 Instantiate = Callable[[dict[str, Any]], Any]
 """Makes the object that a mapping with a `_target_` describes."""
@@ -70,7 +70,7 @@ def new_agent(
     while True:  # leaving out one option can make another useless
         agent = assemble_agent(config, env, horizon, instantiate)
         count = len(left_out)
-        for option in agent.learner.unused_options:
+        for option in (*agent.learner.unused_options, *unused_by_the_run(config)):
             given = reset(config, option.key)
             if given and typed.insists_on(option):
                 raise option.refusal()

@@ -32,12 +32,20 @@ class Typed:
         return any(is_within(key, option.key) or is_within(option.key, key) for key in keys)
 
 
+def unused_by_the_run(config: RunConfig) -> list[Unused]:
+    """Those of a run's own options that would have no effect, if they were set."""
+    if config.eval_every:
+        return []
+    return [Unused("eval_episodes", "eval_every is not set", "eval_every")]
+
+
 def reset(config: RunConfig, key: str) -> dict[str, Any]:
     """Give an option, or a whole group, its default. Return {key: its value}, if that differed."""
     group, _, inner = key.partition(".")
-    default = untouched(group, getattr(config, group) if inner else {})
     if inner:
-        default = flatten(default)[inner]
+        default = flatten(untouched(group, getattr(config, group)))[inner]
+    else:
+        default = untouched(group, {}) if group in GROUPS else getattr(RunConfig, key)
     before = assign(config, key, default)
     return {} if before == default else {key: before}
 

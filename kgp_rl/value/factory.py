@@ -51,7 +51,8 @@ def make_value_learner(
     if setup.parts.surrogate:
         _check_stages(setup)
     learner = ValueLearner(setup) if setup.parts.surrogate else UniformLearner(setup)
-    learner.unused_options = unused_options(setup)
+    name_given = kernel.get("name") if isinstance(kernel, Mapping) else kernel
+    learner.unused_options = unused_options(setup, isinstance(name_given, str))
     return learner, _recipe(setup)
 
 

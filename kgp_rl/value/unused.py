@@ -20,8 +20,11 @@ RADIUS = ("agent.projection.radius", "agent.projection.grow_radius")
 OF_THE_QCQP = ("agent.projection.solver", "agent.projection.weights")
 
 
-def unused_options(setup: Setup) -> list[Unused]:
+def unused_options(setup: Setup, kernel_is_named: bool) -> list[Unused]:
+    """A kernel that the user has named counts even if it is the default."""
     changed = _changed(setup)
+    if kernel_is_named:
+        changed.append("kernel.name")
     rules = [*_of_the_task(setup)]
     if setup.parts.surrogate is None:
         reason = "random learns nothing"
@@ -55,6 +58,12 @@ def _changed(setup: Setup) -> list[str]:
     return changed
 
 
+def _defining_kernel(setup: Setup) -> str | None:
+    """The kernel that makes this agent what it is, if there is one."""
+    kernel = setup.parts.kernel
+    return None if kernel == Parts._field_defaults["kernel"] else kernel
+
+
 def _of_the_task(setup: Setup) -> Iterator[Unused]:
     if setup.task.actions.discrete:
         yield Unused("agent.action_grid", "the actions are discrete", "env")
@@ -75,9 +84,12 @@ def _of_the_agent(setup: Setup) -> Iterator[Unused]:
         yield Unused("kernel.name", f"{name} has a network in the place of a kernel")
     else:
         yield Unused("agent.network", f"{name} has no network")
-    if parts.kernel != Parts._field_defaults["kernel"]:
+    if _defining_kernel(setup):
         reason = f"{name} is kovi with the {parts.kernel} kernel"
-        yield Unused("kernel" if isinstance(setup.kernel, Kernel) else "kernel.name", reason)
+        if isinstance(setup.kernel, Kernel):
+            yield Unused("kernel", reason)
+        elif setup.kernel.name != parts.kernel:
+            yield Unused("kernel.name", reason)
     has_no_smooth_gp = parts.surrogate == "network" or parts.kernel == "delta"
     if has_no_smooth_gp and not setup.on_anchors:
         yield Unused("agent.learn_hyperparameters", f"{name} has no hyperparameter to learn")
@@ -92,7 +104,7 @@ def _of_the_kernels(setup: Setup) -> Iterator[Unused]:
         if setup.categorical.all():
             reason = "states that are all categories get the delta kernel"
             yield Unused(f"{group}.lengthscale", reason, "env")
-            if kernel.name != "delta":
+            if kernel.name not in ("delta", _defining_kernel(setup)):
                 yield Unused(f"{group}.name", reason, "env")
         if kernel.name == "delta":
             yield Unused(f"{group}.lengthscale", "the delta kernel has no length-scale", group)

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from support import AGENTS, agent_for, agent_taking_any, kernel
 
-from kgp_rl import InputError, load_agent, train
+from kgp_rl import InputError, Tracking, load_agent, train
 from kgp_rl.core.task import ViewConfig
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.utils.options import flatten
@@ -162,6 +162,10 @@ def test_each_option_changes_the_run_or_is_refused(name, own_kernel):
         ("FrozenLake-v1", {"max_points": 30}, "agent.max_points"),
         ("FrozenLake-v1", {"action_sharing": 0.9}, "agent.action_sharing"),
         ("FrozenLake-v1", {"agent": "auto", "depth": 9}, "agent.depth"),
+        ("CartPole-v1", {"agent": "novi", "kernel": "matern32"}, "kernel.name"),
+        ("CartPole-v1", {"agent": "gp_mpc", "exploration": "sample", "beta": 2}, "beta"),
+        ("Pendulum-v1", {"agent": "gp_mpc", "solver": "sqp", "beta": 2}, "beta"),
+        ("Pendulum-v1", {"agent": "auto", "objective": Tracking([0], [1]), "beta": 2}, "beta"),
         ("CartPole-v1", {"action_grid": 5}, "agent.action_grid"),
         ("CartPole-v1", {"agent": "auto", "epsilon": {"end": 0.1}}, "agent.epsilon.end"),
         ("CartPole-v1", {"agent": "auto", "deadline": 1, "ridge": 0.1}, "agent.ridge"),
