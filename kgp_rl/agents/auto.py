@@ -324,26 +324,31 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=beta, **for_mpc)
     if not mpc or _kovi_proj_could_act(task, config):
         value, recipe = make_value_learner(task, "kovi_proj", beta=beta, **parts, **for_value)
-    unused = [*value.unused_options] if value else _only_for_kovi_proj(config, parts)
-    if mpc and (task.tracking or not value):
-        unused += mpc.unused_options
-    if not mpc:
-        reason = "only KOVI-Proj can take these states"
-        keys = _changed(config, MpcConfig, unless_in=ValueConfig)
-        unused += [Unused(key, reason, "env") for key in keys]
     learner = AutoLearner(task, value, mpc)
-    learner.unused_options = unused
+    learner.unused_options = _unused_options(learner, config, parts)
     return learner, recipe | for_mpc | {"agent": name}
 
 
-def _only_for_kovi_proj(config: AutoConfig, parts: dict[str, Any]) -> list[Unused]:
-    """The size of the grid may be what has ruled KOVI-Proj out."""
+def _unused_options(auto: AutoLearner, config: AutoConfig, parts: dict[str, Any]) -> list[Unused]:
+    """Those that neither of its learners would use."""
+    if auto.mpc is None:
+        keys = _changed(config, MpcConfig, unless_in=ValueConfig)
+        reason = "only KOVI-Proj can take these states"
+        return [*auto.value.unused_options, *(Unused(key, reason, "env") for key in keys)]
+    if auto.value:
+        # KOVI-Proj may use a beta that gp_mpc does not, but never acts with a Tracking.
+        return [
+            *auto.value.unused_options,
+            *(auto.mpc.unused_options if auto.task.tracking else ()),
+        ]
     keys = _changed(config, ValueConfig, unless_in=MpcConfig)
     keys += [key for key in ("kernel", "value_kernel") if is_chosen(parts[key])]
     if parts["reward_fn"]:
         keys.append("agent.reward")
+    # The size of the grid may be what has ruled KOVI-Proj out.
+    keys = [key for key in keys if key != "agent.action_grid"]
     reason = "only gp_mpc can take this task"
-    return [Unused(key, reason, "env") for key in keys if key != "agent.action_grid"]
+    return [*auto.mpc.unused_options, *(Unused(key, reason, "env") for key in keys)]
 
 
 def _changed(config: AutoConfig, family: type, *, unless_in: type) -> list[str]:

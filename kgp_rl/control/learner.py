@@ -457,6 +457,6 @@ def make_mpc_learner(
     learner = MpcLearner(task, options, beta)
     unused = [Unused(key, "gp_mpc fits kernels of its own") for key in kernels]
     if beta != Scaled() and (reason := why_no_bonus(task, options)):
-        unused.append(Unused("beta", reason, "env"))
+        unused.append(Unused("beta", reason, "env agent.solver agent.exploration"))
     learner.unused_options = unused
     return learner, recipe

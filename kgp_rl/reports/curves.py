@@ -32,6 +32,16 @@ EARLY = 0.1
 """The first tenth of a curve may leave the plot, if it would squash the rest."""
 
 
+def write_figures(groups: list[Group], folder: Path, against_steps: bool) -> None:
+    for name, columns in ("curves", COLUMNS), ("theory", THEORY):
+        figure = figure_of(groups, columns, against_steps)
+        for path in folder / f"{name}.png", folder / f"{name}.pdf":
+            if figure:
+                figure.savefig(path, dpi=150)
+            else:  # it would be of an earlier report
+                path.unlink(missing_ok=True)
+
+
 def figure_of(groups: list[Group], wanted: Sequence[str], against_steps: bool) -> Figure | None:
     """For each task, a panel for each of the `wanted` columns that it has, and a legend."""
     tasks = {group.task: [g for g in groups if g.task == group.task] for group in groups}

@@ -67,13 +67,7 @@ def write_report(
     page += [f"- {tables.markdown_text(note)}" for note in notes]
     (out / "summary.md").write_text("\n\n".join(page) + "\n", encoding="utf-8")
     (out / "summary.tex").write_text(tables.latex(summary) + "\n", encoding="utf-8")
-    for name, columns in ("curves", curves.COLUMNS), ("theory", curves.THEORY):
-        figure = curves.figure_of(groups, columns, against_steps)
-        for path in out / f"{name}.png", out / f"{name}.pdf":
-            if figure:
-                figure.savefig(path, dpi=150)
-            else:  # it would be of an earlier report
-                path.unlink(missing_ok=True)
+    curves.write_figures(groups, out, against_steps)
     curves.write_events(groups, out / "tensorboard")
     text = [f"{title}:\n{tables.plain(rows)}" for title, rows in sections.items()]
     return "\n\n".join([*text, *notes, f"Tables, curves and TensorBoard events are in {out}"])

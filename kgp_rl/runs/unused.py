@@ -25,7 +25,8 @@ class Typed:
     swept: tuple[str, ...] = ()
 
     def insists_on(self, option: Unused) -> bool:
-        if any(key in CHANGE_ALL or is_within(key, option.cause) for key in self.swept):
+        causes = option.causes.split()
+        if any(key in CHANGE_ALL or is_within(key, one) for key in self.swept for one in causes):
             return False
         # Choosing `kernel=rbf` sets its name, and not the length-scale that a preset gives it.
         keys = [f"{key}.name" if key in GROUPS else key for key in self.keys]

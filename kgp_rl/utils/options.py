@@ -19,8 +19,8 @@ class Unused(NamedTuple):
 
     key: str
     reason: str
-    cause: str = "agent"
-    """The option, or the group of options, with another value of which it could have one."""
+    causes: str = "agent"
+    """The options or groups, separated by spaces, with other values of which it could have one."""
 
     def refusal(self) -> InputError:
         return InputError(f"Leave out {self.key}. It would have no effect, since {self.reason}.")

@@ -30,8 +30,11 @@ def unused_options(setup: Setup, kernel_is_named: bool) -> list[Unused]:
         reason = "random learns nothing"
         rules += [Unused(key, reason) for key in changed if key not in USED_BY_RANDOM]
     else:
-        for find in _of_the_agent, _of_the_kernels, _of_the_value_step, _of_the_rest:
-            rules += find(setup)
+        rules += _of_the_agent(setup)
+        rules += _of_the_kernels(setup)
+        rules += _of_the_value_step(setup)
+        rules += _of_the_regression(setup)
+        rules += _of_the_stages(setup)
     unused: dict[str, Unused] = {}
     for key in changed:
         for rule in rules:
@@ -135,26 +138,35 @@ def _of_the_value_step(setup: Setup) -> Iterator[Unused]:
     if step != "ridge":
         keys.append("agent.value_ridge")
     reason = f"the value step is {'your own' if is_own else step}"
-    return (Unused(key, reason, "agent.value_step") for key in keys)
+    return (Unused(key, reason, "agent.value_step beta") for key in keys)
 
 
-def _of_the_rest(setup: Setup) -> Iterator[Unused]:
+def _of_the_regression(setup: Setup) -> Iterator[Unused]:
     config = setup.config
     if config.reward != "separate":
         for key in ("agent.reward_ridge", "beta.reward_norm", "beta.reward_noise"):
             yield Unused(key, "it is for agent.reward=separate", "agent.reward")
-    if isinstance(setup.beta, Spectral) and setup.beta.decay != "polynomial":
-        yield Unused("beta.tau", "it is for beta.decay=polynomial", "beta.decay")
     if config.learn_hyperparameters and not any(what_to_learn(setup)):
-        yield Unused("agent.learn_hyperparameters", "a table has no hyperparameter", "env")
+        yield Unused("agent.learn_hyperparameters", "a table has no hyperparameter", "env kernel")
     if setup.categorical_states and config.action_sharing:
-        yield Unused("agent.action_sharing", "actions share no data between categories", "env")
+        yield Unused(
+            "agent.action_sharing", "actions share no data between categories", "env kernel"
+        )
+    # It also limits the decisions that are refreshed between two plans.
     refreshes = config.refresh and config.pooled and setup.surrogate == "kernel"
     if setup.surrogate == "table" or (config.model != "auto" and not refreshes):
-        yield Unused("agent.max_points", "this GP is always exact", "agent.model")
-    if not setup.stationary:
-        reason = "it needs continuous states, pooled stages and a reward that is learned"
-        if config.impatience:
-            yield Unused("agent.impatience", reason, "env")
-        if config.lookahead and not setup.task.endless:
-            yield Unused("agent.lookahead", reason, "env")
+        yield Unused("agent.max_points", "this GP is always exact", "env kernel agent.model")
+
+
+def _of_the_stages(setup: Setup) -> Iterator[Unused]:
+    config = setup.config
+    if isinstance(setup.beta, Spectral) and setup.beta.decay != "polynomial":
+        yield Unused("beta.tau", "it is for beta.decay=polynomial", "beta.decay")
+    if setup.stationary:
+        return
+    reason = "it needs continuous states, pooled stages and a reward that is learned"
+    causes = "env agent.pooled agent.reward"
+    if config.impatience:
+        yield Unused("agent.impatience", reason, causes)
+    if config.lookahead and not setup.task.endless:
+        yield Unused("agent.lookahead", reason, causes)

@@ -61,6 +61,7 @@ def test_under_a_preset_each_agent_keeps_its_own_parts(command, tmp_path):
         ("agent=ucbvi kernel=custom kernel._target_=gpytorch.kernels.RBFKernel", "kernel"),
         ("agent=kovi agent.projection={radius:2}", "agent.projection.radius"),
         ("eval_episodes=3", "eval_episodes"),
+        ("-m agent=kovi agent.projection.radius=1,2", "agent.projection.radius"),
         ("-m agent=lsvi_eps beta.scale=1,2 seed=0,1", "beta"),
     ],
 )
@@ -75,6 +76,7 @@ def test_a_typed_option_without_effect_is_refused_before_any_episode(command, tm
         ("agent=kovi,lsvi_eps,novi kernel=rbf beta=log", "agent=kovi;agent=lsvi_eps;agent=novi"),
         ("kernel=rbf,polynomial kernel.degree=3", "kernel=rbf;kernel=polynomial"),
         ("beta=scaled,log,constant", "beta=scaled;beta=log;beta=constant"),
+        ("agent.pooled=true,false agent.lookahead=2", "agent.pooled=True;agent.pooled=False"),
         ("kernel=default,rbf", "kernel=default;kernel=rbf"),
     ],
 )
