@@ -75,7 +75,7 @@ def choose_design(
         "fallback": fallback,
         "limits_bind": _limits_bind(task, summary),
         "guarded": _guarded(task, options, summary),
-        "end_stops": _end_stops(task, options),
+        "end_stops": _end_stops(task, options, expected),
         "extrapolates": _extrapolates(process),
         "history_in_episodes": _history_in_episodes(task, process),
     }
@@ -140,8 +140,10 @@ def check_options(task: Task, options: MpcConfig) -> None:
             raise InputError(f"{obstacle}. Leave out agent.repeat.")
     if options.end_stops and (task.exogenous or options.history):
         raise InputError("end_stops need a state without history or exogenous columns.")
-    if is_local(options.solver) and options.terminal_value:
-        raise InputError(f"{options.solver} has no terminal_value. Use agent.solver=ilqr.")
+    if is_local(options.solver) and (options.terminal_value or options.end_stops):
+        raise InputError(
+            f"{options.solver} has no terminal_value or end_stops. Use agent.solver=ilqr."
+        )
 
 
 def why_no_bonus(task: Task, options: MpcConfig) -> str | None:
@@ -321,8 +323,8 @@ def _solver(
         return Choice("ilqr", "The actions are discrete.")
     if repeat > 1:
         return Choice("ilqr", "Each action is repeated for several steps.")
-    if options.terminal_value:
-        return Choice("ilqr", "Only iLQR has a terminal value.")
+    if options.terminal_value or options.end_stops:
+        return Choice("ilqr", "Only iLQR has a terminal value and end stops.")
     if task.tracking:
         return Choice("sqp", "A Tracking is convex, so a local solver will do.")
     needs_for_a_search = {
@@ -359,11 +361,13 @@ def _terminal_value(
     return Choice("extrapolated", "Plans reach the best reward by themselves.")
 
 
-def _end_stops(task: Task, options: MpcConfig) -> Choice:
+def _end_stops(task: Task, options: MpcConfig, solver: str) -> Choice:
     if task.history or task.exogenous:
         return Choice(False, "They are found only in a state without history or exogenous columns.")
     if given := _given(options, "end_stops"):
         return given
+    if is_local(solver):
+        return Choice(False, "The fit was made for a local solver, which cannot avoid a stop.")
     return Choice(True, "If the plant has end stops, contacts with them are left out of the fit.")
 
 

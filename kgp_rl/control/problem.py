@@ -35,6 +35,10 @@ from kgp_rl.model.plant import Plant
 
 Margins = Callable[[Array], Array]
 
+STOP_PENALTY = 10.0
+"""On the square of how far a plan passes a stop, in spreads of that state and of the rewards.
+The model knows no contacts, so without it a plan would go round an obstacle through the wall."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -79,6 +83,12 @@ class Problem:
         """Of states (..., d), without the disturbance and the forecast."""
         inputs = np.concatenate([self.encoding.observation(states), controls], -1)
         return self.plant.step(inputs.reshape(-1, inputs.shape[-1])).reshape(states.shape)
+
+    def overshoot(self, states: Array) -> tuple[Array, Array]:
+        """How far `states` (..., d) lie beyond the stops, and the cost of each one's square."""
+        assert self.stops is not None
+        prices = STOP_PENALTY * self.unit / self.scales.spread**2
+        return states - np.clip(states, *self.stops), prices
 
     def allowed(self, wanted: Array, last: Array | None, metric: Array) -> Array:
         """The nearest controls to `wanted` (..., n, m). Categories go by `metric` (..., m, m)."""

@@ -76,7 +76,7 @@ def _obstacle(model: Model | None, task: Task, trusted: bool) -> str | None:
     if model.repeat > 1:
         return "it repeats each action for several steps. Leave out repeat="
     if model.design.solver != "sqp":
-        return "its solver is not SQP. Leave out solver= and terminal_value="
+        return "its solver is not SQP. Leave out solver=, terminal_value= and end_stops="
     if task.baseline and not (trusted and model.trust and model.trust.share == 1):
         return "it still needs its baseline, a function. Play more episodes, until plan_share is 1"
     return None

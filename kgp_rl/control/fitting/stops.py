@@ -24,7 +24,7 @@ SHORTFALL = 2.0
 """A contact falls short by so many times the worst residual of a linear model in between."""
 IMPACT = 0.2
 """The hardest contact must fall short by this share of the usual change, since a false stop keeps
-good steps out of the fit."""
+plans from the data that would refute it."""
 SOFTNESS = 0.02
 """Contact is taken to begin this share of the range before the first one seen, as a stop may be
 soft."""

@@ -19,7 +19,7 @@ class Solver(Protocol):
     """Whether it only refines one plan, without random draws, and counts nothing beyond that plan.
 
     A local solver gets a decision at every step, a long history, and limits in the place of
-    terminations. Any other gets action repeats, a terminal value and a bonus.
+    terminations. Any other gets action repeats, end stops, a terminal value and a bonus.
     """
 
     @property

@@ -62,6 +62,8 @@ class LocalModel:
         rewards = self._add_rewards()
         if problem.limits:
             self._add_limits()
+        if problem.stops is not None:
+            self._add_stops()
         if problem.terminations:
             self._add_terminations(rewards, later.ravel())
         self._add_damping(damping)
@@ -119,6 +121,11 @@ class LocalModel:
         self._gradient -= weight * (shortfalls[:, None] @ rows)[:, 0]
         self._hessian += weight * rows.mT @ rows
 
+    def _add_stops(self) -> None:
+        passed, prices = self._problem.overshoot(self._steps[:, -self._d :])
+        curvatures = 2 * self._weights[:, None] * prices * (passed != 0)
+        self._add_in_next_state(curvatures * passed, curvatures)
+
     def _add_terminations(self, rewards: Array, later: Array) -> None:
         """The hazard, times what a termination would lose: the `rewards` and the `later` ones."""
         problem = self._problem
@@ -132,8 +139,11 @@ class LocalModel:
         curvatures = problem.encoding.curvatures(
             after, problem.repeat * in_seen, problem.repeat * curvatures
         )
-        curvatures = np.abs(stakes) * curvatures.clip(0)
-        self._gradient += ((stakes * slopes)[:, None] @ self._to_next)[:, 0]
+        self._add_in_next_state(stakes * slopes, np.abs(stakes) * curvatures.clip(0))
+
+    def _add_in_next_state(self, slopes: Array, curvatures: Array) -> None:
+        """A cost with this gradient and this diagonal Hessian in the next state."""
+        self._gradient += (slopes[:, None] @ self._to_next)[:, 0]
         self._hessian += self._to_next.mT @ (curvatures[..., None] * self._to_next)
 
     def _add_damping(self, damping: Array) -> None:

@@ -80,6 +80,9 @@ class Rollouts:
         rewards = problem.cost.rewards(last_raw_step(problem, steps)).reshape(shape)
         # The second axis has the true and the shaped rewards, which are summed side by side.
         earned = problem.repeat * np.stack([rewards, problem.cost.shaped(rewards)], 1)
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(path[1:])
+            earned -= (passed**2 @ prices)[:, None]
         earned *= self.terminal.weights[:, None, None, None]
         penalties = self._limit_penalties(path[1:])
 

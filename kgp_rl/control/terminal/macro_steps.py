@@ -61,6 +61,9 @@ def _returns(problem: Problem, path: Array, controls: Array) -> tuple[Array, Arr
     for before, after in itertools.pairwise(path):
         steps = np.hstack([before, controls, after])
         rewards = problem.repeat * problem.cost.rewards(last_raw_step(problem, steps))
+        if problem.stops is not None:
+            passed, prices = problem.overshoot(after)
+            rewards -= np.minimum(passed**2 @ prices, problem.unit)
         chance, paid = termination(problem, steps) if problem.terminations else (0.0, 0.0)
         going_on = (1 - chance) ** problem.repeat
         earned += alive * (going_on * rewards + (1 - going_on) * paid)
