@@ -15,6 +15,7 @@ from kgp_rl.runs.config import RunConfig
 from kgp_rl.runs.folder import RunFolder
 from kgp_rl.runs.launch import resume_command
 from kgp_rl.runs.loop import play_policy
+from kgp_rl.runs.seeding import Stream, seed_globals
 from kgp_rl.storage import files
 from kgp_rl.utils.options import check
 
@@ -30,6 +31,7 @@ def score_run(
     policy = policy_of(folder, config, instantiate)
     with make_env(config.env, config.seed)[0] as env:
         scorer = Scorer(env, policy.horizon, config.env.reference_return, policy.task.discount)
+        seed_globals(config.seed, Stream.EVALUATION, seed)
         scores = play_policy(policy, env, episodes, seed, scorer)
     quantile = stats.t.ppf(0.975, episodes - 1)
     return {name: (x.mean(), quantile * stats.sem(x)) for name, x in scores.items()}

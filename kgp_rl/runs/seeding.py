@@ -18,6 +18,7 @@ class Stream(IntEnum):
     ENVIRONMENT = 10
     AGENT = 11
     EPISODE = 12
+    EVALUATION = 13
 
 
 def seed_globals(seed: int, stream: Stream, number: int = 0) -> None:
