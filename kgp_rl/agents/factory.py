@@ -68,8 +68,8 @@ def make_agent(
     """
     given = {"seed": seed, "agent": agent, "planned_episodes": planned_episodes, "device": device}
     made = unplanned_agent(observation_space, action_space, horizon, **given, **options)
-    for option in made.learner.unused_options:
-        raise option.refusal()
+    if unused := made.learner.unused_options:
+        raise unused[0].refusal()
     made.plan()
     return made
 

@@ -12,6 +12,11 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
+def stretch_starts(follows: Mask) -> Indices:
+    """For each row, the first of its unbroken stretch. `follows` marks rows that continue one."""
+    return np.maximum.accumulate(np.where(follows, 0, np.arange(len(follows))))
+
+
 def without_tensors(value: Any) -> Any:
     """`value` with a copy in NumPy for each tensor in it, on any device and in any graph."""
     if hasattr(value, "detach"):

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.arrays import Array, Mask, stretch_starts
 from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions, continues
@@ -104,7 +104,7 @@ class View:
         """`rows` with the history in both of their states, and the penalty on moves."""
         own = np.arange(len(rows))
         chained = continues(rows)
-        episode_start = np.maximum.accumulate(np.where(chained, 0, own))
+        episode_start = stretch_starts(chained)
         pairs = bridged(rows[:, columns.state.start : columns.action.stop], chained)
         at_rest = np.hstack(
             [rows[episode_start, columns.state], np.tile(self._rest, (len(rows), 1))]

@@ -47,7 +47,7 @@ class CalibratedGP(StageGP):
     def _whitened_squares(self, inputs: Tensor, residual: Tensor) -> float:
         """y' (K + ridge I)^-1 y, which is y' (y - the mean at the inputs) / ridge."""
         factor = self._current(inputs)
-        weights = factor.weights(inputs, residual)
+        weights = self._weights(factor, inputs, residual)
         mean = torch.cat([weights @ factor.columns(inputs[rows]) for rows in chunks(len(inputs))])
         return max((residual @ (residual - mean)).item(), 0.0) / self.likelihood.noise.item()
 

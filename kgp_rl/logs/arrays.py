@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.arrays import Array, stretch_starts
 from kgp_rl.core.transitions import Columns
 from kgp_rl.errors import InputError
 from kgp_rl.logs.sheet import normal
@@ -45,14 +45,14 @@ def rows_of_arrays(given: Mapping[str, Any], name: str, columns: Columns, horizo
                 "and truncated."
             )
         terminated = dones * (truncated == 0)
-    follows = np.isclose(before[1:], after[:-1], 1e-6, 0, equal_nan=True).all(1)
-    has_ended = (terminated + truncated)[:-1, 0] != 0
-    is_first = np.r_[True, has_ended | ~follows]
+    goes_on = (terminated + truncated)[:-1, 0] == 0
     if "steps" in arrays:
         steps = read("steps")[:, 0]
-        is_first = np.r_[True, has_ended | (np.diff(steps) != 1)]
+        is_first = np.r_[True, ~goes_on | (np.diff(steps) != 1)]
     else:
-        steps = (_since_first(is_first) % horizon).astype(float)
+        joins = np.isclose(before[1:], after[:-1], 1e-6, 0, equal_nan=True).all(1)
+        since_start = np.arange(size) - stretch_starts(np.r_[False, goes_on & joins])
+        steps = (since_start % horizon).astype(float)
         is_first = steps == 0
     actions = read("actions", columns.actions.size)
     parts = before, actions, read("rewards"), after, terminated, truncated
@@ -81,9 +81,3 @@ def _numbers(values: Any, label: str, size: int, width: int) -> Array:
     if numbers.shape[:1] != (size,) or numbers.size != size * width:
         raise InputError(f"{label} has the shape {numbers.shape}. It must have ({size}, {width}).")
     return numbers.reshape(size, width)
-
-
-def _since_first(is_first: Mask) -> Indices:
-    """For each row, the rows since the last one that is the first of its episode."""
-    numbers = np.arange(len(is_first))
-    return numbers - np.maximum.accumulate(numbers * is_first)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.core.arrays import Array, Indices, stretch_starts
 from kgp_rl.core.spaces import Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import EPISODE, STEP, TRUNCATED, Columns
@@ -74,7 +74,7 @@ def _transitions(readings: Readings, task: Task, columns: Columns) -> tuple[Arra
         raise InputError("The log has no two whole rows in succession, so no transition.")
     rows = np.zeros((len(starts), len(columns.names)))
     own = np.arange(len(starts))
-    run_start = np.maximum.accumulate(np.where(np.diff(starts, prepend=-2) == 1, 0, own))
+    run_start = stretch_starts(np.diff(starts, prepend=-2) == 1)
     rows[:, STEP] = (own - run_start) % task.horizon
     is_first = rows[:, STEP] == 0
     rows[:, EPISODE] = is_first.cumsum() - 1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.core.arrays import Array, Indices, Mask, stretch_starts
 from kgp_rl.model.free_runs import Runs, runs_from
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.posterior import FeatureTable, Solution
@@ -116,8 +116,7 @@ def _starts(steps: Steps, most: int) -> Indices:
     """The rows at which at most so many runs start. In an unbroken stretch they overlap by half."""
     rows = np.arange(len(steps))
     _, has_predecessor = steps.around(rows, np.array([-1]))
-    stretch_starts = np.maximum.accumulate(np.where(has_predecessor[:, 0], 0, rows))
-    starts = rows[(rows - stretch_starts) % (RUN_LENGTH // 2) == 0]
+    starts = rows[(rows - stretch_starts(has_predecessor[:, 0])) % (RUN_LENGTH // 2) == 0]
     return starts[evenly(len(starts), most)]
 
 

@@ -40,14 +40,14 @@ def _sets_apart(key: str, own: Options, settings: list[Options]) -> bool:
     choice = _choice(group, own)
     if inner in CHOICES:
         return any(_choice(group, other) not in ({}, choice) for other in settings)
-    differing = [other for other in settings if other.get(key, own[key]) != own[key]]
+    value = own[key]
     alike = [other for other in settings if _choice(group, other) == choice]
-    if any(other in differing for other in alike):
+    if any(other.get(key, value) != value for other in alike):
         return True
     defaults = _defaults(group, choice)
     if inner not in defaults:  # an argument of the user's own class or environment
         return any(key not in other for other in alike)
-    return bool(differing) and own[key] != defaults[inner]
+    return value != defaults[inner] and any(other.get(key, value) != value for other in settings)
 
 
 def _choice(group: str, options: Options) -> Options:

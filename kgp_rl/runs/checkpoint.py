@@ -74,12 +74,12 @@ class Checkpoints:
         return episodes if same_rows and _agrees(saved["recipe"], self._agent.recipe) else None
 
 
-def saved_recipe(folder: RunFolder) -> dict[str, Any] | None:
-    """None without a checkpoint that can be read. `Checkpoints.restore` says what is wrong."""
+def readable_checkpoint(folder: RunFolder) -> dict[str, Any]:
+    """It is empty if there is none that can be read. `Checkpoints.restore` says what is wrong."""
     try:
-        return files.read(folder.agent, "agent")["recipe"]
+        return files.read(folder.agent, "agent")
     except (FileNotFoundError, InputError):
-        return None
+        return {}
 
 
 def _agrees(saved: Any, current: Any) -> bool:

@@ -4,10 +4,9 @@ import numpy as np
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.data.log import Log
-from kgp_rl.errors import InputError
 from kgp_rl.logs.loading import load_log
+from kgp_rl.runs.checkpoint import readable_checkpoint
 from kgp_rl.runs.folder import RunFolder, StoredRun
-from kgp_rl.storage import files
 
 
 def log_of(agent: Agent, folder: RunFolder, run: StoredRun) -> Log:
@@ -21,11 +20,8 @@ def log_of(agent: Agent, folder: RunFolder, run: StoredRun) -> Log:
 
 def _in_checkpoint(agent: Agent, folder: RunFolder) -> Log | None:
     """The logged rows of the run's `agent.pt`, if that can be read and has any."""
-    try:
-        saved = files.read(folder.agent, "agent")
-    except (FileNotFoundError, InputError):
-        return None
-    count = saved["logged"][0]
+    saved = readable_checkpoint(folder)
+    count = saved["logged"][0] if saved else 0
     if not count:
         return None
     numbers = np.arange(count)

@@ -24,7 +24,7 @@ from kgp_rl.evaluation.regret import Scorer
 from kgp_rl.runs import plots
 from kgp_rl.runs.assemble import Instantiate, assemble_agent, make_env, new_agent
 from kgp_rl.runs.board import Board
-from kgp_rl.runs.checkpoint import Checkpoints, saved_recipe
+from kgp_rl.runs.checkpoint import Checkpoints, readable_checkpoint
 from kgp_rl.runs.folder import RunFolder, StoredRun, mean_return, write_json
 from kgp_rl.runs.history import is_complete, read_history
 from kgp_rl.runs.logged import log_of
@@ -109,7 +109,7 @@ class Runner:
         config = self._config
         if self._folder.transitions.exists():
             has_own_kernel = "_target_" in config.kernel | config.value_kernel
-            recipe = saved_recipe(self._folder) if has_own_kernel else None
+            recipe = readable_checkpoint(self._folder).get("recipe") if has_own_kernel else None
             return assemble_agent(config, self._env, horizon, instantiate, recipe)
         agent, left_out = new_agent(config, self._env, horizon, instantiate, typed)
         self._run.left_out |= left_out

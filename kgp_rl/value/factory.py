@@ -48,9 +48,12 @@ def make_value_learner(
     v_kernel = _value_kernel(value_kernel, q_kernel)
     setup = Setup(task, config, q_kernel, v_kernel, make_schedule(beta), reward_fn, grid)
     _check_options(setup)
+    learner: Learner
     if setup.parts.surrogate:
         _check_stages(setup)
-    learner = ValueLearner(setup) if setup.parts.surrogate else UniformLearner(setup)
+        learner = ValueLearner(setup)
+    else:
+        learner = UniformLearner(setup)
     name_given = kernel.get("name") if isinstance(kernel, Mapping) else kernel
     learner.unused_options = unused_options(setup, isinstance(name_given, str))
     return learner, _recipe(setup)
