@@ -58,7 +58,7 @@ def compare(seeds, name, task, module):
     """Costs over the oracle's, on the same starts."""
     best, own, tuned = yardsticks(task)
     given = f"agent=auto episodes=5 env.objective={module}:{name}.objective"
-    ways = "agent=auto episodes=10", given, "agent=kovi_proj episodes=10"
+    ways = "agent=auto episodes=10", given
     ours = (np.divide(over(seeds, frozen_cost, f"{task} {way}"), best).round(2) for way in ways)
     row(name, f"{own / best:.2f}", f"{tuned / best:.2f}", *map(spread, ours))
 
@@ -81,7 +81,6 @@ def plants(seeds):
         "tuned",
         "reward learned, 10 episodes",
         "objective given, 5",
-        "kovi_proj, 10",
     )
     for name in (*PLANTS, "SlowHeater"):
         compare(seeds, name, gym(f"kgp_rl/{name}-v0"), "kgp_rl.envs.process")

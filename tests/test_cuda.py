@@ -62,6 +62,22 @@ def test_other_parts_learn_there(options):
     assert played(policy.to("cuda"), env) == played(policy.to("cpu"), env)
 
 
+def test_a_plan_over_a_box_runs_there(tmp_path):
+    env = gymnasium.make("kgp_rl/Heater-v0")
+    agent = agent_for(env, 40, device="cuda")
+    train(agent, env, 4)
+    assert "whole box" in str(agent.design)
+    x = tensor([[50.0, 55.0, 40.0]])
+    assert agent.stage_model(0).mean_std(x.to("cuda"))[0].is_cuda
+    assert agent.stage(0).q(x[:, :2], x[:, 2:]).is_cuda
+    policy = agent.policy()
+    q = [policy.to(device).q(x[:, :2], x[:, 2:]).cpu() for device in ("cpu", "cuda")]
+    assert torch.allclose(*q, atol=1e-2)
+    assert 0 <= policy.act([50.0, 55.0], 0) <= 100
+    agent.save(tmp_path / "agent.pt")
+    assert load_agent(tmp_path / "agent.pt").episodes == 4
+
+
 def test_models_move_with_their_data():
     x = torch.randn(20, 2).double()
     gp, project = StageGP(kernel("matern32"), 0.1), RKHSProjection(kernel("rbf"), x, 1.0)

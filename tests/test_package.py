@@ -20,7 +20,7 @@ MAY_IMPORT = {
     "logs": "utils core data",
     "gp": "utils core",
     "projection": "utils core gp",
-    "value": "utils core storage gp projection",
+    "value": "utils core storage gp projection model",
     "model": "utils core storage logs data gp",
     "control": "utils core storage data gp model projection value",
     "agents": "utils core storage logs data gp value model control",

@@ -79,7 +79,8 @@ def readings(agent, states):
 
 def measure(case):
     """Plan on four episodes and on eight. Then read Q, with a ninth that no plan has seen."""
-    agent, env = from_command_line(case)
+    on_the_grid = " agent.action_grid=3" if case == f"agent=kovi_proj {PENDULUM}" else ""
+    agent, env = from_command_line(case + on_the_grid)
     rows = np.load(PINNED / "data.npz")[data_key(env, agent.horizon)]
     for episodes in (range(4), range(4, 8)):
         show(agent, rows[np.isin(rows[:, 0], episodes)])

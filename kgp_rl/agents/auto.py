@@ -28,7 +28,7 @@ from kgp_rl.errors import InputError, LogWarning
 from kgp_rl.gp.kernels.config import is_chosen
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.utils.options import Unused, build, changed_options
-from kgp_rl.value.config import ValueConfig
+from kgp_rl.value.config import GRID_POINTS, ValueConfig
 from kgp_rl.value.factory import MAX_STAGES, make_value_learner
 from kgp_rl.value.learner import FROM_A_LOG
 from kgp_rl.value.statistics import STATISTICS as OF_VALUE_LEARNERS
@@ -323,7 +323,9 @@ def make_auto_learner(task: Task, name: str, **options: Any) -> tuple[Learner, d
     if can_model or needs_model:
         mpc, recipe = make_mpc_learner(task, "gp_mpc", beta=beta, **for_mpc)
     if not mpc or _kovi_proj_could_act(task, config):
-        value, recipe = make_value_learner(task, "kovi_proj", beta=beta, **parts, **for_value)
+        # It acts only where no model is good, so a kernel on predicted states would not serve.
+        for_value |= parts | {"beta": beta}
+        value, recipe = make_value_learner(task, "kovi_proj", False, **for_value)
     learner = AutoLearner(task, value, mpc)
     learner.unused_options = _unused_options(learner, config, parts)
     return learner, recipe | for_mpc | {"agent": name}
@@ -363,4 +365,4 @@ def _kovi_proj_could_act(task: Task, config: AutoConfig) -> bool:
         return False
     if has_declarations(task) and task.horizon > MAX_STAGES:
         return False
-    return task.actions.count(config.action_grid) <= MAX_ACTIONS
+    return task.actions.count(config.action_grid or GRID_POINTS) <= MAX_ACTIONS

@@ -13,6 +13,7 @@ from kgp_rl.errors import InputError
 
 BUILT_IN = {
     "greedy": "kgp_rl.value.controller:GreedyController",
+    "box": "kgp_rl.value.box.controller:BoxController",
     "uniform": "kgp_rl.value.uniform:UniformController",
     "mpc": "kgp_rl.control.frozen:MpcController",
     "mpc_with_q": "kgp_rl.agents.mpc_with_q:MpcWithQ",

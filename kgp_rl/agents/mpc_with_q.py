@@ -24,3 +24,6 @@ class MpcWithQ(MpcController):
 
     def forward(self, states: torch.Tensor, step: int) -> torch.Tensor:
         return self.q(states, step)
+
+    def q_of(self, states: torch.Tensor, actions: torch.Tensor, step: int) -> torch.Tensor:
+        return self.q.q_of(states, actions, step)

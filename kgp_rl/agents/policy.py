@@ -27,7 +27,8 @@ from kgp_rl.storage.atomic import PathLike
 from kgp_rl.storage.migrations.policies import upgrade_state_dict
 from kgp_rl.storage.schemas import unpack
 from kgp_rl.storage.spaces import describe
-from kgp_rl.utils.modes import Float64Module, in_default_modes, is_finite
+from kgp_rl.utils.modes import Float64Module, in_default_modes
+from kgp_rl.utils.rows import as_pairs, as_rows
 
 
 class Policy(Float64Module):
@@ -130,10 +131,14 @@ class Policy(Float64Module):
         """Q (n, A) of the grid's actions, at flattened observations (n, d) with any history."""
         check_within(step, self.task.horizon)
         size = self.view.task.observations.size
-        states = torch.as_tensor(states, dtype=torch.float64)
-        if states.ndim != 2 or states.shape[1] != size or not is_finite(states):
-            raise InputError(f"states must be finite, with shape (n, {size}).")
-        return self.controller(states, step)
+        return self.controller(as_rows(states, "states", size, flat=False), step)
+
+    def q(self, states: Tensor, actions: Tensor, step: int = 0) -> Tensor:
+        """Q (n,) of each state's own action. Over a box that may be any, and it has gradients."""
+        check_within(step, self.task.horizon)
+        task = self.view.task
+        pairs = as_pairs(states, actions, task.observations.size, task.actions.size)
+        return self.controller.q_of(*pairs, step)
 
     def train(self, mode: bool = True) -> "Policy":
         """It is frozen, so it stays in eval mode inside a module that trains."""

@@ -20,9 +20,8 @@ from kgp_rl.control.summary import Accuracy, RewardShape, Summary
 from kgp_rl.core.design import BY_NAME, Design
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
+from kgp_rl.value.whole_box import MAX_STATES
 
-MAX_STATES = 64
-"""Each number of the observation has a GP of its own, so the cost grows with their square."""
 MIN_DEPTH = 15
 """Decisions in a plan. A shorter one does not find a swing-up."""
 MIN_DECISIONS = 50

@@ -66,6 +66,10 @@ class Controller(nn.Module, ABC):
         """Q (n, A) at flat observations (n, d)."""
         raise InputError("This policy has no model of Q. Call act.")
 
+    def q_of(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
+        """Q (n,) of one flat action (n, m) in each."""
+        raise InputError("This policy has no model of Q. Call act.")
+
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         """For ONNX: a module from float32 states (n, d) to flat actions, and facts about it."""
         raise InputError(f"{type(self).__name__} has no as_module, so it cannot be exported.")

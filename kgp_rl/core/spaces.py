@@ -137,8 +137,16 @@ class Actions(Layout):
         """The size of `grid`."""
         return math.prod(map(len, self._axes(points)))
 
-    def grid(self, points: Points) -> Array:
-        """(A, size): every discrete action, or `points` values in each dimension of a box."""
+    def grid(self, points: Points | None) -> Array:
+        """(A, size): every discrete action, or `points` values in each dimension of a box.
+
+        None gives the middle of a box and the middles of its faces.
+        """
+        if points is None:
+            middle = (self.low + self.high) / 2
+            moves = np.diag(self.high - middle)
+            faces = np.vstack([middle, middle - moves, middle + moves]).astype(self.space.dtype)
+            return np.unique(faces.clip(self.low, self.high), axis=0).astype(np.float64)
         count = self.count(points)
         if count > MAX_ACTIONS:
             coarser = "Lower agent.action_grid. agent=auto and agent=gp_mpc need no grid."

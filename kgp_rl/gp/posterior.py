@@ -161,11 +161,14 @@ class ExactPosterior(GrowingPosterior):
         columns = self.covariance.matrix(points, x)
         border = self.whiten(columns[..., :old, :]).mT
         corner = columns[..., old:, :] - border @ border.mT
-        corner.diagonal(0, -2, -1).add_(self.ridge)
+        corner.diagonal(0, -2, -1).add_(self.noise_at(x))
         lower = torch.constant_pad_nd(self.lower, (0, added, 0, added))
         lower[..., old:, :] = torch.cat([border, cholesky(corner)], -1)
         self.points = points
         self.lower = lower
+
+    def noise_at(self, x: Tensor) -> float | Tensor:
+        return self.ridge
 
     def whiten(self, columns: Tensor) -> Tensor:
         """L^-1 columns."""
@@ -186,6 +189,22 @@ class ExactPosterior(GrowingPosterior):
     def host_pair(self) -> Pair:
         """`explained_pair` of the posterior as it is now, for NumPy arrays."""
         return host_pair(self.lower.numpy(force=True))
+
+
+class UnevenPosterior(ExactPosterior):
+    """The exact posterior where the variance of the `noise` is a function of the input."""
+
+    def __init__(
+        self, covariance: Covariance, noise: Callable[[Tensor], Tensor], like: Tensor
+    ) -> None:
+        super().__init__(covariance, math.nan, like)
+        self._noise = noise
+
+    def noise_at(self, x: Tensor) -> Tensor:
+        return self._noise(x)
+
+    def information_gain(self) -> Tensor:
+        return (self.lower.diagonal() / self._noise(self.points).sqrt()).log().sum()
 
 
 def host_pair(lower: Array) -> Pair:

@@ -113,7 +113,7 @@ class Output:
         return self.std_unit * np.sqrt(unspanned + np.vecdot(deviations, deviations))
 
 
-class _JointMean(NamedTuple):
+class JointMean(NamedTuple):
     """All outputs' means as two matrix products, which is what makes planning fast.
 
     An RBF's exponent is quadratic. So with v = (x - centre) / scale and the terms
@@ -130,7 +130,7 @@ class _JointMean(NamedTuple):
     """(terms, outputs)."""
 
     @classmethod
-    def of(cls, inputs: Inputs, outputs: list[Output]) -> "_JointMean":
+    def of(cls, inputs: Inputs, outputs: list[Output]) -> "JointMean":
         maps = [inputs.pulled_back(output.basis.averages) for output in outputs]
         on_v = []
         on_squares = []
@@ -169,13 +169,13 @@ class Regression:
             slopes, levels = self._affine
             return (x - self.hyper.inputs.centre).dot(slopes) + levels
         terms, rbf = self._terms_and_rbf(x)
-        return rbf.dot(self._joint.weights) + terms.dot(self._joint.linear)
+        return rbf.dot(self.joint.weights) + terms.dot(self.joint.linear)
 
     def with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The means, and their Jacobians (n, outputs, d)."""
         if self._affine:
             return Regression.__call__(self, x), self._affine[0].T[None].repeat(len(x), 0)
-        squared, exponents, weights, linear = self._joint
+        squared, exponents, weights, linear = self.joint
         size = x.shape[1]
         terms, rbf = self._terms_and_rbf(x)
         # The derivatives of each output's RBF part in the terms, apart from the constant one.
@@ -197,9 +197,9 @@ class Regression:
         """The second derivative (n, d) in each input, for a single output without lags."""
         size = x.shape[1]
         terms, rbf = self._terms_and_rbf(x)
-        rbf *= self._joint.weights[:, 0]
+        rbf *= self.joint.weights[:, 0]
         # An exponent is a v + b v^2 + c, so its term has the factor (a + 2 b v)^2 + 2 b.
-        a = self._joint.exponents[:size].T
+        a = self.joint.exponents[:size].T
         b = -(self.outputs[0].basis.averages.diagonal() ** 2) / 2
         two_b_v = 2 * b * terms[:, :size]
         total = rbf.sum(1, keepdims=True)
@@ -231,9 +231,9 @@ class Regression:
         return -float(sum(np.log(output.uncertainty.diagonal()).sum() for output in self.outputs))
 
     def _terms_and_rbf(self, x: Array) -> tuple[Array, Array]:
-        """f and exp(f @ exponents) of `_JointMean`."""
-        squared = self._joint.squared
-        exponents = self._joint.exponents
+        """f and exp(f @ exponents) of `JointMean`."""
+        squared = self.joint.squared
+        exponents = self.joint.exponents
         inputs = self.hyper.inputs
         size = x.shape[1]
         terms = np.empty((len(x), len(exponents)))
@@ -245,13 +245,13 @@ class Regression:
         return terms, np.exp(rbf, out=rbf)
 
     @cached_property
-    def _joint(self) -> _JointMean:
-        return _JointMean.of(self.hyper.inputs, self.outputs)
+    def joint(self) -> JointMean:
+        return JointMean.of(self.hyper.inputs, self.outputs)
 
     @cached_property
     def _affine(self) -> tuple[Array, Array] | None:
         """If no output has an RBF, the means are just (x - centre) @ slopes + levels."""
-        if len(self._joint.weights):
+        if len(self.joint.weights):
             return None
         scale = self.hyper.inputs.scale
-        return self._joint.linear[: len(scale)] / scale[:, None], self._joint.linear[-1]
+        return self.joint.linear[: len(scale)] / scale[:, None], self.joint.linear[-1]

@@ -24,16 +24,35 @@ CHECKED_NODES = 10
 """A changed reward function shows at nearly any state, so a few of each stage are enough."""
 
 
-def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
+def save_scales(planner: Planner) -> dict[str, Any]:
     return {
         "scales": vars(planner.scales).copy(),
         "stage_check": {"due": planner.pooling_check_due},
         "relabel": planner.relabel,
         "placements": [tuple(placement) for placement in planner.kernels.placements],
+    }
+
+
+def save_planner(planner: Planner, plan: Plan) -> dict[str, Any]:
+    return save_scales(planner) | {
         "regressions": planner.regressions.checkpoint(),
         "stages": [_save_stage(stage) for stage in plan.stages],
         "refresh": plan.refresh,
     }
+
+
+@torch.inference_mode(False)  # the fit of the hyperparameters differentiates through these
+def load_scales(planner: Planner, saved: dict[str, Any], data: Batch) -> dict[str, Any]:
+    """The inverse of `save_scales`. It returns `saved` on the planner's device."""
+    setup = planner.setup
+    saved = tree_map_only(torch.Tensor, lambda x: x.to(setup.grid.device), saved)
+    planner.kernels = Kernels(setup, [Placement(*pair) for pair in saved["placements"]])
+    vars(planner.scales).update(saved["scales"])
+    planner.pooling_check_due = saved["stage_check"]["due"]
+    planner.data = data
+    planner.relabel = saved["relabel"]
+    planner.estimate_bounds()
+    return saved
 
 
 @torch.inference_mode()
@@ -43,14 +62,7 @@ def load_planner(planner: Planner, saved: dict[str, Any], data: Batch) -> Plan |
     The plan is None if the user's reward function has changed since.
     """
     setup = planner.setup
-    with torch.inference_mode(False):  # the fit of the hyperparameters differentiates through these
-        saved = tree_map_only(torch.Tensor, lambda x: x.to(setup.grid.device), saved)
-        planner.kernels = Kernels(setup, [Placement(*pair) for pair in saved["placements"]])
-    vars(planner.scales).update(saved["scales"])
-    planner.pooling_check_due = saved["stage_check"]["due"]
-    planner.data = data
-    planner.relabel = saved["relabel"]
-    planner.estimate_bounds()
+    saved = load_scales(planner, saved, data)
     regressions = planner.regressions.restore(
         saved["regressions"], data, planner.kernels, planner.scales.ridge
     )

@@ -31,6 +31,10 @@ AGENTS = {
 }
 
 
+GRID_POINTS = 3
+"""The values of each dimension of a box in a grid, unless `action_grid` is set."""
+
+
 @dataclass
 class ProjectionConfig:
     solver: str = option("auto", choices=("auto", "cvxpylayers"))
@@ -70,15 +74,16 @@ class ValueConfig(ViewConfig):
     """Whether the ceiling has an optimism margin."""
     refresh: bool = True
     repeat: int | None = option(None, least=1)
-    lookahead: int | None = option(50, least=1)
+    lookahead: Any = "auto"
+    """A number of decisions, or None for the whole horizon."""
     impatience: float = option(0.25, least=0, below=1)
     """The step penalty over the whole lookahead, as a share of the best final reward."""
-    action_grid: Any = 3
+    action_grid: Any = None
     action_sharing: float = option(0.5, least=0, below=1)
     learn_hyperparameters: bool | None = None
     rescale_kernel: bool | None = None
     model: str = option("auto", choices=("auto", "exact", "reference"))
-    max_points: int = option(800, least=1, below=5001)
+    max_points: int | None = option(None, least=1, below=5001)
     warm_start: int = option(0, least=0)
     plan_every: int = option(1, least=1)
     buffer: int | None = option(None, least=1)

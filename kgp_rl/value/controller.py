@@ -19,10 +19,12 @@ from kgp_rl.gp.kernels.factory import state_kernel
 from kgp_rl.gp.kernels.pivots import pick_pivots
 from kgp_rl.gp.kernels.stored import restored_kernel, stored_kernel
 from kgp_rl.gp.posterior import cholesky
+from kgp_rl.utils.buffers import Buffers
+from kgp_rl.utils.rows import at_actions
 from kgp_rl.value.backward import Stage, optimistic_q
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.masks import Masks, allowed_at
-from kgp_rl.value.plan import Plan
+from kgp_rl.value.plan import Plan, stage_index
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.rewards import KnownReward
 from kgp_rl.value.surrogates.base import Predictor, Surrogate
@@ -56,11 +58,11 @@ class GreedyController(Controller):
         self.kernel = state_kernel(choice, categorical, saved["centre"], saved["lengths"])
         if "kernel_state" in saved:
             self.kernel.load_state_dict(saved["kernel_state"])
-        self.heads: Any = nn.ModuleList(map(_Buffers, saved["heads"]))
+        self.heads: Any = nn.ModuleList(map(Buffers, saved["heads"]))
         self.register_buffer("priors", saved["priors"])
         self.register_buffer("betas", saved["betas"])
-        self.reward = _Buffers(saved["reward"])
-        self.masks = _Buffers(saved["masks"])
+        self.reward = Buffers(saved["reward"])
+        self.masks = Buffers(saved["masks"])
         self._note_bonus()
         self.register_load_state_dict_post_hook(GreedyController._note_bonus)
 
@@ -94,15 +96,16 @@ class GreedyController(Controller):
     def forward(self, states: Tensor, step: int) -> Tensor:
         return self._q_function(step)(states)[0]
 
+    def q_of(self, states: Tensor, actions: Tensor, step: int) -> Tensor:
+        return at_actions(self(states, step), torch.from_numpy(self._grid), actions)
+
     def as_module(self) -> tuple[nn.Module, dict[str, Any]]:
         """The best action at the first stage, which plans furthest ahead."""
         return _Greedy(copy.deepcopy(self).cpu()._q_function(0), self._grid), {}
 
     def _stage(self, step: int) -> int:
-        """The stages are the last ones of the horizon. Earlier decisions use the first."""
         repeat = self.saved["repeat"]
-        decisions = self.task.decisions(repeat)
-        return max(step // repeat - decisions + len(self.priors), 0)
+        return stage_index(step // repeat, self.task.decisions(repeat), len(self.priors))
 
     def _q_function(
         self, step: int, with_std: bool = False, stored_masks: bool = True
@@ -146,31 +149,12 @@ class _Greedy(nn.Module):
         return self._grid[q.argmax(1)]
 
 
-class _Buffers(nn.Module):
-    """A nested mapping whose tensors follow `.to` and appear in `state_dict`."""
-
-    def __init__(self, content: dict[str, Any]) -> None:
-        super().__init__()
-        self._plain = {}
-        for name, value in content.items():
-            if isinstance(value, Tensor):
-                self.register_buffer(name, value)
-            elif isinstance(value, dict):
-                self.add_module(name, _Buffers(value))
-            else:
-                self._plain[name] = value
-
-    def content(self) -> dict[str, Any]:
-        children: Any = self._modules
-        return self._plain | self._buffers | {k: part.content() for k, part in children.items()}
-
-
 def freeze_plan(planner: Planner, plan: Plan) -> GreedyController:
     setup = planner.setup
     kernel = planner.kernels.product.state
     own_kernel = setup.kernel if isinstance(setup.kernel, Kernel) else None
     saved = {
-        "action_grid": setup.config.action_grid,
+        "action_grid": setup.grid_points,
         "repeat": planner.repeat,
         "kernel": stored_kernel(own_kernel) if own_kernel else vars(setup.kernel).copy(),
         "centre": planner.kernels.centre,

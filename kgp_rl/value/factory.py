@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pkgutil import resolve_name
 from typing import Any, TypeAlias
 
 import torch
 from gpytorch.kernels import Kernel
 
 from kgp_rl.core.learner import Learner
+from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
 from kgp_rl.gp.betas import describe_schedule, make_schedule
@@ -17,14 +19,17 @@ from kgp_rl.gp.kernels.stored import stored_kernel
 from kgp_rl.gp.posterior import require_exact_memory
 from kgp_rl.storage.files import stored_function
 from kgp_rl.utils.options import build, changed_options, check
-from kgp_rl.value.config import AGENTS, ValueConfig
+from kgp_rl.value.config import AGENTS, GRID_POINTS, ValueConfig
 from kgp_rl.value.learner import ValueLearner
 from kgp_rl.value.setup import VALUE_STEPS, RewardFunction, Setup
 from kgp_rl.value.uniform import UniformLearner
 from kgp_rl.value.unused import unused_options
+from kgp_rl.value.whole_box import could_take_whole_box, why_a_grid
 
 MAX_STAGES = 10_000
 """A plan solves its stages in turn, so with more of them every episode would wait too long."""
+BOX_LEARNER = "kgp_rl.value.box.learner:BoxLearner"
+"""It is imported when asked for, which spares discrete tasks the model of the plant."""
 
 KernelChoice: TypeAlias = str | Mapping[str, Any] | Kernel | None
 
@@ -32,6 +37,8 @@ KernelChoice: TypeAlias = str | Mapping[str, Any] | Kernel | None
 def make_value_learner(
     task: Task,
     name: str,
+    whole_box: bool = True,
+    /,
     *,
     kernel: KernelChoice = None,
     value_kernel: KernelChoice = None,
@@ -39,19 +46,32 @@ def make_value_learner(
     reward_fn: RewardFunction | None = None,
     **options: Any,
 ) -> tuple[Learner, dict[str, Any]]:
-    """The learner, and the options that make it again: plain data, with every default given."""
+    """The learner, and the options that make it again: plain data, with every default given.
+
+    Without `whole_box`, KOVI-Proj keeps to a grid of actions.
+    """
     implied = {"name": name, "reward": "known"} if reward_fn else {"name": name}
     config = build(ValueConfig, implied | options, "agent.")
-    config.action_grid = task.actions.checked_points(config.action_grid)
-    grid = torch.from_numpy(task.actions.grid(config.action_grid)).to(task.device)
+    if config.action_grid is not None:
+        config.action_grid = task.actions.checked_points(config.action_grid)
+    if config.lookahead != "auto":
+        config.lookahead = check("agent.lookahead", config.lookahead, int | None, least=1)
     q_kernel = _kernel(kernel, "kernel", KernelConfig(AGENTS[config.name].kernel))
     v_kernel = _value_kernel(value_kernel, q_kernel)
-    setup = Setup(task, config, q_kernel, v_kernel, make_schedule(beta), reward_fn, grid)
+    is_asked = whole_box and could_take_whole_box(task, config)
+    cause = why_a_grid(task, config, q_kernel, v_kernel) if is_asked else None
+    over_box = is_asked and not cause
+    points = config.action_grid or GRID_POINTS
+    if over_box and task.actions.count(points) > MAX_ACTIONS:
+        points = None
+    grid = torch.from_numpy(task.actions.grid(points)).to(task.device)
+    schedule = make_schedule(beta)
+    setup = Setup(task, config, q_kernel, v_kernel, schedule, reward_fn, grid, points, cause)
     _check_options(setup)
     learner: Learner
     if setup.parts.surrogate:
         _check_stages(setup)
-        learner = ValueLearner(setup)
+        learner = (resolve_name(BOX_LEARNER) if over_box else ValueLearner)(setup)
     else:
         learner = UniformLearner(setup)
     name_given = kernel.get("name") if isinstance(kernel, Mapping) else kernel

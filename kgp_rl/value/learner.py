@@ -1,15 +1,18 @@
 """Optimistic value iteration as a `Learner`: when to plan, and how to act between plans."""
 
+import functools
 import logging
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.design import BY_NAME, Design
 from kgp_rl.core.learner import Controller, Learner
 from kgp_rl.core.transitions import TERMINATED, Table, Transitions
 from kgp_rl.errors import InputError, LogWarning
@@ -40,6 +43,8 @@ SMALL_GP = 100
 
 class ValueLearner(Learner):
     """Merges raw steps into decisions, plans on them between episodes, and acts greedily on Q."""
+
+    planner_type = Planner
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.task)
@@ -84,16 +89,20 @@ class ValueLearner(Learner):
 
     def scores(self, state: Array, step: int) -> tuple[list[float], float]:
         """The optimistic Q of each action, and the size of the stage's values."""
-        plan = self.planner.latest
-        # Otherwise no step within an episode can change the plan, so the steps can wait.
-        if plan is None or plan.refresh or self.repeat > 1 or self.task.endless:
-            plan = self._up_to_date_plan()
+        plan = self.plan_to_act_on()
         h = plan.index(step // self.repeat)
         q = self._actor.scores(state, h)
         stage = plan.stages[h]
         if self.setup.config.textbook and not self.setup.on_anchors:
             q = q.clip(stage.info.floor, stage.info.ceiling)
         return q.tolist(), abs(float(stage.prior))
+
+    def plan_to_act_on(self) -> Plan:
+        plan = self.planner.latest
+        # Otherwise no step within an episode can change the plan, so the steps can wait.
+        if plan is None or plan.refresh or self.repeat > 1 or self.task.endless:
+            return self._up_to_date_plan()
+        return plan
 
     def freeze(self, pessimistic: bool) -> Controller:
         if self._data.only_logged and not self.task.observations.categorical.any():
@@ -105,7 +114,14 @@ class ValueLearner(Learner):
         self._merge_steps()
         planner = self.planner.for_deployment(pessimistic=pessimistic)
         with single_threaded_numpy():
-            return freeze_plan(planner, planner.plan(self.batch(), self._data.episodes))
+            plan = planner.plan(self.batch(), self._data.episodes)
+            controller = self._frozen(planner, plan)
+        controller.design = self._design(plan)
+        return controller
+
+    @property
+    def design(self) -> Design | None:  # type: ignore[override]
+        return self._design(self.planner.latest if self._data is not None else None)
 
     def statistics(self) -> dict[str, float | None]:
         plan = self.planner.latest
@@ -142,7 +158,7 @@ class ValueLearner(Learner):
             "repeat": self.repeat,
             "counts": [self._merged_steps, self.planner.data.size],
             "last_plan": [self._steps_at_plan, self._episodes_at_plan],
-            "planner": checkpoint.save_planner(self.planner, plan) if plan else None,
+            "planner": self._save_planner(plan) if plan else None,
         }
 
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
@@ -155,7 +171,7 @@ class ValueLearner(Learner):
         self._merge_steps(merged_steps)
         rows = self.batch(slice(planned_decisions))
         with single_threaded_numpy():
-            plan = checkpoint.load_planner(self.planner, state["planner"], rows)
+            plan = self._load_planner(state["planner"], rows)
         if plan:
             self._start_actor(plan, planned_decisions)
 
@@ -168,6 +184,24 @@ class ValueLearner(Learner):
     def _discount(self) -> float:
         """Of one decision."""
         return self.task.discount**self.repeat
+
+    def _design(self, plan: Plan | None) -> Design | None:
+        """None unless the actions are a box, and no grid was asked for."""
+        about = self._about_actions(plan)
+        return _design(self.task.history, self.repeat, about) if about else None
+
+    def _about_actions(self, plan: Plan | None) -> str | None:
+        cause = self.setup.why_a_grid
+        return cause and f"It takes a coarse grid of actions, since {cause}."
+
+    def _frozen(self, planner: Planner, plan: Plan) -> Controller:
+        return freeze_plan(planner, plan)
+
+    def _save_planner(self, plan: Plan) -> dict[str, Any]:
+        return checkpoint.save_planner(self.planner, plan)
+
+    def _load_planner(self, saved: dict[str, Any], data: Batch) -> Plan | None:
+        return checkpoint.load_planner(self.planner, saved, data)
 
     def _acts_at_random(self, rng: np.random.Generator) -> bool:
         """It does so during the warm start and, if it has no bonus, with probability epsilon."""
@@ -221,7 +255,7 @@ class ValueLearner(Learner):
         config = self.setup.config
         planned = self.planner.data.size
         size = self._decisions.size
-        limit = max(config.max_points, LEAST_REFRESH)
+        limit = max(self.setup.max_grid_points, LEAST_REFRESH)
         if size - planned < limit or self.setup.surrogate == "table":
             return plan
         if config.plan_every == 1 and (plan.on_anchors or has_grown(planned, size)):
@@ -248,7 +282,7 @@ class ValueLearner(Learner):
         self.repeat = repeat
         self._decisions = Table(len(self._data.columns.names))
         self._merged_steps = 0
-        self.planner = Planner(self.setup, repeat, self.batch())
+        self.planner = self.planner_type(self.setup, repeat, self.batch())
 
     def _merge_steps(self, stop: int | None = None) -> None:
         """Bring the decisions up to date with the raw steps, or with those before `stop`."""
@@ -279,6 +313,12 @@ class ValueLearner(Learner):
     def _start_actor(self, plan: Plan, first_to_refresh: int) -> None:
         self._actor = Actor(plan, self._discount)
         self._known_to_actor = first_to_refresh
+
+
+@functools.cache  # it is asked for at every step
+def _design(history: int, repeat: int, about_actions: str) -> Design:
+    design = Design.model_free("kovi_proj", history, repeat)
+    return replace(design, reasons=design.reasons | {"learner": f"{BY_NAME} {about_actions}"})
 
 
 def _best_action(

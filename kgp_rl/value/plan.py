@@ -11,6 +11,11 @@ from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.value_steps import ValueStep, works_on_anchors
 
 
+def stage_index(decision: int, decisions: int, stages: int) -> int:
+    """The `stages` are the last ones of a horizon of `decisions`. Earlier ones use the first."""
+    return max(decision - decisions + stages, 0)
+
+
 @dataclass
 class Plan:
     """The solved `stages`, which are the last ones of a horizon of `decisions`.
@@ -30,7 +35,7 @@ class Plan:
 
     def index(self, decision: int) -> int:
         """The stage that serves a decision."""
-        return max(decision - self.decisions + len(self.stages), 0)
+        return stage_index(decision, self.decisions, len(self.stages))
 
     def predict(self, states: Tensor, h: int) -> tuple[Tensor, Tensor, Tensor]:
         """The optimistic Q, and the surrogate's centred mean and its std, each (n, A)."""

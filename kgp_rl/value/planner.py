@@ -67,6 +67,10 @@ class Planner:
         All before `_solve` sets what the papers take as given: the kernel's hyperparameters, the
         ridge, the radius and the range of the values.
         """
+        return self.plan_on_grid(self.take_in(data), episode)
+
+    def take_in(self, data: Batch) -> int:
+        """Update the ranges of the states and the values. Return the size of the earlier data."""
         setup = self.setup
         old_size = self.data.size
         new = data.rows(slice(old_size, None))
@@ -78,15 +82,19 @@ class Planner:
         pools_episodes = setup.explores and setup.config.pooled and not setup.task.endless
         if pools_episodes and new.size and data.size >= self.pooling_check_due:
             self.pooling_check_due = check_pooling(data, self.kernels.product)
-        if any(self._learned) and tuning.is_due(self.scales, data.size):
-            self._tune(old_size, episode)
-        self.latest = self._solve(self.regressions, data, episode)
+        return old_size
+
+    def plan_on_grid(self, planned_on: int, episode: int) -> Plan:
+        """The last plan was made on `planned_on` decisions."""
+        if any(self._learned) and tuning.is_due(self.scales, self.data.size):
+            self._tune(planned_on, episode)
+        self.latest = self._solve(self.regressions, self.data, episode)
         return self.latest
 
     def for_deployment(self, *, pessimistic: bool) -> "Planner":
         """A planner at the same scales that does not explore."""
         setup = deployment.deployed_setup(self.setup, pessimistic=pessimistic)
-        planner = Planner(setup, self.repeat, self.data.empty())
+        planner = type(self)(setup, self.repeat, self.data.empty())
         planner.scales = copy.copy(self.scales)
         if setup.config.projection.radius is None:
             planner.scales.radius_factor *= deployment.RADIUS_FACTOR
@@ -135,11 +143,8 @@ class Planner:
         """Set up the stages on `data`, and run the backward pass."""
         setup = self.setup
         config = setup.config
-        step_penalty = 0.0
-        if setup.stationary:
-            step_penalty = self.bounds.step_penalty(config.impatience / self.depth)
         updated = regressions.update(data, self.kernels, self.scales.ridge)
-        stages = [self._stage(h, one, step_penalty, episode) for h, one in enumerate(updated)]
+        stages = [self._stage(h, one, episode) for h, one in enumerate(updated)]
         self.add_masks_and_paths(stages, data)
         adapt = None
         if config.prior_mean == "data":
@@ -152,10 +157,14 @@ class Planner:
         refresh = config.refresh and config.pooled and has_scales and stages[0].surrogate.refreshes
         return Plan(stages, setup.value_step, self.decisions, refresh=refresh)
 
-    def _stage(self, h: int, regression: Regression, step_penalty: float, episode: int) -> Stage:
-        """Stage `h`'s problem: its regression, prior mean, beta, box and ball."""
-        left = self.depth - h
-        context = BetaContext(
+    @property
+    def step_penalty(self) -> float:
+        if not self.setup.stationary:
+            return 0.0
+        return self.bounds.step_penalty(self.setup.config.impatience / self.depth)
+
+    def beta_context(self, h: int, regression: Regression, episode: int) -> BetaContext:
+        return BetaContext(
             stage=h,
             horizon=self._episode_length,
             episode=episode,
@@ -169,7 +178,12 @@ class Planner:
             reward_scale=self.bounds.seen.scale,
             regressions=2 if regression.reward_surrogate else 1,
         )
-        info = self._box_and_ball(left, regression.nodes, step_penalty)
+
+    def _stage(self, h: int, regression: Regression, episode: int) -> Stage:
+        """Stage `h`'s problem: its regression, prior mean, beta, box and ball."""
+        left = self.depth - h
+        context = self.beta_context(h, regression, episode)
+        info = self.box_and_ball(left, regression.nodes, self._prior_value(left))
         prior = info.base
         if self.known_rewards:  # the targets hold only the next stage's V
             prior = self.bounds.discount * self._prior_value(left - 1)
@@ -178,10 +192,10 @@ class Planner:
             regression.nodes,
             regression.query,
             prior=prior,
-            beta=self._beta(context),
+            beta=self.beta(context),
             info=info,
             reward=self._reward(regression, context),
-            step_penalty=step_penalty,
+            step_penalty=self.step_penalty,
         )
 
     def _prior_value(self, left: int) -> float:
@@ -193,17 +207,17 @@ class Planner:
             return self.bounds.floor(left)
         return 0.0
 
-    def _box_and_ball(self, left: int, nodes: Nodes, step_penalty: float) -> StageInfo:
+    def box_and_ball(self, left: int, nodes: Nodes, base: float) -> StageInfo:
         """The constraints on V with `left` decisions to go."""
         bounds = self.bounds
-        floor = bounds.floor(left) - bounds.discounted_count(left) * step_penalty
+        floor = bounds.floor(left) - bounds.discounted_count(left) * self.step_penalty
         ceiling = bounds.ceiling(left)
         radius = 0.0
         if nodes.span is not None:
             radius = self._fixed_radius() or (
                 (ceiling - floor) * nodes.span.norm_of_one * self.scales.radius_factor
             )
-        return StageInfo(floor, ceiling, self._prior_value(left), radius, nodes.span, nodes.weights)
+        return StageInfo(floor, ceiling, base, radius, nodes.span, nodes.weights)
 
     def _fixed_radius(self) -> float | None:
         """The user's radius B, if any. With `grow_radius` it is B sqrt(log T), [P] section 6."""
@@ -214,7 +228,7 @@ class Planner:
         growth = math.sqrt(max(math.log(episodes), 1.0)) if options.grow_radius else 1.0
         return options.radius * growth * self.scales.radius_factor
 
-    def _beta(self, context: BetaContext) -> float:
+    def beta(self, context: BetaContext) -> float:
         """The factor on the bonus, which is [Y]'s beta / sqrt(ridge) in its textbook form."""
         setup = self.setup
         if setup.bonus_sign == 0 or not setup.parts.bonus:
@@ -237,7 +251,7 @@ class Planner:
             ridge=self.setup.config.reward_ridge or context.ridge,
             for_rewards=True,
         )
-        return RewardBand(surrogate, self._beta(context), surrogate.fit(ZERO, 0.0, 0))
+        return RewardBand(surrogate, self.beta(context), surrogate.fit(ZERO, 0.0, 0))
 
     def _tune(self, planned_on: int, episode: int) -> None:
         """Fit the hyperparameters to the targets of the last plan, made on so many decisions."""

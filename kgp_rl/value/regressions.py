@@ -113,7 +113,7 @@ class Regressions:
         config = self._setup.config
         if config.pooled or self._setup.surrogate != "kernel" or config.reward == "separate":
             return False
-        limit = min(MAX_BATCHED, config.max_points, config.buffer or MAX_BATCHED)
+        limit = min(MAX_BATCHED, self._setup.max_grid_points, config.buffer or MAX_BATCHED)
         largest = data.stages.bincount(minlength=1).max().item()
         return largest <= limit and config.projection.weights == "uniform"
 
@@ -149,7 +149,7 @@ class StageData:
             self.data = self.data.rows(slice(-config.buffer, None))
             rebuild = True
         may_approximate = config.model == "auto" and setup.surrogate == "kernel"
-        approximate = may_approximate and self.data.size > config.max_points
+        approximate = may_approximate and self.data.size > setup.max_grid_points
         if approximate and (self._inducing is None or has_grown(self._built_on, self.data.size)):
             rebuild = True
         if rebuild:
@@ -216,7 +216,7 @@ class StageData:
         if self._inducing is None and self._setup.explores:
             log.info("%d decisions: moving from the exact GP to inducing points.", len(inputs))
         kept = inputs[:0] if self._inducing is None else self._inducing
-        limit = self._setup.config.max_points
+        limit = self._setup.max_grid_points
         self._inducing = self._pivots(kernels.product.joint, kept, inputs, INDUCING_NOVELTY, limit)
 
     def _update_next_states(self, new: Batch, rebuild: bool) -> None:

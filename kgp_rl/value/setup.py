@@ -10,11 +10,12 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
+from kgp_rl.core.spaces import Points
 from kgp_rl.core.task import Task
 from kgp_rl.gp.betas import Schedule
 from kgp_rl.gp.kernels.config import KernelConfig
 from kgp_rl.value.batch import Batch
-from kgp_rl.value.config import AGENTS, Parts, ValueConfig
+from kgp_rl.value.config import AGENTS, GRID_POINTS, Parts, ValueConfig
 from kgp_rl.value.value_steps import (
     OptimisticProject,
     Project,
@@ -27,6 +28,10 @@ from kgp_rl.value.value_steps import (
 RewardFunction = Callable[[Tensor, Tensor, int], Any]
 VALUE_STEPS = ("project", "ridge", "clip")
 
+MAX_GRID_POINTS = 800
+"""The default of `max_points` on a grid of actions."""
+LOOKAHEAD = 50
+"""The default of `lookahead` there, in decisions."""
 MAX_REPEAT = 4
 """One short step changes Q too little for the regression to tell the actions apart, so by default
 an action is repeated for up to so many steps."""
@@ -45,6 +50,10 @@ class Setup:
     reward_fn: RewardFunction | None
     grid: Tensor
     """The actions to choose from, (A, m)."""
+    grid_points: Points | None = GRID_POINTS
+    """What `Actions.grid` makes them from."""
+    why_a_grid: str | None = None
+    """What keeps KOVI-Proj from the whole box of actions, if something does."""
     bonus_sign: int = 1
     """1 to explore. The plan behind a frozen policy has 0, or -1 to stay near the data."""
 
@@ -63,6 +72,15 @@ class Setup:
     @cached_property
     def parts(self) -> Parts:
         return AGENTS[self.config.name]
+
+    @property
+    def max_grid_points(self) -> int:
+        return self.config.max_points or MAX_GRID_POINTS
+
+    @cached_property
+    def action_bounds(self) -> tuple[Tensor, Tensor]:
+        actions = self.task.actions
+        return self.grid.new_tensor(actions.low), self.grid.new_tensor(actions.high)
 
     @property
     def categorical(self) -> np.ndarray:
@@ -142,7 +160,8 @@ class Setup:
         """The number of stages. Dropping the repeat keeps the lookahead's length in raw steps."""
         if not ((self.stationary or self.task.endless) and self.config.lookahead):
             return self.task.decisions(repeat)
-        return min(self.task.decisions(repeat), self.config.lookahead * self.repeat // repeat)
+        lookahead = LOOKAHEAD if self.config.lookahead == "auto" else self.config.lookahead
+        return min(self.task.decisions(repeat), lookahead * self.repeat // repeat)
 
     def rows_of_stage(self, data: Batch, h: int) -> Batch:
         """The part of `data` that stage `h` is fitted to."""

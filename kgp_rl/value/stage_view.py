@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kgp_rl.errors import InputError
 from kgp_rl.gp.stage_gp import StageGP
-from kgp_rl.utils.modes import in_default_modes, is_finite
+from kgp_rl.utils.modes import in_default_modes
+from kgp_rl.utils.rows import as_pairs, as_rows, at_actions
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.snapshot import stage_snapshot
@@ -39,15 +39,17 @@ class StageView:
     @torch.no_grad()
     def q(self, states: Any, actions: Any) -> Tensor:
         """The optimistic Q (n,) of [P] (3), for one of the agent's actions in each state."""
-        states = self._states(states)
-        q, _, _ = self._plan.predict(states, self._index)
-        return q.gather(1, self._places(actions, len(states))[:, None])[:, 0]
+        setup = self._planner.setup
+        states, actions = as_pairs(states, actions, setup.state_dim, setup.grid.shape[1])
+        return self._q(states.to(setup.grid), actions.to(setup.grid))
 
     @in_default_modes
     @torch.no_grad()
     def value(self, states: Any) -> Tensor:
         """V (n,) after the value step, which is what the stage before regresses on."""
-        return self._plan.value(self._states(states), self._index)
+        setup = self._planner.setup
+        states = as_rows(states, "states", setup.state_dim)
+        return self._plan.value(states.to(setup.grid), self._index)
 
     @cached_property
     @in_default_modes
@@ -55,27 +57,6 @@ class StageView:
         """The GP of Q without the bonus, on the data of the plan. It has gradients."""
         return stage_snapshot(self._planner, self._plan, self._decision, self._planner.data.empty())
 
-    def _states(self, states: Any) -> Tensor:
-        setup = self._planner.setup
-        return _rows(states, "states", setup.state_dim).to(setup.grid)
-
-    def _places(self, actions: Any, count: int) -> Tensor:
-        """Where each of the `actions` is in the grid."""
-        grid = self._planner.setup.grid
-        actions = _rows(actions, "actions", grid.shape[1]).to(grid)
-        if len(actions) != count:
-            raise InputError(f"There are {count} states and {len(actions)} actions. Pair them.")
-        matches = torch.isclose(actions[:, None], grid, 1e-6, 0).all(2)
-        if not matches.any(1).all():
-            stray = actions[~matches.any(1)][0].tolist()
-            raise InputError(f"{stray} is not one of the agent's actions. stage.model takes any.")
-        return matches.int().argmax(1)
-
-
-def _rows(values: Any, name: str, width: int) -> Tensor:
-    rows = torch.as_tensor(values, dtype=torch.float64).detach()
-    if rows.ndim == 1 and width == 1:
-        rows = rows[:, None]
-    if rows.ndim != 2 or rows.shape[1] != width or not is_finite(rows):
-        raise InputError(f"{name} must be finite, with shape (n, {width}).")
-    return rows
+    def _q(self, states: Tensor, actions: Tensor) -> Tensor:
+        q, _, _ = self._plan.predict(states, self._index)
+        return at_actions(q, self._planner.setup.grid, actions)

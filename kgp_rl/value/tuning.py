@@ -172,26 +172,33 @@ def _kernel_loss(
 ) -> tuple[float, Array]:
     """The negative log of the marginal likelihood times the priors, with its gradient.
 
-    With K the Gram matrix plus the ridge, and the variance of each column y of `targets` profiled
-    out, the first is n/2 mean(log y^T K^-1 y) + 1/2 log det K. `kernel` has length-scales of 1,
-    and `states` are in default lengths.
+    `kernel` has length-scales of 1, and `states` are in default lengths.
     """
     logs = states.new_tensor(variables).requires_grad_()
     size = len(states)
     scaled = states * _factors(-logs[:-1], free)
     gram = kernel.matrix(scaled, scaled) * between_actions
     ridge = RIDGE * logs[-1].exp()
-    root = cholesky(gram.detach() + ridge.item() * torch.eye(size).to(gram))
-    inverse = torch.cholesky_inverse(root)
-    solved = inverse @ targets
-    fits = (solved * targets).sum(0)
-    loss = size / 2 * fits.log().mean() + root.diagonal().log().sum()
-    # The loss's derivative in K is known, so autograd need not pass through the factor.
-    slope = (inverse - size / len(fits) * (solved / fits) @ solved.T) / 2
+    loss, slope = likelihood_loss(gram.detach() + ridge.item() * torch.eye(size).to(gram), targets)
     prior = _negative_log_prior(logs)
     ((slope * gram).sum() + slope.trace() * ridge + prior).backward()
     assert logs.grad is not None
     return (loss + prior).item(), logs.grad.cpu().numpy()
+
+
+def likelihood_loss(matrix: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The negative log marginal likelihood, and its derivative in K, for autograd to go on from.
+
+    With K the `matrix`, ridge included, and the variance of each column y of `targets` profiled
+    out, it is n/2 mean(log y^T K^-1 y) + 1/2 log det K.
+    """
+    size = len(matrix)
+    root = cholesky(matrix)
+    inverse = torch.cholesky_inverse(root)
+    solved = inverse @ targets
+    fits = (solved * targets).sum(0)
+    loss = size / 2 * fits.log().mean() + root.diagonal().log().sum()
+    return loss, (inverse - size / len(fits) * (solved / fits) @ solved.T) / 2
 
 
 def _negative_log_prior(logs: Tensor) -> Tensor:

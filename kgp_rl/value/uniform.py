@@ -30,7 +30,7 @@ class UniformLearner(Learner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.task)
         self.repeat = setup.config.repeat or 1
-        self._controller = UniformController(setup.task, {"action_grid": setup.config.action_grid})
+        self._controller = UniformController(setup.task, {"action_grid": setup.grid_points})
 
     def update(self, data: Transitions) -> None:
         """There is nothing to learn."""

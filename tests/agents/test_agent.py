@@ -210,7 +210,7 @@ def test_damaged_and_newer_files(tmp_path):
         ({"observation_space": spaces.Box(0, 255, (84, 84, 3), np.uint8)}, "limit is 128"),
         ({"observation_space": spaces.Text(5)}, "not supported"),
         ({"action_space": spaces.Discrete(10**12)}, "limit is 256"),
-        ({"action_space": spaces.Box(-1, 1, (17,))}, "limit is 256"),
+        ({"action_space": spaces.Box(-1, 1, (17,)), "action_grid": 3}, "limit is 256"),
         ({"action_space": spaces.Box(0, np.inf, (1,))}, "unbounded"),
         ({"horizon": 0}, "horizon"),
         ({"horizon": 10**7, "lookahead": None}, "limit is 10,000"),

@@ -32,7 +32,9 @@ def few_rollouts(monkeypatch):
 )
 def test_a_value_policy_is_exported_exactly(name, pessimistic, repeat, tmp_path):
     env = gymnasium.make(name)
-    agent = agent_for(env, 30, repeat=repeat)
+    agent = agent_for(
+        env, 30, repeat=repeat, **{} if env.action_space.shape == () else {"action_grid": 3}
+    )
     train(agent, env, 3)
     policy, path = agent.policy(pessimistic=pessimistic), tmp_path / "policy.onnx"
     facts, states = policy.export(path), agent.data.states

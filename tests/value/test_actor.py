@@ -18,7 +18,7 @@ from kgp_rl.value.surrogates.base import pair_with_actions
         ("kgp_rl/InertialWell-v0", {"max_points": 20, "refresh": False}),
         ("kgp_rl/GridWorld-v0", {"reward": "separate", "refresh": False}),
         ("kgp_rl/DoubleWell-v0", {"reward": "known", "agent": "kovi"}),
-        ("Pendulum-v1", {}),  # random actions lie off the grid
+        ("Pendulum-v1", {"action_grid": 3}),  # random actions lie off the grid
         ("CliffWalking-v1", {}),
         ("CliffWalking-v1", {"agent": "kovi"}),
     ],

@@ -14,6 +14,3 @@ their logarithm is what shows the way."""
 
 UNDERFLOW = 1e-30
 """Below this share of the best, a reward in float32 has lost the digits of its logarithm."""
-
-MOST_FORM_INPUTS = 12
-"""Fits that combine every pair of inputs at once are tried up to so many, to bound their cost."""

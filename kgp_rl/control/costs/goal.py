@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.control.constants import PLATEAU
-from kgp_rl.control.costs.constants import MOST_FORM_INPUTS, SATURATED, UNDERFLOW
+from kgp_rl.control.costs.constants import SATURATED, UNDERFLOW
 from kgp_rl.control.costs.reward import LearnedReward, columns_of_state
-from kgp_rl.control.costs.terms import NO_INPUT, SQUARED_GAP, Term, Terms
-from kgp_rl.control.costs.trend import Trend
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.terms import MOST_FORM_INPUTS, NO_INPUT, SQUARED_GAP, Term, Terms
+from kgp_rl.model.trend import Trend
 
 MOST_LEVELS = 10
 """Rewards with more distinct values have a slope of their own."""

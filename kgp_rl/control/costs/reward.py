@@ -7,17 +7,14 @@ import numpy as np
 
 from kgp_rl.control.constants import FIRST_FIT, MEMORY, PLATEAU
 from kgp_rl.control.costs.constants import AIM_AHEAD, SATURATED, UNDERFLOW
-from kgp_rl.control.costs.trend import Trend, fit_trend, single_term
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model import posterior
 from kgp_rl.model.angles import AngleEncoding
 from kgp_rl.model.prior import IGNORED, Inputs, spread_of
 from kgp_rl.model.regression import Hyperparameters, Regression
 from kgp_rl.model.subsets import evenly
+from kgp_rl.model.trend import HEADROOM, TREND_ROWS, Trend, fit_trend, single_term
 from kgp_rl.utils.differences import values_around
-
-TREND_ROWS = 300
-"""The most rows that a trend is fitted to, which bounds the cost."""
 
 DEEPEST = 100.0
 """So far under its top, a reward's logarithm goes on falling only slowly, to avoid underflow."""
@@ -25,9 +22,6 @@ DEEPEST = 100.0
 SMALL_REST = 0.1
 """The GP is dropped if the trend leaves under this share of the rewards' std, and over this share
 of what it leaves is noise. Such a GP would only shift the optimum."""
-
-HEADROOM = 0.5
-"""A learned reward may exceed the best seen by this share of the range seen."""
 
 
 @dataclass
@@ -163,7 +157,7 @@ def fit_reward(
 
     x, targets = _targets(x, rewards, logarithmic)
     rest = None
-    if not _is_exact(trend, x, targets):
+    if not trend.is_exact(x, targets):
         if not hyper:
             trend, hyper = _tune_rest(trend, x, targets, encoding)
         residuals = targets - trend(x)
@@ -182,7 +176,7 @@ def _still_fits(before: LearnedReward, x: Array, rewards: Array, retune: bool) -
     x, targets = _targets(x, rewards, before.logarithmic)
     if before.rest:
         return not retune and len(x) >= MEMORY
-    return _is_exact(before.trend, x, targets)
+    return before.trend.is_exact(x, targets)
 
 
 def _choose_trend(
@@ -201,7 +195,7 @@ def _choose_trend(
     logs = np.log(rewards[rows])
     of_logs = fit_trend(x[rows], logs, states, terms)
     flat = np.mean(rewards < SATURATED * rewards.max()) > PLATEAU
-    if not (flat or _is_exact(of_logs, x[rows], logs)):
+    if not (flat or of_logs.is_exact(x[rows], logs)):
         return plain, False  # the logarithm would spend the GP on a few rewards near 0
     # The Jacobian of the change of variables makes the two likelihoods comparable.
     better = of_logs.score + 2 * logs.sum() < plain.score
@@ -253,8 +247,3 @@ def _targets(x: Array, rewards: Array, logarithmic: bool) -> tuple[Array, Array]
 
 def _have_logarithms(rewards: Array) -> Mask:
     return rewards > UNDERFLOW * rewards.max()
-
-
-def _is_exact(trend: Trend, x: Array, targets: Array) -> bool:
-    worst = np.abs(targets - trend(x)).max()
-    return bool(worst <= 1e-3 * targets.std() + 1e-12 * np.abs(targets).max())

@@ -67,7 +67,7 @@ def action_kernel(grid: Tensor, categorical: bool, sharing: float, reach: float)
         common.constant = grid.new_tensor(sharing)
         own.outputscale = grid.new_tensor(1 - sharing)
         kernel = common + own
-    return kernel.requires_grad_(False)
+    return kernel.to(grid.device).requires_grad_(False)
 
 
 @dataclass(frozen=True)

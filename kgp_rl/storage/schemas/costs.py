@@ -10,6 +10,6 @@ RECORDS = {
     "reward": Record(
         "control.costs.reward:LearnedReward", "trend rest logarithmic top planned forgone fence"
     ),
-    "terms": Record("control.costs.terms:Terms", "kinds first second offsets lags"),
-    "trend": Record("control.costs.trend:Trend", "terms weights level cost score"),
+    "terms": Record("model.terms:Terms", "kinds first second offsets lags"),
+    "trend": Record("model.trend:Trend", "terms weights level cost score"),
 }

@@ -1,13 +1,12 @@
 """The terms that costs are made of: x, x^2, x y, (x - y)^2, |x - c|, |x - y - c| and distances."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgp_rl.control.costs.constants import MOST_FORM_INPUTS
 from kgp_rl.core.arrays import Array, Indices
 
 PRODUCT = 0
@@ -18,6 +17,9 @@ SQUARED_GAP = 3
 
 NO_INPUT = -1
 """As an index, it stands for the number 0."""
+
+MOST_FORM_INPUTS = 12
+"""Fits that combine every pair of inputs at once are tried up to so many, to bound their cost."""
 
 MOST_PAIR_INPUTS = 48
 """Terms that join two inputs are tried up to so many inputs, which bounds the cost of a fit."""
@@ -76,6 +78,16 @@ class Terms:
         q = x[:, self.second] * (self.second != NO_INPUT) - self.offsets[:, 1]
         return p, q
 
+    def as_matrix(self, inputs: int) -> tuple[Array, Array]:
+        """S and c, such that x @ S - c is p and then q of each term."""
+        columns = np.r_[self.first, self.second]
+        return 1.0 * (np.arange(inputs)[:, None] == columns), self.offsets.T.ravel()
+
+    def earlier(self) -> "Terms":
+        """The same functions of the inputs that the lags point to."""
+        second = np.where(self.second == NO_INPUT, NO_INPUT, self.second - self.lags)
+        return replace(self, first=self.first - self.lags, second=second)
+
     def complexity(self) -> Array:
         """A term counts 1, and a line a half. A second input adds a half, as does a second kink."""
         is_line = (self.kinds == PRODUCT) & (self.second == NO_INPUT)
@@ -88,17 +100,11 @@ class Terms:
         result = function(self, x)
         lagged = self.lags.nonzero()[0]
         if len(lagged):
-            earlier = self[lagged]
-            earlier.first -= earlier.lags
-            earlier.second -= np.where(earlier.second == NO_INPUT, 0, earlier.lags)
-            result[:, lagged] -= function(earlier, x)
+            result[:, lagged] -= function(self[lagged].earlier(), x)
         return result
 
     def _values(self, x: Array) -> Array:
-        p, q = self.arguments(x)
-        kinked = np.where(self.kinds == GAP, np.abs(p - q), np.sqrt(p * p + q * q))
-        smooth = np.where(self.kinds == PRODUCT, p * q, np.square(p - q))
-        return np.where((self.kinds == GAP) | (self.kinds == DISTANCE), kinked, smooth)
+        return term_values(self.kinds, *self.arguments(x), np)
 
     def _slopes(self, x: Array) -> Array:
         p, q = self.arguments(x)
@@ -107,6 +113,15 @@ class Terms:
         in_p = np.where(self.kinds == DISTANCE, p / length, in_p)
         in_q = np.where(self.kinds == DISTANCE, q / length, 0.0)
         return -np.stack([in_p, in_q], -1)
+
+
+def term_values(kinds: Any, p: Any, q: Any, library: Any) -> Any:
+    """The terms at their arguments, with `library` NumPy or torch."""
+    gaps = p - q
+    lengths = library.sqrt(p * p + q * q + 1e-300)  # so that its gradient at 0 is finite
+    kinked = library.where(kinds == GAP, abs(gaps), lengths)
+    smooth = library.where(kinds == PRODUCT, p * q, gaps * gaps)
+    return library.where((kinds == GAP) | (kinds == DISTANCE), kinked, smooth)
 
 
 def candidates(x: Array, inputs: Indices, best: Array) -> Terms:

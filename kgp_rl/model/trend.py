@@ -10,8 +10,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgp_rl.control.costs.terms import DISTANCE, GAP, Terms, candidates, usual_sums
 from kgp_rl.core.arrays import Array
+from kgp_rl.model.terms import DISTANCE, GAP, Terms, candidates, usual_sums
+
+TREND_ROWS = 300
+"""The most rows that a trend is fitted to, which bounds the cost."""
+
+HEADROOM = 0.5
+"""A learned reward may exceed the best seen by this share of the range seen."""
 
 EXACT = 1e-11
 """A misfit that is only rounding."""
@@ -50,6 +56,10 @@ class Trend:
 
     def __call__(self, x: Array) -> Array:
         return self.terms(x) @ self.weights + self.level
+
+    def is_exact(self, x: Array, targets: Array) -> bool:
+        worst = np.abs(targets - self(x)).max()
+        return bool(worst <= 1e-3 * targets.std() + 1e-12 * np.abs(targets).max())
 
 
 def fit_trend(x: Array, y: Array, states: int, before: Terms | None = None) -> Trend:

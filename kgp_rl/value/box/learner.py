@@ -1,0 +1,113 @@
+"""KOVI-Proj over a box of actions as a `Learner`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.learner import Controller
+from kgp_rl.storage.schemas import pack, unpack
+from kgp_rl.value import checkpoint
+from kgp_rl.value.batch import Batch
+from kgp_rl.value.box.controller import freeze_box_plan
+from kgp_rl.value.box.plan import BoxPlan
+from kgp_rl.value.box.planner import BoxPlanner, Learned
+from kgp_rl.value.box.search import Effort, Search
+from kgp_rl.value.box.view import BoxStageView
+from kgp_rl.value.learner import ValueLearner
+from kgp_rl.value.plan import Plan
+from kgp_rl.value.planner import Planner
+from kgp_rl.value.stage_view import StageView
+
+ACTING_SEARCH = Effort(rounds=3, candidates=16, finest=0.03)
+"""For each dimension of the action. Its misses stir the plant, which the models learn from."""
+OVER_THE_BOX = "It maximises over the whole box of actions."
+SEARCHING = "It takes a coarse grid of actions while it searches for a reward or a way to a goal."
+
+
+class BoxLearner(ValueLearner):
+    """As long as its planner searches on the grid, it is a plain `ValueLearner`."""
+
+    planner: BoxPlanner
+    planner_type = BoxPlanner
+
+    def act(
+        self, state: Array, step: int, rng: np.random.Generator, mask: Mask | None = None
+    ) -> list[float]:
+        plan = self.plan_to_act_on()
+        if not isinstance(plan, BoxPlan):
+            return super().act(state, step, rng, mask)
+        actions = self.task.actions
+        if self._acts_at_random(rng):
+            return rng.uniform(actions.low, actions.high).tolist()
+        effort = ACTING_SEARCH.per_dimension(actions.size)
+        q = partial(plan.q, h=plan.index(step // self.repeat))
+        with torch.inference_mode():
+            search = Search.draw(*self.setup.action_bounds, effort, rng)
+            return search(self.setup.tensor(state[None]), q)[0].tolist()
+
+    def maps(self, states: Array) -> tuple[Array, Array, Array]:
+        plan = self.plan
+        if not isinstance(plan, BoxPlan):
+            return super().maps(states)
+        points = self.setup.tensor(states)
+        actions = plan.best_actions(points, 0)
+        _, stds = plan.stages[0].weights.predict(
+            plan.surrogate.reader.query(points, actions[:, None])
+        )
+        values = plan.value(points, 0)
+        return values.numpy(force=True), actions.numpy(force=True), stds[:, 0].numpy(force=True)
+
+    def stage_model(self, step: int) -> Any:
+        is_over_box = isinstance(self.plan, BoxPlan)
+        return self.stage(step).model if is_over_box else super().stage_model(step)
+
+    def stage(self, step: int) -> StageView:
+        plan = self.plan
+        if not isinstance(plan, BoxPlan):
+            return super().stage(step)
+        return BoxStageView(self.planner, plan, step // self.repeat)
+
+    def statistics(self) -> dict[str, float | None]:
+        numbers = super().statistics()
+        plan = self.planner.latest
+        if isinstance(plan, BoxPlan):
+            reader = plan.surrogate.reader
+            lengths = reader.outcomes.spread / reader.kernel.gains
+            varying = lengths[self.planner.scales.varying(self.setup)]
+            numbers["ridge"] = float(reader.kernel.ridge)
+            numbers["lengthscale"] = varying.log().mean().exp().item() if len(varying) else None
+        return numbers
+
+    def _about_actions(self, plan: Plan | None) -> str:
+        return OVER_THE_BOX if isinstance(plan, BoxPlan) else SEARCHING
+
+    def _frozen(self, planner: Planner, plan: Plan) -> Controller:
+        if isinstance(plan, BoxPlan):
+            return freeze_box_plan(planner, plan)
+        return super()._frozen(planner, plan)
+
+    def _save_planner(self, plan: Plan) -> dict[str, Any]:
+        """A plan over the box follows from what was learned, and is quick to solve again."""
+        learned = self.planner.learned
+        if learned is None:
+            return super()._save_planner(plan)
+        models = {"next_state": pack(learned.next_state), "trend": pack(learned.trend)}
+        return checkpoint.save_scales(self.planner) | {"box": learned._asdict() | models}
+
+    def _load_planner(self, saved: dict[str, Any], data: Batch) -> Plan | None:
+        if "box" not in saved:
+            return super()._load_planner(saved, data)
+        box = saved["box"]
+        planner = self.planner
+        checkpoint.load_scales(planner, saved, data)
+        planner.learned = Learned(
+            next_state=unpack(box["next_state"]),
+            trend=unpack(box["trend"]),
+            logs=self.setup.tensor(box["logs"]),
+            fitted_on=box["fitted_on"],
+        )
+        planner.latest = planner.plan_over_box(self._episodes_at_plan)
+        return planner.latest
