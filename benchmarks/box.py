@@ -62,9 +62,10 @@ def plants(seeds):
 
 
 def over_default(costs, default):
-    """The geometric mean of paired ratios, with its standard error as a factor."""
+    """The geometric mean of paired ratios, with its standard error."""
     logs = np.log(costs / default)
-    return f"{np.exp(logs.mean()):.2f} ×÷ {np.exp(logs.std(ddof=1) / len(logs) ** 0.5):.2f}"
+    ratio = np.exp(logs.mean())
+    return f"{ratio:.2f} ± {ratio * logs.std(ddof=1) / len(logs) ** 0.5:.2f}"
 
 
 def parts(seeds):
@@ -95,7 +96,7 @@ def rules(seeds):
 
 
 def unseen(seeds):
-    """Tasks on which no choice was made, or only the prototype ran: the frozen policy's return."""
+    """Tasks on which no constant was chosen: the frozen policy's return."""
     row("task", "box", "grid")
     for task in (
         "held_out:RootZones-v0",

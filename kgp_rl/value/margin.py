@@ -65,7 +65,7 @@ def optimism_margin(data: Batch, seen: RewardSummary, setup: Setup, depth: int) 
         return Margin()
 
     cells = _cells(data.states.numpy(force=True), setup.categorical)
-    actions = torch.cdist(data.actions, setup.grid).argmin(1).numpy(force=True)
+    actions = _nearest_actions(data, setup)
     _, first_visits = np.unique(cells * len(setup.grid) + actions, return_index=True)
     patience = PATIENCE_GROWTH * first_visits.max() + PATIENCE_EPISODES * depth
     if data.size > patience or len(first_visits) > MAX_PAIRS:
@@ -93,10 +93,25 @@ def _is_ordinary(free: Mask, actions: Indices, free_cells: Mask, start_cells: In
     `free` and `actions` have an entry for each decision. `free_cells` marks the cells in which a
     decision was free.
     """
-    tries = np.bincount(actions)
-    always_free = (np.bincount(actions, free) == tries) & (tries > FEW)
     in_most_cells = (~free_cells).sum() <= free_cells.sum() + FEW
-    return bool(free_cells[start_cells].any() and (always_free.any() or in_most_cells))
+    return bool(
+        free_cells[start_cells].any() and (_is_one_always_free(free, actions) or in_most_cells)
+    )
+
+
+def has_free_action(data: Batch, seen: RewardSummary, setup: Setup) -> bool:
+    """Whether some action of the grid has always earned the best reward, as standing still may."""
+    free = (seen.best - data.rewards <= seen.rounding).numpy(force=True)
+    return _is_one_always_free(free, _nearest_actions(data, setup))
+
+
+def _is_one_always_free(free: Mask, actions: Indices) -> bool:
+    tries = np.bincount(actions)
+    return bool(((np.bincount(actions, free) == tries) & (tries > FEW)).any())
+
+
+def _nearest_actions(data: Batch, setup: Setup) -> Indices:
+    return torch.cdist(data.actions, setup.grid).argmin(1).numpy(force=True)
 
 
 def _cells(states: Array, categorical: Mask) -> Indices:

@@ -319,12 +319,13 @@ def test_any_other_option_takes_effect_over_the_box(agent, options):
     assert not torch.equal(changed.stage(0).value(states), agent.stage(0).value(STATES))
 
 
-def test_the_way_to_a_goal_is_searched_as_on_the_grid():
+@pytest.mark.parametrize("seed", [0, 106])  # in the second, the optimism margin lapses at first
+def test_the_way_to_a_goal_is_searched_as_on_the_grid(seed):
     env = gymnasium.make("MountainCarContinuous-v0")
-    default, on_grid = agent_for(env), agent_for(env, action_grid=3)
-    returns = train(default, env, 3).returns
+    default, on_grid = agent_for(env, seed=seed), agent_for(env, seed=seed, action_grid=3)
+    returns = train(default, env, 4).returns
     assert returns[-1] > 80
-    assert np.array_equal(returns, train(on_grid, env, 3).returns)
+    assert np.array_equal(returns, train(on_grid, env, 4).returns)
     assert "while it searches" in str(default.design)
 
 

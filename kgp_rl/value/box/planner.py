@@ -19,7 +19,7 @@ from kgp_rl.value.box.outcomes import Outcomes, fit_reward_trend, predict_outcom
 from kgp_rl.value.box.plan import BoxPlan
 from kgp_rl.value.box.search import Effort, Search
 from kgp_rl.value.box.surrogate import BoxStage, BoxSurrogate
-from kgp_rl.value.margin import optimism_margin
+from kgp_rl.value.margin import has_free_action, optimism_margin
 from kgp_rl.value.nodes import ZERO, Anchors, NextStates, Nodes, Value
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
@@ -112,6 +112,8 @@ class BoxPlanner(Planner):
             return True
         if (data.rewards[data.alive <= 0] > self.depth * seen.best_step).any():
             return True
+        if not seen.terminated and has_free_action(data, seen, setup):
+            return True  # no finer action could earn more, so only a search can gain
         probes = setup.config.probe and setup.explores
         return probes and optimism_margin(data, seen, setup, self.depth).reward > 0
 
