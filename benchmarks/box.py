@@ -89,7 +89,7 @@ def without(rule, task, seed):
 def rules(seeds):
     """The frozen policy's cost without each rule, over that with all."""
     row("task", *RULES)
-    for name in "Heater", "FourTanks", "Linear":
+    for name in "Heater", "FourTanks", "Linear", "PlanarDrone", "BallAndBeam":
         task = gym(TASKS[name])
         default = np.array(over(seeds, frozen_cost, task, FEW_STARTS))[:, 0]
         row(name, *(over_default(np.array(over(seeds, without, r, task)), default) for r in RULES))

@@ -12,5 +12,6 @@ And what prepares it:
 4. `regressions.py` keeps each stage's factor and anchors up to date with the data.
 
 `learner.py` says when to plan, `actor.py` acts on a plan, and `controller.py` freezes one.
+`box/` does all that over a whole box of actions, in the place of a grid.
 A *decision* is one choice of an action, which is then repeated for `repeat` raw steps.
 """

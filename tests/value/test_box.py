@@ -346,3 +346,23 @@ def test_a_task_without_an_end_moves_to_the_box_too():
         state = after
     assert "whole box" in str(agent.design)
     assert agent.data.rewards[-40:].mean() > -0.04  # the noise costs 0.015 at least
+
+
+def test_a_long_episode_brings_new_plans():
+    env = Scalar(0.1)
+    agent = agent_for(env, 500, repeat=1, max_points=50)
+    train(agent, env, 1)
+    assert "whole box" in str(agent.design)
+    assert agent.learner.planner.data.size == 400
+
+
+@pytest.mark.parametrize(("max_reward", "phrase"), [(0.0, "whole box"), (50.0, "it searches")])
+def test_a_declared_reward_far_above_the_best_seen_is_searched_for(max_reward, phrase):
+    assert phrase in str(trained(Scalar(0.05), 10, max_reward=max_reward).design)
+
+
+def test_the_maps_for_pictures_show_the_greedy_actions(agent):
+    values, actions, stds = agent.learner.maps(STATES.numpy())
+    assert np.allclose(values, agent.stage(0).value(STATES))
+    assert np.allclose(actions, -riccati(0)[0] * STATES.numpy(), atol=0.1)
+    assert np.allclose(stds, agent.stage_model(0).mean_std(np.c_[STATES, actions])[1].detach())

@@ -16,7 +16,7 @@ from kgp_rl.value.box.plan import BoxPlan
 from kgp_rl.value.box.planner import BoxPlanner, Learned
 from kgp_rl.value.box.search import Effort, Search
 from kgp_rl.value.box.view import BoxStageView
-from kgp_rl.value.learner import ValueLearner
+from kgp_rl.value.learner import LEAST_REFRESH, ValueLearner
 from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.stage_view import StageView
@@ -47,6 +47,16 @@ class BoxLearner(ValueLearner):
         with torch.inference_mode():
             search = Search.draw(*self.setup.action_bounds, effort, rng)
             return search(self.setup.tensor(state[None]), q)[0].tolist()
+
+    def plan_to_act_on(self) -> Plan:
+        """A plan over the box has no refresh, so a long episode gets one as its data double."""
+        plan = super().plan_to_act_on()
+        if not isinstance(plan, BoxPlan) or self.setup.config.plan_every > 1:
+            return plan
+        self._merge_steps()
+        planned = self.planner.data.size
+        is_stale = self._decisions.size - planned >= max(planned, LEAST_REFRESH)
+        return self._replan() if is_stale else plan
 
     def maps(self, states: Array) -> tuple[Array, Array, Array]:
         plan = self.plan

@@ -114,8 +114,14 @@ class BoxPlanner(Planner):
             return True
         if not seen.terminated and has_free_action(data, seen, setup):
             return True  # no finer action could earn more, so only a search can gain
-        probes = setup.config.probe and setup.explores
-        return probes and optimism_margin(data, seen, setup, self.depth).reward > 0
+        if not setup.explores:
+            return False
+        declared = setup.task.bounds
+        if declared.max_reward is not None or declared.max_value is not None:
+            promised = self.bounds.ceiling(self.depth) / self.bounds.discounted_count(self.depth)
+            if promised > seen.best_step + seen.scale:
+                return True
+        return setup.config.probe and optimism_margin(data, seen, setup, self.depth).reward > 0
 
     def _decisions(self) -> Batch:
         return self.setup.rows_of_stage(self.data, 0).thinned(MOST_DECISIONS)
