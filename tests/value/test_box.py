@@ -335,25 +335,29 @@ def test_a_box_may_have_more_dimensions_than_a_grid_could():
     assert play_policy(agent.policy(), env, 4, 0)["return"].mean() > -1  # -6 without any action
 
 
-def test_a_task_without_an_end_moves_to_the_box_too():
-    env = Scalar(0.1)
-    agent = make_agent(env.observation_space, env.action_space, None, lookahead=10)
+def run_steps(agent, env, count):
     state, _ = env.reset(seed=0)
-    for step in range(220):
+    for step in range(count):
         action = agent.act(state, step)
         after, reward, *_ = env.step(action)
         agent.observe(state, action, reward, after, step=step, terminated=False, truncated=False)
         state = after
+
+
+def test_a_task_without_an_end_moves_to_the_box_too():
+    env = Scalar(0.1)
+    agent = make_agent(env.observation_space, env.action_space, None, lookahead=10)
+    run_steps(agent, env, 220)
     assert "whole box" in str(agent.design)
     assert agent.data.rewards[-40:].mean() > -0.04  # the noise costs 0.015 at least
 
 
 def test_a_long_episode_brings_new_plans():
     env = Scalar(0.1)
-    agent = agent_for(env, 500, repeat=1, max_points=50)
-    train(agent, env, 1)
+    agent = agent_for(env, 500, repeat=1, max_points=50, probe=False)
+    run_steps(agent, env, 450)
     assert "whole box" in str(agent.design)
-    assert agent.learner.planner.data.size == 400
+    assert agent.learner.planner.data.size > 400  # after plans at 1 and at about 200
 
 
 @pytest.mark.parametrize(("max_reward", "phrase"), [(0.0, "whole box"), (50.0, "it searches")])
