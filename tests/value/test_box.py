@@ -355,9 +355,10 @@ def test_a_task_without_an_end_moves_to_the_box_too():
 def test_a_long_episode_brings_new_plans():
     env = Scalar(0.1)
     agent = agent_for(env, 500, repeat=1, max_points=50, probe=False)
-    run_steps(agent, env, 450)
+    train(agent, gymnasium.wrappers.TimeLimit(env, 110), 1)
+    run_steps(agent, env, 250)
     assert "whole box" in str(agent.design)
-    assert agent.learner.planner.data.size > 400  # after plans at 1 and at about 200
+    assert agent.learner.planner.data.size == 110 + 200
 
 
 @pytest.mark.parametrize(("max_reward", "phrase"), [(0.0, "whole box"), (50.0, "it searches")])
