@@ -70,7 +70,7 @@ def new_agent(
     while True:  # leaving out one option can make another useless
         agent = assemble_agent(config, env, horizon, instantiate)
         count = len(left_out)
-        for option in (*agent.learner.unused_options, *unused_by_the_run(config)):
+        for option in (*agent.learner.unused_options, *unused_by_the_run(config, env)):
             given = reset(config, option.key)
             if given and typed.insists_on(option):
                 raise option.refusal()

@@ -6,11 +6,15 @@ it cannot use. An option that was typed for this run alone is refused.
 
 import copy
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
+
 from kgp_rl.agents.config import DEFAULT_NAMES, defaults
-from kgp_rl.runs.config import GROUPS, RunConfig
+from kgp_rl.evaluation.oracle import find_model
+from kgp_rl.runs.config import GROUPS, EnvConfig, RunConfig
 from kgp_rl.utils.options import Unused, flatten, is_within
 
 CHANGE_ALL = ("agent", "agent.name", "experiment")
@@ -33,17 +37,20 @@ class Typed:
         return any(is_within(key, option.key) or is_within(option.key, key) for key in keys)
 
 
-def unused_by_the_run(config: RunConfig) -> list[Unused]:
+def unused_by_the_run(config: RunConfig, env: gymnasium.Env) -> Iterator[Unused]:
     """Those of a run's own options that would have no effect, if they were set."""
-    if config.eval_every:
-        return []
-    return [Unused("eval_episodes", "eval_every is not set", "eval_every")]
+    if not config.eval_every:
+        yield Unused("eval_episodes", "eval_every is not set", "eval_every")
+    if config.env.reference_return is not None and find_model(env) is not None:
+        yield Unused("env.reference_return", "this task's oracle gives the true regret", "env")
 
 
 def reset(config: RunConfig, key: str) -> dict[str, Any]:
     """Give an option, or a whole group, its default. Return {key: its value}, if that differed."""
     group, _, inner = key.partition(".")
-    if inner:
+    if group == "env":
+        default = getattr(EnvConfig, inner)
+    elif inner:
         default = flatten(untouched(group, getattr(config, group)))[inner]
     else:
         default = untouched(group, {}) if group in GROUPS else getattr(RunConfig, key)
@@ -64,7 +71,7 @@ def assign(config: RunConfig, key: str, value: Any) -> Any:
     *path, last = key.split(".")
     node = vars(config)
     for name in path:
-        node = node[name]
+        node = node[name] if isinstance(node[name], dict) else vars(node[name])
     before = node.get(last)
     node[last] = value
     return before

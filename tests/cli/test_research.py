@@ -61,6 +61,7 @@ def test_under_a_preset_each_agent_keeps_its_own_parts(command, tmp_path):
         ("agent=ucbvi kernel=custom kernel._target_=gpytorch.kernels.RBFKernel", "kernel"),
         ("agent=kovi agent.projection={radius:2}", "agent.projection.radius"),
         ("eval_episodes=3", "eval_episodes"),
+        ("env.reference_return=5", "env.reference_return"),
         ("-m agent=kovi agent.projection.radius=1,2", "agent.projection.radius"),
         ("-m agent=lsvi_eps beta.scale=1,2 seed=0,1", "beta"),
     ],

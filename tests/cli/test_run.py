@@ -60,13 +60,15 @@ OPTIONS = [
     for path in sorted((ROOT / "conf").glob("*/*.yaml"))
     if path.stem not in ("custom", "gym", "reference")
 ]
+WITH_ORACLE = "double_well", "inertial_well", "gridworld", "kernel_mdp", "kernel_mdp_staged"
 
 
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.TrivialTaskWarning")
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_config_runs(run, option):
     extra = ["agent.projection.radius=2"] if option == "beta=cme" else []
-    extra += ["env.reference_return=1e3"] if option.startswith("env") else []
+    has_oracle = option.removeprefix("env=") in WITH_ORACLE
+    extra += ["env.reference_return=1e3"] if option.startswith("env") and not has_oracle else []
     extra += [] if option.startswith(("env", "experiment")) else ["env=gridworld"]
     folder = run(option, "episodes=2", "pictures=true", *extra)
     assert summary(folder)["status"] == "finished"
