@@ -16,15 +16,15 @@ from rivals import Oracle, cost
 
 from kgp_rl import train
 from kgp_rl.value import factory
-from kgp_rl.value.box import kernel, outcomes, planner, search, surrogate
+from kgp_rl.value.box import kernel, planner, regulator, search, step
 
 TASKS = {name: f"kgp_rl/{name}-v0" for name in (*PLANTS, "SlowHeater")}
 TASKS |= {plant.__name__: f"held_out:{plant.__name__}-v0" for plant in held_out.HORIZONS}
 ON_THE_GRID = "agent.action_grid=3"
 FEW_STARTS = STARTS[:4]
 RULES = {
-    "the trend": (outcomes, "TREND_MISFIT", -1.0),
-    "the cap's fall": (surrogate, "CAP_SHARE", 0.0),
+    "the trend": (step, "TREND_MISFIT", -1.0),
+    "the regulator": (regulator, "MOST_CONCAVITY", -np.inf),
     "caution": (planner, "CAUTION", 0.0),
     "the extremes in a fit": (kernel, "EXTREMES", 0),
 }

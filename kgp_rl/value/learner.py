@@ -300,7 +300,7 @@ class ValueLearner(Learner):
     def _replan(self) -> Plan:
         try:
             with single_threaded_numpy():
-                plan = self.planner.plan(self.batch(), self._data.episodes)
+                plan = self._new_plan()
         except BaseException:
             # A half-updated planner must not act. The next plan starts from the transitions.
             self._restart(self.repeat)
@@ -309,6 +309,9 @@ class ValueLearner(Learner):
         self._steps_at_plan = self._data.size
         self._episodes_at_plan = self._data.episodes
         return plan
+
+    def _new_plan(self) -> Plan:
+        return self.planner.plan(self.batch(), self._data.episodes)
 
     def _start_actor(self, plan: Plan, first_to_refresh: int) -> None:
         self._actor = Actor(plan, self._discount)

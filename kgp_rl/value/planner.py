@@ -108,16 +108,16 @@ class Planner:
         if self.relabel and self.known_rewards:
             data = with_known_rewards(data, self.known_rewards)
         seen = RewardSummary(data, self._episode_length)
-        self._margin = Margin()
+        self.margin = Margin()
         if setup.has_margin:
-            self._margin = optimism_margin(data, seen, setup, self.depth)
+            self.margin = optimism_margin(data, seen, setup, self.depth)
         self.bounds = ValueBounds(
             setup.task.bounds,
             seen,
             self.repeat,
             setup.task.discount,
             around_zero=setup.config.prior_mean == "zero",
-            margin=self._margin.reward,
+            margin=self.margin.reward,
         )
 
     def add_masks_and_paths(self, stages: list[Stage], data: Batch) -> None:
@@ -183,7 +183,7 @@ class Planner:
         """Stage `h`'s problem: its regression, prior mean, beta, box and ball."""
         left = self.depth - h
         context = self.beta_context(h, regression, episode)
-        info = self.box_and_ball(left, regression.nodes, self._prior_value(left))
+        info = self._box_and_ball(left, regression.nodes, self._prior_value(left))
         prior = info.base
         if self.known_rewards:  # the targets hold only the next stage's V
             prior = self.bounds.discount * self._prior_value(left - 1)
@@ -207,11 +207,14 @@ class Planner:
             return self.bounds.floor(left)
         return 0.0
 
-    def box_and_ball(self, left: int, nodes: Nodes, base: float) -> StageInfo:
-        """The constraints on V with `left` decisions to go."""
+    def value_box(self, left: int) -> tuple[float, float]:
+        """The least and the most that V may be, with `left` decisions to go."""
         bounds = self.bounds
         floor = bounds.floor(left) - bounds.discounted_count(left) * self.step_penalty
-        ceiling = bounds.ceiling(left)
+        return floor, bounds.ceiling(left)
+
+    def _box_and_ball(self, left: int, nodes: Nodes, base: float) -> StageInfo:
+        floor, ceiling = self.value_box(left)
         radius = 0.0
         if nodes.span is not None:
             radius = self._fixed_radius() or (
@@ -259,7 +262,7 @@ class Planner:
         if self.latest is None or self.data.size > STALE_GROWTH * planned_on:
             self.latest = self._rough_plan(episode)
         rows = setup.regressed(self.data)
-        tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self._margin.max_stretch)
+        tuning.tune(setup, self.scales, self.kernels, self.latest, rows, self.margin.max_stretch)
         if self._learned.lengths or self._learned.ridge or setup.explores:
             self._rebuild_kernels()
 

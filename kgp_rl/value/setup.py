@@ -31,7 +31,7 @@ VALUE_STEPS = ("project", "ridge", "clip")
 MAX_GRID_POINTS = 800
 """The default of `max_points` on a grid of actions."""
 LOOKAHEAD = 50
-"""The default of `lookahead` there, in decisions."""
+"""The default of `lookahead`, in decisions."""
 MAX_REPEAT = 4
 """One short step changes Q too little for the regression to tell the actions apart, so by default
 an action is repeated for up to so many steps."""

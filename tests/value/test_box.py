@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import gpytorch
 import gymnasium
 import numpy as np
 import pytest
@@ -17,9 +18,9 @@ from kgp_rl.model.trend import fit_trend
 from kgp_rl.projection.span import AnchorSpan
 from kgp_rl.runs.loop import play_policy
 from kgp_rl.value.box.anchors import RelativeSpan
-from kgp_rl.value.box.outcomes import MODEL_POINTS, predict_outcomes, tune_next_state
-from kgp_rl.value.box.planner import FINE_SEARCH
-from kgp_rl.value.box.search import Search
+from kgp_rl.value.box.kernel import _matern52
+from kgp_rl.value.box.search import Effort, Search
+from kgp_rl.value.box.step import MODEL_POINTS, next_state_of, reward_of, tune_next_state
 
 HORIZON = 12
 STATES = torch.linspace(-1, 1, 9, dtype=torch.float64)[:, None]
@@ -119,6 +120,25 @@ def test_it_beats_the_pi_of_a_plant_with_three_actions():
     assert play_policy(agent.policy(), env, 4, 0)["return"].mean() > -22  # the PI has -31
 
 
+def test_a_regulator_with_a_long_horizon_stops_repeating_its_actions():
+    env = gymnasium.make("kgp_rl/Heater-v0", max_episode_steps=200)
+    agent = agent_for(env)
+    train(agent, env, 3)
+    assert (agent.data.actions[:4] == agent.data.actions[0]).all()
+    assert agent.design.repeat == agent.policy().design.repeat == 1
+    errors = np.diff(agent.data.states[-100:], axis=1)
+    assert np.abs(errors).mean() < 0.1
+
+
+def test_a_frozen_policy_drops_the_repeat_while_its_agent_still_searches():
+    env = gymnasium.make("kgp_rl/Heater-v0", max_episode_steps=200)
+    agent = agent_for(env, max_reward=100)
+    train(agent, env, 2)
+    policy = agent.policy()
+    assert (agent.repeat, policy.repeat, policy.design.repeat) == (4, 1, 1)
+    assert play_policy(policy, env, 2, 0)["return"].mean() > -150  # -800 with the repeat
+
+
 def test_the_unit_of_the_rewards_changes_nothing():
     plain, scaled = (trained(Scalar(0.05, unit=unit), 11) for unit in (1.0, 1024.0))
     assert "whole box" in str(plain.design)
@@ -132,8 +152,9 @@ def test_the_search_finds_the_tip_of_a_kink_also_on_a_face_of_the_box(seed):
     low = torch.tensor(rng.uniform(-50, 0, size))
     high = low + torch.tensor(rng.uniform(0.1, 100, size))
     tips = low + (high - low) * torch.tensor(rng.uniform(-0.2, 1.2, (20, size)))
-    search = Search.draw(low, high, FINE_SEARCH.per_dimension(size), rng)
-    found = search(tips, lambda x, tried: -((tried - x[:, None]) / (high - low)).abs().sum(2))
+    search = Search.draw(low, high, Effort.for_policy(size), rng)
+    middle = (low + high).expand(20, -1) / 2
+    found = search(lambda tried: -((tried - tips[:, None]) / (high - low)).abs().sum(2), middle)
     misses = ((found - tips.clamp(low, high)) / (high - low)).abs()
     assert misses.median() < 1e-3
     assert misses.max() < 0.05
@@ -150,15 +171,22 @@ def test_torch_reads_the_plants_gp_and_the_trend_as_numpy_does():
     data = data._replace(rewards=progress - 1e-3 * data.actions[:, 0] ** 2)
     trend = fit_trend(steps.numpy(), data.rewards.numpy(), 2)
     hyper = tune_next_state(data, None)
-    outcomes = predict_outcomes(data, hyper, trend, agent.learner.task.observations)
+    next_state = next_state_of(hyper, data, agent.learner.task.observations)
 
     x = data.inputs.numpy()
     regression = posterior.condition(
         hyper, x, (data.next_states - data.states).numpy(), MODEL_POINTS
     )
-    assert len(outcomes.next_state.weights)
-    assert np.allclose(outcomes.next_state(data.inputs), x[:, :2] + regression(x))
-    assert np.allclose(outcomes.reward(steps), trend(steps.numpy()))
+    assert len(next_state.weights)
+    assert np.allclose(next_state(data.inputs), x[:, :2] + regression(x))
+    assert np.allclose(reward_of(trend, data)(steps), trend(steps.numpy()))
+
+
+def test_the_quick_matern_is_gpytorchs():
+    a, b = torch.tensor(np.random.default_rng(0).normal(size=(2, 30, 4)))
+    b[0] = a[0]
+    plain = gpytorch.kernels.MaternKernel(2.5).double().initialize(lengthscale=5**0.5)
+    assert torch.allclose(_matern52(a, b), plain(a, b).to_dense(), atol=1e-7)
 
 
 @pytest.mark.parametrize("radius", [0.5, 100.0])

@@ -6,9 +6,9 @@ import numpy as np
 
 from kgp_rl.control.solvers.local import LocalModel
 from kgp_rl.control.solvers.plans import Plans
-from kgp_rl.control.solvers.riccati import riccati
 from kgp_rl.control.solvers.rollouts import Rollouts
 from kgp_rl.core.arrays import Array, Indices, Mask
+from kgp_rl.model.riccati import riccati
 
 BARRIER_POLE = 1.1
 """The log barrier's pole lies just outside [-1, 1], so that a control can reach its bound."""

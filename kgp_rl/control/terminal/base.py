@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 
 from kgp_rl.control.model import Model
-from kgp_rl.control.solvers.riccati import repeated_cost
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.prior import IGNORED
+from kgp_rl.model.riccati import repeated_cost
 from kgp_rl.utils.differences import central_differences
 
 ValueFunction = Callable[[Array, int], Array]

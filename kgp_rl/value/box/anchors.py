@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kgp_rl.gp.kernels.covariance import Covariance
 from kgp_rl.projection.span import AnchorSpan, RKHSFunction
-from kgp_rl.value.box.kernel import LEVEL_VARIANCE, NextStateKernel
+from kgp_rl.value.box.kernel import NextStateKernel
 from kgp_rl.value.box.outcomes import Outcomes
 
 SLOPE_VARIANCE = 100.0
@@ -50,11 +50,6 @@ class RelativeSpan(AnchorSpan):
         correlations = self.gram / torch.outer(self._stds, self._stds)
         at_anchors = Covariance(lambda *_: correlations, torch.ones_like)
         self._relative = AnchorSpan(at_anchors, anchors, solver)
-
-    @property
-    def norm_of_one(self) -> float:  # type: ignore[override]
-        """It is the quadratic's constant, nearly."""
-        return LEVEL_VARIANCE**-0.5
 
     def project(self, values: Tensor, *, radius: Any, **box: Any) -> RKHSFunction:
         bounds = {key: box[key] / self._stds for key in ("lower", "upper") if key in box}

@@ -45,9 +45,11 @@ class Candidates:
         best = self._actions[:, 0]
         if later:
             best = best_of(self._actions, later.q(states, *later.weights.predict(later.query)))
+        reader = stage.surrogate.reader
+        guesses = self._search.inside(reader.outcomes.first_guesses(states))[:, None]
         lent = [best[self._near[:, :2][:, -1:]], best[self._near].mean(1, keepdim=True)]
-        self._actions = torch.cat([self._search.around(best, round_ or 0), *lent], 1)
-        stage.query = stage.surrogate.reader.query(states, self._actions, with_std=bool(stage.beta))
+        self._actions = torch.cat([self._search.around(best, round_ or 0), *lent, guesses], 1)
+        stage.query = reader.query(states, self._actions, with_std=bool(stage.beta))
 
 
 def following_actions(data: Batch) -> Tensor:

@@ -32,6 +32,7 @@ class BoxController(Controller):
 
     def __init__(self, task: Task, saved: dict[str, Any], **_: Any) -> None:
         super().__init__(task, saved)
+        self.repeat = saved["repeat"]
         self.tensors: Any = Buffers(saved["tensors"])
         grid = saved["tensors"]["grid"]
         numeric = torch.zeros(task.observations.size, dtype=torch.bool)
@@ -82,7 +83,7 @@ class BoxController(Controller):
         )
         kernel = NextStateKernel(held["logs"], grid_kernel)
         reader = Reader(Outcomes.of(held["outcomes"]), kernel, held["points"], held["whitener"])
-        fit = Fit(**{name: rows[h] for name, rows in held["fits"].items()})
+        fit = Fit(*(held["fits"][name][h] for name in Fit._fields))
         return _Greedy(reader, fit, held["betas"][h], Search(**held["search"]))
 
 
@@ -93,10 +94,10 @@ class _Greedy(nn.Module):
         super().__init__()
         self.reader = reader
         self.q = partial(reader.q, fit=fit, beta=beta)
-        self._search = search
+        self._best = partial(reader.best_actions, search=search, fit=fit, beta=beta)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self._search(states.double(), self.q)
+        return self._best(states.double())
 
 
 def freeze_box_plan(planner: Planner, plan: BoxPlan) -> BoxController:

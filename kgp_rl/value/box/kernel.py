@@ -24,7 +24,8 @@ from kgp_rl.gp.kernels.pivots import thin
 from kgp_rl.value.tuning import likelihood_loss
 
 LEAST_RIDGE = 0.02
-"""With less noise the GP overshoots between its points, and each maximum feeds that back."""
+"""A share of the local kernels' variance. With less noise the GP overshoots between its points, and
+each maximum feeds that back."""
 JITTER = 1e-6
 """This share of the prior variance is noise too, or far states would leave the rest no digits."""
 LEVEL_VARIANCE = 10.0
@@ -70,7 +71,7 @@ class NextStateKernel:
         self.growth = values[-4]
         self.linear_variance = values[-3] ** 2
         self.grid_weight = values[-2] ** 2
-        self.ridge = values[-1] ** 2 + LEAST_RIDGE
+        self.ridge = values[-1] ** 2 + LEAST_RIDGE * (1 + self.grid_weight)
         self._stretch = math.sqrt(5) * self.gains
 
     @property

@@ -1,6 +1,6 @@
 """KOVI-Proj over a box of actions as a `Learner`."""
 
-from functools import partial
+import copy
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,6 @@ from kgp_rl.value.plan import Plan
 from kgp_rl.value.planner import Planner
 from kgp_rl.value.stage_view import StageView
 
-ACTING_SEARCH = Effort(rounds=3, candidates=16, finest=0.03)
-"""For each dimension of the action. Its misses stir the plant, which the models learn from."""
 OVER_THE_BOX = "It maximises over the whole box of actions."
 SEARCHING = "It takes a coarse grid of actions while it searches for a reward or a way to a goal."
 
@@ -42,11 +40,11 @@ class BoxLearner(ValueLearner):
         actions = self.task.actions
         if self._acts_at_random(rng):
             return rng.uniform(actions.low, actions.high).tolist()
-        effort = ACTING_SEARCH.per_dimension(actions.size)
-        q = partial(plan.q, h=plan.index(step // self.repeat))
+        effort = Effort.for_learning(actions.size)
+        h = plan.index(step // self.repeat)
         with torch.inference_mode():
             search = Search.draw(*self.setup.action_bounds, effort, rng)
-            return search(self.setup.tensor(state[None]), q)[0].tolist()
+            return plan.best_actions(self.setup.tensor(state[None]), h, search)[0].tolist()
 
     def plan_to_act_on(self) -> Plan:
         """A plan over the box has no refresh, so a long episode gets one as its data double."""
@@ -57,6 +55,18 @@ class BoxLearner(ValueLearner):
         planned = self.planner.data.size
         is_stale = self._decisions.size - planned >= max(planned, LEAST_REFRESH)
         return self._replan() if is_stale else plan
+
+    def controller(self, pessimistic: bool) -> Controller:
+        """A frozen policy does not search, so it may take the box before its agent does."""
+        self._merge_steps()
+        if self._repeats_by_default:
+            planner = self.planner.for_deployment(pessimistic=pessimistic)
+            planner.take_in(self.batch())
+            if not planner.is_searching():
+                step_by_step = copy.copy(self)
+                step_by_step._restart(1)
+                return step_by_step.controller(pessimistic)
+        return super().controller(pessimistic)
 
     def maps(self, states: Array) -> tuple[Array, Array, Array]:
         plan = self.plan
@@ -91,6 +101,22 @@ class BoxLearner(ValueLearner):
             numbers["lengthscale"] = varying.log().mean().exp().item() if len(varying) else None
         return numbers
 
+    @property
+    def _repeats_by_default(self) -> bool:
+        """That helps the grid to tell actions apart. Over the box it only coarsens control."""
+        return self.repeat > 1 and not self.setup.config.repeat
+
+    def _new_plan(self) -> Plan:
+        episodes = self._data.episodes
+        planned_on = self.planner.take_in(self.batch())
+        if self.planner.is_searching():
+            return self.planner.plan_on_grid(planned_on, episodes)
+        if self._repeats_by_default:
+            self._restart(1)
+            self._merge_steps()
+            self.planner.take_in(self.batch())
+        return self.planner.plan_over_box(episodes)
+
     def _about_actions(self, plan: Plan | None) -> str:
         return OVER_THE_BOX if isinstance(plan, BoxPlan) else SEARCHING
 
@@ -119,5 +145,5 @@ class BoxLearner(ValueLearner):
             logs=self.setup.tensor(box["logs"]),
             fitted_on=box["fitted_on"],
         )
-        planner.latest = planner.plan_over_box(self._episodes_at_plan)
+        planner.latest = planner.plan_again(self._episodes_at_plan)
         return planner.latest

@@ -28,9 +28,15 @@ class BoxPlan(Plan):
         stage = self.stages[h]
         return self.surrogate.reader.q(states, actions, fit=stage.weights, beta=stage.beta or None)
 
-    def best_actions(self, states: Tensor, h: int) -> Tensor:
-        q = partial(self.q, h=h)
-        return torch.cat([self.search(part, q) for part in pieces(states, STATES_AT_ONCE)])
+    def best_actions(self, states: Tensor, h: int, search: Search | None = None) -> Tensor:
+        stage = self.stages[h]
+        best = partial(
+            self.surrogate.reader.best_actions,
+            search=search or self.search,
+            fit=stage.weights,
+            beta=stage.beta or None,
+        )
+        return torch.cat([best(part) for part in pieces(states, STATES_AT_ONCE)])
 
     def value(self, states: Tensor, h: int) -> Tensor:
         if self.on_anchors:

@@ -21,8 +21,15 @@ class Effort(NamedTuple):
     finest: float
     """As `WIDEST`, for the last round."""
 
-    def per_dimension(self, dimensions: int) -> "Effort":
-        return self._replace(candidates=self.candidates * dimensions)
+    @classmethod
+    def for_policy(cls, dimensions: int) -> "Effort":
+        """A frozen policy's misses would be a lasting error. These are about 0.1% of the box."""
+        return cls(rounds=2 * (dimensions + 1), candidates=8 * (dimensions + 1), finest=0.01)
+
+    @classmethod
+    def for_learning(cls, dimensions: int) -> "Effort":
+        """An agent's misses stir the plant, which the models learn from."""
+        return cls(rounds=2, candidates=16 * dimensions, finest=0.1)
 
 
 class Search(NamedTuple):
@@ -44,14 +51,17 @@ class Search(NamedTuple):
 
     def around(self, best: Tensor, round_: int) -> Tensor:
         """A round's candidates (n, candidates, m), around the `best` actions (n, m)."""
-        return (best[:, None] + self.moves[round_]).maximum(self.low).minimum(self.high)
+        return self.inside(best[:, None] + self.moves[round_])
 
-    def __call__(self, states: Tensor, q: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """The best action (n, m) in each state. `q` takes the states and their candidates."""
-        best = ((self.low + self.high) / 2).expand(states.shape[0], -1)
+    def inside(self, actions: Tensor) -> Tensor:
+        return actions.maximum(self.low).minimum(self.high)
+
+    def __call__(self, q: Callable[[Tensor], Tensor], starts: Tensor) -> Tensor:
+        """The best actions (n, m), from the `starts` on. `q` takes a round's candidates."""
+        best = self.inside(starts)
         for round_ in range(self.moves.shape[0]):
             candidates = self.around(best, round_)
-            best = best_of(candidates, q(states, candidates))
+            best = best_of(candidates, q(candidates))
         return best
 
 

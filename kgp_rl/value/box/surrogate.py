@@ -7,6 +7,7 @@ trend leaves of Q is its *future part*.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,18 +18,12 @@ from kgp_rl.value.backward import Stage, optimistic_q
 from kgp_rl.value.batch import Batch
 from kgp_rl.value.box.kernel import NextStateKernel
 from kgp_rl.value.box.outcomes import Outcomes
+from kgp_rl.value.box.search import Search
 from kgp_rl.value.equations import bellman_target
 from kgp_rl.value.nodes import Nodes, Value
 
 CACHED_ROWS = 256
 """The candidates whose kernel rows are computed at once. They stay in the processor's cache."""
-CAP_SHARE = 0.5
-"""The future part is capped, and the cap falls with the shortfall by this share of the prior mean's
-slope. Otherwise an overshoot far from the target looks as good as the target, and draws the agent.
-"""
-CAP_DECISIONS = 2.0
-"""It falls by at most what so many decisions there cost. A state on a fast way to the target, as in
-a swing-up, costs little more."""
 
 
 class Query(NamedTuple):
@@ -50,7 +45,6 @@ class Fit(NamedTuple):
     """The largest future part among the targets."""
     slope: Tensor
     """The prior mean's fall for each unit of shortfall."""
-    cap_slope: Tensor
     amplitude: Tensor
     """The factor on the std that the targets make most likely, in the surrogate's `beta_unit`."""
 
@@ -61,7 +55,7 @@ class Fit(NamedTuple):
 
     def q(self, states: Tensor, query: Query, mean: Tensor, std: Any, beta: Any) -> Tensor:
         future = optimistic_q(states, mean, std, beta=beta, prior=self.ceiling)
-        return query.rewards + future.minimum(self.ceiling - self.cap_slope * query.shortfalls)
+        return query.rewards + future.minimum(self.ceiling)
 
 
 class Reader(NamedTuple):
@@ -89,6 +83,11 @@ class Reader(NamedTuple):
         """The optimistic Q (n, candidates). A `beta` of None spares the std."""
         query = self.query(states, actions, with_std=beta is not None)
         return fit.q(states, query, *fit.predict(query), beta)
+
+    def best_actions(self, states: Tensor, search: Search, *, fit: Fit, beta: Any) -> Tensor:
+        """(n, m)."""
+        q = partial(self.q, states, fit=fit, beta=beta)
+        return search(q, self.outcomes.first_guesses(states))
 
     def _query(self, states: Tensor, actions: Tensor, with_std: bool) -> Query:
         kernel = self.kernel
@@ -153,12 +152,10 @@ class BoxSurrogate:
         """(K + noise)^-1 of the centred targets. They set their own prior mean."""
         centred, ceiling, slope = self.centred(value)
         white = centred @ self.reader.whitener
-        most = CAP_DECISIONS * self.reader.outcomes.usual_shortfall
         return Fit(
             weights=self.reader.whitener @ white,
             ceiling=ceiling,
             slope=slope,
-            cap_slope=(CAP_SHARE * slope).minimum(most),
             amplitude=white.square().mean().sqrt() / self.beta_unit,
         )
 

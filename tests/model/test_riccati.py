@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import solve_discrete_are
 
-from kgp_rl.control.solvers.riccati import repeated_cost, riccati
+from kgp_rl.model.riccati import repeated_cost, riccati
 
 D, M, T = 3, 2, 6
 SEEDS = st.integers(0, 2**16)
