@@ -16,7 +16,7 @@ from rivals import Oracle, cost
 
 from kgp_rl import train
 from kgp_rl.value import factory
-from kgp_rl.value.box import kernel, planner, regulator, search, step
+from kgp_rl.value.box import kernel, outcomes, planner, regulator, search, step
 
 TASKS = {name: f"kgp_rl/{name}-v0" for name in (*PLANTS, "SlowHeater")}
 TASKS |= {plant.__name__: f"held_out:{plant.__name__}-v0" for plant in held_out.HORIZONS}
@@ -122,6 +122,7 @@ def discrete_run(task, on_next_states, seed):
                 search.Search, "around", lambda _, x, __: grid.expand(len(x), -1, -1)
             ),
             mock.patch("kgp_rl.value.box.candidates.NEIGHBOURS", 0),
+            mock.patch.object(outcomes.Outcomes, "first_guesses", lambda _, x: 0 * x[:, :1]),
         )
         for patch in patches:  # `over` starts new processes for each call
             patch.start()
