@@ -14,8 +14,10 @@ from kgp_rl.control.estimator import Estimator
 from kgp_rl.control.model import Model
 from kgp_rl.control.problem import Situation, normalised_rates, pose, within_rates
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME, PROBE
+from kgp_rl.control.safety.dead_band import ignored_moves, pushed
 from kgp_rl.control.safety.fallback import Fallback
 from kgp_rl.control.safety.guard import Guard
+from kgp_rl.control.safety.safe_state import SafeState
 from kgp_rl.control.solvers.registry import SOLVERS
 from kgp_rl.control.state import ControllerState, Decision
 from kgp_rl.control.terminal.base import Terminal
@@ -29,8 +31,6 @@ from kgp_rl.core.task import ENDLESS, Task
 from kgp_rl.errors import PlanningWarning
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.utils.threads import single_threaded_numpy
-
-SENSOR_FAULTS = Status.READING_WILD | Status.SENSOR_STUCK
 
 
 class Plan(NamedTuple):
@@ -91,13 +91,13 @@ class Mpc:
             memory.share = 0.0
             fallback = None
             if Status.HELD in status:
-                action = self._frozen_output(memory)
+                action = self._held_action(memory)
             else:
-                if memory.belief and Status.READING_MISSING in status:
+                if memory.belief and memory.belief.gaps is not None:
                     state = memory.belief.observation
                 fallback = self._fallback.action(memory, state, step, proposed)
                 plan = None
-                if now and (fallback is None or (trusted and self.guard and self.guard.enough)):
+                if now and (fallback is None or (trusted and self._may_leave_fallback(memory))):
                     plan = self._solve(memory, now, rng)
                 status |= self._status_of_state(state, now)
                 action, status = self._guard(memory, now, plan, fallback, status, rng)
@@ -130,13 +130,21 @@ class Mpc:
         self.problem = problem
         self.solver: Any = solver(problem)
         self.guard = Guard(problem, model, self._learning) if model.trust else None
-        # A model that is not yet trusted must not explain a broken limit away as an outlier.
-        only_far_outliers = bool(problem.limits and model.trust and model.trust.share < 1)
-        self.estimator = Estimator(model.dynamics, self._normaliser, only_far_outliers)
+        self.estimator = Estimator(self._task, model, problem, local=solver.local)
+        self.safe_state = None
+        if not self._normaliser.discrete:
+            self.safe_state = SafeState(problem, self._task.tracking)
 
     def _note_applied(self, memory: ControllerState, applied: Array | None) -> None:
+        asked = memory.last_control
+        ignored = memory.ignored
+        memory.ignored = None
         if applied is not None:
             memory.last_control = self._normaliser.encode(applied).clip(-1, 1)
+            before = memory.stood
+            if before is not None and asked is not None and not self._normaliser.discrete:
+                memory.ignored = ignored_moves(ignored, before, asked, memory.last_control)
+        memory.stood = memory.last_control
         if memory.first_control is None:
             memory.first_control = (
                 self._normaliser.idle if memory.last_control is None else memory.last_control
@@ -165,8 +173,8 @@ class Mpc:
             return None, status | Status.HELD
         last = self._last_control(memory)
         std = self._step_std(memory, last)
-        if status & SENSOR_FAULTS:
-            return None, status | Status.HELD
+        if self.guard and self.guard.may_widen and last is not None:
+            memory.control_range = self.guard.widened(self._control_range(memory), last)
         now = Situation(
             state=self.problem.encoding.state(belief.observation),
             before=(earlier or belief).observation,
@@ -177,8 +185,13 @@ class Mpc:
             last=last,
             left=self._decisions_left(step),
             budget=budget,
+            adaptation=self.estimator.filter.adaptation(belief),
+            control_range=memory.control_range,
         )
         return now, status
+
+    def _control_range(self, memory: ControllerState) -> Array:
+        return self.problem.control_range if memory.control_range is None else memory.control_range
 
     def _last_control(self, memory: ControllerState) -> Array | None:
         window = self.problem.plant.window
@@ -194,7 +207,7 @@ class Mpc:
             return problem.plant.regression.noise_stds
         assert memory.belief
         control = problem.control_range.mean(0) if last is None else last
-        std = self.estimator.filter.step_std(memory.belief.observation, control)
+        std = self.estimator.filter.step_std(memory.belief, control)
         memory.std = std
         return std
 
@@ -223,6 +236,10 @@ class Mpc:
 
     # Solve
 
+    def _may_leave_fallback(self, memory: ControllerState) -> bool:
+        assert memory.readings
+        return bool(self.guard and self.guard.enough) and not memory.readings.has_failed
+
     def _solve(self, memory: ControllerState, now: Situation, rng: np.random.Generator) -> Plan:
         """If that fails, the last control is repeated, and the next decision starts afresh."""
         start = memory.plans if isinstance(memory.plans, self.solver.warm_start) else None
@@ -235,6 +252,8 @@ class Mpc:
             size = len(now.state)
             best_seen = self.problem.scales.samples[0, size:-size]
             return Plan(best_seen if now.last is None else now.last, Status.HELD)
+        if memory.ignored is not None and now.last is not None:
+            control = pushed(control, now.last, memory.ignored)
         limits = self.problem.limits
         if limits and (limits(self.solver.states(now, memory.plans)) < 0).any():
             return Plan(control, Status.LIMIT_NOT_KEPT)
@@ -294,15 +313,16 @@ class Mpc:
             return memory.first_control + PROBE * control
         return control
 
-    def _frozen_output(self, memory: ControllerState) -> Array:
-        """The last action or, since a plan pushes against a stuck reading, the one before that."""
+    def _held_action(self, memory: ControllerState) -> Array:
+        """The safe state's action or, without the model or the belief for that, the last one."""
         memory.plans = None
-        readings = memory.readings
-        if readings and readings.stuck.any():
-            return self._normaliser.decode(readings.actions[readings.stuck.argmax()])
-        return self._normaliser.decode(
-            memory.first_control if memory.last_control is None else memory.last_control
-        )
+        control = memory.first_control if memory.last_control is None else memory.last_control
+        belief = memory.belief or memory.lost_belief
+        if belief and self.model and self.safe_state:
+            adaptation = self.estimator.filter.adaptation(belief)
+            control_range = self._control_range(memory)
+            control = self.safe_state.control(belief, control_range, adaptation)
+        return self._normaliser.decode(control)
 
     def _best_allowed(
         self, memory: ControllerState, now: Situation | None, mask: Mask, rng: np.random.Generator

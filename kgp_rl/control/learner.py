@@ -218,6 +218,8 @@ class MpcLearner(Learner):
         if before and not (self.model and self.model.continues(before)):
             self._state.plans = None
             self._state.belief = None
+            self._state.lost_belief = None
+        self._state.control_range = None
         if isinstance(self._state.plans, Plans):
             self._state.plans.wait = 0
 
@@ -280,6 +282,8 @@ class MpcLearner(Learner):
         if model and model.trust:
             share = model.trust.share if trusted else 0.0
             advise(self.task, model, share, self._data.only_logged)
+        if model and model.reward:
+            model = replace(model, reward=model.reward.for_frozen_plans())
         beta = 0.0
         if model and pessimistic:
             beta = -CAUTION * model.scales.reward_spread * model.repeat

@@ -75,4 +75,5 @@ class Model:
     def continues(self, other: "Model") -> bool:
         """Whether plans and beliefs made with `other` fit this model."""
         same_timing = self.repeat == other.repeat and self.depth == other.depth
-        return same_timing and self.dynamics.window.same(other.dynamics.window)
+        same_solver = self.design.solver == other.design.solver
+        return same_timing and same_solver and self.dynamics.window.same(other.dynamics.window)

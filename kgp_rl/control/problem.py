@@ -12,26 +12,29 @@ The exogenous part of the state follows its forecast.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kgp_rl.control.budget import Budget
+from kgp_rl.control.constants import MAX_DEPTH
 from kgp_rl.control.costs.base import Cost
 from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.costs.terminations import TerminationModel
 from kgp_rl.control.model import Model, Scales
-from kgp_rl.control.safety.constants import GUARDED_REACH, LEARNING_REACH, REACH
 from kgp_rl.control.safety.limits import Limits
 from kgp_rl.control.terminal.base import Terminal
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.task import Task
+from kgp_rl.model.adaptation import Adaptation
 from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.couplings import loops
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
+from kgp_rl.model.stability import instability
 
 Margins = Callable[[Array], Array]
 
@@ -63,6 +66,8 @@ class Problem:
     sparse: bool
     rechecks: bool
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
+    stabiliser: Array | None = None
+    """For a local solver on an unstable plant: a feedback gain to plan around."""
 
     @property
     def encoding(self) -> AngleEncoding:
@@ -78,6 +83,15 @@ class Problem:
         """A difference in a decision's reward that matters."""
         stake = abs(self.scales.usual_reward) if self.terminations else 0.0
         return self.repeat * (max(self.scales.reward_spread, stake) or 1.0)
+
+    def at(self, now: "Situation") -> "Problem":
+        """The problem with the gains and the range of one decision."""
+        problem = self
+        if now.adaptation:
+            problem = replace(problem, plant=now.adaptation.plant())
+        if now.control_range is not None:
+            problem = replace(problem, control_range=now.control_range)
+        return problem
 
     def change(self, states: Array, controls: Array) -> Array:
         """Of states (..., d), without the disturbance and the forecast."""
@@ -116,6 +130,10 @@ class Situation(NamedTuple):
     left: int
     """Decisions until the episode ends."""
     budget: Budget
+    adaptation: Adaptation | None = None
+    """How the plant's response to the actions differs from the model's, if it does."""
+    control_range: Array | None = None
+    """It takes the place of the problem's, if it has grown."""
 
 
 def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool) -> Problem:
@@ -128,6 +146,9 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
     discount = task.discount**model.repeat
     learned_margins = _termination_margins(task, model) if local else None
     limits = _limits(task, model, learned_margins)
+    unstable = None
+    if local and model.depth >= MAX_DEPTH:  # a design with a shorter plan has a stable plant
+        unstable = instability(model.dynamics, model.scales.samples[0], model.depth)
     # While it learns near limits, the model may be wrong just where a plan leads.
     cautious = learning and (design.limits_bind or learned_margins is not None)
     return Problem(
@@ -137,7 +158,7 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         terminations=model.terminations,
         terminal=Terminal(model, discount, None),
         limits=limits,
-        control_range=_control_range(model, normaliser, cautious),
+        control_range=_control_range(model, normaliser),
         rates=normalised_rates(task),
         depth=model.depth,
         repeat=model.repeat,
@@ -147,7 +168,26 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         stops=model.stops,
         sparse=design.sparse,
         rechecks=cautious,
+        stabiliser=unstable.gain if unstable else None,
     )
+
+
+def spare_actuators(problem: Problem) -> Mask:
+    """(m, m): whether two actuators are in a loop that has more of them than outputs with a cost.
+
+    A cost that reads the actions themselves already says how they are to share the work.
+    """
+    outputs = problem.plant.window.predicted
+    movable = problem.normaliser.movable
+    size = problem.encoding.size
+    is_read = np.isin(np.arange(2 * size + len(movable)), problem.cost.inputs)
+    if len(movable) == 1 or (is_read[size:-size].any() and not problem.cost.prices_moves):
+        return np.zeros((len(movable), len(movable)), bool)
+    of_outputs, of_actions = np.split(loops(problem.plant), [len(outputs)])
+    peers = (of_actions[:, None] == of_actions) & movable[:, None] & movable
+    has_cost = (is_read[:size] | is_read[-size:])[outputs]
+    costed = (of_actions[:, None] == of_outputs[has_cost]).sum(1)
+    return peers & (peers.sum(1) > costed)[:, None]
 
 
 def normalised_rates(task: Task) -> Array | None:
@@ -190,10 +230,8 @@ def _limits(task: Task, model: Model, learned_margins: Margins | None) -> Limits
     )
 
 
-def _control_range(model: Model, normaliser: ActionNormaliser, cautious: bool) -> Array:
+def _control_range(model: Model, normaliser: ActionNormaliser) -> Array:
     """A guarded plan passes the range of the actions tried only in proportion to it."""
     if normaliser.discrete or not model.trust:
         return normaliser.full_range
-    if cautious:
-        return model.trust.control_range(LEARNING_REACH)
-    return model.trust.control_range(GUARDED_REACH if model.design.fallback else REACH)
+    return model.trust.control_range(normaliser.full_range)

@@ -7,7 +7,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kgp_rl.control.safety.fault_detector import Readings
+from kgp_rl.control.safety.monitor import Readings
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.status import Status
 from kgp_rl.model.disturbance_filter import Belief
@@ -51,6 +51,14 @@ class ControllerState:
     """Whether a baseline has yet to get its step 0."""
     offset: Array | None = None
     """What is added to the fallback's control, so that it takes over without a bump."""
+    lost_belief: Belief | None = None
+    """The last belief before a long outage of a sensor, from which the safe state is found."""
+    control_range: Array | None = None
+    """The range that plans may use, once it has grown beyond the problem's."""
+    stood: Array | None = None
+    """The control before the last."""
+    ignored: Array | None = None
+    """The moves that each actuator has ignored since it last moved."""
     decisions: deque[Decision] = field(default_factory=lambda: deque(maxlen=KEPT_DECISIONS))
     """The latest, for reports and plots. They are not stored."""
 

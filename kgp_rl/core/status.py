@@ -20,7 +20,9 @@ class Status(IntFlag):
     """A reading is an outlier."""
     SENSOR_STUCK = 64
     HELD = 128
-    """The controller has not planned, and its output is frozen at an earlier action."""
+    """The controller has not planned. It holds an action that does not depend on feedback."""
+    MODEL_MISMATCH = 256
+    """The model no longer fits: the controller is adapting to the plant, or has failed to."""
 
     def __str__(self) -> str:
         return ", ".join(str(flag.name).lower().replace("_", " ") for flag in self) or "fine"

@@ -16,6 +16,7 @@ class ActionNormaliser:
         actions, size: the numbers in an action, and in a control.
         discrete: whether the actions are categories.
         whole: whether they are whole numbers.
+        movable: for each number of a control, whether its action has a range.
         owners: the action that each number of a control belongs to.
         table: the control of every discrete action, or None for a box.
     """
@@ -38,6 +39,7 @@ class ActionNormaliser:
             self._grid = actions.grid(2)
             self.table = self.encode(self._grid)
         self.size = len(self.owners)
+        self.movable = (self._half > 0)[self.owners] | self.discrete
 
     @property
     def decoding(self) -> Array:
@@ -71,8 +73,8 @@ class ActionNormaliser:
 
     @property
     def full_range(self) -> Array:
-        """(2, size): -1 and 1 for each number of a control."""
-        return np.outer([-1.0, 1.0], np.ones(self.size))
+        """(2, size): -1 and 1 for each number of a control, or 0 if its action cannot move."""
+        return np.outer([-1.0, 1.0], self.movable)
 
     @property
     def idle(self) -> Array:
@@ -84,7 +86,7 @@ class ActionNormaliser:
         """(*shape, size): uniformly random controls."""
         if self.table is not None:
             return self.table[rng.integers(len(self.table), size=shape)]
-        return rng.uniform(-1, 1, (*shape, self.size))
+        return rng.uniform(-1, 1, (*shape, self.size)) * self.movable
 
     def nearest(self, wanted: Array, metric: Array) -> Array:
         """The discrete controls nearest to `wanted` (..., n, m), by `metric` (..., m, m)."""

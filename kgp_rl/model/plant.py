@@ -95,6 +95,12 @@ class Plant:
         """Inputs x that are spread over the data."""
         return self.regression.hyper.x[:, : self.window.width + self.window.controls]
 
+    @property
+    def mean_control(self) -> Array:
+        """The mean of the normalised actions in the data."""
+        first = self.window.width
+        return self.regression.hyper.inputs.centre[first : first + self.window.controls]
+
     def extended(self, x: Array) -> Array:
         """The regression's inputs: x, and then the changes by `physics` if there is one."""
         return x if self.physics is None else np.hstack([x, self.physics(self.window, x)])

@@ -196,6 +196,9 @@ def _basis(fit: Fit, inputs: Inputs, candidates: Array, most_points: int) -> Bas
     variances, directions = np.linalg.eigh(matrices.linear)
     kept = (variances > 1e-6 * negligible) & (fit.scale > 0)
     roots = directions[:, kept] * variances[kept] ** 0.5
+    roots[matrices.linear.diagonal() == 0] = (
+        0.0  # no rounding is left of a signal that is ruled out
+    )
     return Basis(matrices.averages, height, points, whitener, roots)
 
 

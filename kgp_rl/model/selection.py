@@ -31,7 +31,7 @@ def fit_plant(fitter: Fitter, length: int) -> Plant:
 
 def fit_without_choice(fitter: Fitter, length: int, before: Plant | None) -> Plant:
     """Fit only the whole GP, from `before`. That suits a measured state, and costs far less."""
-    hyper = fitter.tune(before.regression.hyper.priors, fresh=False) if before else fitter.tune()
+    hyper = fitter.tune(before.recipe.parts[-1].priors, fresh=False) if before else fitter.tune()
     folds = fitter.folds(length)
     return _final_plant(fitter, folds, fitter.held_out(Recipe([hyper]), folds))
 
@@ -48,7 +48,7 @@ def without_input_selection(fitter: Fitter, plant: Plant) -> Plant:
     other's effect. It then drops one of them, and the std stays small. Actions are scaled by their
     range, so one that has used little of it needs a steeper slope to take that credit.
     """
-    hyper = plant.regression.hyper
+    hyper = plant.recipe.parts[-1]
     members = hyper.inputs.members
     variances = hyper.inputs(fitter.x).var(0) @ members / members.sum(0)
     spreads = np.sqrt(variances).clip(LEAST_SPREAD, 1)

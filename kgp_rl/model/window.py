@@ -119,6 +119,11 @@ class Window:
         """From (..., controls) to (..., actions), without rounding to the action space."""
         return controls.dot(self.decoding[:-1]) + self.decoding[-1]
 
+    def at_rest(self, observation: Array, control: Array) -> Array:
+        """The `observation` with a history in which neither it nor the `control` has moved."""
+        past_step = np.concatenate([observation, self.action(control)])
+        return np.concatenate([observation, np.tile(past_step, self.history)])
+
     def same(self, other: "Window") -> bool:
         alike = self.history == other.history and self.unread == other.unread
         return alike and np.array_equal(self.encoding.columns, other.encoding.columns)
@@ -186,7 +191,9 @@ class Window:
         control = self.width + np.arange(self.controls)
         centre = x.mean(0)
         scale = spread_of(x)
-        scale[control] = CONTROL_SPREAD
+        scale[control] = np.where(
+            self.discrete | self.decoding[:-1].any(1), CONTROL_SPREAD, IGNORED
+        )
         scale[self.unread] = IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)

@@ -93,7 +93,7 @@ def partly_trusted():
 def pendulum():
     """It has an angle, an RBF, a constant target, no history and float32 actions."""
     env = gymnasium.make("Pendulum-v1")
-    own = {"objective": Tracking([1], targets=[0.2]), "limits": {0: (None, -0.5)}, "depth": 10}
+    own = {"objective": Tracking([0], targets=[-0.95]), "limits": {0: (None, -0.5)}, "depth": 10}
     return env, logged(env, 2, 60, False, **own), 2
 
 
@@ -140,7 +140,7 @@ def test_it_is_clean_under_the_sanitizers_and_has_no_state_of_its_own(tmp_path):
     symbols = {name: kind for kind, name in (line.split()[-2:] for line in listed)}
     assert set(symbols.values()) <= set("TtrU")
     needed = {name for name, kind in symbols.items() if kind == "U" and name[0] != "_"}
-    assert needed <= {"sqrt", "exp", "sin", "cos", "atan2", "floor", "rint", "memset"}
+    assert needed <= {"sqrt", "exp", "log", "sin", "cos", "atan2", "floor", "rint", "memset"}
     assert (tmp_path / "loop.c").read_text().count("#include") == 1
 
 

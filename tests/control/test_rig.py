@@ -55,7 +55,7 @@ def reading(steps, value):
 
 
 def steps_with(flag, statuses):
-    return [step for step, status in enumerate(statuses) if flag in status]
+    return [step for step, status in enumerate(statuses) if flag & status]
 
 
 def test_after_a_spell_in_manual_it_does_not_overshoot(actor):
@@ -106,7 +106,7 @@ def test_a_long_outage_holds_and_then_control_resumes(actor):
     env = Oven(**NOISY, setpoint=45)
     actions, statuses = loop(actor, env, 90, reading(range(30, 60), math.inf))
     assert steps_with(Status.HELD, statuses) == list(range(40, 60))
-    assert np.ptp(actions[39:60]) < 1e-9 and statuses[-1] == Status.FINE
+    assert np.ptp(actions[40:60]) < 1e-9 and statuses[-1] == Status.FINE
     assert np.abs(np.subtract(env.true[25:], 45)).max() < 1
 
 
@@ -117,7 +117,8 @@ def test_an_outlier_is_not_acted_on(actor, value, steps):
     actions, statuses = loop(actor, env, 70, reading(range(30, 30 + steps), value))
     assert steps_with(Status.READING_WILD, statuses) == [30]
     assert steps_with(Status.SENSOR_STUCK, statuses) == list(range(31, 30 + steps))
-    assert np.ptp(actions[29 : 30 + steps]) < 1e-9
+    assert steps_with(Status.HELD, statuses) == list(range(40, 30 + steps))
+    assert np.abs(actions[30 : 30 + steps] - 25 / 0.8).max() < 1  # which holds the oven at 45
     assert np.abs(np.subtract(env.true[25:], 45)).max() < 1 and statuses[-1] == Status.FINE
 
 
@@ -127,7 +128,8 @@ def test_a_large_disturbance_is_no_fault_of_the_sensor(taught):
         return seen
 
     statuses = loop(taught.policy(), env := Oven(**NOISY, setpoint=45), 90, disturbed)[1]
-    assert steps_with(Status.HELD, statuses) == [31]  # only its first large innovation
+    assert steps_with(Status.READING_WILD, statuses) == [31]  # only its first large innovation
+    assert not steps_with(Status.HELD, statuses)
     assert abs(env.true[-1] - 45) < 0.3
 
 
@@ -135,7 +137,7 @@ def test_a_stuck_sensor_does_not_wind_it_up(actor):
     env = Oven(**NOISY, setpoint=45)
     actions, statuses = loop(actor, env, 110, reading(range(30, 80), 44.0))
     assert steps_with(Status.SENSOR_STUCK, statuses) == list(range(35, 80))
-    assert actions[35:80] == pytest.approx(actions[29]) and abs(env.true[-1] - 45) < 0.3
+    assert actions[31:80] == pytest.approx(25 / 0.8, abs=1.5) and abs(env.true[-1] - 45) < 0.3
     if hasattr(actor, "observe"):
         assert (actor.learned.states[:, 0] == 44).sum() == 5 and actor.data.size == 350
 

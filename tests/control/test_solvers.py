@@ -248,7 +248,8 @@ def differences(function, x):
 
 def test_the_condensed_slopes_are_those_of_a_rollout(pendulum):
     problem, now, _ = pendulum
-    now, controls = now._replace(disturbance=np.array([0.1, -0.02])), np.sin(np.arange(6.0))
+    now = now._replace(disturbance=np.array([0.1, -0.02]), exogenous=now.exogenous[:7])
+    controls = np.sin(np.arange(6.0))
     condense, own = Condenser(problem.plant, np.eye(6)), problem.plant.window.predicted
 
     def steps(u):
@@ -256,12 +257,27 @@ def test_the_condensed_slopes_are_those_of_a_rollout(pendulum):
         return np.hstack([path[:-1], u[:, None], path[1:]])
 
     path = path_of(problem, now, controls[:, None])[:, own]
-    tape, slopes = condense(now, path, controls[:, None])
+    tape, slopes, _ = condense(now, path, controls[:, None])
     assert np.allclose(tape[condense.steps], steps(controls))
     assert np.allclose(slopes[condense.steps][..., :-1], differences(steps, controls), atol=1e-5)
     gaps = 1e-4 * np.arange(7)[:, None]
-    tape, slopes = condense(now, path + gaps, controls[:, None])
+    tape, slopes, _ = condense(now, path + gaps, controls[:, None])
     assert np.allclose((tape + slopes[:, -1])[condense.path], path, rtol=0, atol=1e-5)
+
+
+def test_a_feedback_only_changes_the_variables_of_the_condensed_slopes(pendulum):
+    problem, now, _ = pendulum
+    now = now._replace(exogenous=now.exogenous[:7])
+    rng = np.random.default_rng(0)
+    gain = rng.normal(0, 0.1, (1, len(now.state)))
+    plain, closed = (Condenser(problem.plant, np.eye(6), x) for x in (None, gain))
+    path = now.state[problem.plant.window.predicted] + np.linspace(0, [0.3, -0.2], 7)
+    controls = rng.uniform(-1, 1, (6, 1))
+    slopes = closed(now, path, controls).slopes
+    to_moves = np.vstack([slopes[closed.controls.ravel()], np.eye(7)[-1]])
+    assert np.allclose(slopes, plain(now, path, controls).slopes @ to_moves)
+    by_gain = (gain @ slopes[closed.steps[:, : len(now.state)]])[:, 0]
+    assert np.allclose(to_moves[:-1], np.eye(6, 7) + by_gain)
 
 
 @pytest.mark.parametrize("norm", ["square", "absolute"])

@@ -35,7 +35,10 @@ def test_one_small_step_does_not_license_full_power():
     agent = agent_for(Oven(), 60, agent="auto", objective=FOLLOW)
     play(Oven(3, 0.1, start=20), lambda _, step: [10.0 * (step > 5)], 0, agent)
     play(env := Oven(3, 0.1, setpoint=70, start=20), agent.policy().act)
-    assert max(env.powers) == pytest.approx(30)  # twice the width tried, beyond the 10
+    # It starts at twice the width tried, beyond the 10, and goes further as the plant takes that.
+    assert env.powers[3] == pytest.approx(30) and max(env.powers[:10]) < 42
+    assert np.diff(np.maximum.accumulate(env.powers[3:])).max() < 20 / 12 + 1e-9
+    assert env.true[-1] == pytest.approx(70, abs=1)
 
 
 def test_the_warnings_advice_works():

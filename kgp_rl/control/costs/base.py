@@ -29,6 +29,8 @@ class Cost(ABC):
     """The columns of a step that `quadratic` differentiates in."""
     exact = False
     """Whether the quadratic model is the reward itself."""
+    prices_moves = False
+    """Whether it is known to have a penalty on each change of an action."""
 
     def __init__(self, encoding: AngleEncoding) -> None:
         self._encoding = encoding

@@ -6,6 +6,7 @@ from kgp_rl.control.costs.base import Cost, Quadratic, observed
 from kgp_rl.control.costs.constants import TIP
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
+from kgp_rl.model.couplings import loops
 from kgp_rl.model.plant import Plant
 
 
@@ -32,16 +33,18 @@ class DeclaredCost(Cost):
         if tracking.setpoints:
             self._matrix = self._matrix - before[:, tracking.setpoints]
         self._offsets = -np.array(tracking.targets or [0.0] * count)
-        self._weights = np.array(tracking.weights)
+        weights = np.array(tracking.weights)
         if task.move_penalty:
             moves = control @ window.decoding[:-1] - before[:, window.past_actions[0]]
             self._matrix = np.hstack([self._matrix, moves])
             self._offsets = np.r_[self._offsets, window.decoding[-1]]
-            self._weights = np.r_[self._weights, np.full(m, task.move_penalty)]
+            weights = np.r_[weights, np.full(m, task.move_penalty)]
 
-        self._absolute = (np.arange(len(self._weights)) < count) & (tracking.norm == "absolute")
+        self._absolute = (np.arange(len(weights)) < count) & (tracking.norm == "absolute")
+        self.prices_moves = bool(task.move_penalty)
         self.exact = not self._absolute.any()
-        self.tips = np.ones(len(self._weights))
+        self.weights = weights * self._balance(weights, tracking.sensors, plant)
+        self.tips = np.ones(len(self.weights))
         """Within so much of 0, an absolute error is treated as a parabola."""
         spreads = plant.sample.std(0)[tracking.sensors]
         noise = plant.regression.noise_stds[window.encoding.owners][tracking.sensors]
@@ -53,7 +56,7 @@ class DeclaredCost(Cost):
         self.inputs = np.unique(sources[self._matrix.any(1)])
         self._slopes = (np.eye(2 * d + m)[sources].T @ self._matrix)[self.inputs]
         """(inputs, residuals). They hold everywhere if there are no angles."""
-        self._weighted_slopes = 2 * self._weights * self._slopes
+        self._weighted_slopes = 2 * self.weights * self._slopes
         self._has_angles = len(encoding.sines) > 0
 
     def rewards(self, steps: Array) -> Array:
@@ -64,22 +67,39 @@ class DeclaredCost(Cost):
         residuals = self._residuals(steps)
         if self.exact and not self._has_angles:  # a fast path: every step has the same curvature
             return Quadratic(
-                values=-np.square(residuals).dot(self._weights),
+                values=-np.square(residuals).dot(self.weights),
                 slopes=-residuals.dot(self._weighted_slopes.T),
                 curvatures=self._weighted_slopes.dot(self._slopes.T)[None],
             )
         slopes = self._slopes_with_angles(steps) if self._has_angles else self._slopes
         bends = np.where(self._absolute, 1 / np.maximum(np.abs(residuals), self.tips), 2.0)
-        weighted = slopes * (self._weights * bends)[:, None]
+        weighted = slopes * (self.weights * bends)[:, None]
         return Quadratic(
             values=self._rewards_of(residuals),
             slopes=-(weighted @ residuals[..., None])[..., 0],
             curvatures=weighted @ slopes.mT,
         )
 
+    def _balance(self, weights: Array, sensors: list[int], plant: Plant) -> Array:
+        """For each residual, a factor that makes its loop's cost as large as the largest loop's.
+
+        Loops that do not affect each other have the same best plans whatever their weights. But the
+        solver's tolerances and its penalty on limits suit only one size of cost.
+        """
+        encoding = plant.window.encoding
+        of_sources = loops(plant)
+        owners = of_sources[np.r_[encoding.owners[sensors], encoding.size : len(of_sources)]]
+        owners = owners[: len(weights)]
+        x = plant.sample
+        observations = x[:, : plant.window.width]
+        sizes = np.abs(np.hstack([x, observations]) @ self._matrix + self._offsets)
+        costs = np.where(self._absolute, sizes, sizes**2).mean(0) * weights
+        by_loop = np.bincount(owners, costs)[owners]
+        return np.divide(by_loop.max(), by_loop, np.ones(len(costs)), where=by_loop > 0)
+
     def _rewards_of(self, residuals: Array) -> Array:
         sizes = np.abs(residuals)
-        return -np.where(self._absolute, sizes, sizes**2) @ self._weights
+        return -np.where(self._absolute, sizes, sizes**2) @ self.weights
 
     def _residuals(self, steps: Array) -> Array:
         rows = np.hstack(observed(self._encoding, steps)) if self._has_angles else steps

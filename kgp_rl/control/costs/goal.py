@@ -54,6 +54,16 @@ class _Side(NamedTuple):
     radius: float
 
 
+def unpaid_level(rewards: Array) -> float:
+    """The least reward, if many steps earn just that and some gain. Otherwise it is 0.
+
+    If every step costs, a goal that ends the episode may be yet to find, so the level matters.
+    """
+    least = rewards.min()
+    is_plateau = np.mean(rewards == least) >= PLATEAU
+    return float(least) if is_plateau and rewards.max() > 0 else 0.0
+
+
 def needs_goal(x: Array, rewards: Array, fitted: LearnedReward | None) -> bool:
     """Whether many rewards are 0, and the others show no way up from there.
 

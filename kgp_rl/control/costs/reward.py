@@ -41,6 +41,10 @@ class LearnedReward:
     """What a termination adds to its own reward in a plan, if the reward pays for progress."""
     fence: Array | None = None
     """(3, inputs): the lowest and the highest inputs to aim at, and the slope beyond them."""
+    exact: bool = False
+    """Whether the trend alone gives the rewards that it was fitted to."""
+    drifts: bool = False
+    """Whether their scale changes with time. It is then that of the latest."""
 
     def __call__(self, x: Array) -> Array:
         value = self.without_gp(x)
@@ -48,6 +52,12 @@ class LearnedReward:
             value = value + self.rest(x)[:, 0]
         value = np.minimum(value, self.top)
         return np.exp(value) if self.logarithmic else value
+
+    def is_exact(self, x: Array, rewards: Array) -> bool:
+        """Whether the trend alone gives these `rewards`."""
+        if self.logarithmic and not saturates(rewards):
+            return False
+        return self.trend.is_exact(*_targets(x, rewards, self.logarithmic))
 
     def without_gp(self, x: Array) -> Array:
         """The trend's part of the reward, or of its logarithm."""
@@ -75,6 +85,19 @@ class LearnedReward:
         slopes = changes * 100 / np.where(widths > 0, widths, np.inf)
         fence = np.stack([x.min(0) - ahead * widths, x.max(0) + ahead * widths, slopes])
         return replace(self, fence=fence)
+
+    def for_frozen_plans(self) -> "LearnedReward":
+        """A reward that needs a GP can be anything beyond the data, and nothing would correct it.
+
+        The fence does not cut the GP off, so it falls by the GP's steepest slope as well.
+        """
+        if not self.rest or self.fence is not None:
+            return self
+        x = self.rest.hyper.x
+        bounded = self.bounded_to_data(x, AIM_AHEAD)
+        assert bounded.fence is not None
+        bounded.fence[2] += np.abs(self.rest.with_slopes(x)[1][:, 0]).max(0)
+        return bounded
 
     def is_within_data(self, x: Array) -> bool:
         """Whether one row is within the `fence` or near it, in the inputs that the reward reads."""
@@ -173,10 +196,9 @@ def _still_fits(before: LearnedReward, x: Array, rewards: Array, retune: bool) -
     """An exact trend is kept while it stays so. One with a GP waits for `retune` in large data."""
     if before.logarithmic and not saturates(rewards):
         return False
-    x, targets = _targets(x, rewards, before.logarithmic)
     if before.rest:
-        return not retune and len(x) >= MEMORY
-    return before.trend.is_exact(x, targets)
+        return not retune and len(_targets(x, rewards, before.logarithmic)[0]) >= MEMORY
+    return before.is_exact(x, rewards)
 
 
 def _choose_trend(

@@ -17,9 +17,28 @@ from kgp_rl.core.task import Task
 from kgp_rl.data.view import View
 from kgp_rl.storage.atomic import replacing
 
-PARTS = "algebra", "model", "faults", "estimator", "quadratic", "plan", "guard", "step"
+PARTS = (
+    "algebra",
+    "model",
+    "adaptation",
+    "monitor",
+    "estimator",
+    "quadratic",
+    "linearise",
+    "cost",
+    "plan",
+    "safe_state",
+    "guard",
+    "step",
+)
 """The files of `c/`, each of which needs only those before it. The public names start with the
 exported file's, which can be any, so no other name may end as they do: in `_step`, for example."""
+
+NO_FAST_MATH = """\
+#if defined __FAST_MATH__ || (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
+#error "-ffast-math and -Ofast remove the tests for NaN. Add -fno-fast-math for this file."
+#endif
+"""
 
 
 def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -34,7 +53,9 @@ def write_c(tables: Tables, view: View, origin: dict[str, Any], path: Path) -> d
     words = tables.values | _header_words(name, usage, origin["seconds"])
     header = _template("header.h", words)
     program = [_template(f"{part}.c", words) for part in PARTS]
-    source = "\n".join([header, "#include <math.h>\n", _definitions(tables), *program])
+    source = "\n".join(
+        [header, "#include <math.h>\n", NO_FAST_MATH, _definitions(tables), *program]
+    )
     with replacing(path) as source_file, replacing(path.with_suffix(".h")) as header_file:
         source_file.write(source.encode("ascii"))
         header_file.write(header.encode("ascii"))
@@ -54,11 +75,13 @@ def memory_size(values: Values) -> int:
     active = values["MOST_ACTIVE"] + 1
     steps = values["DEPTH"] + 1
     rows = moves + active + steps * (values["OUTPUTS"] + values["LIMITS"])
-    matrices = rows * moves + active**2
-    of_model = 4 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
-    of_solver = 5 * active + 12 * moves
-    of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (2 * steps + values["ACTIONS"] + 12)
-    return 8 * (matrices + of_model + of_solver + of_signals + 16)
+    trial = values["SHIFTS"] * values["ACTIONS"] + values["OUTPUTS"]
+    matrices = (rows + values["FEEDBACK_ROWS"]) * moves + active**2
+    of_trial = trial * (trial + values["OUTPUTS"] + 5)
+    of_model = 8 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
+    of_solver = 5 * active + 18 * moves + 2 * values["UNREST_ROWS"]
+    of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (4 * steps + values["ACTIONS"] + 12)
+    return 8 * (matrices + of_trial + of_model + of_solver + of_signals + 16)
 
 
 def _identifier(stem: str) -> str:
@@ -97,11 +120,11 @@ def _usage(tables: Tables, task: Task, origin: dict[str, Any], name: str, size: 
     lines += [
         "",
         f"A {name}_memory takes at most {size:,} bytes. The model takes about {model_size:,} bytes",
-        "of read-only data. Do not compile with -ffast-math, which removes the tests for NaN.",
+        "of read-only data.",
     ]
     if task.baseline:
         lines += [
-            "Your baseline is not exported. Where the policy would hand back to it, the last",
+            "Your baseline is not exported. Where the policy would hand back to it, a steady",
             f"action is held and the status has {name.upper()}_HANDED_BACK. Run the baseline then.",
         ]
     return "\n".join(lines)

@@ -14,12 +14,14 @@ from kgp_rl.control.estimator import LONGEST_OUTAGE
 from kgp_rl.control.export.processes import Processes
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety import constants as safety_constants
-from kgp_rl.control.safety import fault_detector
+from kgp_rl.control.safety import dead_band, monitor, safe_state
 from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers import constants as solver_constants
+from kgp_rl.control.solvers import sqp
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
+from kgp_rl.model import adaptation, response_trial
 from kgp_rl.model import constants as model_constants
 from kgp_rl.model.window import Window
 
@@ -51,7 +53,8 @@ def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
         identity = np.eye(window.observed + 1, window.observed)
         processes.add(logged.residual_gp, identity, with_std=False)
 
-    values = _observations(window, task) | _actions(mpc, task) | _faults(mpc) | _filter(mpc)
+    values = _observations(window, task) | _actions(mpc, task) | _monitor(mpc) | _filter(mpc)
+    values |= _adaptation(mpc) | _safe_state(mpc) | _stabiliser(mpc)
     values |= _cost(mpc, task) | _plan(mpc) | _limits(mpc, task)
     values |= _logged_controller(logged) | _guard(mpc, task, logged, trusted)
     values["MOST_ACTIVE"] = values["MOVES"] + values["DEPTH"] * values["LIMITS"]
@@ -134,21 +137,73 @@ def _actions(mpc: Mpc, task: Task) -> Values:
     }
 
 
-def _faults(mpc: Mpc) -> Values:
-    detector = mpc.estimator.fault_detector
+def _monitor(mpc: Mpc) -> Values:
+    own = mpc.estimator.monitor
     return {
-        "DATA_LOW": detector.data_range[0],
-        "DATA_HIGH": detector.data_range[1],
-        "USUAL_LOW": detector.usual_range[0],
-        "USUAL_HIGH": detector.usual_range[1],
-        "PLAUSIBLE_LOW": detector.plausible_range[0],
-        "PLAUSIBLE_HIGH": detector.plausible_range[1],
-        "LARGE_INNOVATION": detector.large_innovation,
-        "RESOLUTION": detector.resolution,
-        "ABRUPT_CHANGE": detector.abrupt_change,
-        "OUTLIER_STDS": fault_detector.OUTLIER_STDS,
-        "STUCK_REPEATS": fault_detector.STUCK_REPEATS,
-        "STUCK_MOTION": fault_detector.STUCK_MOTION,
+        "USUAL_LOW": own.usual_range[0],
+        "USUAL_HIGH": own.usual_range[1],
+        "PLAUSIBLE_LOW": own.plausible_range[0],
+        "PLAUSIBLE_HIGH": own.plausible_range[1],
+        "LARGE_INNOVATION": own.large_innovation,
+        "RESOLUTION": own.resolution,
+        "ABRUPT_CHANGE": own.abrupt_change,
+        "RESTING": own.resting,
+        "RESTING_VALUES": len(own.resting),
+        "STUCK_REPEATS": monitor.STUCK_REPEATS,
+        "MISFITS": monitor.MISFITS,
+        "FORGIVEN": monitor.FORGIVEN,
+    }
+
+
+def _adaptation(mpc: Mpc) -> Values:
+    adapter = mpc.estimator.filter.adapter
+    assert adapter
+    return {
+        "SHIFTS": adapter.shifts,
+        "LAGS": adapter.lags,
+        "PIVOT": adapter.pivot,
+        "WEIGHT_DRIFT": adapter.drift,
+        "NOTABLE": adaptation.NOTABLE,
+        "SURPRISE": response_trial.SURPRISE,
+        "LOAD_JUMP": response_trial.LOAD_JUMP,
+        "EVIDENCE": response_trial.EVIDENCE,
+        "PATIENCE": response_trial.PATIENCE,
+    }
+
+
+def _safe_state(mpc: Mpc) -> Values:
+    assert mpc.safe_state
+    limit_weight, aim_weight, damping = safe_state.WEIGHTS
+    return {
+        "HOME": [0.0] if mpc.safe_state.home is None else mpc.safe_state.home,
+        "SPREAD": mpc.safe_state.spread,
+        "LIMIT_WEIGHT": limit_weight,
+        "AIM_WEIGHT": aim_weight * mpc.safe_state.aims,
+        "DAMPING": damping,
+    }
+
+
+def _stabiliser(mpc: Mpc) -> Values:
+    """Its gain is in two parts: on the outputs, and on the rest of the model's input."""
+    problem = mpc.problem
+    window = problem.plant.window
+    gain = problem.stabiliser
+    if gain is None:
+        return {
+            "IS_UNSTABLE": False,
+            "FEEDBACK_ROWS": 1,
+            "UNREST_ROWS": 0,
+            "OUTPUT_GAIN": [0.0],
+            "INPUT_GAIN": [0.0],
+        }
+    on_inputs = np.zeros((len(gain), window.width + len(gain)))
+    on_inputs[:, window.sensors : window.width] = np.delete(gain, window.predicted, 1)
+    return {
+        "IS_UNSTABLE": True,
+        "FEEDBACK_ROWS": problem.depth * len(gain),
+        "UNREST_ROWS": safety_constants.REACTION * len(gain),
+        "OUTPUT_GAIN": gain[:, window.predicted],
+        "INPUT_GAIN": on_inputs @ _layout(window)[:-1].T,
     }
 
 
@@ -176,10 +231,11 @@ def _cost(mpc: Mpc, task: Task) -> Values:
         "TRACKED_SENSOR": tracking.sensors,
         "SETPOINT": tracking.setpoints or [-1] * count,  # its column, or -1 for a constant TARGET
         "TARGET": tracking.targets or [0.0] * count,
-        "WEIGHT": tracking.weights,
+        "WEIGHT": problem.cost.weights[:count],
         "IS_ABSOLUTE": not problem.cost.exact,
         "TIP": problem.cost.tips[:count],  # within this, an absolute error is taken as a parabola
-        "MOVE_PENALTY": float(task.move_penalty),
+        "PRICES_MOVES": problem.cost.prices_moves,
+        "MOVE_PENALTY": problem.cost.weights[count:] if task.move_penalty else [0.0],
         "DISCOUNT": problem.discount ** np.arange(float(problem.depth)),
         "COST_UNIT": float(problem.unit),
         "LIMIT_PENALTY": solver_constants.LIMIT_PENALTY * problem.unit,
@@ -209,6 +265,10 @@ def _plan(mpc: Mpc) -> Values:
         "PATH_HIGH": bounds[1],
         "BEST_CONTROL": problem.scales.samples[0, states:-states],  # at the best step of the data
         "SMOOTHING": mpc.solver.smoothing_share,
+        "LATE_KNOTS": min(len(knots), sqp.MOST_MOVES),  # whose mean curvature that is a share of
+        "SHARING": mpc.solver.sharing,  # (actions, actions): whose curvature each action takes
+        "HAS_SPARE": bool(mpc.solver.is_spare.any()),
+        "PULL": sqp.SMOOTHING * mpc.solver.is_spare,
         "CONVERGED": solver_constants.CONVERGED,
         "SQP_ITERATIONS": solver_constants.SQP_ITERATIONS,
         "STEP_SIZES": solver_constants.STEP_SIZES,
@@ -275,5 +335,8 @@ def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool)
         "PLAN_SHARE": float(trust.share) if trust else 1.0,
         "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few
         "KNOWN_STD": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),
+        "MAY_WIDEN": bool(guard and guard.may_widen),
+        "REACH": trust.reach if trust else [0.0],
+        "WIDEST_BAND": dead_band.WIDEST_BAND,
         "LONG_DEAD_TIME": safety_constants.LONG_DEAD_TIME,
     }

@@ -8,8 +8,8 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.costs.constants import AIM_AHEAD
-from kgp_rl.control.costs.goal import fit_goal, needs_goal
-from kgp_rl.control.costs.reward import LearnedReward, fit_reward, saturates
+from kgp_rl.control.costs.goal import fit_goal, needs_goal, unpaid_level
+from kgp_rl.control.costs.reward import LearnedReward, columns_of_state, fit_reward, saturates
 from kgp_rl.control.costs.terminations import TerminationModel, fit_terminations
 from kgp_rl.control.design import choose_design
 from kgp_rl.control.fitting.rows import Rows
@@ -18,7 +18,8 @@ from kgp_rl.control.fitting.training_set import TrainingSet, decision_steps, rem
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
-from kgp_rl.control.safety.trust import Trust, are_enough, assess
+from kgp_rl.control.safety.trust import Trust, assess, enough_steps, reward_share
+from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import (
     Summary,
     reward_shape,
@@ -26,12 +27,13 @@ from kgp_rl.control.summary import (
     survival_pays,
     time_constants,
 )
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.design import Design
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
 from kgp_rl.model.angles import find_angles
+from kgp_rl.model.couplings import decoupled
 from kgp_rl.model.fitter import Fitter, saturations
 from kgp_rl.model.linear import needless_disturbances
 from kgp_rl.model.normaliser import ActionNormaliser
@@ -45,7 +47,9 @@ from kgp_rl.model.selection import (
     without_input_selection,
 )
 from kgp_rl.model.series import Series
+from kgp_rl.model.stability import Instability, instability
 from kgp_rl.model.subsets import evenly
+from kgp_rl.model.trend_scale import drifting_scale
 from kgp_rl.model.window import Window
 
 LATEST = 200
@@ -111,20 +115,26 @@ class Fit:
 
         reward = None if task.objective else self._reward(design, retune=dynamics.retuned)
         terminations = self._terminations(design) if summary.has_terminations else None
+        scales = rows.scales(dynamics.plant, terminations, extrapolates=design.extrapolates)
+        unstable = None
+        if design.guarded or is_local(design.solver):
+            unstable = instability(dynamics.plant, scales.samples[0], constants.MAX_DEPTH)
         model = Model(
             design=design,
             seen=self._data.size,
             dynamics=dynamics.plant,
             reward=reward,
-            saturating=reward.logarithmic if reward else saturates(rows.rewards[rows.usual]),
+            saturating=reward.logarithmic if reward else saturates(rows.earned),
             terminations=terminations,
-            scales=rows.scales(dynamics.plant, terminations, extrapolates=design.extrapolates),
+            scales=scales,
             logged_controller=logged_controller,
-            trust=self._trust(dynamics) if design.guarded else None,
+            trust=self._trust(dynamics, unstable) if design.guarded else None,
             stops=dynamics.stops,
         )
+        if model.trust and reward and self._has_seen_only_habits(design):
+            model.trust.reward_share = reward_share(reward)
         shape = reward_shape(model, task, self._data, rows.indices)
-        model.design = self.design(replace(summary, rewards=shape))
+        model.design = self.design(replace(summary, rewards=shape, is_unstable=bool(unstable)))
         if model.design.sparse and not shape.plateau:
             # The spread is the bonus's unit. After cautious moves the data show hardly any cost
             # of acting, and a bonus of that size would never pay for a search.
@@ -178,9 +188,29 @@ class Fit:
                 plant = fit_plant(fitter, design.depth)
             else:
                 plant = fit_without_choice(fitter, design.depth, earlier)
+        if self._may_decouple(design):
+            plant = decoupled(fitter, plant, self._controlled_outputs())
         if stops is not None:  # a simulation should still halt there
             plant.limits = saturations(window, all_steps)
         return Dynamics(plant, stops, fitter, retune)
+
+    def _has_seen_only_habits(self, design: Design) -> bool:
+        """Whether a fallback controller made the data, and the agent has tried little since."""
+        enough = enough_steps(self._task)
+        own_steps = self._data.size - max(self._data.logged, enough)
+        return design.fallback is not None and own_steps < enough
+
+    def _may_decouple(self, design: Design) -> bool:
+        """Only a limit or a declared loop makes a plan lean on an effect that is noise."""
+        task = self._task
+        has_parts = self._window.encoding.size > 1 and not (task.physics or task.actions.discrete)
+        return has_parts and bool(task.tracking or design.limits_bind)
+
+    def _controlled_outputs(self) -> Indices:
+        """Those that the objective may read. One with a limit is taken to be there for that."""
+        task = self._task
+        owners = self._window.encoding.owners
+        return owners[task.tracking.sensors] if task.tracking else np.delete(owners, [*task.limits])
 
     @property
     def _comparable(self) -> Model | None:
@@ -227,9 +257,13 @@ class Fit:
     def _reward(self, design: Design, *, retune: bool) -> LearnedReward:
         """Also turns `rows.rewards` into the rewards as plans see them, which sets their scale."""
         rows = self._rows
+        drifts = self._remove_drift(retune)
+        if design.goal_hill:  # no episode has ended early, so a constant changes nothing
+            rows.rewards -= unpaid_level(rows.earned)
         x = rows.reward_inputs(self._task.observed)
         assert design.depth
         reward = self._regression_or_hill(x, design, retune)
+        reward = replace(reward, drifts=drifts, exact=reward.is_exact(x, rows.earned))
         reward = reward.for_plans(x, design.depth * design.repeat)
         rows.rewards[rows.usual] += reward.planned(x) - reward.trend(x)
         if design.fallback:
@@ -237,10 +271,25 @@ class Fit:
             reward = reward.bounded_to_data(x, AIM_AHEAD if is_learning else 0.0)
         return reward
 
+    def _remove_drift(self, retune: bool) -> bool:
+        """If the rewards' scale drifts, bring those of `rows` to the latest. Return whether so."""
+        rows = self._rows
+        x = rows.reward_inputs(self._task.observed)
+        earned = rows.earned
+        before = self._comparable.reward if self._comparable else None
+        if before and not before.drifts and (not retune or before.is_exact(x, earned)):
+            return False
+        times = rows.indices[rows.usual]
+        is_known = bool(self._before and self._before.reward and self._before.reward.drifts)
+        scale = drifting_scale(x, earned, times, columns_of_state(rows.encoding), is_known=is_known)
+        if scale is not None:
+            rows.rescale(scale)
+        return scale is not None
+
     def _regression_or_hill(self, x: Array, design: Design, retune: bool) -> LearnedReward:
         """A hill to a goal, if the rewards need one and a box fits. Else a regression on `x`."""
         rows = self._rows
-        earned = rows.rewards[rows.usual]
+        earned = rows.earned
         before = self._comparable.reward if self._comparable else None
 
         def regression() -> LearnedReward:
@@ -251,7 +300,8 @@ class Fit:
         if design.goal_hill and needs_goal(x, earned, fading):
             many = np.union1d(rows.indices, evenly(self._data.size, constants.SAMPLE))
             after = self._data.next_states[many]
-            hill = fit_goal(after, self._data.rewards[many], rows.encoding, self._normaliser.size)
+            paid = self._data.rewards[many] - unpaid_level(self._data.rewards[many])
+            hill = fit_goal(after, paid, rows.encoding, self._normaliser.size)
         return hill or fading or regression()
 
     def _terminations(self, design: Design) -> TerminationModel:
@@ -266,7 +316,7 @@ class Fit:
             points=self._options.model_points,
         )
 
-    def _trust(self, dynamics: Dynamics) -> Trust:
+    def _trust(self, dynamics: Dynamics, unstable: Instability | None) -> Trust:
         rows = self._rows
         # The latest actions may not have shown their effect yet.
         shown_before = max(self._data.size - LONG_DEAD_TIME, self._data.logged, rows.indices[0] + 1)
@@ -276,8 +326,9 @@ class Fit:
             without_input_selection(dynamics.fitter, dynamics.plant),
             rows.spread,
             np.stack([shown.min(0), shown.max(0)]),
-            are_enough(self._data.size, self._task),
-            self._normaliser.table,
+            enough=self._data.size >= enough_steps(self._task),
+            table=self._normaliser.table,
+            pole=unstable.pole if unstable else 1.0,
         )
 
 

@@ -51,6 +51,17 @@ class Rows:
         visited = np.vstack([self.observations, self.next_observations[self.usual]])
         self.spread = encoding.spread(spread_of(visited))
 
+    @property
+    def earned(self) -> Array:
+        """The rewards of the `usual` rows."""
+        return self.rewards[self.usual]
+
+    def rescale(self, scale: Array) -> None:
+        """Divide the rewards `earned` by their `scale`. A row with a NaN is no longer usual."""
+        self.rewards[self.usual] /= np.nan_to_num(scale, nan=1.0)
+        self.usual = self.usual.copy()
+        self.usual[self.usual] = ~np.isnan(scale)
+
     def reward_inputs(self, observed: int) -> Array:
         """A reward may read the last step. Older history would only fit the noise, and is 0."""
         columns = np.arange(self.observations.shape[1])
@@ -61,7 +72,7 @@ class Rows:
     def scales(
         self, plant: Plant, terminations: TerminationModel | None, *, extrapolates: bool
     ) -> Scales:
-        rewards = self.rewards[self.usual]
+        rewards = self.earned
         next_states = self.states + self.changes
         picks = np.r_[self._best_to_stay(terminations), evenly(len(self.states), SAMPLES - 1)]
         # With the actions in another order, these inputs are near the data but not in them.
@@ -85,7 +96,7 @@ class Rows:
     def _best_to_stay(self, terminations: TerminationModel | None) -> int:
         """The row that pays well, moves little and is far from any termination."""
         motion = np.square(self.changes / self.spread).mean(1)
-        merit = self.rewards / (self.rewards[self.usual].std() or 1)
+        merit = self.rewards / (self.earned.std() or 1)
         merit -= np.sqrt(motion / (motion.mean() or 1))
         if terminations:
             merit -= 100 * terminations(self.next_observations)[0]

@@ -9,13 +9,12 @@ PROBE = 0.1
 """How far a learning agent's control may leave the fallback controller's while its effect is
 unknown. Such moves provide the data that show the effect."""
 
+LOW_SHARE = 0.5
+"""Under this plan share a policy is mostly its fallback controller, so the user gets a warning."""
+
 REACH = 2.0
 """Plans may exceed the range of the actions tried by this many times its width, so that one small
-step in the data does not lead to full power."""
-LEARNING_REACH = 1.0
-"""REACH for an agent that learns within limits, where a wrong extrapolation can break one."""
-GUARDED_REACH = 5.0
-"""REACH if there is a fallback controller, which can take over when a plan goes wrong."""
+step in the data does not lead to full power at once."""
 
 LONG_DEAD_TIME = 12
 """The steps of dead time to allow for while the model is not trusted. If the present motion would

@@ -8,11 +8,8 @@ from kgp_rl.control.problem import Problem, Situation
 from kgp_rl.control.safety import constants
 from kgp_rl.core.arrays import Array
 
-KNOWN = 0.5
-"""The fallback acts where a step's std, beyond the noise, is over so many usual changes of state.
-A frozen plan could stay at a wrong bound for good."""
-ROUGHLY_KNOWN = 3.0
-"""The same for an agent that learns there, and for limits, which the fallback does not know."""
+KNOWN = 3.0
+"""The fallback acts where a step's std, beyond the noise, is over so many usual changes."""
 
 
 class Guard:
@@ -27,9 +24,21 @@ class Guard:
         self.enough = model.trust.enough
         """Whether there are enough data for a plan to leave the fallback at all."""
         plant = problem.plant
-        changes = ROUGHLY_KNOWN if learning or problem.limits else KNOWN
-        self.known = changes * plant.units + 2 * plant.regression.noise_stds
+        self.known = KNOWN * plant.units + 2 * plant.regression.noise_stds
         """For each output, the largest std of a step at which the model counts as known."""
+        full_range = problem.normaliser.full_range
+        self.may_widen = model.trust.share == 1 and (problem.control_range != full_range).any()
+
+    def widened(self, control_range: Array, last: Array) -> Array:
+        """The range, moved out for a `last` control beyond those tried, as the plant has taken it.
+
+        A steady load may need any action. The move takes about a long dead time.
+        """
+        wanted = last + np.outer([-1, 1], self._trust.reach)
+        moved = control_range + (wanted - control_range) / constants.LONG_DEAD_TIME
+        low = np.minimum(control_range[0], moved[0])
+        high = np.maximum(control_range[1], moved[1])
+        return np.stack([low, high]).clip(*self._problem.normaliser.full_range)
 
     def knows(self, now: Situation) -> bool:
         return bool((now.std <= self.known).all())

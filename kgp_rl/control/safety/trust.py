@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from kgp_rl.control.costs.reward import LearnedReward
 from kgp_rl.control.safety import constants
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.task import Task
@@ -58,11 +59,13 @@ class Trust:
     """(2, m): the least and the greatest controls in the data."""
     dead_times: Indices
     """(outputs, actions): the steps before a response begins."""
+    reward_share: float = 1.0
+    """The most that `share` may be, for what is known of the reward. See `reward_share`."""
 
     @cached_property
     def share(self) -> float:
         """How much of the way from the fallback controller's action to the plan's may be taken."""
-        return self.quality if self.enough else 0.0
+        return min(self.quality, self.reward_share) if self.enough else 0.0
 
     @cached_property
     def quality(self) -> float:
@@ -71,12 +74,16 @@ class Trust:
         by_responses = np.interp(self.response_errors.max(), RESPONSE_ERRORS, (1, 0))
         return float(min(by_error, by_responses))
 
-    def control_range(self, reach: float) -> Array:
-        """(2, m): the controls tried and, with full trust, `reach` times their width each way."""
+    @cached_property
+    def reach(self) -> Array:
+        """How far each control may pass those tried. With full trust it is REACH widths."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)
         untrusted_reach = np.interp(self.error, FREE_RUN_ERRORS, UNTRUSTED_REACH)
-        beyond = np.interp(self.share, (0, 1), (untrusted_reach, reach)) * widths
-        return (self.tried + np.outer([-1, 1], beyond)).clip(-1, 1)
+        return np.interp(self.share, (0, 1), (untrusted_reach, constants.REACH)) * widths
+
+    def control_range(self, full_range: Array) -> Array:
+        """(2, m): the controls that an episode's first plan may use."""
+        return (self.tried + np.outer([-1, 1], self.reach)).clip(*full_range)
 
 
 def reaction_time(dead_times: Indices) -> int:
@@ -84,18 +91,38 @@ def reaction_time(dead_times: Indices) -> int:
     return int(dead_times.min(1).max()) + constants.REACTION
 
 
-def are_enough(steps: int, task: Task) -> bool:
-    """Whether a model of so many steps can be trusted at all."""
+def enough_steps(task: Task) -> int:
+    """The fewest steps with which a model can be trusted at all."""
     needed = min(BASELINE_STEPS, task.horizon)
-    if not task.objective:
-        needed *= LEARNED_REWARD_FACTOR
-    return steps >= needed
+    return needed if task.objective else needed * LEARNED_REWARD_FACTOR
+
+
+def reward_share(reward: LearnedReward) -> float:
+    """How far to trust a `reward` that has seen only one controller's steps.
+
+    There the actions follow from the errors, so a cost on either can stand in for one on the other.
+    Only a sparse trend that is exact rules that out. One with noise is right in the main, and a GP
+    can be anything beside the controller's habits.
+    """
+    if reward.rest:
+        return 0.0
+    return 1.0 if reward.exact else constants.LOW_SHARE
 
 
 def assess(
-    plant: Plant, unselected: Plant, spread: Array, tried: Array, enough: bool, table: Array | None
+    plant: Plant,
+    unselected: Plant,
+    spread: Array,
+    tried: Array,
+    *,
+    enough: bool,
+    table: Array | None,
+    pole: float,
 ) -> Trust:
     """Judge `plant`. `spread` has each state's std, and `table` the controls of discrete actions.
+
+    `pole` is the largest unstable one, or 1. Feedback cannot wait to act on that mode, so its
+    errors only grow over the dead time.
 
     `unselected` is the same model without input selection. In closed loop the action follows from
     the state, and a fit may credit either with the other's effect. Draws from a model that rules
@@ -112,8 +139,9 @@ def assess(
             drawn = replace(unselected, regression=sample(unselected.regression, rng))
             drawn_responses.append(_step_responses(drawn, inputs, controls, units))
         response_errors = _response_errors(responses, np.array(drawn_responses))
-        dead_times = _dead_times(responses)
+        dead_times = _dead_times(responses, pole)
     errors = plant.noisy_std(inputs).mean(0) * growth(plant, np.r_[reaction_time(dead_times)])[0]
+    errors /= pole ** (constants.REACTION - 1)
     return Trust(
         _weighted_error(errors, responses, units), response_errors, enough, tried, dead_times
     )
@@ -153,9 +181,10 @@ def _response_errors(responses: Array, drawn_responses: Array) -> Array:
     return np.nan_to_num(np.median(distances / sizes, 1), nan=1e30)
 
 
-def _dead_times(responses: Array) -> Indices:
-    """(outputs, tests)."""
+def _dead_times(responses: Array, pole: float) -> Indices:
+    """(outputs, tests). The growth by an unstable `pole` is taken out of the speeds."""
     speeds = np.median(np.abs(np.diff(responses, axis=0, prepend=0)), 2)
+    speeds /= pole ** np.arange(len(speeds))[:, None, None]
     return (speeds >= ONSET * speeds.max(0)).argmax(0).T
 
 

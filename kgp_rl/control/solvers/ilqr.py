@@ -75,7 +75,7 @@ class Ilqr:
         self, now: Situation, plans: Plans | None, rng: np.random.Generator
     ) -> tuple[Array, Plans]:
         """The first control, and the next warm start."""
-        problem = self._problem
+        problem = self._problem.at(now)
         if plans is None:
             plans = Plans.blank(now.state, problem.depth, problem.normaliser.size)
             search = _Search(problem, now, plans, rng)

@@ -9,7 +9,7 @@ from kgp_rl.core.arrays import Array
 
 
 class HardBounds(NamedTuple):
-    """low <= [v, rows v] <= high."""
+    """low <= [v, rows v] <= high. If those two are only as long as `rows`, v itself is free."""
 
     rows: Array
     low: Array

@@ -14,19 +14,21 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.control.costs.constants import TIP
-from kgp_rl.control.problem import Problem, Situation
-from kgp_rl.control.safety.constants import SMALL_MOVE
+from kgp_rl.control.problem import Problem, Situation, spare_actuators
+from kgp_rl.control.safety.constants import REACTION, SMALL_MOVE
 from kgp_rl.control.solvers.condensing import Condenser, Linearised
 from kgp_rl.control.solvers.constants import CONVERGED, LIMIT_PENALTY, SQP_ITERATIONS, STEP_SIZES
 from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices, Mask
 
 MOST_MOVES = 30
-"""Of each action in a plan, which bounds the cost of a long one."""
+"""Of each action in a plan, which bounds the cost of a long one. An unstable plant needs a move at
+every step."""
 
 SMOOTHING = 0.003
 """The penalty on each change of an action, as a share of the cost's curvature in that action. It
-keeps the problem well posed behind a dead time."""
+keeps the problem well posed behind a dead time. A cost that prices moves itself gets only TIP times
+this, so that the plan is the best one for that price."""
 
 SHARP = 10.0
 """A cost that curves so many times more at its best than elsewhere has a tip, as |error| does. Its
@@ -43,13 +45,22 @@ class Trajectory:
     """(depth, m)."""
 
 
+class _Affine(NamedTuple):
+    """Numbers that are `values` + `slopes` @ v, for the QP's variables v."""
+
+    values: Array
+    slopes: Array
+
+
 class _Objective(NamedTuple):
     """A plan's cost as v' hessian v / 2 + gradient' v, where v is the change of its moves."""
 
     hessian: Array
     gradient: Array
-    smoothing: Array
-    """The weight that it puts on the square of each increment."""
+    penalised: _Affine
+    """What it pays for besides the cost, such as the increments."""
+    prices: Array
+    """The weight on the square of each of those."""
 
 
 class Sqp:
@@ -66,7 +77,7 @@ class Sqp:
         depth = problem.depth
         m = problem.normaliser.size
         window = problem.plant.window
-        count = min(depth, MOST_MOVES)
+        count = min(depth, MOST_MOVES) if problem.stabiliser is None else depth
 
         # A long plan has a knot at each of its first steps, and then fewer, with ramps between.
         order = np.arange(count)
@@ -77,7 +88,7 @@ class Sqp:
         self._action_of_move = np.tile(range(m), count)
         steps_of_move = np.diff(self.knots, prepend=-1).repeat(m)
 
-        self._condense = Condenser(problem.plant, basis)
+        self._condense = Condenser(problem.plant, basis, problem.stabiliser)
         self._cost_inputs = self._condense.steps[:, problem.cost.inputs]
         self._discounts = np.power(problem.discount, np.arange(depth))
         self._path_bounds = problem.scales.bounds[:, window.predicted]
@@ -86,17 +97,28 @@ class Sqp:
         if problem.rates is not None:
             self._rates = np.tile(problem.rates, count) * steps_of_move
 
-        self.smoothing_share = SMOOTHING * TIP if _has_tip(problem) else SMOOTHING
-        mean_by_action = np.tile(np.eye(m), (count, count)) / count
-        self._to_smoothing = self.smoothing_share * mean_by_action / steps_of_move[:, None]
-        """From the cost's curvature in each move to the weight on each increment."""
+        needs_little = problem.cost.prices_moves or _has_tip(problem)
+        self.smoothing_share = SMOOTHING * TIP if needs_little else SMOOTHING
+        self._smoothing = self.smoothing_share / steps_of_move
+        # Behind an integrator a move's curvature grows with the steps after it, so few count.
+        is_late = order >= count - MOST_MOVES
+        # Actuators that can stand in for each other share a curvature, or the weakest would jump.
+        peers = spare_actuators(problem)
+        self.is_spare = peers.any(1)
+        self.sharing = np.where(self.is_spare[:, None], peers / peers.sum(1).clip(1), np.eye(m))
+        self._mean_by_action = np.kron(np.tile(is_late / is_late.sum(), (count, 1)), self.sharing)
+        self._spare_moves = np.flatnonzero(self.is_spare[self._action_of_move])
 
         if problem.limits:
             dead_times = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, m))
             self.felt_from = (basis > 0).argmax(0).repeat(m) + np.tile(dead_times, count)
             """(outputs, moves): the first step at which a move acts on an output. What the model
             predicts before then is noise, and keeping a limit by it would take huge moves."""
-            self._felt = np.arange(depth)[:, None, None] >= np.pad(self.felt_from, ((0, 0), (0, 1)))
+            self._felt = self._felt_after(self.felt_from)
+
+    def _felt_after(self, felt_from: Indices) -> Mask:
+        """(depth, outputs, moves + 1): which slopes of the path a limit may rely on."""
+        return np.arange(self._problem.depth)[:, None, None] >= np.pad(felt_from, ((0, 0), (0, 1)))
 
     def solve(
         self, now: Situation, start: Trajectory | None, rng: np.random.Generator
@@ -148,22 +170,31 @@ class Sqp:
     def _improve(self, now: Situation, path: Array, moves: Array) -> tuple[Array, Array]:
         """One iteration, to a new path and new moves."""
         exact = self._problem.cost.exact
-        low, high = self._allowed_range(now.last)
+        low, high = self._allowed_range(now)
         if not exact:  # a line search must start from an allowed plan
             moves = self._within_rates(moves.clip(low, high), now.last)
-        increments = self._increments(moves, now.last)
 
         linearised = self._condense(now, path, self._controls(moves))
+        feedback = None
+        to_increments = self._to_increments
+        if self._problem.stabiliser is not None:
+            slopes = linearised.slopes[self._condense.controls.ravel()]
+            feedback = slopes[:, :-1]
+            to_increments = to_increments.dot(feedback)
+            moves = moves + slopes[:, -1]
+        increments = _Affine(self._increments(moves, now.last), to_increments)
+
         objective = self._objective(now, linearised, increments)
-        hard = self._hard_bounds(now, low - moves, high - moves, increments)
+        hard = self._hard_bounds(now, low - moves, high - moves, increments, feedback)
         soft = self._limit_bounds(now, linearised)
         change = minimise(objective.hessian, objective.gradient, hard, soft)
         if not exact:
-            change = self._search_line(now, linearised, change, increments, objective, soft)
-        return self._changed_path(path, linearised, change), moves + change
+            change = self._search_line(now, linearised, change, objective, soft)
+        moves = moves + (change if feedback is None else feedback.dot(change))
+        return self._changed_path(path, linearised, change), moves
 
-    def _objective(self, now: Situation, linearised: Linearised, increments: Array) -> _Objective:
-        """The cost's quadratic model, and the penalty on the increments."""
+    def _objective(self, now: Situation, linearised: Linearised, increments: _Affine) -> _Objective:
+        """The cost's quadratic model, and the penalties that keep it well posed."""
         problem = self._problem
         reward = problem.cost.quadratic(linearised.tape[self._condense.steps])
         slopes = linearised.slopes[self._cost_inputs]  # (depth, the cost's inputs, moves + 1)
@@ -171,26 +202,68 @@ class Sqp:
         weighted = (self._weights(now)[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
         form = weighted.T.dot((reward.curvatures @ slopes).reshape(-1, columns))
 
-        smoothing = self._to_smoothing.dot(form.diagonal() + 1e-6 * problem.unit)
+        curvatures = self._mean_by_action.dot(form.diagonal() + 1e-6 * problem.unit)
+        smoothing = self._smoothing * curvatures
         if now.last is None:  # the first move is then free
             smoothing[: problem.normaliser.size] *= 1e-6
-        pulls = self._to_increments.T * smoothing
-        hessian = form[:, :-1] + pulls.dot(self._to_increments)
-        gradient = form[:, -1] - reward.slopes.ravel().dot(weighted) + pulls.dot(increments)
-        return _Objective(hessian, gradient, smoothing)
+        parts = [increments]
+        prices = [smoothing]
+        if problem.stabiliser is not None:
+            parts.append(self._unrest(linearised, problem.stabiliser))
+            prices.append(curvatures[: len(parts[-1].values)])
+        if len(self._spare_moves):
+            parts.append(self._offsets_from_mean(linearised))
+            prices.append(SMOOTHING * curvatures[self._spare_moves])
+        penalised = _Affine(*map(np.concatenate, zip(*parts, strict=True)))
+        price = np.concatenate(prices)
+        pulls = penalised.slopes.T * price
+        hessian = form[:, :-1] + pulls.dot(penalised.slopes)
+        gradient = form[:, -1] - reward.slopes.ravel().dot(weighted) + pulls.dot(penalised.values)
+        return _Objective(hessian, gradient, penalised, price)
+
+    def _offsets_from_mean(self, linearised: Linearised) -> _Affine:
+        """Those of the spare actuators' moves from their mean in the data.
+
+        The cost leaves a direction of them open. Plans would drift along it to where the model has
+        no data, and a slight pull is enough to keep them where it is known.
+        """
+        tape, slopes, _ = linearised
+        controls = self._condense.controls[self.knots].ravel()[self._spare_moves]
+        means = self._problem.plant.mean_control[self._action_of_move[self._spare_moves]]
+        return _Affine(tape[controls] + slopes[controls, -1] - means, slopes[controls, :-1])
+
+    def _unrest(self, linearised: Linearised, gain: Array) -> _Affine:
+        """The moves that the stabilising `gain` would make in the plan's last steps.
+
+        They are 0 if the unstable modes end at rest. A plan that need not pay for them would let
+        a mode run away where that costs nothing yet, or where the objective does not read it.
+        """
+        tape, slopes, _ = linearised
+        states = self._condense.steps[-REACTION - 1 :, : gain.shape[1]]
+        values = np.diff((tape + slopes[:, -1])[states].dot(gain.T), axis=0).ravel()
+        return _Affine(values, np.diff(gain @ slopes[states, :-1], axis=0).reshape(len(values), -1))
 
     def _hard_bounds(
-        self, now: Situation, low: Array, high: Array, increments: Array
+        self,
+        now: Situation,
+        low: Array,
+        high: Array,
+        increments: _Affine,
+        feedback: Array | None,
     ) -> HardBounds:
-        """The change of the moves lies between `low` and `high`, and keeps the rates."""
+        """The change of the moves lies between `low` and `high`, and keeps the rates.
+
+        That change is v itself or, around a stabilising gain, `feedback` times v.
+        """
+        rows = increments.slopes[:0] if feedback is None else feedback
         if self._rates is None:
-            return HardBounds(self._to_increments[:0], low, high)
+            return HardBounds(rows, low, high)
         first = self._problem.normaliser.size if now.last is None else 0
         rates = self._rates[first:]
         return HardBounds(
-            rows=self._to_increments[first:],
-            low=np.concatenate([low, -rates - increments[first:]]),
-            high=np.concatenate([high, rates - increments[first:]]),
+            rows=np.concatenate([rows, increments.slopes[first:]]),
+            low=np.concatenate([low, -rates - increments.values[first:]]),
+            high=np.concatenate([high, rates - increments.values[first:]]),
         )
 
     def _limit_bounds(self, now: Situation, linearised: Linearised) -> SoftBounds | None:
@@ -198,11 +271,14 @@ class Sqp:
         limits = self._problem.limits
         if not limits:
             return None
-        tape, slopes = linearised
+        tape, slopes, inputs = linearised
         condense = self._condense
         margins, normals = limits.with_slopes(tape[condense.steps[:, -len(now.state) :]])
-        effects = (normals @ (slopes[condense.path[1:]] * self._felt)).reshape(margins.size, -1)
-        std = np.maximum(limits.std_along(tape[condense.inputs]), now.surprise)
+        felt = self._felt
+        if now.adaptation:
+            felt = self._felt_after(self.felt_from + now.adaptation.delays[self._action_of_move])
+        effects = (normals @ (slopes[condense.path[1:]] * felt)).reshape(margins.size, -1)
+        std = np.maximum(limits.std_along(inputs), now.surprise)
         shortfalls = (limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
         return SoftBounds(effects[:, :-1], shortfalls, LIMIT_PENALTY * self._problem.unit)
 
@@ -211,18 +287,18 @@ class Sqp:
         now: Situation,
         linearised: Linearised,
         change: Array,
-        increments: Array,
         objective: _Objective,
         soft: SoftBounds | None,
     ) -> Array:
         """The best multiple of `change`, by the cost itself on the linearised model."""
-        tape, slopes = linearised
+        tape, slopes, _ = linearised
         trials = np.outer(STEP_SIZES, change)
         steps = (tape + slopes[:, -1] + trials @ slopes[:, :-1].T)[:, self._condense.steps]
         cost = self._problem.cost
         rewards = cost.shaped(cost.rewards(steps.reshape(-1, steps.shape[2])))
         merits = rewards.reshape(len(trials), -1) @ self._weights(now)
-        merits -= np.square(trials @ self._to_increments.T + increments) @ objective.smoothing / 2
+        penalised = objective.penalised
+        merits -= np.square(trials @ penalised.slopes.T + penalised.values) @ objective.prices / 2
         if soft:
             merits -= soft.penalties(trials)
         return trials[merits.argmax()]
@@ -248,23 +324,23 @@ class Sqp:
         """Of each step's reward.
 
         Behind a dead time, only steps after the episode's end make its last actions well posed. So
-        as many of them count as the history is long.
+        as many of them count as the history is long, and the rest count a little.
         """
         depth = self._problem.depth
         counted = now.left + self._problem.plant.window.history
         if counted >= depth:
             return self._discounts
         weights = self._discounts.copy()
-        weights[counted:] = 0
+        weights[counted:] *= SMOOTHING
         return weights
 
-    def _allowed_range(self, last: Array | None) -> tuple[Array, Array]:
-        """With rates it includes the `last` control, from which it might else be out of reach."""
-        low = self._range[0]
-        high = self._range[1]
-        if last is None or self._rates is None:
+    def _allowed_range(self, now: Situation) -> tuple[Array, Array]:
+        """With rates it includes the last control, from which it might else be out of reach."""
+        grown = now.control_range
+        low, high = self._range if grown is None else grown[:, self._action_of_move]
+        if now.last is None or self._rates is None:
             return low, high
-        last = last[self._action_of_move]
+        last = now.last[self._action_of_move]
         return np.minimum(low, last), np.maximum(high, last)
 
     def _within_rates(self, moves: Array, last: Array | None) -> Array:

@@ -8,7 +8,8 @@ RECORDS = {
         "centre reach base_risk sensors onsets margins rivals rewards rest",
     ),
     "reward": Record(
-        "control.costs.reward:LearnedReward", "trend rest logarithmic top planned forgone fence"
+        "control.costs.reward:LearnedReward",
+        "trend rest logarithmic top planned forgone fence exact drifts",
     ),
     "terms": Record("model.terms:Terms", "kinds first second offsets lags"),
     "trend": Record("model.trend:Trend", "terms weights level cost score"),

@@ -6,7 +6,7 @@ RECORDS = {
     "controller_state": Record(
         "control.state:ControllerState",
         "plans belief std sent clone_memory reference share rest retreat readings anew "
-        "waiting offset",
+        "waiting offset lost_belief control_range stood ignored",
         sent="last_control",
         rest="first_control",
         anew="history_unknown",

@@ -6,7 +6,7 @@ RECORDS = {
     "basis": Record("model.regression:Basis", "averages height points whitener roots"),
     "belief": Record(
         "model.disturbance_filter:Belief",
-        "observation load variance bias miss guessed gaps",
+        "observation load variance bias miss gaps noise_factor controls weights trial",
         load="disturbance",
         miss="innovation",
     ),
@@ -35,6 +35,10 @@ RECORDS = {
     "recipe": Record("model.plant:Recipe", "parts refinements"),
     "series": Record("model.series:Series", "values linked"),
     "source": Record("model.logs:Source", "names options ranges"),
+    "trial": Record(
+        "model.response_trial:Trial",
+        "absorbed mean covariance load load_variance evidence unexplained accepted",
+    ),
     "window": Record(
         "model.window:Window",
         "chart disturbances history decoding discrete unread",

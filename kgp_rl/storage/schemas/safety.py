@@ -10,15 +10,15 @@ RECORDS = {
         rest="residual_gp",
     ),
     "readings": Record(
-        "control.safety.fault_detector:Readings",
-        "last change repeats owed actions extremes jumped wild stuck",
+        "control.safety.monitor:Readings",
+        "last change repeats owed jumped wild stuck misfits has_failed",
         owed="innovation_sum",
         jumped="surprising",
         wild="outlying",
     ),
     "trust": Record(
         "control.safety.trust:Trust",
-        "error doubts enough tried dead_times",
+        "error doubts enough tried dead_times reward_share",
         doubts="response_errors",
     ),
 }

@@ -10,6 +10,10 @@ static inline void fill(double *to, double value, int n) {
     for (int i = 0; i < n; i++) to[i] = value;
 }
 
+static inline void clear(void *to, unsigned long bytes) {
+    for (unsigned long i = 0; i < bytes; i++) ((unsigned char *)to)[i] = 0;
+}
+
 static inline void copy(double *to, const double *from, int n) {
     for (int i = 0; i < n; i++) to[i] = from[i];
 }

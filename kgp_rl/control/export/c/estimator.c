@@ -33,55 +33,54 @@ static void find_steady_control(workspace *m, const double *now, double *control
 }
 
 /* The plant is taken to be at rest. If the action is known, a disturbance must then cancel any
- * change that the model predicts. */
+ * change that the model predicts, unless the plant is unstable and may well be falling. */
 static void start_belief(workspace *m, const double *now) {
     double control[ACTIONS] = {0};
     if (m->has_sent) copy(control, m->sent, ACTIONS);
     else if (HISTORY) find_steady_control(m, now, control);
     fill_history(m, now, control);
+    for (int lag = 0; lag < LAGS; lag++) copy(m->past + lag * ACTIONS, control, ACTIONS);
+    write_input(m);
     for (int o = 0; o < OUTPUTS; o++) {
-        m->disturbance[o] = m->has_sent ? -mean(m, PROCESSES + o, m->belief, 0) : 0;
-        m->variance[o] = INITIAL_WALK_STEPS * DRIFT_VARIANCE[o] + m->disturbance[o] * m->disturbance[o];
+        double change = m->has_sent ? mean(m, PROCESSES + o, m->input, 0) : 0;
+        m->disturbance[o] = IS_UNSTABLE ? 0 : -change;
+        m->variance[o] = INITIAL_WALK_STEPS * DRIFT_VARIANCE[o] + change * change;
         m->bias[o] = 0;
         m->innovation[o] = 0;
+        m->noise_factor[o] = 1;
         m->before[o] = output_value(now, o);
     }
     for (int j = 0; j < OBSERVED; j++) m->columns[j].outage = 0;
     m->has_belief = 1;
-    m->guessed = HISTORY;
+    m->has_past = m->has_sent || HISTORY;
+    m->has_lost_belief = 0;
+    m->has_trial = 0;
 }
 
-/* The Kalman filter's correction of one output's disturbance. */
-static void correct_disturbance(workspace *m, int o, double innovation) {
+/* The Kalman filter's correction of one output's disturbance. It completes the `step`. */
+static void correct_disturbance(workspace *m, int o, findings *step) {
+    double innovation = step->innovation[o];
     double noise = m->std[o] * m->std[o] + 1e-300;
-    double innovation_std = sqrt(m->variance[o] + noise);
+    double expected = m->variance[o] + noise;
+    step->variance[o] = m->noise_factor[o] * expected;
+    step->taken[o] = 0;
+    if (!step->was_read[o]) return;
 
     /* Innovations that stay on one side show a new disturbance, which raises the variance. */
     double variance = m->variance[o];
-    m->bias[o] = 0.9 * m->bias[o] + 0.1 * clip(innovation / innovation_std, -2, 2);
+    double size = innovation / sqrt(variance + NOISE_STD[o] * NOISE_STD[o] + 1e-300);
+    m->bias[o] += 0.1 * (clip(size, -2, 2) - m->bias[o]);
     if (fabs(m->bias[o]) > BIAS_THRESHOLD) variance = greater(variance, NEW_DISTURBANCE * noise);
 
     /* One large innovation may be an outlier, so it counts in full only after another. */
-    double most = greater(OUTLIER_Z * innovation_std, fabs(m->innovation[o]));
-    double gain = variance / (variance + noise);
-    m->disturbance[o] += gain * clip(innovation, -most, most);
-    m->variance[o] = gain * noise;
-}
+    double most = greater(OUTLIER_Z * sqrt(expected), fabs(m->innovation[o]));
+    double share = variance / (variance + noise);
+    step->taken[o] = share * most / greater(fabs(innovation), most);
+    m->disturbance[o] += step->taken[o] * innovation;
+    m->variance[o] = (1 - share) * variance;
 
-static void update_disturbances(workspace *m, const double *innovation, const int *was_read) {
-    /* While the history is a guess, a large innovation shows only that it was a poor one. */
-    if (m->guessed) {
-        m->guessed--;
-        for (int o = 0; o < OUTPUTS; o++) {
-            double innovation_std = sqrt(m->variance[o] + m->std[o] * m->std[o] + 1e-300);
-            if (fabs(innovation[o]) > OUTLIER_Z * innovation_std) return;
-        }
-    }
-    for (int o = 0; o < OUTPUTS; o++) {
-        if (was_read[o]) correct_disturbance(m, o, innovation[o]);
-        m->variance[o] += DRIFT_VARIANCE[o];
-        m->innovation[o] = innovation[o];
-    }
+    double square = lesser(innovation * innovation / expected, 4 * m->noise_factor[o]);
+    m->noise_factor[o] = greater(m->noise_factor[o] + 0.1 * (square - m->noise_factor[o]), 1);
 }
 
 /* Move the history on by a step. A NaN in `now` is replaced by what was expected. */
@@ -97,31 +96,39 @@ static void update_belief(
         for (int lag = 1; lag <= HISTORY && lag < spans[j]; lag++) {
             m->belief[lag * BLOCK + j] += (1 - lag / spans[j]) * (m->belief[j] - expected[j]);
         }
-        if (m->columns[j].outage > LONGEST_OUTAGE) m->has_belief = 0;
+        if (m->columns[j].outage > LONGEST_OUTAGE) m->has_lost_belief = 1;
     }
+    m->has_belief = !m->has_lost_belief;
 
-    double innovation[OUTPUTS];
-    int was_read[OUTPUTS];
+    findings step;
     for (int o = 0; o < OUTPUTS; o++) {
         double change = wrapped(output_value(m->belief, o) - m->before[o], o);
         double span = greater(spans[SINE[o]], spans[COSINE[o]]);
-        was_read[o] = !isnan(now[SINE[o]]) && !isnan(now[COSINE[o]]);
-        innovation[o] = (change - changes[o] - m->disturbance[o]) / span;
-        if (!(was_read[o] && isfinite(innovation[o]) && isfinite(USUAL_CHANGE[o]))) {
-            innovation[o] = 0;
-        }
+        double innovation = (change - changes[o] - m->disturbance[o]) / span;
+        step.was_read[o] = !isnan(now[SINE[o]]) && !isnan(now[COSINE[o]]);
+        int is_known = step.was_read[o] && isfinite(innovation) && isfinite(USUAL_CHANGE[o]);
+        step.innovation[o] = is_known ? innovation : 0;
+        correct_disturbance(m, o, &step);
+        m->variance[o] += DRIFT_VARIANCE[o];
+        m->innovation[o] = step.innovation[o];
     }
-    update_disturbances(m, innovation, was_read);
+    test_response(m, &step);
+    for (int i = LAGS * ACTIONS - 1; i >= ACTIONS; i--) m->past[i] = m->past[i - ACTIONS];
 }
 
 /* Write the next observation, and the outputs' changes without the disturbance. */
 static void predict(workspace *m, double *expected, double *changes) {
     copy(m->belief + OBSERVED, m->sent, ACTIONS);
+    for (int lag = 1; !m->has_past && lag < LAGS; lag++) {
+        copy(m->past + lag * ACTIONS, m->sent, ACTIONS);
+    }
+    m->has_past = 1;
+    write_input(m);
     copy(expected, m->belief, OBSERVED);
     for (int o = 0; o < OUTPUTS; o++) {
         m->before[o] = output_value(m->belief, o);
-        changes[o] = mean(m, PROCESSES + o, m->belief, 0);
-        if (!IS_GUARDED) m->std[o] = noisy_std(m, o, m->belief); /* else the guard's is used */
+        changes[o] = mean(m, PROCESSES + o, m->input, 0);
+        if (!IS_GUARDED) m->std[o] = noisy_std(m, o, m->input); /* else the guard's is used */
     }
     for (int s = 0; s < SENSORS; s++) {
         int o = OUTPUT_OF[s];
@@ -129,7 +136,7 @@ static void predict(workspace *m, double *expected, double *changes) {
     }
 }
 
-/* Take in an observation in the user's order, and return the status of its readings. */
+/* Take in an observation in the user's order, and return the status of its readings and the model. */
 static int estimate(workspace *m, const double *observation) {
     double now[OBSERVED];
     double expected[OBSERVED] = {0};
@@ -137,12 +144,18 @@ static int estimate(workspace *m, const double *observation) {
     int status = 0;
     if (m->has_belief) predict(m, expected, changes);
     for (int j = 0; j < OBSERVED; j++) {
-        double reading = observation[USER_COLUMN[j]];
-        int flags = judge(m, j, isfinite(reading) ? reading : NAN, expected[j]);
-        now[j] = flags & UNUSABLE ? NAN : reading;
-        status |= flags;
+        now[j] = isfinite(observation[USER_COLUMN[j]]) ? observation[USER_COLUMN[j]] : NAN;
+        status |= judge(m, j, now + j, expected[j]);
     }
-    if (m->has_belief) update_belief(m, now, expected, changes);
-    else if (!(status & UNUSABLE)) start_belief(m, now);
-    return status;
+    if (m->has_belief) {
+        update_belief(m, now, expected, changes);
+        if (m->has_belief) status |= judge_model(m);
+    } else if (all_finite(now, OBSERVED)) {
+        start_belief(m, now);
+    } else { /* the safe state goes on following the set-points and the measured disturbances */
+        for (int j = SENSORS; j < OBSERVED; j++) {
+            if (!isnan(now[j])) m->belief[j] = now[j];
+        }
+    }
+    return m->has_failed ? status | ${NAME}_MODEL_MISMATCH : status;
 }

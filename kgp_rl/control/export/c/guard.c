@@ -39,6 +39,17 @@ static void add_fading_offset(workspace *m, int overridden, double *control) {
     }
 }
 
+/* Move the range out for a `last` control beyond those tried, in about a long dead time. */
+static void widen_range(workspace *m, const double *last) {
+    for (int a = 0; a < ACTIONS; a++) {
+        double most = HALF_RANGE[a] > 0;
+        double low = m->lowest[a] + (last[a] - REACH[a] - m->lowest[a]) / LONG_DEAD_TIME;
+        double high = m->highest[a] + (last[a] + REACH[a] - m->highest[a]) / LONG_DEAD_TIME;
+        m->lowest[a] = clip(low, -most, m->lowest[a]);
+        m->highest[a] = clip(high, m->highest[a], most);
+    }
+}
+
 /* Whether the model's std here is small enough to plan with. */
 static int is_known(const workspace *m) {
     for (int o = 0; o < OUTPUTS; o++) {
@@ -71,17 +82,17 @@ static int is_limit_too_near(const workspace *m) {
 }
 
 /* Go the trusted share of the way from the fallback's control to the plan's, which is in `control`.
- * A baseline is not exported, so the last control stands in for it. */
+ * A baseline is not exported, so the safe state stands in for it. */
 static int guard_with_fallback(workspace *m, int overridden, int plan_status, double *control) {
     double fallback[ACTIONS];
+    copy(fallback, control, ACTIONS); /* beside a baseline, the share is 1 */
     if (FOLLOWS_LOG) {
         run_logged_controller(m, fallback);
         add_fading_offset(m, overridden, fallback);
-    } else {
-        copy(fallback, last_control(m), ACTIONS);
     }
     if (!(m->has_plan && PLAN_SHARE > 0 && is_known(m)) || is_limit_too_near(m)) {
-        copy(control, fallback, ACTIONS);
+        if (HAS_BASELINE) find_safe_control(m, control);
+        else copy(control, fallback, ACTIONS);
         return HAS_BASELINE ? ${NAME}_HANDED_BACK | ${NAME}_HELD : ${NAME}_HANDED_BACK;
     }
     for (int a = 0; a < ACTIONS; a++) {

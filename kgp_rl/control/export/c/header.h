@@ -25,15 +25,24 @@ struct ${name}_column {
     double change; /* the size of its last change, not counting exact repeats */
     double repeats; /* since that change */
     double innovation_sum; /* over those repeats */
-    double least, greatest; /* of its sound readings */
     double outage; /* the steps for which it has been unusable */
-    double control[$ACTIONS]; /* the one that led to its last change */
     int surprising, outlying, stuck;
+};
+
+/* The test for a changed response to the actions. */
+struct ${name}_trial {
+    double absorbed[$OUTPUTS][$SHIFTS * $ACTIONS]; /* of each weight's effect, by the disturbance */
+    double mean[$SHIFTS * $ACTIONS + $OUTPUTS]; /* the change of the weights, and the loads */
+    double covariance[$SHIFTS * $ACTIONS + $OUTPUTS][$SHIFTS * $ACTIONS + $OUTPUTS];
+    double load[$OUTPUTS], load_variance[$OUTPUTS]; /* if the response has not changed */
+    double evidence, unexplained[$OUTPUTS];
+    int accepted;
 };
 
 /* A quadratic program, and the room for solving it. */
 struct ${name}_program {
     double hessian[$MOVES][$MOVES], gradient[$MOVES];
+    double feedback[$FEEDBACK_ROWS][$MOVES], changes[$MOVES];
     double low[2 * $MOVES], high[2 * $MOVES];
     double soft[$DEPTH * $LIMITS + 1][$MOVES], least[$DEPTH * $LIMITS + 1];
     double solution[$MOVES], whitened[$MOVES];
@@ -46,18 +55,24 @@ struct ${name}_program {
 /* All that is kept between steps, and the room for a step's work. */
 typedef struct {
     int has_sent, has_belief, has_plan, has_fallback, has_offset;
+    int has_stood, has_past, has_lost_belief, has_trial, has_adapted, has_failed;
     int retreat; /* for how many more steps it may go back to first_control, if a limit is near */
     double first_control[$ACTIONS]; /* where the actuators stood at the start */
     double sent[$ACTIONS]; /* the last control */
+    double stood[$ACTIONS], ignored[$ACTIONS]; /* the one before, and moves within a dead band */
+    double lowest[$ACTIONS], highest[$ACTIONS]; /* the range that plans may use */
 
     /* The estimator. Its belief is the observation and the control of each step, latest first. */
     struct ${name}_column columns[$OBSERVED];
     double belief[$INPUTS];
-    int guessed; /* the steps of that history which lie before the start */
+    double past[$LAGS * $ACTIONS]; /* the controls, further back */
     double before[$OUTPUTS]; /* the outputs at the last step */
     double std[$OUTPUTS]; /* of one step's prediction */
     double disturbance[$OUTPUTS], variance[$OUTPUTS];
     double innovation[$OUTPUTS], bias[$OUTPUTS]; /* the last one, and their recent mean in stds */
+    double noise_factor[$OUTPUTS]; /* the recent innovations' variance over the model's */
+    double weights[$SHIFTS * $ACTIONS], misfits;
+    struct ${name}_trial trial;
 
     /* The controller fitted to the log: its last control and observation, and its state. */
     double fallback[$ACTIONS], standardised[$OBSERVED], integral[$ACTIONS], offset[$ACTIONS];
@@ -67,12 +82,15 @@ typedef struct {
 
     /* Room for evaluating a GP. */
     double signals[$MOST_SIGNALS + 1], kernel[$MOST_POINTS + 1];
-    double features[$MOST_POINTS + $INPUTS + 1], slopes[$INPUTS];
+    double features[$MOST_POINTS + $INPUTS + 1], slopes[$INPUTS], input[$INPUTS];
 
     /* Room for planning. */
     double tape[$INPUTS + $DEPTH * ($OBSERVED + $ACTIONS)];
+    double effective_tape[$INPUTS + $DEPTH * ($OBSERVED + $ACTIONS)];
+    double all_controls[($DEPTH + $LAGS) * $ACTIONS], feedback_defects[$MOVES];
     double effects[$DEPTH + 1][$OUTPUTS][$MOVES], defects[$DEPTH + 1][$OUTPUTS];
-    double moves[$MOVES], increments[$MOVES], smoothing[$MOVES], residual_slopes[$MOVES];
+    double moves[$MOVES], residual_slopes[$MOVES];
+    double penalised[2 * $MOVES + $UNREST_ROWS], prices[2 * $MOVES + $UNREST_ROWS];
     struct ${name}_program program;
 } ${name}_memory;
 

@@ -1,7 +1,8 @@
 /* The least v' hessian v / 2 + gradient' v, by Goldfarb and Idnani's dual active-set method.
  *
- * Constraint c < MOVES keeps a variable between `low` and `high`, and the next MOVES do so for its
- * change from the knot before. The rest are soft: soft v + slack >= least. One that v = 0 violates
+ * Constraint c < MOVES keeps the change of a move between `low` and `high`, and the next MOVES do
+ * so for its difference from the knot before. Those changes are v or, if the plant is unstable,
+ * feedback v. The rest are soft: soft v + slack >= least. One that v = 0 violates
  * has a slack of its own, and the others share one. A slack costs LIMIT_PENALTY slack^2 / 2, so it
  * equals its constraints' multipliers over LIMIT_PENALTY, and needs no variable.
  *
@@ -24,12 +25,29 @@ static inline int shares_slack(const quadratic_program *qp, int c) {
     return c >= HARD && !(qp->least[c - HARD] > 0);
 }
 
+/* Add factor times the slopes of move i in v. They are 0 after i, and before first_cause(i). */
+static inline void add_move(const quadratic_program *qp, double *slopes, double factor, int i) {
+    if (IS_UNSTABLE) add(slopes, factor, qp->feedback[i % FEEDBACK_ROWS], i + 1);
+    else slopes[i] += factor;
+}
+
+static inline int first_cause(int i) { return IS_UNSTABLE ? 0 : i; }
+
+/* Find the changes of the moves, for the solution so far. */
+static void find_changes(quadratic_program *qp) {
+    copy(qp->changes, qp->solution, MOVES);
+    for (int i = 0; IS_UNSTABLE && i < FEEDBACK_ROWS; i++) {
+        qp->changes[i] = dot(qp->feedback[i], qp->solution, i + 1);
+    }
+}
+
 static violation largest_violation(const quadratic_program *qp, int count) {
     const double *v = qp->solution;
+    const double *changes = qp->changes;
     violation worst = {-1, 1e-10, 0};
     for (int c = 0; c < (HAS_RATES ? HARD : MOVES); c++) {
         int i = c < MOVES ? c : c - MOVES;
-        double value = c >= MOVES + ACTIONS ? v[i] - v[i - ACTIONS] : v[i];
+        double value = c >= MOVES + ACTIONS ? changes[i] - changes[i - ACTIONS] : changes[i];
         double under = qp->low[c] - value;
         double over = value - qp->high[c];
         if (greater(under, over) > worst.amount && !qp->is_active[c]) {
@@ -58,13 +76,12 @@ static void begin_entering(quadratic_program *qp, int count, violation entering)
     if (c >= HARD) {
         copy(normal, qp->soft[c - HARD], MOVES);
     } else {
-        first = c % MOVES;
+        int i = c % MOVES;
+        int earlier = c >= MOVES + ACTIONS ? i - ACTIONS : i;
+        first = first_cause(earlier);
         fill(normal, 0, MOVES);
-        normal[first] = entering.side;
-        if (c >= MOVES + ACTIONS) {
-            first -= ACTIONS;
-            normal[first] = -entering.side;
-        }
+        add_move(qp, normal, entering.side, i);
+        if (earlier < i) add_move(qp, normal, -entering.side, earlier);
     }
     solve_lower((double *)qp->hessian, MOVES, normal, first, MOVES);
     qp->active[count] = c;
@@ -154,6 +171,7 @@ static int minimise(quadratic_program *qp) {
         if (entering.constraint < 0) {
             copy(qp->solution, qp->whitened, MOVES);
             solve_transposed(lower, MOVES, qp->solution, MOVES);
+            find_changes(qp);
             entering = largest_violation(qp, count);
             if (entering.constraint < 0) return isfinite(dot(qp->whitened, qp->whitened, MOVES));
             begin_entering(qp, count, entering);

@@ -1,16 +1,30 @@
 /* One decision: estimate, solve, guard. */
 
+/* Sum up the moves that an actuator has ignored while it stood still. */
+static void note_ignored(workspace *m, int a, double applied) {
+    double asked = m->sent[a] - m->stood[a];
+    int is_still = fabs(applied - m->stood[a]) <= CONVERGED * fabs(asked);
+    if (!is_still) m->ignored[a] = 0;
+    else if (fabs(m->ignored[a]) <= WIDEST_BAND) m->ignored[a] = asked; /* else it is in manual */
+}
+
 /* Take what the actuators did as the last control. Return whether they overrode what was sent. */
 static int take_applied(workspace *m, const double *applied) {
     int overridden = 0;
-    if (!applied || !all_finite(applied, ACTIONS)) return 0;
-    for (int a = 0; a < ACTIONS; a++) {
-        double control = clip(encoded(applied[a], a), -1, 1);
-        if (!m->has_sent) m->first_control[a] = control;
-        else if (fabs(control - m->sent[a]) > PROBE) overridden = 1;
-        m->sent[a] = control;
+    if (applied && all_finite(applied, ACTIONS)) {
+        for (int a = 0; a < ACTIONS; a++) {
+            double control = clip(encoded(applied[a], a), -1, 1);
+            if (!m->has_sent) m->first_control[a] = control;
+            else if (fabs(control - m->sent[a]) > PROBE) overridden = 1;
+            if (m->has_stood) note_ignored(m, a, control);
+            m->sent[a] = control;
+        }
+        m->has_sent = 1;
+    } else {
+        fill(m->ignored, 0, ACTIONS);
     }
-    m->has_sent = 1;
+    copy(m->stood, m->sent, ACTIONS);
+    m->has_stood = m->has_sent;
     return overridden;
 }
 
@@ -22,29 +36,38 @@ static void complete_belief(workspace *m) {
         else if (!HISTORY) held[a] = (CONTROL_LOW[a] + CONTROL_HIGH[a]) / 2;
     }
     if (IS_GUARDED) {
-        for (int o = 0; o < OUTPUTS; o++) m->std[o] = noisy_std(m, o, m->belief);
+        write_input(m);
+        for (int o = 0; o < OUTPUTS; o++) m->std[o] = noisy_std(m, o, m->input);
     }
+    if (MAY_WIDEN && (m->has_sent || HISTORY)) widen_range(m, held);
 }
 
-/* The last control or, since a plan pushes against a stuck reading, the one from before that. */
-static const double *control_to_hold(const workspace *m) {
-    for (int s = 0; s < SENSORS; s++) {
-        if (m->columns[s].stuck) return m->columns[s].control;
+/* Write a plan's control with the moves that a dead band has swallowed, and return its status. */
+static int plan(workspace *m, const double *forecast, double *control) {
+    if (!MAY_PLAN || (m->has_failed && (FOLLOWS_LOG || HAS_BASELINE))) {
+        m->has_plan = 0;
+        return ${NAME}_HELD;
     }
-    return last_control(m);
+    int status = solve(m, forecast, m->belief + OBSERVED, control);
+    for (int a = 0; a < ACTIONS; a++) {
+        int is_same_way = (control[a] - m->sent[a]) * m->ignored[a] > 0;
+        if (is_same_way && fabs(m->ignored[a]) <= WIDEST_BAND) control[a] += m->ignored[a];
+    }
+    return status;
 }
 
 /* Write the control, and return its status. */
 static int decide(workspace *m, const double *observation, const double *forecast, int overridden,
     double *control) {
     int status = estimate(m, observation);
-    if (m->has_belief) complete_belief(m);
-    if (!m->has_belief || (status & (${NAME}_READING_WILD | ${NAME}_SENSOR_STUCK))) {
-        copy(control, control_to_hold(m), ACTIONS);
+    if (!m->has_belief) {
+        if (m->has_lost_belief) find_safe_control(m, control);
+        else copy(control, last_control(m), ACTIONS);
         m->has_plan = 0;
         return status | ${NAME}_HELD;
     }
-    int plan_status = MAY_PLAN ? solve(m, forecast, m->belief + OBSERVED, control) : ${NAME}_HELD;
+    complete_belief(m);
+    int plan_status = plan(m, forecast, control);
     return status | guard(m, overridden, plan_status, control);
 }
 
@@ -61,12 +84,11 @@ static void send_control(workspace *m, const double *control, double *action) {
 }
 
 void ${name}_reset(${name}_memory *memory) {
-    for (unsigned long i = 0; i < sizeof *memory; i++) ((unsigned char *)memory)[i] = 0;
-    for (int j = 0; j < OBSERVED; j++) {
-        memory->columns[j].least = DATA_LOW[j];
-        memory->columns[j].greatest = DATA_HIGH[j];
-        memory->columns[j].last = NAN;
-    }
+    clear(memory, sizeof *memory);
+    for (int j = 0; j < OBSERVED; j++) memory->columns[j].last = NAN;
+    fill(memory->weights, 1, ACTIONS);
+    copy(memory->lowest, CONTROL_LOW, ACTIONS);
+    copy(memory->highest, CONTROL_HIGH, ACTIONS);
     copy(memory->first_control, IDLE_CONTROL, ACTIONS);
 }
 

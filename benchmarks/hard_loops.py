@@ -1,0 +1,174 @@
+"""Loops that strain the QP or the model: unstable plants, unlike units and spare actuators."""
+
+from common import arguments, over, row
+
+# isort: split
+import os
+
+import numpy as np
+import pandas as pd
+from control import spread
+from gymnasium.spaces import Box
+from scipy.linalg import expm, solve_discrete_are
+
+from kgp_rl import Tracking, make_agent
+
+
+def sampled(rates, pushes, seconds):
+    """The matrices A and B of a step, from those of the differential equation."""
+    size = len(rates)
+    both = expm(seconds * np.block([[np.array(rates), np.array(pushes)], [np.zeros(size + 1)]]))
+    return both[:size, :size], both[:size, size:]
+
+
+def rod(pole):
+    return sampled([[0, 1], [1, 0]], [[0], [1]], np.log(pole))
+
+
+def cart_and_pole(pole):
+    """The cart's place and the pole's angle come first, and then their speeds."""
+    rates = [[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, 1, 0, 0]]
+    return sampled(rates, [[0], [0], [1], [-1]], np.log(pole))
+
+
+def runaway(pole):
+    return np.array([[pole]]), np.array([[pole - 1]])
+
+
+def spiral(pole):
+    turn = np.array([[np.cos(0.5), np.sin(0.5)], [-np.sin(0.5), np.cos(0.5)]])
+    return pole * turn, np.array([[0], [1.0]])
+
+
+UNSTABLE = runaway, rod, spiral, cart_and_pole
+MOVE_PENALTY = 0.1
+
+
+def places(a):
+    """How many states, from the first on, are to be held at 0."""
+    return max(len(a) // 2, 1)
+
+
+def regulator(a, b):
+    """The LQR for the places' squares and the moves', as a gain on (state, last action)."""
+    size = len(a)
+    wide = np.block([[a, b], [np.zeros(size), 1]])
+    moved = np.vstack([b, 1])
+    cost = solve_discrete_are(
+        wide, moved, np.diag(1.0 * (np.arange(size + 1) < places(a))), MOVE_PENALTY
+    )
+    return np.linalg.solve(MOVE_PENALTY + moved.T @ cost @ moved, moved.T @ cost @ wide)
+
+
+def from_table(rows, sensors, low, high, **declared):
+    """The policy for a log whose columns are the sensors, any others, and the actions."""
+    table = pd.DataFrame(rows).add_prefix("c")
+    observed = table.shape[1] - len(low)
+    actions = Box(np.array(low, float), np.array(high, float), dtype=np.float64)
+    agent = make_agent(
+        Box(-np.inf, np.inf, (observed,), np.float64), actions, None, agent="auto", **declared
+    )
+    columns = list(table)
+    agent.observe_log(table, observations=columns[:observed], actions=columns[observed:])
+    return agent.policy()
+
+
+def over_lqr(kind, pole, depth, seed):
+    """From starts off the target, and under noise that shakes the plant. Every state is read."""
+    a, b = kind(pole)
+    gain = regulator(a, b)
+    rng = np.random.default_rng(seed)
+    size = 0.05 / np.abs(gain).max()
+
+    def run(act, state, shakes):
+        action, rows, cost = np.zeros(1), [], 0.0
+        for step, shake in enumerate(shakes):
+            seen = state + rng.normal(0, 1e-3 * size, len(a))
+            before, action = action, act(seen, step, action).clip(-1, 1)
+            rows.append([*seen, *action])
+            state = a @ state + b @ action + shake
+            cost += np.square(state[: places(a)]).sum() + MOVE_PENALTY * (action - before)[0] ** 2
+        return rows, cost
+
+    def lqr(seen, step, last):
+        return last - gain @ np.append(seen, last)
+
+    def shakes(steps):
+        return rng.normal(0, 0.02 * size, (steps, len(a)))
+
+    dither = rng.uniform(-0.02, 0.02, 400)
+    rows, _ = run(lambda x, t, u: lqr(x, t, u) + dither[t], np.zeros(len(a)), shakes(400))
+    objective = Tracking(range(places(a)), targets=[0.0] * places(a))
+    declared = {"objective": objective, "move_penalty": MOVE_PENALTY}
+    policy = from_table(rows, len(a), [-1], [1], depth=depth, **declared)
+    if os.environ.get("V"):
+        print(
+            kind.__name__,
+            pole,
+            policy.design.history,
+            policy.plan_share,
+            policy.controller._mpc.problem.stabiliser is not None,
+            policy.controller.model.trust.error,
+            policy.controller.model.trust.response_errors,
+        )
+    global POL
+    POL = policy
+    starts = [(rng.normal(0, size, len(a)), shakes(60)) for _ in range(3)]
+    ratios = []
+    for tests in starts, [(np.zeros(len(a)), shakes(200))]:
+        ways = (lambda x, t, u: policy.act(x, t, applied=u)), lqr
+        ours, its = (sum(run(act, *test)[1] for test in tests) for act in ways)
+        ratios.append(ours / its)
+    global RUN
+    RUN = lambda: (run(ways[0], *tests[0]), run(lqr, *tests[0]))
+    return ratios
+
+
+def unstable(seeds):
+    """The worst seed's cost over the LQR's, from a log of that LQR with a dither."""
+    depths = None, 100
+    row("plant", "pole", *(f"depth {depth or 'unset'}" for depth in depths))
+    for kind in UNSTABLE:
+        for pole in 1.05, 1.15, 1.4, 2.0:
+            costs = (np.max(over(seeds, over_lqr, kind, pole, depth), 0) for depth in depths)
+            row(kind.__name__, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in costs))
+
+
+def first_room(unit, sun, pinned, seed):
+    """The cost in one of two rooms that do not affect each other. The other is read in `unit`s."""
+    rng = np.random.default_rng(seed)
+    units = np.array([1, unit])
+    fan = [30.0] * pinned
+    air, rows = np.full(2, 20.0), []
+    for heat in rng.uniform(0, 100, (30, 2)).repeat(10, 0):
+        rows.append([*units * (air + rng.normal(0, 0.05, 2)), *heat, *fan])
+        air = 0.8 * air + 0.2 * (10 + 0.2 * heat)
+    objective = Tracking([0, 1], targets=units * 22.0)
+    limits = {0: (None, 21.5), 1: (None, 24 * unit)}
+    policy = from_table(rows, 2, [0, 0, *fan], [100, 100, *fan], objective=objective, limits=limits)
+    air, heat, cost = np.array([25.0, 20.0]), [50.0, 50.0, *fan], 0.0
+    for step in range(100):
+        heat = policy.act(units * (air + rng.normal(0, 0.05, 2)), step, applied=heat)
+        air = 0.8 * air + 0.2 * (10 + 0.2 * heat[:2] + [0, sun])
+        cost += (air[0] - 22) ** 2
+        if os.environ.get("V") and step < 12:
+            print(air.round(2), heat.round(), policy.status)
+    return cost
+
+
+def neighbours(seeds):
+    """A room's cost beside another, over that when the other is like it."""
+    plain = np.array(over(seeds, first_room, 1.0, 0, False))
+    row("the other room", "cost")
+    cases = {
+        "is read in millionths": (1e6, 0, False),
+        "is read in millions": (1e-6, 0, False),
+        "cannot keep its limit": (1.0, 15, False),
+        "has a fan that cannot move": (1.0, 0, True),
+    }
+    for name, case in cases.items():
+        row(name, spread(np.round(over(seeds, first_room, *case) / plain, 3)))
+
+
+if __name__ == "__main__":
+    arguments(__doc__, (unstable, neighbours), seeds=5)

@@ -1,0 +1,118 @@
+/* The cost of a plan, as a quadratic form in the variables v. */
+
+/* Add weight (residual + slopes v)^2 / 2 to the cost. The slopes are 0 outside of [first, end). */
+static inline void add_square(quadratic_program *qp, double weight, double residual,
+    const double *slopes, int first, int end) {
+    add(qp->gradient + first, weight * residual, slopes + first, end - first);
+    for (int i = first; i < end; i++) {
+        add(qp->hessian[i] + first, weight * slopes[i], slopes + first, i + 1 - first);
+    }
+}
+
+/* Of the k-th tracked sensor, for its reading after step t. */
+static inline double setpoint(workspace *m, int t, int k) {
+    return SETPOINT[k] < 0 ? TARGET[k] : at(m, t)[SETPOINT[k]];
+}
+
+/* The change of action a at step t, in its own unit. */
+static inline double action_change(workspace *m, int t, int a) {
+    double before = t ? ramp(m->moves, t - 1, a) : at(m, 0)[BLOCK + OBSERVED + a];
+    return HALF_RANGE[a] * (ramp(m->moves, t, a) - before);
+}
+
+/* An absolute error e is replaced by the parabola that touches it at e and at -e. */
+static inline void add_tracking_cost(workspace *m, int t, int k) {
+    double *slopes = m->residual_slopes;
+    int s = TRACKED_SENSOR[k];
+    int o = OUTPUT_OF[s];
+    int end = MOVES_BEFORE[t + 1];
+    double error = at(m, t + 1)[s] - setpoint(m, t, k);
+    double slope = sensor_slope(at(m, t + 1), s);
+    double weight = WEIGHT[k] * (IS_ABSOLUTE ? 1 / greater(fabs(error), TIP[k]) : 2);
+    fill(slopes, 0, end);
+    add(slopes, slope, m->effects[t + 1][o], end);
+    error += slope * m->defects[t + 1][o];
+    add_square(&m->program, DISCOUNT[t] * weight, error, slopes, 0, end);
+}
+
+static inline void add_move_penalty(workspace *m, int t, int a) {
+    double *slopes = m->residual_slopes;
+    double weight = 2 * DISCOUNT[t] * MOVE_PENALTY[a];
+    int first = t ? first_cause(LAST_KNOT[t - 1] * ACTIONS) : 0;
+    int end = MOVES_BEFORE[t + 1];
+    fill(slopes + first, 0, end - first);
+    add_ramp(m, slopes, HALF_RANGE[a], t, a);
+    if (t) add_ramp(m, slopes, -HALF_RANGE[a], t - 1, a);
+    add_square(&m->program, weight, action_change(m, t, a), slopes, first, end);
+}
+
+/* Besides its cost, a plan pays for the squares of these: each move's increment over the one
+ * before, the moves that a stabilising gain would make at its end, and how far each move of a spare
+ * actuator is from its mean in the data. */
+enum { FIRST_UNREST = MOVES, FIRST_OFFSET = MOVES + UNREST_ROWS };
+enum { PENALISED = FIRST_OFFSET + HAS_SPARE * MOVES };
+
+/* The move that penalised number k is about. */
+static inline int move_of(int k) {
+    return k < FIRST_UNREST ? k : k < FIRST_OFFSET ? k - UNREST_ROWS : k - FIRST_OFFSET;
+}
+
+/* Write that number's slopes in v, up to its move, and return where they begin. */
+static int penalised_slopes(const workspace *m, int k, double *slopes) {
+    int i = move_of(k);
+    int earlier = k < FIRST_OFFSET && i >= ACTIONS ? i - ACTIONS : i;
+    int first = first_cause(earlier);
+    fill(slopes + first, 0, i + 1 - first);
+    add_move(&m->program, slopes, 1, i);
+    if (earlier < i) add_move(&m->program, slopes, -1, earlier);
+    if (k >= FIRST_UNREST && k < FIRST_OFFSET) { /* only the gain's part of the increment */
+        slopes[i] -= 1;
+        slopes[earlier] += 1;
+    }
+    return first;
+}
+
+/* The stabilising gain's control for move i, apart from a constant. */
+static double by_gain(workspace *m, int i) {
+    int t = i / ACTIONS;
+    int a = i % ACTIONS;
+    double of_outputs = dot(OUTPUT_GAIN + a * OUTPUTS, m->path[t], OUTPUTS);
+    return of_outputs + dot(INPUT_GAIN + a * INPUTS, at(m, t), INPUTS) + m->feedback_defects[i];
+}
+
+/* Each price is a share of the cost's mean curvature in that action. */
+static void add_penalties(workspace *m, const double *last) {
+    double own[ACTIONS] = {0};
+    for (int i = MOVES - LATE_KNOTS * ACTIONS; i < MOVES; i++) {
+        own[i % ACTIONS] += (m->program.hessian[i][i] + 1e-6 * COST_UNIT) / LATE_KNOTS;
+    }
+    for (int k = 0; k < PENALISED; k++) {
+        int i = move_of(k);
+        int a = i % ACTIONS;
+        m->prices[k] = dot(SHARING + a * ACTIONS, own, ACTIONS);
+        if (k < FIRST_UNREST) {
+            m->penalised[k] = m->moves[i] - preceding(m, last, i);
+            m->prices[k] *= SMOOTHING / KNOT_SPACING[i / ACTIONS];
+            if (i < ACTIONS && !last) m->prices[k] *= 1e-6; /* the first move is then all but free */
+        } else if (IS_UNSTABLE && k < FIRST_OFFSET) {
+            m->penalised[k] = by_gain(m, i) - by_gain(m, i - ACTIONS);
+        } else {
+            m->penalised[k] = m->moves[i] - PIVOT[a];
+            m->prices[k] *= PULL[a];
+        }
+        int first = penalised_slopes(m, k, m->residual_slopes);
+        add_square(&m->program, m->prices[k], m->penalised[k], m->residual_slopes, first, i + 1);
+    }
+}
+
+static void build_cost(workspace *m, const double *last) {
+    fill((double *)m->program.hessian, 0, MOVES * MOVES);
+    fill(m->program.gradient, 0, MOVES);
+    for (int t = 0; t < DEPTH; t++) {
+        for (int k = 0; k < TRACKED; k++) add_tracking_cost(m, t, k);
+        if (PRICES_MOVES) {
+            for (int a = 0; a < ACTIONS; a++) add_move_penalty(m, t, a);
+        }
+    }
+    add_penalties(m, last);
+}

@@ -1,0 +1,90 @@
+"""Rewards whose scale changes with time, as under a running normalisation.
+
+The same step then pays differently early and late, and no function of the step fits. So
+
+    reward = scale(time) x trend(step)
+
+is fitted by turns. Such a scale changes ever more slowly, so its logarithm is a broken line whose
+knots are spaced evenly in the logarithm of time.
+"""
+
+import numpy as np
+
+from kgp_rl.core.arrays import Array, Indices
+from kgp_rl.model.subsets import evenly
+from kgp_rl.model.trend import PROGRESS_GAIN, TREND_ROWS, Trend, fit_trend
+
+UNSETTLED = 20
+"""Over so many first steps the scale changes too fast to be followed. It takes as many again to
+tell that it drifts."""
+KNOT_SPACING = 1.4
+"""The factor from one knot's time to the next one's."""
+SEARCHES = 3
+"""The turns, each of which fits the scale and then searches for the trend's terms again."""
+STIFFNESS = 0.3
+"""A factor of e between two knots costs as much as a residual of this share of all the others."""
+STEPS = 10
+"""The Gauss-Newton steps in a fit of the scale."""
+
+
+def drifting_scale(
+    x: Array, rewards: Array, times: Indices, states: int, *, is_known: bool
+) -> Array | None:
+    """Each row's scale over the last row's, and NaN for the first rows. None if it does not drift.
+
+    It drifts if that `is_known`, or cuts the trend's misfit to PROGRESS_GAIN of what it is without.
+    `x` and `states` are as in `fit_trend`.
+    """
+    settled = np.flatnonzero(times >= UNSETTLED)
+    if len(settled) < UNSETTLED:
+        return None
+    rows = settled[evenly(len(settled), TREND_ROWS)]
+    x = x[rows]
+    rewards = rewards[rows]
+    trend = fit_trend(x, rewards, states)
+    if trend.is_exact(x, rewards) and not is_known:
+        return None
+
+    logs = np.log(times + 1.0)
+    knots = np.linspace(logs[rows[0]], logs[-1], int(np.ptp(logs[rows]) / np.log(KNOT_SPACING)) + 2)
+    basis = np.transpose([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
+    steady_misfit = np.inf if is_known else _misfit(trend, x, rewards)
+    heights = np.zeros(len(knots))
+    for _ in range(SEARCHES):
+        heights = _fit_heights(heights, basis[rows], trend.terms(x), rewards)
+        rescaled = rewards / np.exp(basis[rows] @ heights)
+        trend = fit_trend(x, rescaled, states, trend.terms)
+        if _misfit(trend, x, rescaled) > steady_misfit / 2:  # the usual case, which ends early
+            return None
+    if _misfit(trend, x, rescaled) > PROGRESS_GAIN * steady_misfit:
+        return None
+    scale = np.full(len(times), np.nan)
+    scale[settled] = np.exp(basis[settled] @ heights)
+    return scale
+
+
+def _fit_heights(heights: Array, basis: Array, terms: Array, rewards: Array) -> Array:
+    """The scale's logarithm at the knots, from these `heights`. The last is 0.
+
+    Rewards near 0 say nothing of it, so each height is drawn toward the next.
+    """
+    features = np.column_stack([terms, np.ones(len(terms))])
+    differences = np.diff(np.eye(len(heights)), axis=0)
+    for _ in range(STEPS):
+        rescaled = rewards / np.exp(basis @ heights)
+        fitted = features @ np.linalg.lstsq(features, rescaled)[0]
+        residuals = rescaled - fitted
+        # What the terms' own weights can take up is no part of a step.
+        slopes = basis * fitted[:, None]
+        slopes -= features @ np.linalg.lstsq(features, slopes)[0]
+        prior = STIFFNESS * np.linalg.norm(residuals) * differences
+        step = np.linalg.lstsq(
+            np.vstack([slopes, prior]), np.r_[residuals, -prior @ heights], 1e-9
+        )[0]
+        heights = heights + step.clip(-1, 1)
+        heights -= heights[-1]
+    return heights
+
+
+def _misfit(trend: Trend, x: Array, rewards: Array) -> float:
+    return float((rewards - trend(x)).var() / rewards.var())
