@@ -3,15 +3,19 @@
 from common import arguments, over, row
 
 # isort: split
-import os
+import copy
 
 import numpy as np
 import pandas as pd
 from control import spread
 from gymnasium.spaces import Box
+from oracles import play, score
 from scipy.linalg import expm, solve_discrete_are
+from tracking import TEST_SEEDS, agent_for
 
 from kgp_rl import Tracking, make_agent
+from kgp_rl.envs.classical import PI
+from kgp_rl.envs.scheduled import PERIOD, Process
 
 
 def sampled(rates, pushes, seconds):
@@ -101,32 +105,18 @@ def over_lqr(kind, pole, depth, seed):
     objective = Tracking(range(places(a)), targets=[0.0] * places(a))
     declared = {"objective": objective, "move_penalty": MOVE_PENALTY}
     policy = from_table(rows, len(a), [-1], [1], depth=depth, **declared)
-    if os.environ.get("V"):
-        print(
-            kind.__name__,
-            pole,
-            policy.design.history,
-            policy.plan_share,
-            policy.controller._mpc.problem.stabiliser is not None,
-            policy.controller.model.trust.error,
-            policy.controller.model.trust.response_errors,
-        )
-    global POL
-    POL = policy
     starts = [(rng.normal(0, size, len(a)), shakes(60)) for _ in range(3)]
     ratios = []
     for tests in starts, [(np.zeros(len(a)), shakes(200))]:
         ways = (lambda x, t, u: policy.act(x, t, applied=u)), lqr
         ours, its = (sum(run(act, *test)[1] for test in tests) for act in ways)
         ratios.append(ours / its)
-    global RUN
-    RUN = lambda: (run(ways[0], *tests[0]), run(lqr, *tests[0]))
     return ratios
 
 
 def unstable(seeds):
-    """The worst seed's cost over the LQR's, from a log of that LQR with a dither."""
-    depths = None, 100
+    """The worst seed's costs over the LQR's, from a log of that LQR with a dither."""
+    depths = 3, None, 100
     row("plant", "pole", *(f"depth {depth or 'unset'}" for depth in depths))
     for kind in UNSTABLE:
         for pole in 1.05, 1.15, 1.4, 2.0:
@@ -151,8 +141,6 @@ def first_room(unit, sun, pinned, seed):
         heat = policy.act(units * (air + rng.normal(0, 0.05, 2)), step, applied=heat)
         air = 0.8 * air + 0.2 * (10 + 0.2 * heat[:2] + [0, sun])
         cost += (air[0] - 22) ** 2
-        if os.environ.get("V") and step < 12:
-            print(air.round(2), heat.round(), policy.status)
     return cost
 
 
@@ -170,5 +158,57 @@ def neighbours(seeds):
         row(name, spread(np.round(over(seeds, first_room, *case) / plain, 3)))
 
 
+class Extraction(Process):
+    """pcgym's five stages of extraction. Two flows set one concentration, within a step of 1 h."""
+
+    SENSOR_NOISE = (0.001,) * 10
+    ACTIONS = [5, 10], [500, 1000], [100, 300]
+    START = 0.55, 0.3, 0.45, 0.25, 0.4, 0.2, 0.35, 0.15, 0.25, 0.1
+    MOVE_PENALTY = 0.0
+    TUNING = [100, 0], [1, 1e9]
+
+    def __init__(self):
+        import casadi
+        from pcgym import model_classes
+
+        super().__init__()
+        state, flows = casadi.SX.sym("x", 10), casadi.SX.sym("u", 2)
+        rates = model_classes.multistage_extraction(int_method="casadi")(state, flows)
+        equations = {"x": state, "p": flows, "ode": casadi.vertcat(*rates)}
+        self.integrator = casadi.integrator("step", "cvodes", equations, 0, 1)
+
+    def schedule(self):
+        return [self.levels(0.2, 0.45), np.zeros(PERIOD)]
+
+    def advance(self, state, action, inputs):
+        return self.integrator(x0=state, p=action)["xf"].full().ravel()
+
+    def sense(self, state):
+        return np.roll(state, 2)
+
+    def controller(self):
+        return PI(self.action_space, lambda x: x[-1:] - x[0], self.rest, *np.array(self.TUNING))
+
+
+def with_spare_flow(seed):
+    """After five episodes from nothing: the frozen policy's cost and the agent's, over the PI's."""
+    plant = Extraction()
+    agent = agent_for(plant, seed)
+    for episode in range(5):
+        play(plant, agent.act, 10 * seed + episode, agent=agent)
+    frozen, of_pi = (
+        score(plant, x, TEST_SEEDS)[0] for x in (agent.policy().act, plant.controller())
+    )
+    copies = {start: copy.deepcopy(agent) for start in TEST_SEEDS}
+    own = np.mean([play(plant, one.act, start, agent=one)[0] for start, one in copies.items()])
+    return frozen / of_pi, frozen / own
+
+
+def spare(seeds):
+    """It needs pcgym, which is in the `benchmarks` extra."""
+    row("frozen policy over the PI", "over its agent")
+    row(*map(spread, np.round(over(seeds, with_spare_flow), 4).T))
+
+
 if __name__ == "__main__":
-    arguments(__doc__, (unstable, neighbours), seeds=5)
+    arguments(__doc__, (unstable, neighbours, spare), seeds=5)

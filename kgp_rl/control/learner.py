@@ -189,7 +189,7 @@ class MpcLearner(Learner):
             if size < schedule.LARGE_DATA:  # so few rows may have ruled out the wrong input
                 self._training_set.tuned = 0
             return True
-        is_held_back = model.design.limits_bind or model.trust.share < 1
+        is_held_back = model.design.limits_bind or min(model.trust.share, model.trust.leash) < 1
         return is_held_back and schedule.posterior_is_due(size, seen)
 
     def _limit_has_come_near(self) -> bool:

@@ -25,7 +25,9 @@ from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.costs.probed import ProbedCost
 from kgp_rl.control.costs.terminations import TerminationModel
 from kgp_rl.control.model import Model, Scales
+from kgp_rl.control.safety.constants import REACH
 from kgp_rl.control.safety.limits import Limits
+from kgp_rl.control.safety.trust import UNTRUSTED_REACH
 from kgp_rl.control.terminal.base import Terminal
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.task import Task
@@ -52,6 +54,8 @@ class Problem:
     terminal: Terminal
     limits: Limits | None
     control_range: Array
+    reach: Array
+    """How far that range goes beyond the controls that have been tried."""
     rates: Array | None
     """The largest change of each control in a decision."""
     depth: int
@@ -151,6 +155,7 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         unstable = instability(model.dynamics, model.scales.samples[0], model.depth)
     # While it learns near limits, the model may be wrong just where a plan leads.
     cautious = learning and (design.limits_bind or learned_margins is not None)
+    reach = _reach(model, normaliser, cautious)
     return Problem(
         plant=model.dynamics,
         normaliser=normaliser,
@@ -158,7 +163,8 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         terminations=model.terminations,
         terminal=Terminal(model, discount, None),
         limits=limits,
-        control_range=_control_range(model, normaliser),
+        control_range=_control_range(model, normaliser, reach),
+        reach=reach,
         rates=normalised_rates(task),
         depth=model.depth,
         repeat=model.repeat,
@@ -230,8 +236,19 @@ def _limits(task: Task, model: Model, learned_margins: Margins | None) -> Limits
     )
 
 
-def _control_range(model: Model, normaliser: ActionNormaliser) -> Array:
-    """A guarded plan passes the range of the actions tried only in proportion to it."""
+def _reach(model: Model, normaliser: ActionNormaliser, cautious: bool) -> Array:
+    """A guarded plan passes the actions tried only in proportion to their range.
+
+    That is not needed if a fallback controller can take over. Where a wrong extrapolation could
+    break a limit, even a trusted model goes no further than one without trust.
+    """
     if normaliser.discrete or not model.trust:
-        return normaliser.full_range
-    return model.trust.control_range(normaliser.full_range)
+        return np.full(normaliser.size, np.inf)
+    if cautious:
+        return model.trust.reach(UNTRUSTED_REACH[0])
+    return model.trust.reach(np.inf if model.design.fallback else REACH)
+
+
+def _control_range(model: Model, normaliser: ActionNormaliser, reach: Array) -> Array:
+    full_range = normaliser.full_range
+    return model.trust.control_range(reach, full_range) if model.trust else full_range

@@ -13,7 +13,7 @@ gain are (2, 0, ...), and those of two more steps of dead time (0, 0, 1, ...). T
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -133,7 +133,7 @@ class Adaptation(NamedTuple):
         scale[adapter.columns] = gains
         shift = np.zeros(len(scale))
         shift[adapter.columns] = (1 - gains) * (adapter.origins + adapter.units * adapter.pivot)
-        return RescaledPlant(*(getattr(plant, field.name) for field in fields(plant)), scale, shift)
+        return RescaledPlant(**vars(plant), scale=scale, shift=shift)
 
 
 @dataclass

@@ -39,7 +39,7 @@ def decoupled(fitter: Fitter, plant: Plant, controlled: Indices) -> Plant:
     """
     outputs = plant.window.encoding.size
     links = _real_links(plant)
-    is_unreached = ~_reach(links)[outputs:].any(0)
+    is_unreached = _reach(links)[outputs:].sum(0) == 0
     links[:, controlled] |= is_unreached[controlled]
     links[outputs:] |= ~links[outputs:].any(1, keepdims=True)
     reach = _reach(links)

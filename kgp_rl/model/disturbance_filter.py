@@ -212,8 +212,9 @@ class DisturbanceFilter:
         read = self._all_read if gaps is None else ~self._unread(gaps)
 
         # This mean is over about 10 steps. Each is cut to 2 stds, so that no outlier can tip it.
-        # They are those of the noise alone, since the model's own error does not average out.
-        sizes = _within(innovation / np.sqrt(belief.variance + self._noise), 2)
+        # A process must end without an offset, so there the model's own std hides no bias.
+        own = self._noise if self.adapter else noise
+        sizes = _within(innovation / np.sqrt(belief.variance + own), 2)
         bias = belief.bias + 0.1 * read * (sizes - belief.bias)
         lasting = read & (np.abs(bias) > constants.BIAS_THRESHOLD)
         variance = np.maximum(belief.variance, lasting * constants.NEW_DISTURBANCE * noise)

@@ -198,3 +198,27 @@ def test_an_absolute_error_within_limits_is_removed_faster_than_by_the_baseline(
         for act in (agent.policy().act, law)
     )
     assert ours < 0.9 * its
+
+
+@pytest.mark.parametrize(("seed", "share"), [(0, 0.0), (1, 0.5)])
+def test_a_reward_from_a_controllers_habits_keeps_the_plans_near_it(seed, share):
+    """The sensor is noisy, so no trend is exact. With one of the seeds the reward needs a GP."""
+    env = plant("Room")
+    pi = env.unwrapped.controller()
+    agent = agent_for(env, seed=seed, agent="auto", exogenous=[1, 2])
+    log(agent, env, pi, range(100 * seed, 100 * seed + 4))
+    with pytest.warns(LogWarning, match="needs the objective"):
+        policy = agent.policy()
+    assert policy.plan_share == share
+    assert cost(env, policy.act, 150) < (1.02 - 0.2 * share) * cost(env, pi, 150)
+
+
+def test_the_first_departures_from_a_baseline_are_too_small_to_cost():
+    """This seed's second episode starts so near the target that a usual probe would cost 75%."""
+    env = plant("FourTanks")
+    own, law = env.unwrapped, env.unwrapped.controller()
+    declared = {"objective": own.objective, "constraints": own.limits, "baseline": law}
+    returns = train(agent_for(env, seed=109, agent="auto", **declared), env, 4).returns
+    starts = (episode_seed(109, episode) for episode in range(4))
+    ratios = returns / [sum(step[3] for step in interact(env, law, 50, x)) for x in starts]
+    assert ratios.max() < 1.05 and ratios[-1] < 0.8

@@ -14,7 +14,7 @@ from kgp_rl.control.estimator import LONGEST_OUTAGE
 from kgp_rl.control.export.processes import Processes
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety import constants as safety_constants
-from kgp_rl.control.safety import dead_band, monitor, safe_state
+from kgp_rl.control.safety import dead_band, monitor
 from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers import constants as solver_constants
 from kgp_rl.control.solvers import sqp
@@ -173,13 +173,12 @@ def _adaptation(mpc: Mpc) -> Values:
 
 def _safe_state(mpc: Mpc) -> Values:
     assert mpc.safe_state
-    limit_weight, aim_weight, damping = safe_state.WEIGHTS
     return {
         "HOME": [0.0] if mpc.safe_state.home is None else mpc.safe_state.home,
         "SPREAD": mpc.safe_state.spread,
-        "LIMIT_WEIGHT": limit_weight,
-        "AIM_WEIGHT": aim_weight * mpc.safe_state.aims,
-        "DAMPING": damping,
+        "LIMIT_WEIGHT": mpc.safe_state.limit_weight,
+        "AIM_WEIGHT": mpc.safe_state.aim_weights,
+        "DAMPING": mpc.safe_state.damping,
     }
 
 
@@ -336,7 +335,7 @@ def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool)
         "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few
         "KNOWN_STD": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),
         "MAY_WIDEN": bool(guard and guard.may_widen),
-        "REACH": trust.reach if trust else [0.0],
+        "REACH": mpc.problem.reach,
         "WIDEST_BAND": dead_band.WIDEST_BAND,
         "LONG_DEAD_TIME": safety_constants.LONG_DEAD_TIME,
     }

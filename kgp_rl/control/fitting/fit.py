@@ -7,18 +7,17 @@ import numpy as np
 
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
-from kgp_rl.control.costs.constants import AIM_AHEAD
-from kgp_rl.control.costs.goal import fit_goal, needs_goal, unpaid_level
-from kgp_rl.control.costs.reward import LearnedReward, columns_of_state, fit_reward, saturates
+from kgp_rl.control.costs.reward import LearnedReward, saturates
 from kgp_rl.control.costs.terminations import TerminationModel, fit_terminations
 from kgp_rl.control.design import choose_design
+from kgp_rl.control.fitting.rewards import RewardFit
 from kgp_rl.control.fitting.rows import Rows
 from kgp_rl.control.fitting.stops import between, find_stops
 from kgp_rl.control.fitting.training_set import TrainingSet, decision_steps, remember
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
-from kgp_rl.control.safety.trust import Trust, assess, enough_steps, reward_share
+from kgp_rl.control.safety.trust import Trust, assess, enough_steps, leash, reward_share
 from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import (
     Summary,
@@ -48,8 +47,6 @@ from kgp_rl.model.selection import (
 )
 from kgp_rl.model.series import Series
 from kgp_rl.model.stability import Instability, instability
-from kgp_rl.model.subsets import evenly
-from kgp_rl.model.trend_scale import drifting_scale
 from kgp_rl.model.window import Window
 
 LATEST = 200
@@ -128,11 +125,9 @@ class Fit:
             terminations=terminations,
             scales=scales,
             logged_controller=logged_controller,
-            trust=self._trust(dynamics, unstable) if design.guarded else None,
+            trust=self._trust(design, dynamics, unstable, reward) if design.guarded else None,
             stops=dynamics.stops,
         )
-        if model.trust and reward and self._has_seen_only_habits(design):
-            model.trust.reward_share = reward_share(reward)
         shape = reward_shape(model, task, self._data, rows.indices)
         model.design = self.design(replace(summary, rewards=shape, is_unstable=bool(unstable)))
         if model.design.sparse and not shape.plateau:
@@ -194,12 +189,6 @@ class Fit:
             plant.limits = saturations(window, all_steps)
         return Dynamics(plant, stops, fitter, retune)
 
-    def _has_seen_only_habits(self, design: Design) -> bool:
-        """Whether a fallback controller made the data, and the agent has tried little since."""
-        enough = enough_steps(self._task)
-        own_steps = self._data.size - max(self._data.logged, enough)
-        return design.fallback is not None and own_steps < enough
-
     def _may_decouple(self, design: Design) -> bool:
         """Only a limit or a declared loop makes a plan lean on an effect that is noise."""
         task = self._task
@@ -255,54 +244,11 @@ class Fit:
         return controller_in_log(self._data, self._task, self._options.model_points)
 
     def _reward(self, design: Design, *, retune: bool) -> LearnedReward:
-        """Also turns `rows.rewards` into the rewards as plans see them, which sets their scale."""
-        rows = self._rows
-        drifts = self._remove_drift(retune)
-        if design.goal_hill:  # no episode has ended early, so a constant changes nothing
-            rows.rewards -= unpaid_level(rows.earned)
-        x = rows.reward_inputs(self._task.observed)
-        assert design.depth
-        reward = self._regression_or_hill(x, design, retune)
-        reward = replace(reward, drifts=drifts, exact=reward.is_exact(x, rows.earned))
-        reward = reward.for_plans(x, design.depth * design.repeat)
-        rows.rewards[rows.usual] += reward.planned(x) - reward.trend(x)
-        if design.fallback:
-            is_learning = self._data.size > self._data.logged
-            reward = reward.bounded_to_data(x, AIM_AHEAD if is_learning else 0.0)
-        return reward
-
-    def _remove_drift(self, retune: bool) -> bool:
-        """If the rewards' scale drifts, bring those of `rows` to the latest. Return whether so."""
-        rows = self._rows
-        x = rows.reward_inputs(self._task.observed)
-        earned = rows.earned
         before = self._comparable.reward if self._comparable else None
-        if before and not before.drifts and (not retune or before.is_exact(x, earned)):
-            return False
-        times = rows.indices[rows.usual]
-        is_known = bool(self._before and self._before.reward and self._before.reward.drifts)
-        scale = drifting_scale(x, earned, times, columns_of_state(rows.encoding), is_known=is_known)
-        if scale is not None:
-            rows.rescale(scale)
-        return scale is not None
-
-    def _regression_or_hill(self, x: Array, design: Design, retune: bool) -> LearnedReward:
-        """A hill to a goal, if the rewards need one and a box fits. Else a regression on `x`."""
-        rows = self._rows
-        earned = rows.earned
-        before = self._comparable.reward if self._comparable else None
-
-        def regression() -> LearnedReward:
-            return fit_reward(x, earned, rows.encoding, self._options.model_points, before, retune)
-
-        fading = regression() if saturates(earned) else None
-        hill = None
-        if design.goal_hill and needs_goal(x, earned, fading):
-            many = np.union1d(rows.indices, evenly(self._data.size, constants.SAMPLE))
-            after = self._data.next_states[many]
-            paid = self._data.rewards[many] - unpaid_level(self._data.rewards[many])
-            hill = fit_goal(after, paid, rows.encoding, self._normaliser.size)
-        return hill or fading or regression()
+        points = self._options.model_points
+        fit = RewardFit(self._data, self._rows, self._task.observed, points, before, retune)
+        earlier = self._before.reward if self._before else None
+        return fit.reward(design, has_drifted=earlier is not None and earlier.drifts)
 
     def _terminations(self, design: Design) -> TerminationModel:
         rows = self._rows
@@ -316,12 +262,18 @@ class Fit:
             points=self._options.model_points,
         )
 
-    def _trust(self, dynamics: Dynamics, unstable: Instability | None) -> Trust:
+    def _trust(
+        self,
+        design: Design,
+        dynamics: Dynamics,
+        unstable: Instability | None,
+        reward: LearnedReward | None,
+    ) -> Trust:
         rows = self._rows
         # The latest actions may not have shown their effect yet.
         shown_before = max(self._data.size - LONG_DEAD_TIME, self._data.logged, rows.indices[0] + 1)
         shown = rows.controls[rows.indices < shown_before]
-        return assess(
+        trust = assess(
             dynamics.plant,
             without_input_selection(dynamics.fitter, dynamics.plant),
             rows.spread,
@@ -330,6 +282,14 @@ class Fit:
             table=self._normaliser.table,
             pole=unstable.pole if unstable else 1.0,
         )
+        if design.fallback:
+            data = self._data
+            enough = enough_steps(self._task)
+            trust.leash = leash(data.size, self._task)
+            has_explored = data.size - max(data.logged, enough) >= enough
+            if reward and not has_explored:
+                trust.reward_share = reward_share(reward)
+        return trust
 
 
 def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedController | None:

@@ -17,11 +17,12 @@ def advise(task: Task, model: Model, share: float, only_logged: bool) -> None:
     """Warn if the plan `share` is low. `only_logged` is whether all the data came from a log."""
     assert model.trust
     full_range = ActionNormaliser(task.actions).full_range
+    allowed = model.trust.control_range(model.trust.reach(constants.REACH), full_range)
     if model.design.fallback:
         fallback = "its baseline" if task.baseline else "the logged controller"
         effect = f"The policy's action goes {share:.0%} of the way from {fallback}'s to its plan's."
         log.info("%s", effect)
-    elif task.actions.discrete or (model.trust.control_range(full_range) == full_range).all():
+    elif task.actions.discrete or (allowed == full_range).all():
         return  # every action is allowed, so nothing restricts the plans
     else:
         effect = "The policy stays near the actions that have been tried."

@@ -24,9 +24,10 @@ def ignored_moves(
     is_still = np.abs(applied - before) <= CONVERGED * np.abs(asked - before)
     if not is_still.any():
         return None
-    if ignored is None:
-        return is_still * (asked - before)
-    return is_still * np.where(np.abs(ignored) > WIDEST_BAND, ignored, asked - before)
+    moves = asked - before
+    if ignored is not None:  # in manual the sum stays as it is
+        moves = np.where(np.abs(ignored) > WIDEST_BAND, ignored, moves)
+    return np.where(is_still, moves, 0.0)
 
 
 def pushed(control: Array, last: Array, ignored: Array) -> Array:

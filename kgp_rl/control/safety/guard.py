@@ -28,13 +28,14 @@ class Guard:
         """For each output, the largest std of a step at which the model counts as known."""
         full_range = problem.normaliser.full_range
         self.may_widen = model.trust.share == 1 and (problem.control_range != full_range).any()
+        self.may_widen &= not problem.rechecks  # near limits it waits for the next fit
 
     def widened(self, control_range: Array, last: Array) -> Array:
         """The range, moved out for a `last` control beyond those tried, as the plant has taken it.
 
         A steady load may need any action. The move takes about a long dead time.
         """
-        wanted = last + np.outer([-1, 1], self._trust.reach)
+        wanted = last + np.outer([-1, 1], self._problem.reach)
         moved = control_range + (wanted - control_range) / constants.LONG_DEAD_TIME
         low = np.minimum(control_range[0], moved[0])
         high = np.maximum(control_range[1], moved[1])
@@ -61,12 +62,11 @@ class Guard:
         if not self.knows(now) or self.limit_is_too_near(now) or self._is_unseen(now, fallback):
             return 0.0
         share = self._trust.share
-        if share == 1:
-            return 1.0
         if self._problem.normaliser.discrete:
-            return 0.0
+            return float(share == 1)
         if self._learning:
-            share = max(share, constants.PROBE / max(np.abs(planned - fallback).max(), 1e-12))
+            distance = max(np.abs(planned - fallback).max(), 1e-12)
+            share = min(max(share, constants.PROBE / distance), self._trust.leash / distance)
         return float(min(share, 1))
 
     def _is_unseen(self, now: Situation, control: Array) -> bool:

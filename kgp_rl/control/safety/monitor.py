@@ -38,9 +38,9 @@ up repeating itself, but comes to rest by ever smaller changes."""
 
 MISFITS = 10.0
 """Adapting has failed once the count of the steps that the model cannot explain gets to this."""
-FORGIVEN = (0.25, 0.1)
-"""What each other step takes off that count, before a failure and after. The model fits again when
-the count is back at 0, which takes 100 such steps."""
+FORGIVEN = 0.25
+"""What each other step takes off that count. After a failure it takes only 1 / MISFITS, and the
+model fits again when the count is back at 0."""
 
 
 @dataclass
@@ -156,7 +156,8 @@ class Monitor:
         if is_misfit or has_lost_effect(belief.weights):
             memory.misfits = min(memory.misfits + 1, MISFITS)
         else:
-            memory.misfits = max(memory.misfits - FORGIVEN[memory.has_failed], 0.0)
+            forgiven = 1 / MISFITS if memory.has_failed else FORGIVEN
+            memory.misfits = max(memory.misfits - forgiven, 0.0)
         memory.has_failed = memory.misfits > 0 if memory.has_failed else memory.misfits == MISFITS
         is_adapting = belief.trial and belief.trial.accepted and differs(belief.weights)
         return Status.MODEL_MISMATCH if is_adapting else Status.FINE

@@ -16,9 +16,10 @@ from kgp_rl.model.adaptation import Adaptation
 from kgp_rl.model.disturbance_filter import Belief
 from kgp_rl.model.prior import IGNORED
 
-WEIGHTS = 1e-2, 1e-6, 1e-8
-"""Those of the limits, of the set-points and of each step's size, where being at rest and within
-range weighs 1. They are so far apart that each only decides what those before it leave open."""
+PRIORITY = 100.0
+"""Each aim weighs at least so many times less than the one before, so that it only decides what
+those leave open: to be at rest and within range, to keep the limits, to be at the set-points, and
+to take a short step."""
 
 
 class SafeState:
@@ -32,12 +33,14 @@ class SafeState:
         self.home = None if window.disturbances else problem.scales.samples[0, window.predicted]
         """The best place to stay, unless that depends on exogenous columns."""
         self._tracking = tracking
-        self.aims = np.ones(len(spread))
-        """1 for each output that is drawn to its set-point or, without a Tracking, to its start."""
+        is_aimed = np.ones(len(spread), bool)
         if tracking:
             owners = window.encoding.owners[tracking.sensors]
-            weights = np.bincount(owners, tracking.weights, len(spread))
-            self.aims = (weights > 0).astype(float)
+            is_aimed = np.bincount(owners, tracking.weights, len(spread)) > 0
+        self.limit_weight = 1 / PRIORITY
+        self.aim_weights = is_aimed / PRIORITY**3
+        """Of each output's distance from its set-point or, without a Tracking, from its start."""
+        self.damping = 1 / PRIORITY**4
 
     def control(self, belief: Belief, control_range: Array, adaptation: Adaptation | None) -> Array:
         """By Gauss-Newton steps from `home` or else the `belief`, and the mean control."""
@@ -54,7 +57,6 @@ class SafeState:
         binding = np.False_
         is_bound = np.zeros(len(control), bool)
         bounds = control
-        limit_weight, aim_weight, damping = WEIGHTS
         for _ in range(SQP_ITERATIONS):
             x = self._inputs_at_rest(belief.observation, outputs, control)
             changes, slopes = plant.predict_with_slopes(x[None])
@@ -72,16 +74,16 @@ class SafeState:
                     0
                 ]
                 binding = binding | (slacks < 0)
-                roots = binding * limit_weight**0.5
+                roots = binding * self.limit_weight**0.5
                 rows.append(roots[:, None] * (normals[0] * self.spread) @ identity[:size])
                 residuals.append(roots * slacks)
 
-            roots = self.aims * aim_weight**0.5
+            roots = self.aim_weights**0.5
             rows.append(roots[:, None] * identity[:size])
             residuals.append(roots * (outputs - targets) / self.spread)
 
             jacobian = np.vstack(rows)
-            normal = jacobian.T @ jacobian + damping * identity
+            normal = jacobian.T @ jacobian + self.damping * identity
             step = np.linalg.solve(normal, -np.concatenate(residuals) @ jacobian)
             outputs = outputs + self.spread * step[:size]
             control = control + step[size:]

@@ -4,6 +4,7 @@ Two figures decide: the error of its held-out free runs, and the uncertainty of 
 A *control* is a normalised action.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,6 +62,8 @@ class Trust:
     """(outputs, actions): the steps before a response begins."""
     reward_share: float = 1.0
     """The most that `share` may be, for what is known of the reward. See `reward_share`."""
+    leash: float = math.inf
+    """How far a learning agent's control may be from the fallback controller's. See `leash`."""
 
     @cached_property
     def share(self) -> float:
@@ -74,16 +77,18 @@ class Trust:
         by_responses = np.interp(self.response_errors.max(), RESPONSE_ERRORS, (1, 0))
         return float(min(by_error, by_responses))
 
-    @cached_property
-    def reach(self) -> Array:
-        """How far each control may pass those tried. With full trust it is REACH widths."""
+    def reach(self, trusted_reach: float) -> Array:
+        """How far each control may pass those tried. With full trust it is so many widths."""
         widths = np.maximum(self.tried[1] - self.tried[0], constants.SMALL_MOVE)
-        untrusted_reach = np.interp(self.error, FREE_RUN_ERRORS, UNTRUSTED_REACH)
-        return np.interp(self.share, (0, 1), (untrusted_reach, constants.REACH)) * widths
+        if self.share == 1:
+            return trusted_reach * widths
+        untrusted = np.interp(self.error, FREE_RUN_ERRORS, UNTRUSTED_REACH)
+        trusted = min(trusted_reach, constants.REACH)
+        return np.interp(self.share, (0, 1), (untrusted, trusted)) * widths
 
-    def control_range(self, full_range: Array) -> Array:
+    def control_range(self, reach: Array, full_range: Array) -> Array:
         """(2, m): the controls that an episode's first plan may use."""
-        return (self.tried + np.outer([-1, 1], self.reach)).clip(*full_range)
+        return (self.tried + np.outer([-1, 1], reach)).clip(*full_range)
 
 
 def reaction_time(dead_times: Indices) -> int:
@@ -95,6 +100,16 @@ def enough_steps(task: Task) -> int:
     """The fewest steps with which a model can be trusted at all."""
     needed = min(BASELINE_STEPS, task.horizon)
     return needed if task.objective else needed * LEARNED_REWARD_FACTOR
+
+
+def leash(steps: int, task: Task) -> float:
+    """A model that has only just enough `steps` has seen nothing but the fallback's actions.
+
+    So its first departures are tiny. Those are enough to correct it on a plant without noise, and
+    cost nothing on one with noise. They grow as a square, and are free after twice BASELINE_STEPS.
+    """
+    share = (steps + 1 - enough_steps(task)) / (2 * min(BASELINE_STEPS, task.horizon))
+    return max(share, 0) ** 2 if share < 1 else math.inf
 
 
 def reward_share(reward: LearnedReward) -> float:

@@ -27,8 +27,8 @@ every step."""
 
 SMOOTHING = 0.003
 """The penalty on each change of an action, as a share of the cost's curvature in that action. It
-keeps the problem well posed behind a dead time. A cost that prices moves itself gets only TIP times
-this, so that the plan is the best one for that price."""
+keeps the problem well posed behind a dead time. An unstable plant needs large moves, so if those
+have a price of their own it gets only TIP times this."""
 
 SHARP = 10.0
 """A cost that curves so many times more at its best than elsewhere has a tip, as |error| does. Its
@@ -97,14 +97,15 @@ class Sqp:
         if problem.rates is not None:
             self._rates = np.tile(problem.rates, count) * steps_of_move
 
-        needs_little = problem.cost.prices_moves or _has_tip(problem)
+        is_priced = problem.cost.prices_moves and problem.stabiliser is not None
+        needs_little = is_priced or _has_tip(problem)
         self.smoothing_share = SMOOTHING * TIP if needs_little else SMOOTHING
         self._smoothing = self.smoothing_share / steps_of_move
         # Behind an integrator a move's curvature grows with the steps after it, so few count.
         is_late = order >= count - MOST_MOVES
         # Actuators that can stand in for each other share a curvature, or the weakest would jump.
         peers = spare_actuators(problem)
-        self.is_spare = peers.any(1)
+        self.is_spare = peers.sum(1) > 0
         self.sharing = np.where(self.is_spare[:, None], peers / peers.sum(1).clip(1), np.eye(m))
         self._mean_by_action = np.kron(np.tile(is_late / is_late.sum(), (count, 1)), self.sharing)
         self._spare_moves = np.flatnonzero(self.is_spare[self._action_of_move])

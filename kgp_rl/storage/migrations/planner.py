@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.design import VALUE_STEPS, choose_design, first_design, has_declarations
-from kgp_rl.control.safety.trust import are_enough, assess
+from kgp_rl.control.safety.trust import assess, enough_steps
 from kgp_rl.control.summary import RewardShape, Summary
 from kgp_rl.core.design import Design
 from kgp_rl.core.task import Task
@@ -79,8 +79,10 @@ def _with_scales_and_trust(model: Content, task: Task) -> Content:
         unselected = unpack(plant_of_format_5(model["cautious"]))
         normaliser = ActionNormaliser(task.actions)
         tried = normaliser.full_range
-        enough = are_enough(model["seen"], task)
-        trust = assess(plant, unselected, unpack(scales["spread"]), tried, enough, normaliser.table)
+        enough = model["seen"] >= enough_steps(task)
+        spread = unpack(scales["spread"])
+        table = normaliser.table
+        trust = assess(plant, unselected, spread, tried, enough=enough, table=table, pole=1.0)
         trust = replace(trust, response_errors=STRICTER * trust.response_errors)
     return model | {"scales": scales, "trust": pack(trust)}
 

@@ -75,7 +75,8 @@ static int judge_model(workspace *m) {
         if (gain(m, a) < NOTABLE) is_misfit = 1;
         if (fabs(m->weights[a] - 1) > NOTABLE) differs = 1;
     }
-    m->misfits = clip(m->misfits + (is_misfit ? 1 : -FORGIVEN[m->has_failed]), 0, MISFITS);
+    double forgiven = m->has_failed ? 1 / MISFITS : FORGIVEN;
+    m->misfits = clip(m->misfits + (is_misfit ? 1 : -forgiven), 0, MISFITS);
     m->has_failed = m->has_failed ? m->misfits > 0 : m->misfits == MISFITS;
     return m->has_trial && m->trial.accepted && differs ? ${NAME}_MODEL_MISMATCH : 0;
 }

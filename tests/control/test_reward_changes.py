@@ -1,0 +1,75 @@
+"""Rewards with a constant added, or with a scale that drifts, pose the same task."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import NormalizeReward, TransformReward
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import agent_for
+
+from kgp_rl import train
+from kgp_rl.model.trend_scale import UNSETTLED, drifting_scale
+from kgp_rl.runs.loop import interact
+
+STEPS = 20
+PAYS = {
+    "a cone": lambda place: -abs(place - 0.8),
+    "a bump": lambda place: np.exp(-6 * (place - 0.8) ** 2),
+    "a goal": lambda place: float(abs(place - 0.8) < 0.4),
+}
+
+
+class Slider(gymnasium.Env):
+    observation_space = Box(-2, 2, (1,), np.float64)
+    action_space = Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, pay):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-0.9, -0.7)
+        return np.array([self.place]), {}
+
+    def step(self, action):
+        self.place = float(np.clip(self.place + 0.25 * action[0], -2, 2))
+        return np.array([self.place]), self.pay(self.place), False, False, {}
+
+
+def last_place(paid, seed):
+    """Where the frozen policy ends, after it has learned from the wrapped environment."""
+    agent = agent_for(paid, STEPS, seed=seed, agent="auto")
+    train(agent, paid, 8)
+    *_, last = interact(paid.unwrapped, agent.policy().act, STEPS, 77)
+    return last[4][0]
+
+
+@pytest.mark.parametrize("constant", [1, 50])
+@pytest.mark.parametrize(("name", "tolerance"), [("a bump", 0.05), ("a goal", 0.4)])
+def test_a_constant_added_to_the_rewards_changes_nothing(name, tolerance, constant):
+    for seed in range(2):
+        paid = TransformReward(Slider(PAYS[name]), lambda reward: reward + constant)
+        assert last_place(paid, seed) == pytest.approx(0.8, abs=tolerance)
+
+
+@pytest.mark.filterwarnings("ignore::kgp_rl.errors.DataWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_running_normalisation_of_the_rewards_changes_nothing(seed):
+    assert last_place(NormalizeReward(Slider(PAYS["a cone"])), seed) == pytest.approx(0.8, abs=0.05)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 2**16))
+def test_a_drifting_scale_is_found_and_a_steady_one_is_left_alone(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(200, 3))
+    times = np.arange(200)
+    rewards = -np.square(x[:, 2]) - 0.1 * np.square(x[:, 1])
+    scale = (times + 1.0) ** rng.uniform(-1, -0.5)
+    found = drifting_scale(x, scale * rewards, times, 1, is_known=False)
+    assert np.isnan(found[:UNSETTLED]).all()
+    assert found[UNSETTLED:] == pytest.approx(scale[UNSETTLED:] / scale[-1], rel=0.05)
+    noisy = rewards + rng.normal(0, 0.1, 200)
+    assert drifting_scale(x, noisy, times, 1, is_known=False) is None
