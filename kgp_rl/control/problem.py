@@ -29,11 +29,10 @@ from kgp_rl.control.safety.constants import REACH
 from kgp_rl.control.safety.limits import Limits
 from kgp_rl.control.safety.trust import UNTRUSTED_REACH
 from kgp_rl.control.terminal.base import Terminal
-from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.model.adaptation import Adaptation
 from kgp_rl.model.angles import AngleEncoding
-from kgp_rl.model.couplings import loops
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.stability import instability
@@ -176,24 +175,6 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         rechecks=cautious,
         stabiliser=unstable.gain if unstable else None,
     )
-
-
-def spare_actuators(problem: Problem) -> Mask:
-    """(m, m): whether two actuators are in a loop that has more of them than outputs with a cost.
-
-    A cost that reads the actions themselves already says how they are to share the work.
-    """
-    outputs = problem.plant.window.predicted
-    movable = problem.normaliser.movable
-    size = problem.encoding.size
-    is_read = np.isin(np.arange(2 * size + len(movable)), problem.cost.inputs)
-    if len(movable) == 1 or (is_read[size:-size].any() and not problem.cost.prices_moves):
-        return np.zeros((len(movable), len(movable)), bool)
-    of_outputs, of_actions = np.split(loops(problem.plant), [len(outputs)])
-    peers = (of_actions[:, None] == of_actions) & movable[:, None] & movable
-    has_cost = (is_read[:size] | is_read[-size:])[outputs]
-    costed = (of_actions[:, None] == of_outputs[has_cost]).sum(1)
-    return peers & (peers.sum(1) > costed)[:, None]
 
 
 def normalised_rates(task: Task) -> Array | None:

@@ -224,7 +224,7 @@ class DisturbanceFilter:
         largest = np.maximum(outlying, np.abs(belief.innovation))
         taken = gain * largest / np.maximum(np.abs(innovation), largest)
 
-        # Innovations of the usual size make this fall, and large ones, cut as above, make it rise.
+        # This is a mean like the bias, of the squares. It follows a sensor that has got noisier.
         squares = np.minimum(innovation**2 / innovation_variance, 4 * belief.noise_factor)
         noise_factor = belief.noise_factor + 0.1 * read * (squares - belief.noise_factor)
         after = Belief(
@@ -240,9 +240,8 @@ class DisturbanceFilter:
         )
         variance = belief.noise_factor * innovation_variance
         if self.adapter and (belief.trial or is_surprising(innovation, variance).any()):
-            self._test_response(
-                after, belief.trial, predicted, Step(innovation, variance, read, taken)
-            )
+            step = Step(innovation, variance, read, taken)
+            self._test_response(after, belief.trial, predicted, step)
         return after
 
     def _test_response(

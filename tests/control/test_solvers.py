@@ -198,7 +198,7 @@ def test_the_quadratic_program_is_cvxpys(seed):
 )
 def test_a_plan_costs_what_cvxpys_does(solver, norm, function, slack, monkeypatch):
     for name, value in {
-        "solvers.sqp.SMOOTHING": 1e-9,
+        "solvers.penalties.SMOOTHING": 1e-9,
         "safety.constants.TIGHTENING": 0,
         "safety.constants.BUFFER": 0,
         "terminal.base.TAIL": 0,

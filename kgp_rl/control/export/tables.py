@@ -17,7 +17,7 @@ from kgp_rl.control.safety import constants as safety_constants
 from kgp_rl.control.safety import dead_band, monitor
 from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers import constants as solver_constants
-from kgp_rl.control.solvers import sqp
+from kgp_rl.control.solvers.penalties import SMOOTHING
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
@@ -245,6 +245,7 @@ def _plan(mpc: Mpc) -> Values:
     """The *moves* are the controls at the plan's knots, between which the controls ramp."""
     problem = mpc.problem
     knots = mpc.solver.knots
+    penalties = mpc.solver.penalties
     size = problem.normaliser.size
     in_knots = np.interp(range(problem.depth), knots, range(len(knots)))
     bounds = problem.scales.bounds[:, problem.plant.window.predicted]
@@ -263,11 +264,11 @@ def _plan(mpc: Mpc) -> Values:
         "PATH_LOW": bounds[0],
         "PATH_HIGH": bounds[1],
         "BEST_CONTROL": problem.scales.samples[0, states:-states],  # at the best step of the data
-        "SMOOTHING": mpc.solver.smoothing_share,
-        "LATE_KNOTS": min(len(knots), sqp.MOST_MOVES),  # whose mean curvature that is a share of
-        "SHARING": mpc.solver.sharing,  # (actions, actions): whose curvature each action takes
-        "HAS_SPARE": bool(mpc.solver.is_spare.any()),
-        "PULL": sqp.SMOOTHING * mpc.solver.is_spare,
+        "SMOOTHING": penalties.smoothing_share,
+        "LATE_KNOTS": min(len(knots), solver_constants.MOST_MOVES),  # whose curvatures count
+        "SHARING": penalties.sharing,  # (actions, actions): whose curvature each action takes
+        "HAS_SPARE": bool(penalties.is_spare.any()),
+        "PULL": SMOOTHING * penalties.is_spare,
         "CONVERGED": solver_constants.CONVERGED,
         "SQP_ITERATIONS": solver_constants.SQP_ITERATIONS,
         "STEP_SIZES": solver_constants.STEP_SIZES,

@@ -11,3 +11,7 @@ CONVERGED = 1e-3
 
 STEP_SIZES = (0.0, 1.0, 0.5, 0.2, 0.05)
 """Of both solvers' line search. The first keeps the plan as it is."""
+
+MOST_MOVES = 30
+"""Of each action in a plan, which bounds the cost of a long one. An unstable plant needs a move at
+every step."""

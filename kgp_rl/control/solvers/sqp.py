@@ -13,26 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgp_rl.control.costs.constants import TIP
-from kgp_rl.control.problem import Problem, Situation, spare_actuators
-from kgp_rl.control.safety.constants import REACTION, SMALL_MOVE
+from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.safety.constants import SMALL_MOVE
 from kgp_rl.control.solvers.condensing import Condenser, Linearised
-from kgp_rl.control.solvers.constants import CONVERGED, LIMIT_PENALTY, SQP_ITERATIONS, STEP_SIZES
+from kgp_rl.control.solvers.constants import (
+    CONVERGED,
+    LIMIT_PENALTY,
+    MOST_MOVES,
+    SQP_ITERATIONS,
+    STEP_SIZES,
+)
+from kgp_rl.control.solvers.penalties import SMOOTHING, Affine, Penalties, Squares
 from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
 from kgp_rl.core.arrays import Array, Indices, Mask
-
-MOST_MOVES = 30
-"""Of each action in a plan, which bounds the cost of a long one. An unstable plant needs a move at
-every step."""
-
-SMOOTHING = 0.003
-"""The penalty on each change of an action, as a share of the cost's curvature in that action. It
-keeps the problem well posed behind a dead time. An unstable plant needs large moves, so if those
-have a price of their own it gets only TIP times this."""
-
-SHARP = 10.0
-"""A cost that curves so many times more at its best than elsewhere has a tip, as |error| does. Its
-curvature there would smooth far too much, so it gets only TIP times the SMOOTHING."""
 
 
 @dataclass
@@ -45,22 +38,13 @@ class Trajectory:
     """(depth, m)."""
 
 
-class _Affine(NamedTuple):
-    """Numbers that are `values` + `slopes` @ v, for the QP's variables v."""
-
-    values: Array
-    slopes: Array
-
-
 class _Objective(NamedTuple):
     """A plan's cost as v' hessian v / 2 + gradient' v, where v is the change of its moves."""
 
     hessian: Array
     gradient: Array
-    penalised: _Affine
-    """What it pays for besides the cost, such as the increments."""
-    prices: Array
-    """The weight on the square of each of those."""
+    penalties: Squares
+    """The part of it that is not the problem's cost."""
 
 
 class Sqp:
@@ -96,19 +80,7 @@ class Sqp:
         self._rates = None
         if problem.rates is not None:
             self._rates = np.tile(problem.rates, count) * steps_of_move
-
-        is_priced = problem.cost.prices_moves and problem.stabiliser is not None
-        needs_little = is_priced or _has_tip(problem)
-        self.smoothing_share = SMOOTHING * TIP if needs_little else SMOOTHING
-        self._smoothing = self.smoothing_share / steps_of_move
-        # Behind an integrator a move's curvature grows with the steps after it, so few count.
-        is_late = order >= count - MOST_MOVES
-        # Actuators that can stand in for each other share a curvature, or the weakest would jump.
-        peers = spare_actuators(problem)
-        self.is_spare = peers.sum(1) > 0
-        self.sharing = np.where(self.is_spare[:, None], peers / peers.sum(1).clip(1), np.eye(m))
-        self._mean_by_action = np.kron(np.tile(is_late / is_late.sum(), (count, 1)), self.sharing)
-        self._spare_moves = np.flatnonzero(self.is_spare[self._action_of_move])
+        self.penalties = Penalties(problem, self._condense, self.knots)
 
         if problem.limits:
             dead_times = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, m))
@@ -116,10 +88,6 @@ class Sqp:
             """(outputs, moves): the first step at which a move acts on an output. What the model
             predicts before then is noise, and keeping a limit by it would take huge moves."""
             self._felt = self._felt_after(self.felt_from)
-
-    def _felt_after(self, felt_from: Indices) -> Mask:
-        """(depth, outputs, moves + 1): which slopes of the path a limit may rely on."""
-        return np.arange(self._problem.depth)[:, None, None] >= np.pad(felt_from, ((0, 0), (0, 1)))
 
     def solve(
         self, now: Situation, start: Trajectory | None, rng: np.random.Generator
@@ -183,7 +151,7 @@ class Sqp:
             feedback = slopes[:, :-1]
             to_increments = to_increments.dot(feedback)
             moves = moves + slopes[:, -1]
-        increments = _Affine(self._increments(moves, now.last), to_increments)
+        increments = Affine(self._increments(moves, now.last), to_increments)
 
         objective = self._objective(now, linearised, increments)
         hard = self._hard_bounds(now, low - moves, high - moves, increments, feedback)
@@ -194,7 +162,7 @@ class Sqp:
         moves = moves + (change if feedback is None else feedback.dot(change))
         return self._changed_path(path, linearised, change), moves
 
-    def _objective(self, now: Situation, linearised: Linearised, increments: _Affine) -> _Objective:
+    def _objective(self, now: Situation, linearised: Linearised, increments: Affine) -> _Objective:
         """The cost's quadratic model, and the penalties that keep it well posed."""
         problem = self._problem
         reward = problem.cost.quadratic(linearised.tape[self._condense.steps])
@@ -203,53 +171,21 @@ class Sqp:
         weighted = (self._weights(now)[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
         form = weighted.T.dot((reward.curvatures @ slopes).reshape(-1, columns))
 
-        curvatures = self._mean_by_action.dot(form.diagonal() + 1e-6 * problem.unit)
-        smoothing = self._smoothing * curvatures
-        if now.last is None:  # the first move is then free
-            smoothing[: problem.normaliser.size] *= 1e-6
-        parts = [increments]
-        prices = [smoothing]
-        if problem.stabiliser is not None:
-            parts.append(self._unrest(linearised, problem.stabiliser))
-            prices.append(curvatures[: len(parts[-1].values)])
-        if len(self._spare_moves):
-            parts.append(self._offsets_from_mean(linearised))
-            prices.append(SMOOTHING * curvatures[self._spare_moves])
-        penalised = _Affine(*map(np.concatenate, zip(*parts, strict=True)))
-        price = np.concatenate(prices)
-        pulls = penalised.slopes.T * price
-        hessian = form[:, :-1] + pulls.dot(penalised.slopes)
-        gradient = form[:, -1] - reward.slopes.ravel().dot(weighted) + pulls.dot(penalised.values)
-        return _Objective(hessian, gradient, penalised, price)
-
-    def _offsets_from_mean(self, linearised: Linearised) -> _Affine:
-        """Those of the spare actuators' moves from their mean in the data.
-
-        The cost leaves a direction of them open. Plans would drift along it to where the model has
-        no data, and a slight pull is enough to keep them where it is known.
-        """
-        tape, slopes, _ = linearised
-        controls = self._condense.controls[self.knots].ravel()[self._spare_moves]
-        means = self._problem.plant.mean_control[self._action_of_move[self._spare_moves]]
-        return _Affine(tape[controls] + slopes[controls, -1] - means, slopes[controls, :-1])
-
-    def _unrest(self, linearised: Linearised, gain: Array) -> _Affine:
-        """The moves that the stabilising `gain` would make in the plan's last steps.
-
-        They are 0 if the unstable modes end at rest. A plan that need not pay for them would let
-        a mode run away where that costs nothing yet, or where the objective does not read it.
-        """
-        tape, slopes, _ = linearised
-        states = self._condense.steps[-REACTION - 1 :, : gain.shape[1]]
-        values = np.diff((tape + slopes[:, -1])[states].dot(gain.T), axis=0).ravel()
-        return _Affine(values, np.diff(gain @ slopes[states, :-1], axis=0).reshape(len(values), -1))
+        penalties = self.penalties(
+            linearised, increments, form.diagonal(), first_is_free=now.last is None
+        )
+        numbers, prices = penalties
+        pulls = numbers.slopes.T * prices
+        hessian = form[:, :-1] + pulls.dot(numbers.slopes)
+        gradient = form[:, -1] - reward.slopes.ravel().dot(weighted) + pulls.dot(numbers.values)
+        return _Objective(hessian, gradient, penalties)
 
     def _hard_bounds(
         self,
         now: Situation,
         low: Array,
         high: Array,
-        increments: _Affine,
+        increments: Affine,
         feedback: Array | None,
     ) -> HardBounds:
         """The change of the moves lies between `low` and `high`, and keeps the rates.
@@ -283,6 +219,10 @@ class Sqp:
         shortfalls = (limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
         return SoftBounds(effects[:, :-1], shortfalls, LIMIT_PENALTY * self._problem.unit)
 
+    def _felt_after(self, felt_from: Indices) -> Mask:
+        """(depth, outputs, moves + 1): which slopes of the path a limit may rely on."""
+        return np.arange(self._problem.depth)[:, None, None] >= np.pad(felt_from, ((0, 0), (0, 1)))
+
     def _search_line(
         self,
         now: Situation,
@@ -298,8 +238,7 @@ class Sqp:
         cost = self._problem.cost
         rewards = cost.shaped(cost.rewards(steps.reshape(-1, steps.shape[2])))
         merits = rewards.reshape(len(trials), -1) @ self._weights(now)
-        penalised = objective.penalised
-        merits -= np.square(trials @ penalised.slopes.T + penalised.values) @ objective.prices / 2
+        merits -= objective.penalties.at(trials)
         if soft:
             merits -= soft.penalties(trials)
         return trials[merits.argmax()]
@@ -359,9 +298,3 @@ class Sqp:
 def _shifted(rows: Array) -> Array:
     """Without the first, and with the last repeated."""
     return np.concatenate([rows[1:], rows[-1:]])
-
-
-def _has_tip(problem: Problem) -> bool:
-    """Whether the cost curves far more at the best place to stay than where it curves least."""
-    traces = np.einsum("tii->t", problem.cost.quadratic(problem.scales.samples).curvatures)
-    return bool(traces[0] > SHARP * traces.min())
