@@ -44,7 +44,7 @@ def spiral(pole):
     return pole * turn, np.array([[0], [1.0]])
 
 
-UNSTABLE = runaway, rod, spiral, cart_and_pole
+UNSTABLE = {kind.__name__: kind for kind in (runaway, rod, spiral, cart_and_pole)}
 MOVE_PENALTY = 0.1
 
 
@@ -77,9 +77,9 @@ def from_table(rows, sensors, low, high, **declared):
     return agent.policy()
 
 
-def over_lqr(kind, pole, depth, seed):
+def over_lqr(name, pole, depth, seed):
     """From starts off the target, and under noise that shakes the plant. Every state is read."""
-    a, b = kind(pole)
+    a, b = UNSTABLE[name](pole)
     gain = regulator(a, b)
     rng = np.random.default_rng(seed)
     size = 0.05 / np.abs(gain).max()
@@ -115,13 +115,16 @@ def over_lqr(kind, pole, depth, seed):
 
 
 def unstable(seeds):
-    """The worst seed's costs over the LQR's, from a log of that LQR with a dither."""
-    depths = 3, None, 100
+    """The worst seed's costs over the LQR's, from a log of that LQR with a dither.
+
+    A depth under 30 is the same as none.
+    """
+    depths = None, 100
     row("plant", "pole", *(f"depth {depth or 'unset'}" for depth in depths))
-    for kind in UNSTABLE:
+    for name in UNSTABLE:
         for pole in 1.05, 1.15, 1.4, 2.0:
-            costs = (np.max(over(seeds, over_lqr, kind, pole, depth), 0) for depth in depths)
-            row(kind.__name__, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in costs))
+            costs = (np.max(over(seeds, over_lqr, name, pole, depth), 0) for depth in depths)
+            row(name, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in costs))
 
 
 def first_room(unit, sun, pinned, seed):

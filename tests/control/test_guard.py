@@ -200,17 +200,17 @@ def test_an_absolute_error_within_limits_is_removed_faster_than_by_the_baseline(
     assert ours < 0.9 * its
 
 
-@pytest.mark.parametrize(("seed", "share"), [(0, 0.0), (1, 0.5)])
-def test_a_reward_from_a_controllers_habits_keeps_the_plans_near_it(seed, share):
-    """The sensor is noisy, so no trend is exact. With one of the seeds the reward needs a GP."""
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_reward_from_a_controllers_habits_keeps_that_controller(seed):
+    """The sensor is noisy, so no trend is exact. Plans on these rewards would be far worse."""
     env = plant("Room")
     pi = env.unwrapped.controller()
     agent = agent_for(env, seed=seed, agent="auto", exogenous=[1, 2])
     log(agent, env, pi, range(100 * seed, 100 * seed + 4))
     with pytest.warns(LogWarning, match="needs the objective"):
         policy = agent.policy()
-    assert policy.plan_share == share
-    assert cost(env, policy.act, 150) < (1.02 - 0.2 * share) * cost(env, pi, 150)
+    assert policy.plan_share == 0
+    assert cost(env, policy.act, 150) == pytest.approx(cost(env, pi, 150), 0.02)
 
 
 def test_the_first_departures_from_a_baseline_are_too_small_to_cost():

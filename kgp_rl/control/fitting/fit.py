@@ -17,7 +17,7 @@ from kgp_rl.control.fitting.training_set import TrainingSet, decision_steps, rem
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
-from kgp_rl.control.safety.trust import Trust, assess, enough_steps, leash, reward_share
+from kgp_rl.control.safety.trust import Trust, assess, enough_steps, leash
 from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import (
     Summary,
@@ -287,8 +287,7 @@ class Fit:
             enough = enough_steps(self._task)
             trust.leash = leash(data.size, self._task)
             has_explored = data.size - max(data.logged, enough) >= enough
-            if reward and not has_explored:
-                trust.reward_share = reward_share(reward)
+            trust.knows_reward = reward is None or reward.exact or has_explored
         return trust
 
 

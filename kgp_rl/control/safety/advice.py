@@ -12,6 +12,9 @@ from kgp_rl.model.normaliser import ActionNormaliser
 
 log = logging.getLogger("kgp_rl")
 
+LOW_SHARE = 0.5
+"""Under this plan share a policy is mostly its fallback controller, so the user gets a warning."""
+
 
 def advise(task: Task, model: Model, share: float, only_logged: bool) -> None:
     """Warn if the plan `share` is low. `only_logged` is whether all the data came from a log."""
@@ -26,14 +29,14 @@ def advise(task: Task, model: Model, share: float, only_logged: bool) -> None:
         return  # every action is allowed, so nothing restricts the plans
     else:
         effect = "The policy stays near the actions that have been tried."
-    if model.trust.reward_share < model.trust.quality:
+    if share >= LOW_SHARE:
+        return
+    if model.trust.enough and not model.trust.knows_reward:
         message = (
             "The data cannot tell the reward from the habits of the controller that made them. "
             f"{effect} It needs the objective: pass objective=, or let the agent play episodes."
         )
         warnings.warn(message, LogWarning, stacklevel=2)
-        return
-    if share >= constants.LOW_SHARE:
         return
     if only_logged:
         cause = "The log cannot identify the plant"

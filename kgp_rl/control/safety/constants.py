@@ -9,9 +9,6 @@ PROBE = 0.1
 """How far a learning agent's control may leave the fallback controller's while its effect is
 unknown. Such moves provide the data that show the effect."""
 
-LOW_SHARE = 0.5
-"""Under this plan share a policy is mostly its fallback controller, so the user gets a warning."""
-
 REACH = 2.0
 """Plans may exceed the range of the actions tried by this many times its width, so that one small
 step in the data does not lead to full power at once."""

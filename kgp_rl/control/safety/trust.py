@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from kgp_rl.control.costs.reward import LearnedReward
 from kgp_rl.control.safety import constants
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.core.task import Task
@@ -60,15 +59,16 @@ class Trust:
     """(2, m): the least and the greatest controls in the data."""
     dead_times: Indices
     """(outputs, actions): the steps before a response begins."""
-    reward_share: float = 1.0
-    """The most that `share` may be, for what is known of the reward. See `reward_share`."""
+    knows_reward: bool = True
+    """It does not if a learned reward has seen only one controller's steps, and is not exact. There
+    the actions follow from the errors, so a cost on either can stand in for one on the other."""
     leash: float = math.inf
     """How far a learning agent's control may be from the fallback controller's. See `leash`."""
 
     @cached_property
     def share(self) -> float:
         """How much of the way from the fallback controller's action to the plan's may be taken."""
-        return min(self.quality, self.reward_share) if self.enough else 0.0
+        return self.quality if self.enough and self.knows_reward else 0.0
 
     @cached_property
     def quality(self) -> float:
@@ -110,18 +110,6 @@ def leash(steps: int, task: Task) -> float:
     """
     share = (steps + 1 - enough_steps(task)) / (2 * min(BASELINE_STEPS, task.horizon))
     return max(share, 0) ** 2 if share < 1 else math.inf
-
-
-def reward_share(reward: LearnedReward) -> float:
-    """How far to trust a `reward` that has seen only one controller's steps.
-
-    There the actions follow from the errors, so a cost on either can stand in for one on the other.
-    Only a sparse trend that is exact rules that out. One with noise is right in the main, and a GP
-    can be anything beside the controller's habits.
-    """
-    if reward.rest:
-        return 0.0
-    return 1.0 if reward.exact else constants.LOW_SHARE
 
 
 def assess(

@@ -18,7 +18,7 @@ RECORDS = {
     ),
     "trust": Record(
         "control.safety.trust:Trust",
-        "error doubts enough tried dead_times reward_share leash",
+        "error doubts enough tried dead_times knows_reward leash",
         doubts="response_errors",
     ),
 }
