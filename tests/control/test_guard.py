@@ -6,10 +6,11 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from support import Lag, agent_for, feed
+from support import Lag, Oven, agent_for, feed
 
 from kgp_rl import InputError, load_agent, load_policy, make_agent, train
 from kgp_rl.control.safety.logged_controller import fit_logged_controller
+from kgp_rl.envs.classical import PI
 from kgp_rl.errors import LogWarning
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.runs.loop import episode_seed, interact
@@ -222,3 +223,24 @@ def test_the_first_departures_from_a_baseline_are_too_small_to_cost():
     starts = (episode_seed(109, episode) for episode in range(4))
     ratios = returns / [sum(step[3] for step in interact(env, law, 50, x)) for x in starts]
     assert ratios.max() < 1.05 and ratios[-1] < 0.8
+
+
+def test_a_learning_agent_may_do_what_its_baseline_does():
+    """This seed's fourth episode starts far off, and takes a pump beyond all that was tried."""
+    env = plant("FourTanks")
+    own, law = env.unwrapped, env.unwrapped.controller()
+    declared = {"objective": own.objective, "constraints": own.limits, "baseline": law}
+    agent = agent_for(env, seed=2010, agent="auto", **declared)
+    earned = train(agent, env, 4).returns[-1]
+    assert agent.data.actions[150, 1] > 3 * agent.data.actions[:150, 1].max()
+    assert earned > 1.05 * sum(step[3] for step in interact(env, law, 50, episode_seed(2010, 3)))
+
+
+def test_a_pi_is_recovered_from_a_log_in_which_it_often_met_its_rate():
+    env = Oven(0, 0.05)
+    pi = PI(env.action_space, lambda x: x[:1] - x[1], np.array([25.0]), 4.0, 10, (3.0,))
+    agent = agent_for(env, 200, agent="random")
+    log(agent, env, pi, range(2))
+    data = agent.data
+    logged = fit_logged_controller(data.rows, data.states, data.actions / 50 - 1, 50, np.r_[0.06])
+    assert 50 * logged.gains[1:3, 0] / logged.scale == pytest.approx([4, -4], rel=0.1)

@@ -15,6 +15,7 @@ from kgp_rl.control.fitting.rows import Rows
 from kgp_rl.control.fitting.stops import between, find_stops
 from kgp_rl.control.fitting.training_set import TrainingSet, decision_steps, remember
 from kgp_rl.control.model import Model
+from kgp_rl.control.problem import normalised_rates
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
 from kgp_rl.control.safety.trust import Trust, assess, enough_steps, leash
@@ -298,7 +299,7 @@ def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedContr
     rows = data.rows[: data.logged][-LOG_ROWS:]
     observations = rows[:, data.columns.state][:, : task.observed]
     controls = ActionNormaliser(task.actions).encode(rows[:, data.columns.action])
-    return fit_logged_controller(rows, observations, controls, points)
+    return fit_logged_controller(rows, observations, controls, points, normalised_rates(task))
 
 
 def unread_columns(data: Transitions, task: Task) -> list[int]:

@@ -66,11 +66,12 @@ class LoggedController:
 
 
 def fit_logged_controller(
-    rows: Array, states: Array, controls: Array, points: int
+    rows: Array, states: Array, controls: Array, points: int, rates: Array | None = None
 ) -> LoggedController | None:
     """The controller, or None if the actions did not come from one.
 
-    `rows` are the log's transitions, and the GP has at most so many inducing `points`.
+    `rows` are the log's transitions, and the GP has at most so many inducing `points`. `rates`
+    are the largest changes of the controls in a step.
     """
     centre = states.mean(0)
     scale = spread_of(states)
@@ -79,10 +80,16 @@ def fit_logged_controller(
     changes = np.diff(z, axis=0, prepend=z[:1]) * chained[:, None]
     features = np.column_stack([np.ones(len(z)), z, changes])
     firsts = (~chained).nonzero()[0]
-    pids = [_PidFitter(features, control, firsts).simplest() for control in controls.T]
+    moves = np.abs(np.diff(controls, axis=0, prepend=controls[:1])) * chained[:, None]
+    at_rate = moves >= (np.inf if rates is None else rates - 1e-6)
+    pids = [
+        _PidFitter(features, control, firsts, limited).simplest()
+        for control, limited in zip(controls.T, at_rate.T, strict=True)
+    ]
 
     # A saturated action shows only that the controller asked for at least that much.
     residuals = controls - np.column_stack([pid.controls for pid in pids]).clip(-1, 1)
+    residuals[at_rate] = 0.0
     if _is_manual(controls, residuals, chained):
         return None
     residual_gp = None
@@ -122,9 +129,9 @@ class _Pid(NamedTuple):
 
 
 class _PidFitter:
-    """Least-squares fits of one action, on the rows where it did not saturate."""
+    """Least-squares fits of one action, on the rows where it met neither its bounds nor its rate."""
 
-    def __init__(self, features: Array, control: Array, firsts: Indices) -> None:
+    def __init__(self, features: Array, control: Array, firsts: Indices, at_rate: Mask) -> None:
         """`features` are [1, z, z - last z], and the episodes begin at the rows `firsts`."""
         self._features = features
         self._control = control
@@ -132,7 +139,7 @@ class _PidFitter:
         self._lengths = np.diff(firsts, append=len(features))
         self._proportional = features.shape[1] // 2 + 1
         """The number of features without the derivative terms."""
-        self._used = np.abs(control) < 1 - 1e-6
+        self._used = (np.abs(control) < 1 - 1e-6) & ~at_rate
         if self._used.sum() <= 2 * features.shape[1]:  # too few for a fit
             self._used = np.ones(len(control), bool)
 
