@@ -80,8 +80,10 @@ def fit_logged_controller(
     changes = np.diff(z, axis=0, prepend=z[:1]) * chained[:, None]
     features = np.column_stack([np.ones(len(z)), z, changes])
     firsts = (~chained).nonzero()[0]
-    moves = np.abs(np.diff(controls, axis=0, prepend=controls[:1])) * chained[:, None]
-    at_rate = moves >= (np.inf if rates is None else rates - 1e-6)
+    at_rate = np.zeros(controls.shape, bool)
+    if rates is not None:  # an episode's first move is unknown, and may have been at it too
+        moves = np.abs(np.diff(controls, axis=0, prepend=controls[:1]))
+        at_rate = np.where(chained[:, None], moves >= rates - 1e-6, np.isfinite(rates))
     pids = [
         _PidFitter(features, control, firsts, limited).simplest()
         for control, limited in zip(controls.T, at_rate.T, strict=True)
@@ -129,7 +131,7 @@ class _Pid(NamedTuple):
 
 
 class _PidFitter:
-    """Least-squares fits of one action, on the rows where it met neither its bounds nor its rate."""
+    """Least-squares fits of one action, on the rows where it met no bound and no rate."""
 
     def __init__(self, features: Array, control: Array, firsts: Indices, at_rate: Mask) -> None:
         """`features` are [1, z, z - last z], and the episodes begin at the rows `firsts`."""
