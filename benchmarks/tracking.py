@@ -89,26 +89,24 @@ def baseline(seeds):
         row(label(name), *map(spread, ratios), in_stds(kind(), excesses))
 
 
-def undeclared_cost(name, given, seed):
+def undeclared_cost(name, seed):
     plant = PLANTS[name]()
     tracking = plant.declarations["objective"]
-    options = (
-        {"objective": lambda *x: tracking(*x)} if given else {"objective": None, "move_penalty": 0}
-    )
-    return score(plant, after_log(plant, seed, **options).policy().act, TEST_SEEDS[:2], True)[0]
+    policy = after_log(plant, seed, objective=lambda *x: tracking(*x)).policy()
+    return score(plant, policy.act, TEST_SEEDS[:2], True)[0]
 
 
 def undeclared(seeds):
     """With forecasts, from the same logs."""
-    row("process", "tuned PI", "objective as a function", "reward learned")
+    row("process", "tuned PI", "objective as a function")
     for name in "Room", "Crane", "Neutraliser":
         plant = PLANTS[name]()
         best, pi = (
             score(plant, *x)[0]
             for x in ((Oracle(plant), TEST_SEEDS[:2], True), (plant.controller(), TEST_SEEDS[:2]))
         )
-        costs = [over(seeds[:3], undeclared_cost, name, given) for given in (True, False)]
-        row(name, f"{pi / best:.2f}", *map(spread, np.round(np.divide(costs, best), 2)))
+        costs = over(seeds[:3], undeclared_cost, name)
+        row(name, f"{pi / best:.2f}", spread(np.round(np.divide(costs, best), 2)))
 
 
 def decisions(seeds):

@@ -325,7 +325,7 @@ class Mpc:
         """The safe state's action or, without the model or the belief for that, the last one."""
         memory.plans = None
         control = memory.first_control if memory.last_control is None else memory.last_control
-        belief = memory.belief or memory.lost_belief
+        belief = memory.lost_belief
         if belief and self.model and self.safe_state:
             adaptation = self.estimator.filter.adaptation(belief)
             control_range = self._control_range(memory)

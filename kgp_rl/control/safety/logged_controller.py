@@ -161,7 +161,7 @@ class _PidFitter:
             return self._fit(1 - np.exp(-log_steps), terms).rms_residual
 
         # A reset time near the plant's own lag makes a narrow valley, so each dip is followed.
-        grid = np.arange(0.5, 7, 0.5)
+        grid = np.arange(0.5, 10.5, 0.5)
         losses = np.r_[np.inf, [loss(x) for x in grid], np.inf]
         dips = grid[losses[1:-1] <= np.minimum(losses[:-2], losses[2:])]
         minima = [minimize_scalar(loss, bounds=(dip - 0.5, dip + 0.5)) for dip in dips]
