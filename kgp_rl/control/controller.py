@@ -98,7 +98,7 @@ class Mpc:
                 fallback = self._fallback.action(memory, state, step, proposed)
                 plan = None
                 if now and (fallback is None or (trusted and self._may_leave_fallback(memory))):
-                    plan = self._solve(memory, self._as_bold_as(fallback, now), rng)
+                    plan = self._solve(memory, self._as_bold_as(fallback, memory, now), rng)
                 status |= self._status_of_state(state, now)
                 action, status = self._guard(memory, now, plan, fallback, status, rng)
             if mask is not None and not allows(self._task.actions, mask, action.tolist()):
@@ -240,11 +240,13 @@ class Mpc:
         assert memory.readings
         return bool(self.guard and self.guard.enough) and not memory.readings.has_failed
 
-    def _as_bold_as(self, fallback: Array | None, now: Situation) -> Situation:
+    def _as_bold_as(
+        self, fallback: Array | None, memory: ControllerState, now: Situation
+    ) -> Situation:
         """While an agent learns, its narrow range must not rule out what the `fallback` does."""
         if fallback is None or not self._learning or self._normaliser.discrete:
             return now
-        low, high = self.problem.control_range if now.control_range is None else now.control_range
+        low, high = self._control_range(memory)
         own = self._normaliser.encode(fallback)
         return now._replace(control_range=np.stack([np.minimum(low, own), np.maximum(high, own)]))
 

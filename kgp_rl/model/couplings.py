@@ -76,15 +76,17 @@ def _real_links(plant: Plant) -> Mask:
     regression = plant.regression
     inputs = regression.hyper.inputs
     x = plant.sample[evenly(len(plant.sample), ROWS)]
+    changes = regression(x)
+    z = inputs(x)
     sources = _sources(plant)
     small = regression.noise_stds + SMALL * plant.usual_changes
     links = np.ones((len(sources), len(regression.outputs)), bool)
     for source, columns in enumerate(sources):
         still = np.where(columns, inputs.centre, x)
-        effects = np.square(regression(x) - regression(still)).mean(0)
+        effects = np.square(changes - regression(still)).mean(0)
         for j in np.flatnonzero(effects < np.square(small)):
             output = regression.outputs[j]
-            features = output.basis(inputs(x)) - output.basis(inputs(still))
+            features = output.basis(z) - output.basis(inputs(still))
             variance = np.square(output.std_unit * features @ output.uncertainty).sum(1).mean()
             links[source, j] = effects[j] > OUTLIER_Z**2 * variance
     return links

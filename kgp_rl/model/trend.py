@@ -57,6 +57,9 @@ class Trend:
     def __call__(self, x: Array) -> Array:
         return self.terms(x) @ self.weights + self.level
 
+    def misfit(self, x: Array, targets: Array) -> float:
+        return (targets - self(x)).var() / (targets.var() or 1.0)
+
     def is_exact(self, x: Array, targets: Array) -> bool:
         worst = np.abs(targets - self(x)).max()
         return bool(worst <= 1e-3 * targets.std() + 1e-12 * np.abs(targets).max())
@@ -136,7 +139,7 @@ class _Fitter:
         return Trend(terms, weights, float(residuals.mean()), cost, n * math.log(variance) + cost)
 
     def misfit(self, trend: Trend) -> float:
-        return (self.y - trend(self.x)).var() / (self.y.var() or 1.0)
+        return trend.misfit(self.x, self.y)
 
     def _grow(self, start: Trend, singles: Terms) -> Trend:
         """Forward selection. It gives up once four more terms in a row have not helped."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.subsets import evenly
-from kgp_rl.model.trend import PROGRESS_GAIN, TREND_ROWS, Trend, fit_trend
+from kgp_rl.model.trend import PROGRESS_GAIN, TREND_ROWS, fit_trend
 
 UNSETTLED = 20
 """Over so many first steps the scale changes too fast to be followed. It takes as many again to
@@ -48,15 +48,16 @@ def drifting_scale(
     logs = np.log(times + 1.0)
     knots = np.linspace(logs[rows[0]], logs[-1], int(np.ptp(logs[rows]) / np.log(KNOT_SPACING)) + 2)
     basis = np.transpose([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
-    steady_misfit = np.inf if is_known else _misfit(trend, x, rewards)
+    steady_misfit = np.inf if is_known else trend.misfit(x, rewards)
     heights = np.zeros(len(knots))
     for _ in range(SEARCHES):
         heights = _fit_heights(heights, basis[rows], trend.terms(x), rewards)
         rescaled = rewards / np.exp(basis[rows] @ heights)
         trend = fit_trend(x, rescaled, states, trend.terms)
-        if _misfit(trend, x, rescaled) > steady_misfit / 2:  # the usual case, which ends early
+        misfit = trend.misfit(x, rescaled)
+        if misfit > steady_misfit / 2:  # the usual case, which ends early
             return None
-    if _misfit(trend, x, rescaled) > PROGRESS_GAIN * steady_misfit:
+    if misfit > PROGRESS_GAIN * steady_misfit:
         return None
     scale = np.full(len(times), np.nan)
     scale[settled] = np.exp(basis[settled] @ heights)
@@ -84,7 +85,3 @@ def _fit_heights(heights: Array, basis: Array, terms: Array, rewards: Array) -> 
         heights = heights + step.clip(-1, 1)
         heights -= heights[-1]
     return heights
-
-
-def _misfit(trend: Trend, x: Array, rewards: Array) -> float:
-    return float((rewards - trend(x)).var() / rewards.var())

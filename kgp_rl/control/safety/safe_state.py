@@ -70,9 +70,8 @@ class SafeState:
 
             if problem.limits:
                 margins, normals = problem.limits.with_slopes(problem.encoding.state(x[None]))
-                slacks = (margins - problem.limits.backoffs(normals, plant.regression.noise_stds))[
-                    0
-                ]
+                backoffs = problem.limits.backoffs(normals, plant.regression.noise_stds)
+                slacks = (margins - backoffs)[0]
                 binding = binding | (slacks < 0)
                 roots = binding * self.limit_weight**0.5
                 rows.append(roots[:, None] * (normals[0] * self.spread) @ identity[:size])

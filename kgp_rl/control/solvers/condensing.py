@@ -172,5 +172,5 @@ class Condenser:
         tape[self.path] = path
         tape[self._exogenous] = now.exogenous
         tape[self.controls] = controls
-        tape[self._actions] = controls @ window.decoding[:-1] + window.decoding[-1]
+        tape[self._actions] = window.action(controls)
         return tape
