@@ -114,10 +114,19 @@ def habits(seeds):
         row(label(name), *map(spread, np.round(over(seeds, with_learned_reward, name), 2).T))
 
 
+class Hidden(gymnasium.Env):
+    """An environment whose wrappers `train` cannot see."""
+
+    def __init__(self, env):
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.reset, self.step = env.reset, env.step
+
+
 def raw_return(task, episodes, wrapper, seed):
     env = gymnasium.make(task)
     paid = {"plain": env, "+100": TransformReward(env, lambda reward: reward + 100)}
     paid["normalised"] = NormalizeReward(env)
+    paid["in a loop of one's own"] = Hidden(NormalizeReward(env))
     horizon = env.spec.max_episode_steps
     agent = make_agent(env.observation_space, env.action_space, horizon, seed, agent="auto")
     train(agent, paid[wrapper], episodes)
@@ -126,7 +135,7 @@ def raw_return(task, episodes, wrapper, seed):
 
 def rewards(seeds):
     """The frozen policy's return, in the plain rewards. The last two tasks were held out."""
-    wrappers = "plain", "+100", "normalised"
+    wrappers = "plain", "+100", "normalised", "in a loop of one's own"
     row("task", *wrappers)
     tasks = {"Pendulum-v1": 4} | {
         f"kgp_rl/{x}-v0": 6 for x in ("Heater", "Zones", "Reactor", "FourTanks")

@@ -6,10 +6,11 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import NormalizeReward
 
 from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.policy import Policy, isolated
@@ -189,6 +190,7 @@ def interact(
     With `masks`, `act` gets the environment's mask or None, and each step ends with the masks of
     its two observations. With `forecasts`, it also gets `info["forecast"]` or None.
     """
+    normaliser = _reward_normaliser(env)
     observation, info = env.reset(seed=seed)
     mask = [mask_of(env, info)] if masks else []  # a list, to be passed on only if it is wanted
     for step in range(horizon or ENDLESS):
@@ -197,12 +199,32 @@ def interact(
         before = snapshot(observation)
         action = act(observation, step, *mask, **forecast)
         observation, reward, terminated, truncated, info = env.step(copy.copy(action))
+        if normaliser:
+            reward = _denormalised(reward, normaliser)
         truncated = truncated or step + 1 == horizon
         next_mask = [mask_of(env, info)] if masks else []
         yield step, before, action, reward, observation, terminated, truncated, *mask, *next_mask
         mask = next_mask
         if terminated or truncated:
             return
+
+
+def _reward_normaliser(env: gymnasium.Env) -> NormalizeReward | None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, NormalizeReward):
+            return env
+        env = env.env
+    return None
+
+
+def _denormalised(reward: SupportsFloat, normaliser: NormalizeReward) -> float:
+    """The reward of the step that the `normaliser` has just scaled.
+
+    The learners fit all their past steps at once, so these must share one scale, as must returns
+    and regrets. The last digits are rounded off, so that equal rewards are equal again.
+    """
+    std = np.sqrt(normaliser.return_rms.var + normaliser.epsilon)
+    return float(f"{float(reward) * std:.14g}")
 
 
 def episode_seed(seed: int, episode: int, stream: int = TRAINING) -> int:

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from gymnasium.wrappers import NormalizeReward, TransformReward
+from gymnasium.wrappers import NormalizeReward, TimeLimit, TransformReward
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import agent_for
@@ -54,10 +54,30 @@ def test_a_constant_added_to_the_rewards_changes_nothing(name, tolerance, consta
         assert last_place(paid, seed) == pytest.approx(0.8, abs=tolerance)
 
 
+@pytest.mark.parametrize("name", PAYS)
+def test_train_undoes_gymnasiums_normalisation_of_the_rewards(name):
+    agents = []
+    for env in Slider(PAYS[name]), TimeLimit(NormalizeReward(Slider(PAYS[name])), STEPS):
+        agents.append(agent_for(env, STEPS, agent="random"))
+        train(agents[-1], env, 10)
+    plain, undone = (agent.data.rewards for agent in agents)
+    assert undone == pytest.approx(plain, rel=1e-12)
+    assert name != "a goal" or set(undone) == {0, 1}
+
+
+class Hidden(gymnasium.Env):
+    """An environment whose wrappers cannot be seen, as they cannot from a user's own loop."""
+
+    def __init__(self, env):
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.reset, self.step = env.reset, env.step
+
+
 @pytest.mark.filterwarnings("ignore::kgp_rl.errors.DataWarning")
 @pytest.mark.parametrize("seed", range(3))
 def test_a_running_normalisation_of_the_rewards_changes_nothing(seed):
-    assert last_place(NormalizeReward(Slider(PAYS["a cone"])), seed) == pytest.approx(0.8, abs=0.05)
+    paid = Hidden(NormalizeReward(Slider(PAYS["a cone"])))
+    assert last_place(paid, seed) == pytest.approx(0.8, abs=0.05)
 
 
 @settings(max_examples=5)
