@@ -106,25 +106,33 @@ def over_lqr(name, pole, depth, seed):
     declared = {"objective": objective, "move_penalty": MOVE_PENALTY}
     policy = from_table(rows, len(a), [-1], [1], depth=depth, **declared)
     starts = [(rng.normal(0, size, len(a)), shakes(60)) for _ in range(3)]
+    fitted = np.linalg.lstsq(rows[:-1], np.array(rows)[1:, :-1])[0].T
+    peer = regulator(fitted[:, :-1], fitted[:, -1:])
+    ways = (
+        lambda x, t, u: policy.act(x, t, applied=u),
+        lambda x, t, u: u - peer @ np.append(x, u),
+        lqr,
+    )
     ratios = []
     for tests in starts, [(np.zeros(len(a)), shakes(200))]:
-        ways = (lambda x, t, u: policy.act(x, t, applied=u)), lqr
-        ours, its = (sum(run(act, *test)[1] for test in tests) for act in ways)
-        ratios.append(ours / its)
-    return ratios
+        *learned, best = (sum(run(act, *test)[1] for test in tests) for act in ways)
+        ratios.append(np.divide(learned, best))
+    return np.transpose(ratios)
 
 
 def unstable(seeds):
     """The worst seed's costs over the LQR's, from a log of that LQR with a dither.
 
-    A depth under 30 is the same as none.
+    A cell has the cost from starts off the target, and that under noise. The last column is the LQR
+    of a least-squares fit to the same log, which is told the plant's order.
     """
-    depths = None, 100
-    row("plant", "pole", *(f"depth {depth or 'unset'}" for depth in depths))
+    depths = 3, None, 100
+    row("plant", "pole", *(f"depth {depth or 'unset'}" for depth in depths), "fitted LQR")
     for name in UNSTABLE:
         for pole in 1.05, 1.15, 1.4, 2.0:
-            costs = (np.max(over(seeds, over_lqr, name, pole, depth), 0) for depth in depths)
-            row(name, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in costs))
+            costs = [np.max(over(seeds, over_lqr, name, pole, depth), 0) for depth in depths]
+            cells = [*(ours for ours, _ in costs), costs[0][1]]
+            row(name, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in cells))
 
 
 def first_room(unit, sun, pinned, seed):

@@ -1,8 +1,8 @@
 """The one place that decides which controller a task gets.
 
 `choose_design` makes the `Design` from the task, the options and a `Summary` of the data. The rest
-of `control/` reads it. An option that is set wins, apart from a depth that would let the plant
-fall. A declaration adds a constraint or a cost, and one that cannot bind changes no choice here.
+of `control/` reads it. An option that is set wins. A declaration adds a constraint or a cost, and
+one that cannot bind changes no choice here.
 """
 
 import math
@@ -45,9 +45,8 @@ def choose_design(
 ) -> Design:
     """`current` is the design in use, whose timing stays within an episode.
 
-    A fit calls this twice: before it fits anything, and again with `summary.rewards` and
-    `summary.is_unstable` filled in. Only `sparse`, `solver`, `terminal_value` and an unstable
-    plant's `depth` depend on those.
+    A fit calls this twice: before it fits anything, and again with `summary.rewards` filled in.
+    Only `sparse`, `solver` and `terminal_value` depend on those.
     """
     process = _process(task, summary)
     fallback = _fallback(task, summary)
@@ -277,8 +276,6 @@ def _depth(
             f"{constants.MAX_DEPTH} decisions."
         )
     decisions = task.decisions(repeat)
-    if summary.is_unstable and is_local(solver) and min(depth, decisions) < constants.MAX_DEPTH:
-        return Choice(constants.MAX_DEPTH, "A shorter plan would let this unstable plant fall.")
     if depth > decisions:
         return Choice(decisions, "A plan spans the whole episode.")
     return Choice(depth, reason)

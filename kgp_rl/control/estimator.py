@@ -17,8 +17,6 @@ from kgp_rl.model.disturbance_filter import Belief, DisturbanceFilter
 LONGEST_OUTAGE = 10
 """The steps for which an unusable reading is replaced by its prediction. The prediction's error
 grows without feedback, so after them the belief is dropped, and the safe state is held."""
-UNUSABLE = Status.READING_MISSING | Status.READING_WILD | Status.SENSOR_STUCK
-"""The flags of a step at which some reading cannot be used."""
 
 
 class Estimator:
@@ -32,7 +30,7 @@ class Estimator:
         # likely a contact, and a sensor that stands still has met the end of its range.
         is_process = local or model.design.guarded
         adapter = Adapter(plant, delays=local) if is_process and not task.actions.discrete else None
-        self.filter = DisturbanceFilter(plant, adapter, is_unstable=problem.stabiliser is not None)
+        self.filter = DisturbanceFilter(plant, adapter, is_unstable=bool(problem.instability))
         end_stops = None if is_process else task.observations.limits()[:, : plant.window.sensors]
         # A model that is not yet trusted must not explain a broken limit away as an outlier.
         only_far_outliers = bool(problem.limits and model.trust and model.trust.share < 1)

@@ -19,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kgp_rl.control.budget import Budget
-from kgp_rl.control.constants import MAX_DEPTH
 from kgp_rl.control.costs.base import Cost
 from kgp_rl.control.costs.declared import DeclaredCost
 from kgp_rl.control.costs.probed import ProbedCost
@@ -35,7 +34,7 @@ from kgp_rl.model.adaptation import Adaptation
 from kgp_rl.model.angles import AngleEncoding
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
-from kgp_rl.model.stability import instability
+from kgp_rl.model.stability import Instability, instability
 
 Margins = Callable[[Array], Array]
 
@@ -69,8 +68,8 @@ class Problem:
     sparse: bool
     rechecks: bool
     """Whether limits are checked again where a large step of SQP leads, as they are in learning."""
-    stabiliser: Array | None = None
-    """For a local solver on an unstable plant: a feedback gain to plan around."""
+    instability: Instability | None = None
+    """For a local solver on an unstable plant: what it needs to plan around a feedback."""
 
     @property
     def encoding(self) -> AngleEncoding:
@@ -149,9 +148,7 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
     discount = task.discount**model.repeat
     learned_margins = _termination_margins(task, model) if local else None
     limits = _limits(task, model, learned_margins)
-    unstable = None
-    if local and model.depth >= MAX_DEPTH:  # a design with a shorter plan has a stable plant
-        unstable = instability(model.dynamics, model.scales.samples[0], model.depth)
+    unstable = instability(model.dynamics, model.scales.samples[0], model.depth) if local else None
     # While it learns near limits, the model may be wrong just where a plan leads.
     cautious = learning and (design.limits_bind or learned_margins is not None)
     reach = _reach(model, normaliser, cautious)
@@ -173,7 +170,7 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         stops=model.stops,
         sparse=design.sparse,
         rechecks=cautious,
-        stabiliser=unstable.gain if unstable else None,
+        instability=unstable,
     )
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kgp_rl.control.estimator import UNUSABLE
 from kgp_rl.control.model import Model
 from kgp_rl.control.state import Decision
 from kgp_rl.core.arrays import Array, Indices
@@ -117,7 +116,7 @@ def _with_errors(result: Report, plant: Plant, decisions: list[Decision], applie
 def _usable_starts(decisions: list[Decision], observations: Array) -> Indices:
     """The decisions with a belief throughout a run, and real readings where that is compared."""
     has_belief = ~np.isnan(observations[:, 0])
-    was_read = np.array([not one.status & UNUSABLE for one in decisions])
+    was_read = np.array([bool(one.belief and one.belief.gaps is None) for one in decisions])
     starts = np.arange(len(decisions) - AHEAD)
     unbroken = has_belief[starts[:, None] + np.arange(AHEAD + 1)].all(1)
     return starts[unbroken & was_read[starts + 1] & was_read[starts + AHEAD]]

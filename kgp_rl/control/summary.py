@@ -61,8 +61,6 @@ class Summary:
     only_terminations: bool = False
     """Whether every step has ended its episode, so that no state is known to be followed."""
     survival_pays: bool = False
-    is_unstable: bool = False
-    """Whether the fitted model is, at the best place to stay."""
     short_plans: bool = False
     """Whether most plans of some episode have ended short of the best reward."""
     time_constants: TimeConstants = field(default_factory=TimeConstants)

@@ -15,7 +15,9 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.model.plant import Plant
 
 HARMLESS_GROWTH = 2.0
-"""A mode needs no feedback if it grows by less over a plan. So an integrator gets none."""
+"""A mode needs no feedback if it grows by less over a plan, and over LONG_RUN steps. So an
+integrator gets none."""
+LONG_RUN = 100
 
 
 class Instability(NamedTuple):
@@ -23,9 +25,12 @@ class Instability(NamedTuple):
     """The size of the largest."""
     gain: Array
     """(controls, states)."""
+    transition: Array
+    """A and B of the linearised step x' = A x + B u."""
+    in_control: Array
 
 
-def instability(plant: Plant, step: Array, depth: int) -> Instability | None:
+def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None:
     """At a `step` (state, control, ...). None if a plan of that `depth` needs no feedback there."""
     encoding = plant.window.state_encoding
     size = encoding.size
@@ -35,7 +40,7 @@ def instability(plant: Plant, step: Array, depth: int) -> Instability | None:
     in_observation, in_control = np.split(slopes, [observation.shape[1]], -1)
     transition = np.eye(size) + encoding.slopes(observation, in_observation)[0]
 
-    radius = HARMLESS_GROWTH ** (1 / depth)
+    radius = HARMLESS_GROWTH ** (1 / max(depth, LONG_RUN))
     try:
         # The first Schur vectors of the transpose give the unstable modes of a state.
         form, vectors, count = schur(transition.T / radius, sort="ouc")
@@ -49,4 +54,4 @@ def instability(plant: Plant, step: Array, depth: int) -> Instability | None:
         gain = -np.linalg.solve(price + b.T @ value @ b, b.T @ value @ a) @ modes
     except ValueError:  # a LinAlgError is one too: no action reaches such a mode
         return None
-    return Instability(float(np.abs(np.linalg.eigvals(a)).max()), gain)
+    return Instability(float(np.abs(np.linalg.eigvals(a)).max()), gain, transition, in_control[0])

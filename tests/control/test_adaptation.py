@@ -198,3 +198,18 @@ def test_a_dead_band_leaves_no_offset(form, band):
 def test_in_manual_the_ignored_moves_do_not_pile_up(form):
     _, asked = oven_run(form(oven_from_steps(0, 100, move_penalty=0.3)), 100, load=-3, band=200)
     assert asked.max() < 37.5 + 30 and asked[-20:].max() < 37.5 + 8
+
+
+def test_the_report_does_not_count_a_predicted_reading_as_a_real_one():
+    """Two steps in three repeat the reading before. That is too few for the status to say so."""
+    policy = furnace_agent().policy()
+    readings = []
+
+    def read(value, step):
+        readings.append(readings[-1] if step % 3 else value)
+        return readings[-1]
+
+    plant = Furnace(read=read)
+    plant.run(policy, 120)
+    assert not plant.steps_with(Status.SENSOR_STUCK)
+    assert policy.report().errors[0, 0] > 0.04  # the sensor's noise is 0.05

@@ -12,7 +12,6 @@ from gymnasium.spaces import Box, Dict
 from support import Oven, agent_for, play
 
 from kgp_rl import InputError, Status, Tracking, load_policy, make_agent
-from kgp_rl.control.estimator import UNUSABLE
 from kgp_rl.control.safety import trust
 from kgp_rl.runs.loop import interact
 
@@ -120,7 +119,8 @@ def test_it_is_the_policy_through_dropouts_faults_and_manual_mode(task, tmp_path
         assert any(flag in status for status in statuses)
     # The task must reach the branch that it is there for.
     if task is retreating:
-        assert any(Status.HELD in status and not status & UNUSABLE for status in statuses)
+        unusable = Status.READING_MISSING | Status.READING_WILD | Status.SENSOR_STUCK
+        assert any(Status.HELD in status and not status & unusable for status in statuses)
     if task is partly_trusted:
         assert {Status.FINE, Status.HANDED_BACK} <= statuses
     if task is crane:

@@ -59,7 +59,7 @@ def test_an_unstable_plant_does_as_well_as_under_an_lqr(pole, depth, tmp_path):
     rod = Rod(pole)
     actor = both(rod.agent(depth=depth), tmp_path)
     assert rod.run(actor.act, 40, start=0.05) < 1.1 * rod.run(rod.lqr, 40, start=0.05)
-    assert actor.policy.design.depth == max(depth or 0, 30)
+    assert actor.policy.design.depth == (depth or 30)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,54 @@ def test_an_unstable_mode_that_the_objective_does_not_read_is_kept_at_rest(tmp_p
     agent = agent_from(log, [-1], [1], objective=Tracking([0], targets=[0.1]), follow_log=False)
     level, angle, _ = run(both(agent, tmp_path).act, 150)[-30:].T
     assert np.mean(level) == pytest.approx(0.1, abs=0.01) and np.abs(angle).max() < 0.1
+
+
+@pytest.mark.parametrize("depth", [3, None])
+def test_a_pole_that_falls_slowly_is_held_on_a_cart_that_must_first_go_the_wrong_way(
+    depth, tmp_path
+):
+    """It takes far longer than a plan to bring both back."""
+    rates = np.zeros((5, 5))
+    rates[[0, 1, 2, 3, 3], [2, 3, 4, 1, 4]] = 1, 1, 1, 1, -1
+    step = expm(0.05 * rates)
+    value = solve_discrete_are(step, step[:, 4:], np.diag([1.0, 1, 0, 0, 0]), 0.1)
+    gain = step[:, 4] @ value @ step / (0.1 + step[:, 4] @ value @ step[:, 4])
+
+    def run(act, state, steps):
+        rng, push, rows = np.random.default_rng(0), np.zeros(1), []
+        for t in range(steps):
+            push = act(state, t, applied=push)
+            rows.append([*state, *push])
+            state = step[:4] @ rows[-1] + rng.normal(0, 1e-5, 4)
+        return np.array(rows)
+
+    def lqr(state, t, applied):
+        return applied - gain @ np.append(state, applied)
+
+    dither = np.random.default_rng(1).uniform(-0.1, 0.1, 400)
+    log = run(lambda x, t, applied: lqr(x, t, applied) + dither[t], np.zeros(4), 400)
+    declared = {"objective": Tracking([0, 1], targets=[0, 0]), "move_penalty": 0.1}
+    actor = both(agent_from(log, [-1], [1], depth=depth, **declared), tmp_path)
+    ours, its = (run(act, np.array([0.02, 0, 0, 0]), 250) for act in (actor.act, lqr))
+    assert np.square(ours[:, :2]).sum() < 1.1 * np.square(its[:, :2]).sum()
+
+
+def test_a_valve_that_has_no_slope_where_it_is_shut_opens_again(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def run(act, wanted):
+        flow, valve, rows = 0.0, np.zeros(1), []
+        for step, level in enumerate(wanted):
+            seen = np.array([rng.normal(flow, 0.002), level])
+            valve = act(seen, step, applied=valve)
+            rows.append([*seen, *valve])
+            flow = np.tanh(((valve[0] - 2) / 50) ** 2)
+        return np.array(rows)
+
+    log = run(lambda *_, **__: rng.uniform(0, 100, 1), np.full(200, 0.5))
+    agent = agent_from(log, [0], [100], objective=Tracking([0], [1]))
+    rows = run(both(agent, tmp_path).act, np.repeat([0.95, 0.3, 0.95, 0.2], 15))
+    assert rows[:, 2].min() < 1e-6 and np.abs(rows[14::15, 0] - rows[14::15, 1]).max() < 0.02
 
 
 def rooms(unit=1.0, fan=(), seed=0, coupling=0.0):

@@ -79,7 +79,7 @@ def memory_size(values: Values) -> int:
     matrices = (rows + values["FEEDBACK_ROWS"]) * moves + active**2
     of_trial = trial * (trial + values["OUTPUTS"] + 5)
     of_model = 8 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
-    of_solver = 5 * active + 18 * moves + 2 * values["UNREST_ROWS"]
+    of_solver = 5 * active + 18 * moves
     of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (4 * steps + values["ACTIONS"] + 12)
     return 8 * (matrices + of_trial + of_model + of_solver + of_signals + 16)
 

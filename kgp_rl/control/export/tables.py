@@ -54,7 +54,7 @@ def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
         processes.add(logged.residual_gp, identity, with_std=False)
 
     values = _observations(window, task) | _actions(mpc, task) | _monitor(mpc) | _filter(mpc)
-    values |= _adaptation(mpc) | _safe_state(mpc) | _stabiliser(mpc)
+    values |= _adaptation(mpc) | _safe_state(mpc) | _instability(mpc)
     values |= _cost(mpc, task) | _plan(mpc) | _limits(mpc, task)
     values |= _logged_controller(logged) | _guard(mpc, task, logged, trusted)
     values["MOST_ACTIVE"] = values["MOVES"] + values["DEPTH"] * values["LIMITS"]
@@ -150,6 +150,7 @@ def _monitor(mpc: Mpc) -> Values:
         "RESTING": own.resting,
         "RESTING_VALUES": len(own.resting),
         "STUCK_REPEATS": monitor.STUCK_REPEATS,
+        "KNOWN_STD": monitor.known_stds(mpc.problem.plant),
         "MISFITS": monitor.MISFITS,
         "FORGIVEN": monitor.FORGIVEN,
     }
@@ -182,28 +183,36 @@ def _safe_state(mpc: Mpc) -> Values:
     }
 
 
-def _stabiliser(mpc: Mpc) -> Values:
-    """Its gain is in two parts: on the outputs, and on the rest of the model's input."""
+def _instability(mpc: Mpc) -> Values:
+    """The stabilising gain, and the cost beyond a plan. That reads the plan's last two states."""
     problem = mpc.problem
     window = problem.plant.window
-    gain = problem.stabiliser
-    if gain is None:
-        return {
-            "IS_UNSTABLE": False,
-            "FEEDBACK_ROWS": 1,
-            "UNREST_ROWS": 0,
-            "OUTPUT_GAIN": [0.0],
-            "INPUT_GAIN": [0.0],
-        }
-    on_inputs = np.zeros((len(gain), window.width + len(gain)))
-    on_inputs[:, window.sensors : window.width] = np.delete(gain, window.predicted, 1)
+    tail = mpc.solver.penalties.tail
+    if not problem.instability:
+        unused = "GAIN", "TAIL_BEFORE", "TAIL_AFTER", "TAIL_OFFSET", "TAIL_HOME"
+        sizes = {"IS_UNSTABLE": False, "FEEDBACK_ROWS": 1, "TAIL_ROWS": 0}
+        return sizes | {name: [0.0] for name in unused}
+    size = problem.encoding.size
+    before = _on_step(window, tail.matrix[:, :-size])
+    after = _on_step(window, tail.matrix[:, -size:])
     return {
         "IS_UNSTABLE": True,
-        "FEEDBACK_ROWS": problem.depth * len(gain),
-        "UNREST_ROWS": safety_constants.REACTION * len(gain),
-        "OUTPUT_GAIN": gain[:, window.predicted],
-        "INPUT_GAIN": on_inputs @ _layout(window)[:-1].T,
+        "FEEDBACK_ROWS": problem.depth * window.controls,
+        "GAIN": _on_step(window, problem.instability.gain)[:, :-1],
+        "TAIL_ROWS": len(tail.offsets),
+        "TAIL_BEFORE": before[:, :-1],
+        "TAIL_AFTER": after[:, :-1],
+        "TAIL_OFFSET": tail.offsets + before[:, -1] + after[:, -1],
+        "TAIL_HOME": tail.home[window.predicted],
     }
+
+
+def _on_step(window: Window, rows: Array) -> Array:
+    """From `rows` that act on a state, and maybe its control, to C's [outputs, input, 1]."""
+    others = np.delete(rows, window.predicted, 1)
+    on_inputs = np.zeros((len(rows), window.width + window.controls))
+    on_inputs[:, window.sensors : window.sensors + others.shape[1]] = others
+    return np.hstack([rows[:, window.predicted], on_inputs @ _layout(window).T])
 
 
 def _filter(mpc: Mpc) -> Values:
@@ -270,6 +279,7 @@ def _plan(mpc: Mpc) -> Values:
         "HAS_SPARE": bool(penalties.is_spare.any()),
         "PULL": SMOOTHING * penalties.is_spare,
         "CONVERGED": solver_constants.CONVERGED,
+        "SMALL_MOVE": safety_constants.SMALL_MOVE,
         "SQP_ITERATIONS": solver_constants.SQP_ITERATIONS,
         "STEP_SIZES": solver_constants.STEP_SIZES,
         "STEP_SIZE_COUNT": len(solver_constants.STEP_SIZES),
@@ -334,7 +344,6 @@ def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool)
         "MAY_PLAN": not logged or bool(trusted and guard and guard.enough),
         "PLAN_SHARE": float(trust.share) if trust else 1.0,
         "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few
-        "KNOWN_STD": guard.known if guard else np.full(len(mpc.problem.plant.units), np.inf),
         "MAY_WIDEN": bool(guard and guard.may_widen),
         "REACH": mpc.problem.reach,
         "WIDEST_BAND": dead_band.WIDEST_BAND,

@@ -19,7 +19,6 @@ from kgp_rl.control.problem import normalised_rates
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME
 from kgp_rl.control.safety.logged_controller import LoggedController, fit_logged_controller
 from kgp_rl.control.safety.trust import Trust, assess, enough_steps, leash
-from kgp_rl.control.solvers.registry import is_local
 from kgp_rl.control.summary import (
     Summary,
     reward_shape,
@@ -47,7 +46,7 @@ from kgp_rl.model.selection import (
     without_input_selection,
 )
 from kgp_rl.model.series import Series
-from kgp_rl.model.stability import Instability, instability
+from kgp_rl.model.stability import instability
 from kgp_rl.model.window import Window
 
 LATEST = 200
@@ -114,9 +113,6 @@ class Fit:
         reward = None if task.objective else self._reward(design, retune=dynamics.retuned)
         terminations = self._terminations(design) if summary.has_terminations else None
         scales = rows.scales(dynamics.plant, terminations, extrapolates=design.extrapolates)
-        unstable = None
-        if design.guarded or is_local(design.solver):
-            unstable = instability(dynamics.plant, scales.samples[0], constants.MAX_DEPTH)
         model = Model(
             design=design,
             seen=self._data.size,
@@ -126,11 +122,13 @@ class Fit:
             terminations=terminations,
             scales=scales,
             logged_controller=logged_controller,
-            trust=self._trust(design, dynamics, unstable, reward) if design.guarded else None,
+            trust=self._trust(design, dynamics, scales.samples[0], reward)
+            if design.guarded
+            else None,
             stops=dynamics.stops,
         )
         shape = reward_shape(model, task, self._data, rows.indices)
-        model.design = self.design(replace(summary, rewards=shape, is_unstable=bool(unstable)))
+        model.design = self.design(replace(summary, rewards=shape))
         if model.design.sparse and not shape.plateau:
             # The spread is the bonus's unit. After cautious moves the data show hardly any cost
             # of acting, and a bonus of that size would never pay for a search.
@@ -264,12 +262,9 @@ class Fit:
         )
 
     def _trust(
-        self,
-        design: Design,
-        dynamics: Dynamics,
-        unstable: Instability | None,
-        reward: LearnedReward | None,
+        self, design: Design, dynamics: Dynamics, best_step: Array, reward: LearnedReward | None
     ) -> Trust:
+        unstable = instability(dynamics.plant, best_step)
         rows = self._rows
         # The latest actions may not have shown their effect yet.
         shown_before = max(self._data.size - LONG_DEAD_TIME, self._data.logged, rows.indices[0] + 1)

@@ -6,10 +6,8 @@ from kgp_rl.control.costs.reward import reward_inputs
 from kgp_rl.control.model import Model
 from kgp_rl.control.problem import Problem, Situation
 from kgp_rl.control.safety import constants
+from kgp_rl.control.safety.monitor import known_stds
 from kgp_rl.core.arrays import Array
-
-KNOWN = 3.0
-"""The fallback acts where a step's std, beyond the noise, is over so many usual changes."""
 
 
 class Guard:
@@ -23,9 +21,7 @@ class Guard:
         self._learning = learning
         self.enough = model.trust.enough
         """Whether there are enough data for a plan to leave the fallback at all."""
-        plant = problem.plant
-        self.known = KNOWN * plant.units + 2 * plant.regression.noise_stds
-        """For each output, the largest std of a step at which the model counts as known."""
+        self._known = known_stds(problem.plant)
         full_range = problem.normaliser.full_range
         self.may_widen = model.trust.share == 1 and (problem.control_range != full_range).any()
         self.may_widen &= not problem.rechecks  # near limits it waits for the next fit
@@ -42,7 +38,7 @@ class Guard:
         return np.stack([low, high]).clip(*self._problem.normaliser.full_range)
 
     def knows(self, now: Situation) -> bool:
-        return bool((now.std <= self.known).all())
+        return bool((now.std <= self._known).all())
 
     def limit_is_too_near(self, now: Situation) -> bool:
         """For a model that is not yet fully trusted."""

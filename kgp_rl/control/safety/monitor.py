@@ -36,6 +36,9 @@ ABRUPT = 0.01
 """That needs its last change to be over this share of its noise. A plant without noise also ends
 up repeating itself, but comes to rest by ever smaller changes."""
 
+KNOWN = 3.0
+"""The model does not know a place where a step's std, beyond the noise, is over so many usual
+changes. The fallback acts there."""
 MISFITS = 10.0
 """Adapting has failed once the count of the steps that the model cannot explain gets to this."""
 FORGIVEN = 0.25
@@ -129,6 +132,7 @@ class Monitor:
         self.resting = _resting_values(plant, end_stops)
         """(k, sensors): the readings that a sound sensor may repeat, whatever the model expects."""
         self._usual_changes = plant.units
+        self._known = known_stds(plant)
 
     def judge(self, memory: Readings, now: Array, prediction: Prediction | None) -> Mask:
         """Update `memory` with the readings `now`, and return which of them cannot be used."""
@@ -153,6 +157,9 @@ class Monitor:
         # a gentler controller acts, though, such errors are all that shows a mismatch.
         harmless = 0.0 if memory.has_failed else self._usual_changes
         is_misfit = (belief.unexplained > np.maximum(OUTLIER_Z * std, harmless)).any()
+        # A std that has grown to cover any error is no fit, once the plant is known to differ.
+        if memory.has_failed or differs(belief.weights):
+            is_misfit |= (std > self._known).any()
         if is_misfit or has_lost_effect(belief.weights):
             memory.misfits = min(memory.misfits + 1, MISFITS)
         else:
@@ -205,6 +212,11 @@ class Monitor:
         # A sensor that repeats an outlier is stuck at once, and any stays stuck until it moves.
         memory.stuck = lasting | (repeated & (memory.outlying | memory.stuck))
         return stalled | memory.stuck
+
+
+def known_stds(plant: Plant) -> Array:
+    """For each output, the largest std of a step at which the model counts as known."""
+    return KNOWN * plant.units + 2 * plant.regression.noise_stds
 
 
 def _resting_values(plant: Plant, end_stops: Array | None) -> Array:

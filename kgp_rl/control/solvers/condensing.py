@@ -12,6 +12,8 @@ import numpy as np
 from scipy.linalg.blas import dtrsm
 
 from kgp_rl.control.problem import Situation
+from kgp_rl.control.safety.constants import SMALL_MOVE
+from kgp_rl.control.solvers.constants import CONVERGED
 from kgp_rl.core.arrays import Array
 from kgp_rl.model.adaptation import LONGEST_SHIFT
 from kgp_rl.model.plant import Plant
@@ -98,6 +100,9 @@ class Condenser:
         tape = self._tape(now, path, controls)
         inputs = self._with_effective_controls(now, tape, controls)[self.inputs]
         changes, step_slopes = self._plant.predict_with_slopes(inputs)
+        at_bound = np.abs(controls) > 1 - CONVERGED
+        if at_bound.any():
+            step_slopes = self._slopes_inside(inputs, np.sign(controls) * at_bound)
         jacobian = np.zeros((changes.size, len(tape)))
         jacobian.ravel()[self._jacobian_entries] = step_slopes
 
@@ -115,6 +120,17 @@ class Condenser:
         steps = _Steps(in_path, in_controls, gaps, sensor_slopes)
         slopes = self._open_loop(steps) if self._gain is None else self._closed_loop(steps)
         return Linearised(tape, slopes, inputs)
+
+    def _slopes_inside(self, inputs: Array, sides: Array) -> Array:
+        """The model's, with each control that is at a bound moved a little away from that side.
+
+        A valve that is shut often has no slope, and the fit may give it one of the wrong sign. A
+        plan that went by that would never open it again.
+        """
+        moves = np.zeros(len(self._fixed_slopes))
+        moves[self.controls] = -SMALL_MOVE * sides
+        moves[self._actions] = moves[self.controls] * self._plant.window.decoding.diagonal()
+        return self._plant.predict_with_slopes(inputs + moves[self.inputs])[1]
 
     def _open_loop(self, steps: _Steps) -> Array:
         """The tape's slopes. All the steps together are one triangular system for dx."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from kgp_rl.control.costs.constants import TIP
 from kgp_rl.control.problem import Problem
-from kgp_rl.control.safety.constants import REACTION
 from kgp_rl.control.solvers.condensing import Condenser, Linearised
 from kgp_rl.control.solvers.constants import MOST_MOVES
+from kgp_rl.control.solvers.tail import Tail, tail_of
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model.couplings import loops
 
@@ -51,10 +51,11 @@ class Penalties:
         m = problem.normaliser.size
         count = len(knots)
         self._problem = problem
-        is_priced = problem.cost.prices_moves and problem.stabiliser is not None
+        is_priced = problem.cost.prices_moves and bool(problem.instability)
         self.smoothing_share = SMOOTHING * TIP if is_priced or _has_tip(problem) else SMOOTHING
         self._smoothing = self.smoothing_share / np.diff(knots, prepend=-1).repeat(m)
-        self._last_states = condenser.steps[-REACTION - 1 :, : problem.encoding.size]
+        self.tail = tail_of(problem, self.smoothing_share) if problem.instability else None
+        self._last_step = condenser.steps[-1]
 
         # Actuators that can stand in for each other share a curvature, or the weakest would jump.
         peers = _spare_actuators(problem)
@@ -69,33 +70,40 @@ class Penalties:
         self._mean_by_action = np.kron(np.tile(is_late / is_late.sum(), (count, 1)), self.sharing)
 
     def __call__(
-        self, linearised: Linearised, increments: Affine, curvatures: Array, *, first_is_free: bool
+        self,
+        linearised: Linearised,
+        increments: Affine,
+        curvatures: Array,
+        last_weight: float,
+        *,
+        first_is_free: bool,
     ) -> Squares:
-        """`curvatures` are the cost's in each move."""
+        """`curvatures` are the cost's in each move, and `last_weight` that of its last step."""
         problem = self._problem
         curvatures = self._mean_by_action.dot(curvatures + 1e-6 * problem.unit)
         smoothing = self._smoothing * curvatures
         if first_is_free:
             smoothing[: problem.normaliser.size] *= 1e-6
         squares = Squares(increments, smoothing)
-        if problem.stabiliser is not None:
-            unrest = self._unrest(linearised, problem.stabiliser)
-            squares = _joined(squares, unrest, curvatures[: len(unrest.values)])
+        if self.tail:
+            prices = np.full(len(self.tail.offsets), last_weight)
+            squares = _joined(squares, self._beyond_plan(linearised, self.tail), prices)
         if len(self._spare_moves):
             prices = SMOOTHING * curvatures[self._spare_moves]
             squares = _joined(squares, self._offsets_from_mean(linearised), prices)
         return squares
 
-    def _unrest(self, linearised: Linearised, gain: Array) -> Affine:
-        """The moves that the stabilising `gain` would make in the plan's last steps.
-
-        They are 0 if the unstable modes end at rest. A plan that need not pay for them would let
-        a mode run away where that costs nothing yet, or where the objective does not read it.
-        """
+    def _beyond_plan(self, linearised: Linearised, tail: Tail) -> Affine:
+        """The numbers whose squares are the cost of the `tail`."""
         tape, slopes, _ = linearised
-        states = self._last_states
-        values = np.diff((tape + slopes[:, -1])[states].dot(gain.T), axis=0).ravel()
-        return Affine(values, np.diff(gain @ slopes[states, :-1], axis=0).reshape(len(values), -1))
+        size = len(tail.home)
+        step = tape[self._last_step]
+        end = step[-size:]
+        turns = end - tail.home - self._problem.encoding.difference(end, tail.home)
+        step[:size] -= turns
+        step[-size:] -= turns
+        effects = tail.matrix.dot(slopes[self._last_step])
+        return Affine(tail.matrix.dot(step) + tail.offsets + effects[:, -1], effects[:, :-1])
 
     def _offsets_from_mean(self, linearised: Linearised) -> Affine:
         """Those of the spare actuators' moves from their mean in the data.

@@ -3,8 +3,8 @@
 A quadratic cost takes one Gauss-Newton step a decision, from the last plan shifted by a step: the
 real-time iteration, with multiple shooting. Other costs take a few, each with a line search.
 
-It takes continuous actions that are not repeated. Nothing counts beyond its plan, it has no
-exploration bonus, and it knows of terminations only through the limits that the problem has.
+It takes continuous actions that are not repeated. Only an unstable plant's plan has a cost beyond
+its end. It has no exploration bonus, and knows of terminations only through the problem's limits.
 `control/export/c/` has the same in C, for a declared cost. Change the two together.
 """
 
@@ -61,7 +61,7 @@ class Sqp:
         depth = problem.depth
         m = problem.normaliser.size
         window = problem.plant.window
-        count = min(depth, MOST_MOVES) if problem.stabiliser is None else depth
+        count = depth if problem.instability else min(depth, MOST_MOVES)
 
         # A long plan has a knot at each of its first steps, and then fewer, with ramps between.
         order = np.arange(count)
@@ -72,7 +72,8 @@ class Sqp:
         self._action_of_move = np.tile(range(m), count)
         steps_of_move = np.diff(self.knots, prepend=-1).repeat(m)
 
-        self._condense = Condenser(problem.plant, basis, problem.stabiliser)
+        gain = problem.instability.gain if problem.instability else None
+        self._condense = Condenser(problem.plant, basis, gain)
         self._cost_inputs = self._condense.steps[:, problem.cost.inputs]
         self._discounts = np.power(problem.discount, np.arange(depth))
         self._path_bounds = problem.scales.bounds[:, window.predicted]
@@ -146,7 +147,7 @@ class Sqp:
         linearised = self._condense(now, path, self._controls(moves))
         feedback = None
         to_increments = self._to_increments
-        if self._problem.stabiliser is not None:
+        if self._problem.instability:
             slopes = linearised.slopes[self._condense.controls.ravel()]
             feedback = slopes[:, :-1]
             to_increments = to_increments.dot(feedback)
@@ -168,11 +169,12 @@ class Sqp:
         reward = problem.cost.quadratic(linearised.tape[self._condense.steps])
         slopes = linearised.slopes[self._cost_inputs]  # (depth, the cost's inputs, moves + 1)
         columns = slopes.shape[2]
-        weighted = (self._weights(now)[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
+        weights = self._weights(now)
+        weighted = (weights[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
         form = weighted.T.dot((reward.curvatures @ slopes).reshape(-1, columns))
 
         penalties = self.penalties(
-            linearised, increments, form.diagonal(), first_is_free=now.last is None
+            linearised, increments, form.diagonal(), weights[-1], first_is_free=now.last is None
         )
         numbers, prices = penalties
         pulls = numbers.slopes.T * prices

@@ -46,38 +46,37 @@ static inline void add_move_penalty(workspace *m, int t, int a) {
     add_square(&m->program, weight, action_change(m, t, a), slopes, first, end);
 }
 
-/* Besides its cost, a plan pays for the squares of these: each move's increment over the one
- * before, the moves that a stabilising gain would make at its end, and how far each move of a spare
- * actuator is from its mean in the data. */
-enum { FIRST_UNREST = MOVES, FIRST_OFFSET = MOVES + UNREST_ROWS };
-enum { PENALISED = FIRST_OFFSET + HAS_SPARE * MOVES };
-
-/* The move that penalised number k is about. */
-static inline int move_of(int k) {
-    return k < FIRST_UNREST ? k : k < FIRST_OFFSET ? k - UNREST_ROWS : k - FIRST_OFFSET;
+/* An unstable plant's cost beyond the plan is half the sum of the squares of some numbers. Return
+ * the k-th, and write its slopes in v. */
+static double tail_number(workspace *m, int k, double *slopes) {
+    double value = TAIL_OFFSET[k];
+    fill(slopes, 0, MOVES);
+    for (int t = DEPTH - 1; t <= DEPTH; t++) {
+        const double *row = (t < DEPTH ? TAIL_BEFORE : TAIL_AFTER) + k * STEP;
+        for (int o = 0; o < OUTPUTS; o++) {
+            double from_home = m->path[DEPTH][o] - TAIL_HOME[o];
+            double turns = from_home - wrapped(from_home, o);
+            value += row[o] * (m->path[t][o] - turns);
+        }
+        value += dot(row + OUTPUTS, at(m, t), INPUTS);
+        add_step(m, slopes, &value, row, t);
+    }
+    return value;
 }
 
-/* Write that number's slopes in v, up to its move, and return where they begin. */
+/* Besides its cost, a plan pays for the squares of these: each move's increment over the one
+ * before, and then how far each move of a spare actuator is from its mean in the data. */
+enum { PENALISED = MOVES + HAS_SPARE * MOVES };
+
+/* Write the k-th one's slopes in v, up to its move, and return where they begin. */
 static int penalised_slopes(const workspace *m, int k, double *slopes) {
-    int i = move_of(k);
-    int earlier = k < FIRST_OFFSET && i >= ACTIONS ? i - ACTIONS : i;
+    int i = k % MOVES;
+    int earlier = k < MOVES && i >= ACTIONS ? i - ACTIONS : i;
     int first = first_cause(earlier);
     fill(slopes + first, 0, i + 1 - first);
     add_move(&m->program, slopes, 1, i);
     if (earlier < i) add_move(&m->program, slopes, -1, earlier);
-    if (k >= FIRST_UNREST && k < FIRST_OFFSET) { /* only the gain's part of the increment */
-        slopes[i] -= 1;
-        slopes[earlier] += 1;
-    }
     return first;
-}
-
-/* The stabilising gain's control for move i, apart from a constant. */
-static double by_gain(workspace *m, int i) {
-    int t = i / ACTIONS;
-    int a = i % ACTIONS;
-    double of_outputs = dot(OUTPUT_GAIN + a * OUTPUTS, m->path[t], OUTPUTS);
-    return of_outputs + dot(INPUT_GAIN + a * INPUTS, at(m, t), INPUTS) + m->feedback_defects[i];
 }
 
 /* Each price is a share of the cost's mean curvature in that action. */
@@ -87,15 +86,13 @@ static void add_penalties(workspace *m, const double *last) {
         own[i % ACTIONS] += (m->program.hessian[i][i] + 1e-6 * COST_UNIT) / LATE_KNOTS;
     }
     for (int k = 0; k < PENALISED; k++) {
-        int i = move_of(k);
+        int i = k % MOVES;
         int a = i % ACTIONS;
         m->prices[k] = dot(SHARING + a * ACTIONS, own, ACTIONS);
-        if (k < FIRST_UNREST) {
+        if (k < MOVES) {
             m->penalised[k] = m->moves[i] - preceding(m, last, i);
             m->prices[k] *= SMOOTHING / KNOT_SPACING[i / ACTIONS];
             if (i < ACTIONS && !last) m->prices[k] *= 1e-6; /* the first move is then all but free */
-        } else if (IS_UNSTABLE && k < FIRST_OFFSET) {
-            m->penalised[k] = by_gain(m, i) - by_gain(m, i - ACTIONS);
         } else {
             m->penalised[k] = m->moves[i] - PIVOT[a];
             m->prices[k] *= PULL[a];
@@ -115,4 +112,8 @@ static void build_cost(workspace *m, const double *last) {
         }
     }
     add_penalties(m, last);
+    for (int k = 0; k < TAIL_ROWS; k++) {
+        double value = tail_number(m, k, m->residual_slopes);
+        add_square(&m->program, DISCOUNT[DEPTH - 1], value, m->residual_slopes, 0, MOVES);
+    }
 }

@@ -52,7 +52,7 @@ static void widen_range(workspace *m, const double *last) {
 
 /* Whether the model's std here is small enough to plan with. */
 static int is_known(const workspace *m) {
-    for (int o = 0; o < OUTPUTS; o++) {
+    for (int o = 0; IS_GUARDED && o < OUTPUTS; o++) {
         if (!(m->std[o] <= KNOWN_STD[o])) return 0;
     }
     return 1;

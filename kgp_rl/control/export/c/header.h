@@ -90,7 +90,7 @@ typedef struct {
     double all_controls[($DEPTH + $LAGS) * $ACTIONS], feedback_defects[$MOVES];
     double effects[$DEPTH + 1][$OUTPUTS][$MOVES], defects[$DEPTH + 1][$OUTPUTS];
     double moves[$MOVES], residual_slopes[$MOVES];
-    double penalised[2 * $MOVES + $UNREST_ROWS], prices[2 * $MOVES + $UNREST_ROWS];
+    double penalised[2 * $MOVES], prices[2 * $MOVES];
     struct ${name}_program program;
 } ${name}_memory;
 

@@ -77,26 +77,48 @@ static inline void add_inputs(workspace *m, double *effects, double *defect, con
                 for (int k = 0; k < SHIFTS && k <= then; k++) {
                     add_control(m, effects, defect, slope * m->weights[k * ACTIONS + a], then - k, a);
                 }
-            } else if (is_model || then < t) {
+            } else if (slope != 0) {
                 add_control(m, effects, defect, slope, then, a);
             }
         }
     }
 }
 
+/* The same for a linear function of step t, whose `row` acts on its outputs and then on its input. */
+enum { STEP = OUTPUTS + INPUTS };
+static inline void add_step(workspace *m, double *effects, double *defect, const double *row,
+    int t) {
+    for (int o = 0; o < OUTPUTS; o++) {
+        add(effects, row[o], m->effects[t][o], MOVES_BEFORE[t]);
+        *defect += row[o] * m->defects[t][o];
+    }
+    add_inputs(m, effects, defect, row + OUTPUTS, t, 0);
+}
+
 /* How control a at step t changes under the stabilising gain: by feedback v + its defect. */
 static void close_loop(workspace *m, int t, int a) {
     int i = (t * ACTIONS + a) % FEEDBACK_ROWS;
     double *effects = m->program.feedback[i];
-    double defect = 0;
     fill(effects, 0, MOVES);
     effects[i] = 1;
-    for (int o = 0; o < OUTPUTS; o++) {
-        add(effects, OUTPUT_GAIN[a * OUTPUTS + o], m->effects[t][o], MOVES_BEFORE[t]);
-        defect += OUTPUT_GAIN[a * OUTPUTS + o] * m->defects[t][o];
+    m->feedback_defects[i] = 0;
+    add_step(m, effects, m->feedback_defects + i, GAIN + a * STEP, t);
+}
+
+/* Write the input at step t to m->input, with each control that is at a bound moved a little away
+ * from it. Return whether any is. A valve that is shut often has no slope. */
+static int write_inside(workspace *m, int t) {
+    int has_moved = 0;
+    copy(m->input, input_at(m, t), INPUTS);
+    for (int lag = 0; lag <= t && lag <= HISTORY; lag++) {
+        for (int a = 0; a < ACTIONS; a++) {
+            double control = at(m, t - lag)[OBSERVED + a];
+            if (fabs(control) <= 1 - CONVERGED) continue;
+            m->input[lag * BLOCK + OBSERVED + a] -= control > 0 ? SMALL_MOVE : -SMALL_MOVE;
+            has_moved = 1;
+        }
     }
-    add_inputs(m, effects, &defect, INPUT_GAIN + a * INPUTS, t, 0);
-    m->feedback_defects[i] = defect;
+    return has_moved;
 }
 
 /* The path changes by effects v + defects. The defects carry forward what the path lacks of
@@ -104,8 +126,10 @@ static void close_loop(workspace *m, int t, int a) {
 static void linearise(workspace *m) {
     for (int t = 0; t < DEPTH; t++) {
         for (int a = 0; IS_UNSTABLE && a < ACTIONS; a++) close_loop(m, t, a);
+        int is_at_bound = MOST_POINTS && write_inside(m, t);
         for (int o = 0; o < OUTPUTS; o++) {
-            double change = mean(m, PROCESSES + o, input_at(m, t), m->slopes);
+            double change = mean(m, PROCESSES + o, input_at(m, t), is_at_bound ? 0 : m->slopes);
+            if (is_at_bound) mean(m, PROCESSES + o, m->input, m->slopes);
             double planned = m->path[t + 1][o] - m->path[t][o];
             double defect = m->defects[t][o] + change + m->disturbance[o] - planned;
             copy(m->effects[t + 1][o], m->effects[t][o], MOVES);

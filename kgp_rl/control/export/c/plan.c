@@ -79,9 +79,14 @@ static double merit(workspace *m, double size) {
     }
     for (int k = 0; k < PENALISED; k++) {
         int first = penalised_slopes(m, k, m->residual_slopes);
-        double effect = dot(m->residual_slopes + first, v + first, move_of(k) + 1 - first);
+        double effect = dot(m->residual_slopes + first, v + first, k % MOVES + 1 - first);
         double value = m->penalised[k] + size * effect;
         cost += m->prices[k] * value * value / 2;
+    }
+    for (int k = 0; k < TAIL_ROWS; k++) {
+        double value = tail_number(m, k, m->residual_slopes);
+        value += size * dot(m->residual_slopes, v, MOVES);
+        cost += DISCOUNT[DEPTH - 1] * value * value / 2;
     }
     return cost + LIMIT_PENALTY * shared_slack * shared_slack / 2;
 }
