@@ -7,6 +7,7 @@ import numpy as np
 
 from kgp_rl.agents.choosing import chosen
 from kgp_rl.agents.clock import StepClock, check_step, check_within
+from kgp_rl.agents.config import MODEL_BASED
 from kgp_rl.agents.policy import Policy, isolated
 from kgp_rl.agents.reuse import LastObservation
 from kgp_rl.agents.trainer import ChooseHistory, Make, Trainer
@@ -14,15 +15,15 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Learner
 from kgp_rl.core.masks import allows, flat_mask
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.status import Status
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import DECLARATIONS, Task
 from kgp_rl.core.transitions import STEP, TERMINATED, TRUNCATED, Columns, Transitions
-from kgp_rl.data.declarations import step_inputs
-from kgp_rl.data.functions import wrapped
+from kgp_rl.data.declarations import redeclared, step_inputs, with_objective
 from kgp_rl.data.log import Log
 from kgp_rl.data.ranges import by_range
 from kgp_rl.data.view import View
-from kgp_rl.errors import NotFiniteError
+from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.loading import load_log
 from kgp_rl.storage import files
@@ -108,6 +109,11 @@ class Agent:
         own = self._trainer.learner.status
         return by_range(self._trainer.learned_ranges(), self._asked) if own is None else own
 
+    @property
+    def last_plan(self) -> Plan | None:
+        """The plan behind its last action, or None if none acted, as after a hand-back."""
+        return self._trainer.learner.last_plan
+
     def report(self) -> Any:
         """How its latest actions compare with those applied, and how well it has predicted."""
         return self._trainer.learner.report(self._trainer.experience.names)
@@ -184,11 +190,23 @@ class Agent:
         self._trainer.experience.warn()
 
     def set_objective(self, objective: Any) -> None:
-        """Aim at a new objective, with all the data so far. None goes back to their rewards."""
-        given = wrapped({"objective": objective}, self.task.observations, self.task.actions)
-        self._trainer.set_objective(given.get("objective"), given["tracking"])
+        """Aim at a new objective, with all the data so far. None goes back to their rewards.
+
+        It can be called between any two steps. A model of the plant stays as it is, unless a new
+        set-point is in a column that was not exogenous.
+        """
+        task = with_objective(self.task, objective)
+        self._retarget(redeclared(task) if self._has_model else task)
         self.recipe["objective"] = files.stored_function(objective)
-        self.plan()
+
+    def set_limits(self, limits: Any) -> None:
+        """Keep these `limits`, as `make_agent` takes them, in the place of all earlier ones.
+
+        It can be called between any two steps, and the model of the plant stays as it is.
+        """
+        if not self._has_model:
+            raise InputError("Only a model of the plant can use limits. Use agent=auto.")
+        self._retarget(redeclared(self.task, limits=limits))
 
     def observe_log(self, source: Any, **names: Any) -> str:
         """Record the transitions of a file, a file object or a DataFrame, and say what was read.
@@ -291,6 +309,19 @@ class Agent:
             mask = row[self.columns.mask] > 0
             self._act(row[self.columns.state], int(row[STEP]), mask if mask.any() else None)
             self.observe_row(row)
+
+    @property
+    def _has_model(self) -> bool:
+        return self.recipe["agent"] in tuple(MODEL_BASED)
+
+    def _retarget(self, task: Task) -> None:
+        has_inherited = self._trainer.retarget(task)
+        for key in DECLARATIONS:
+            self.recipe.pop(key, None)
+            if getattr(task, key):
+                self.recipe[key] = getattr(task, key)
+        if not has_inherited:
+            self.plan()
 
     def _state(self) -> dict[str, Any]:
         state = self._trainer.state_dict()

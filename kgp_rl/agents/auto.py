@@ -19,6 +19,7 @@ from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller, Insight, Learner
 from kgp_rl.core.masks import allows
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.spaces import MAX_ACTIONS
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
@@ -84,6 +85,23 @@ class AutoLearner(Learner):
         if self._reading_missing and self.acting is self.value:
             return Status.READING_MISSING | Status.HELD
         return self.acting.status
+
+    @property
+    def last_plan(self) -> Plan | None:  # type: ignore[override]
+        return self.acting.last_plan
+
+    def inherit(self, other: "AutoLearner", data: Transitions) -> bool:
+        """Only if the model of the plant is in use, and so is up to date."""
+        if not (self.mpc and other.mpc and other.acting is other.mpc):
+            return False
+        if not self.mpc.inherit(other.mpc, data):
+            return False
+        self._data = data
+        self._judged = other._judged
+        self._value_has_data = False
+        by_task = self._reason_by_task(self._limits_in_reach())
+        self._set_reason(self._reason_by_model(self.mpc.model) if by_task is None else by_task)
+        return True
 
     def update(self, data: Transitions) -> None:
         self._data = data

@@ -42,6 +42,10 @@ class StepClock:
             "and go on with the next step."
         )
 
+    def start_at(self, step: int, horizon: int) -> None:
+        check_within(step, horizon)
+        self.step = int(step)
+
     def skips_to(self, step: int) -> bool:
         """Whether `step` follows one that was refused. It is then the expected one."""
         if self.refused is None or step != self.refused + 1:

@@ -15,10 +15,11 @@ from kgp_rl.agents.export import export
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller
 from kgp_rl.core.masks import allows, flat_mask
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.spaces import Layout
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import DECLARATIONS, Task
-from kgp_rl.data.declarations import step_inputs
+from kgp_rl.data.declarations import redeclared, step_inputs, with_objective
 from kgp_rl.data.ranges import by_range
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError, NotFiniteError
@@ -64,8 +65,10 @@ class Policy(Float64Module):
     ) -> Any:
         """The action at raw step `step`. Step 0 starts an episode, and the rest come in order.
 
-        The other arguments are those of `Agent.act`.
+        A new policy may take over at any step. The other arguments are those of `Agent.act`.
         """
+        if self._clock.action is None:
+            self._clock.start_at(step, self.task.horizon)
         self._clock.skips_to(step)
         try:
             seen = self.observations.encode(observation, "observation")
@@ -106,6 +109,35 @@ class Policy(Float64Module):
         if seen and self.task.limited and (self.task.margins(np.array([seen])) < 0).any():
             status |= Status.LIMIT_NOT_KEPT
         return status
+
+    @property
+    def last_plan(self) -> Plan | None:
+        """The plan behind its last action, or None if none acted, as after a hand-back."""
+        return self.controller.last_plan
+
+    @in_default_modes
+    def set_objective(self, objective: Any) -> None:
+        """Plan for this `Tracking` or function from the next step on, with the same model."""
+        if objective is None:
+            raise InputError("A policy has no rewards to go back to. Give it an objective.")
+        task = redeclared(with_objective(self.task, objective))
+        if new := set(task.exogenous) - set(self.task.exogenous):
+            raise InputError(
+                f"Column {min(new)} is a sensor of this policy, so it cannot be a set-point. Call "
+                "set_objective on the agent, and take a new policy."
+            )
+        self._retarget(task, new_objective=True)
+
+    @in_default_modes
+    def set_limits(self, limits: Any) -> None:
+        """From the next step on, keep these `limits` in the place of all earlier ones."""
+        self._retarget(redeclared(self.task, limits=limits), new_objective=False)
+
+    def _retarget(self, task: Task, *, new_objective: bool) -> None:
+        view = View(task, self.view.history, self.view.move_penalty)
+        self.controller.retarget(view.task, new_objective=new_objective)
+        self.view = view
+        self.task = task
 
     def report(self) -> Any:
         """How its latest actions compare with those applied, and how well it has predicted."""

@@ -8,6 +8,7 @@ from kgp_rl.agents.agent import Agent
 from kgp_rl.agents.background import Background
 from kgp_rl.agents.trainer import ChooseHistory, Make
 from kgp_rl.core.learner import Learner
+from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
 from kgp_rl.data.log import Log
@@ -38,10 +39,6 @@ class TimelyAgent(Agent):
         if self.horizon is None and self._trainer.refits_in_episodes:
             self._background.start()
 
-    def set_objective(self, objective: Any) -> None:
-        self._settle()
-        super().set_objective(objective)
-
     def take_log(self, read: Log) -> str:
         self._settle()
         summary = super().take_log(read)
@@ -56,6 +53,11 @@ class TimelyAgent(Agent):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
+        self._share()
+
+    def _retarget(self, task: Task) -> None:
+        self._settle()
+        super()._retarget(task)
         self._share()
 
     def _state(self) -> dict[str, Any]:

@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from kgp_rl.agents.config import MODEL_BASED
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.task import DECLARATIONS, Task
-from kgp_rl.core.tracking import Tracking
+from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
-from kgp_rl.data.declarations import declared
 from kgp_rl.data.experience import Experience, table_for
 from kgp_rl.data.screen import Screen
 from kgp_rl.data.view import View
@@ -104,17 +101,24 @@ class Trainer:
         if history and schedule.history_is_due(size, self._history_chosen_at):
             self._choose_history()
 
-    def set_objective(self, objective: Any, tracking: Tracking | None) -> None:
-        view = self._view(objective=objective, tracking=tracking)
-        if self.recipe["agent"] in tuple(MODEL_BASED):
-            task = declared(view.raw, *(getattr(view.raw, key) for key in DECLARATIONS))
-            view = View(task, view.history, view.move_penalty)
-        self._start(view)
-        if view.raw.exogenous:
-            self.recipe["exogenous"] = view.raw.exogenous
-        if self.experience.data.size:  # the rewards are screened only while they are learned from
-            self.experience.review()
+    @in_default_modes
+    def retarget(self, task: Task) -> bool:
+        """Go on in `task`, which has another objective or other limits.
+
+        Return whether the new learner has taken over what the old one had learned.
+        """
+        before = self.learner
+        updates = self._updates
+        old = self.experience.view
+        self._start(View(task, old.history, old.move_penalty))
+        inherits = task.exogenous == old.raw.exogenous and bool(self.experience.data.size)
+        inherits = inherits and self.learner.inherit(before, self.experience.learned)
+        if inherits:
+            self._updates = updates
+        if self.experience.data.size and bool(task.objective) != bool(old.raw.objective):
+            self.experience.review()  # the rewards are screened only while they are learned from
             self.catch_up()
+        return inherits
 
     def use_masks(self) -> None:
         """The first mask gives the record its columns for them."""

@@ -19,7 +19,7 @@ from kgp_rl.control.safety.fallback import Fallback
 from kgp_rl.control.safety.guard import Guard
 from kgp_rl.control.safety.safe_state import SafeState
 from kgp_rl.control.solvers.registry import SOLVERS
-from kgp_rl.control.state import ControllerState, Decision
+from kgp_rl.control.state import ControllerState, Course, Decision
 from kgp_rl.control.terminal.base import Terminal
 from kgp_rl.control.terminal.learning import learn_value
 from kgp_rl.control.terminal.value import LearnedValue
@@ -33,9 +33,9 @@ from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.utils.threads import single_threaded_numpy
 
 
-class Plan(NamedTuple):
+class Solved(NamedTuple):
     control: Array
-    """Its first action, normalised."""
+    """The first action of a plan, normalised."""
     status: Status
 
 
@@ -105,7 +105,10 @@ class Mpc:
                 action = self._best_allowed(memory, now, mask, rng)
         if budget.is_spent():
             status |= Status.LATE
-        return self._send(memory, action, fallback, status)
+        course = None
+        if now and memory.plans and not status & (Status.HELD | Status.HANDED_BACK):
+            course = self.solver.course(now, memory.plans)
+        return self._send(memory, action, fallback, status, course)
 
     def planned(self, state: Array, step: int, rng: np.random.Generator) -> Array | None:
         """The model's input at a new plan's first action. It does not call a baseline."""
@@ -250,7 +253,7 @@ class Mpc:
         own = self._normaliser.encode(fallback)
         return now._replace(control_range=np.stack([np.minimum(low, own), np.maximum(high, own)]))
 
-    def _solve(self, memory: ControllerState, now: Situation, rng: np.random.Generator) -> Plan:
+    def _solve(self, memory: ControllerState, now: Situation, rng: np.random.Generator) -> Solved:
         """If that fails, the last control is repeated, and the next decision starts afresh."""
         start = memory.plans if isinstance(memory.plans, self.solver.warm_start) else None
         memory.plans = None
@@ -261,13 +264,13 @@ class Mpc:
             warnings.warn(f"{message} Is an observation far from the data?", PlanningWarning, 2)
             size = len(now.state)
             best_seen = self.problem.scales.samples[0, size:-size]
-            return Plan(best_seen if now.last is None else now.last, Status.HELD)
+            return Solved(best_seen if now.last is None else now.last, Status.HELD)
         if memory.ignored is not None and now.last is not None:
             control = pushed(control, now.last, memory.ignored)
         limits = self.problem.limits
         if limits and (limits(self.solver.states(now, memory.plans)) < 0).any():
-            return Plan(control, Status.LIMIT_NOT_KEPT)
-        return Plan(control, Status.FINE)
+            return Solved(control, Status.LIMIT_NOT_KEPT)
+        return Solved(control, Status.FINE)
 
     # Guard
 
@@ -275,7 +278,7 @@ class Mpc:
         self,
         memory: ControllerState,
         now: Situation | None,
-        plan: Plan | None,
+        plan: Solved | None,
         fallback: Array | None,
         status: Status,
         rng: np.random.Generator,
@@ -305,7 +308,7 @@ class Mpc:
         return self._normaliser.decode(control), status
 
     def _toward_plan(
-        self, memory: ControllerState, now: Situation | None, plan: Plan | None, fallback: Array
+        self, memory: ControllerState, now: Situation | None, plan: Solved | None, fallback: Array
     ) -> tuple[Array, Status]:
         """As far from the fallback's action toward the plan's as the guard allows."""
         if not (now and plan and memory.plans and self.guard):
@@ -347,7 +350,12 @@ class Mpc:
         return self._normaliser.decode(controls[best])
 
     def _send(
-        self, memory: ControllerState, action: Array, fallback: Array | None, status: Status
+        self,
+        memory: ControllerState,
+        action: Array,
+        fallback: Array | None,
+        status: Status,
+        course: Course | None,
     ) -> Array:
         """Keep the rates, whoever has chosen the action, and record the decision."""
         control = self._normaliser.encode(action)
@@ -356,6 +364,6 @@ class Mpc:
         if allowed is not control and (allowed != control).any():
             control = allowed
             action = self._normaliser.decode(control)
-        memory.decisions.append(Decision(memory.belief, last, control, fallback, status))
+        memory.decisions.append(Decision(memory.belief, last, control, fallback, status, course))
         memory.last_control = control
         return action

@@ -11,12 +11,15 @@ from kgp_rl.control.export.distil import distil
 from kgp_rl.control.export.source import write_c
 from kgp_rl.control.export.tables import tables_of
 from kgp_rl.control.model import Model
+from kgp_rl.control.plan import last_plan
 from kgp_rl.control.report import Report, report
+from kgp_rl.control.retargeting import rescored
 from kgp_rl.control.state import ControllerState
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.learner import Controller
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.status import Status
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.data.view import View
 from kgp_rl.errors import InputError
 from kgp_rl.storage.schemas import pack, unpack
@@ -36,17 +39,33 @@ class MpcController(Controller):
         if model:
             model.attach(task)
         value = unpack(saved["terminal_value"])
-        mpc = Mpc(task, model, saved["beta"], value, design=unpack(saved["first_design"]))
+        super().__init__(task, saved)
+        self._memory = ControllerState.at_start()
+        self._use(Mpc(task, model, saved["beta"], value, design=unpack(saved["first_design"])))
+
+    def _use(self, mpc: Mpc) -> None:
         # A terminal value that has just been learned is kept, so that loading need not learn it.
-        super().__init__(task, saved | {"terminal_value": pack(mpc.value)})
-        self.model = model
+        self.saved = self.saved | {"terminal_value": pack(mpc.value)}
+        model = self.model = mpc.model
         self.design = mpc.design
         self.repeat = model.repeat if model else None
         self._mpc = mpc
-        self._memory = ControllerState()
         if mpc.design.fallback:
-            trust = model.trust if model and saved["trusted"] else None
+            trust = model.trust if model and self.saved["trusted"] else None
             self.plan_share = trust.share if trust else 0.0
+
+    def retarget(self, task: Task, *, new_objective: bool) -> None:
+        model = self.model
+        beta = self.saved["beta"]
+        if model and new_objective:
+            before = model.scales.reward_spread
+            model = rescored(model, task)
+            beta *= model.scales.reward_spread / (before or 1)
+        mpc = Mpc(task, model, beta, design=self.design)
+        needs = [name for name in FUNCTIONS if getattr(task, name)]
+        self.saved = self.saved | {"model": pack(model), "beta": beta, "needs": needs}
+        self.task = task
+        self._use(mpc)
 
     def act(
         self,
@@ -68,6 +87,10 @@ class MpcController(Controller):
     @property
     def status(self) -> Status:  # type: ignore[override]
         return self._memory.status
+
+    @property
+    def last_plan(self) -> Plan | None:  # type: ignore[override]
+        return last_plan(self._memory, self.model, self.task)
 
     def report(self, names: list[str]) -> Report:
         return report(self.task, self.model, self._memory.decisions, names)

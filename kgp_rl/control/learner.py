@@ -14,6 +14,7 @@ from kgp_rl.control.fitting.fit import Fit
 from kgp_rl.control.fitting.training_set import TrainingSet
 from kgp_rl.control.frozen import MpcController
 from kgp_rl.control.model import Model
+from kgp_rl.control.plan import boldest_plan, last_plan
 from kgp_rl.control.reach import Reach
 from kgp_rl.control.report import Report, report
 from kgp_rl.control.safety.advice import advise
@@ -27,6 +28,7 @@ from kgp_rl.control.terminal.value import LearnedValue
 from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.core.design import Design
 from kgp_rl.core.learner import Controller, Insight, Learner
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import FUNCTIONS, Task
 from kgp_rl.core.transitions import Transitions
@@ -129,6 +131,10 @@ class MpcLearner(Learner):
         return self._state.status
 
     @property
+    def last_plan(self) -> Plan | None:  # type: ignore[override]
+        return last_plan(self._state, self.model, self.task)
+
+    @property
     def fits_as_it_acts(self) -> bool:
         return self.options.refit_in_episodes and not self.task.deadline
 
@@ -153,6 +159,28 @@ class MpcLearner(Learner):
         self._beta = self._next_beta(self._data.episodes)
         self._mpc = None
         self._drop_what_outdates(before)
+
+    def inherit(self, other: "MpcLearner", data: Transitions) -> bool:
+        """The plant stays as it was fitted. What depends on the objective or the limits is new."""
+        if data.size != other._data.size:  # the two have screened other rows out
+            return False
+        self._data = data
+        if before := other.model:
+            self._training_set = other._training_set
+            with single_threaded_numpy():
+                fit = Fit(self.task, self.options, data, self._training_set, before, keep=True)
+                self.model = fit.model(
+                    between_episodes=False,
+                    limits_in_reach=self.limits_in_reach(),
+                    short_plans=False,
+                )
+            self._beta = self._next_beta(data.episodes)
+        self.trusted = other.trusted
+        self.succeed(other)
+        self._mpc = None
+        if self.task.deadline:
+            self._controller()
+        return True
 
     def current_model(self) -> Model | None:
         """A model of all the data so far. The learner stays as it is."""
@@ -358,13 +386,17 @@ class MpcLearner(Learner):
         }
 
     def insight(self, rows: Array) -> Insight | None:
-        fallbacks = [decision.fallback for decision in self._state.decisions][-len(rows) :]
+        decisions = list(self._state.decisions)[-len(rows) // self.repeat :]
+        fallbacks = [decision.fallback for decision in decisions]
         baseline = None
         if len(fallbacks) == len(rows) and any(action is not None for action in fallbacks):
             blank = np.full(self._normaliser.actions, np.nan)
             baseline = np.array([blank if action is None else action for action in fallbacks])
         model = self.model or self.current_model()
-        return Insight(baseline, influence(model.dynamics, self._normaliser) if model else None)
+        shares = influence(model.dynamics, self._normaliser) if model else None
+        if plan := boldest_plan(decisions, self.model, self.task):
+            plan = plan[0] * self.repeat, plan[1]
+        return Insight(baseline, shares, plan)
 
     def report(self, names: list[str]) -> Report:
         return report(self.task, self.model, self._state.decisions, names)

@@ -26,7 +26,7 @@ from kgp_rl.control.costs.terminations import TerminationModel
 from kgp_rl.control.model import Model, Scales
 from kgp_rl.control.safety.constants import REACH
 from kgp_rl.control.safety.limits import Limits
-from kgp_rl.control.safety.trust import UNTRUSTED_REACH
+from kgp_rl.control.safety.trust import UNTRUSTED_REACH, dead_times_of
 from kgp_rl.control.terminal.base import Terminal
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
@@ -147,7 +147,6 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
     normaliser = ActionNormaliser(task.actions)
     discount = task.discount**model.repeat
     learned_margins = _termination_margins(task, model) if local else None
-    limits = _limits(task, model, learned_margins)
     unstable = instability(model.dynamics, model.scales.samples[0], model.depth) if local else None
     # While it learns near limits, the model may be wrong just where a plan leads.
     cautious = learning and (design.limits_bind or learned_margins is not None)
@@ -158,7 +157,7 @@ def pose(task: Task, model: Model, bonus: float, *, learning: bool, local: bool)
         cost=_cost(task, model, normaliser),
         terminations=model.terminations,
         terminal=Terminal(model, discount, None),
-        limits=limits,
+        limits=_limits(task, model, learned_margins, unstable.pole if unstable else 1.0),
         control_range=_control_range(model, normaliser, reach),
         reach=reach,
         rates=normalised_rates(task),
@@ -199,17 +198,24 @@ def _termination_margins(task: Task, model: Model) -> Margins | None:
     return margins if margins(model.dynamics.sample).size else None
 
 
-def _limits(task: Task, model: Model, learned_margins: Margins | None) -> Limits | None:
+def _limits(
+    task: Task, model: Model, learned_margins: Margins | None, pole: float
+) -> Limits | None:
     margins: list[Margins] = [task.margins] if task.limited else []
     if learned_margins:
         margins.append(learned_margins)
     if not margins:
         return None
+    if model.trust:
+        dead_times = model.trust.dead_times
+    else:
+        table = ActionNormaliser(task.actions).table
+        dead_times = dead_times_of(model.dynamics, model.scales.spread, table, pole)
     return Limits(
         margins,
         model.dynamics,
         model.scales.spread,
-        dead_times=model.trust.dead_times if model.trust else np.zeros((1, 1), int),
+        dead_times=dead_times,
         linear=not (task.constraints or len(model.encoding.sines)),
     )
 

@@ -16,6 +16,17 @@ KEPT_DECISIONS = 1000
 """Reports and plots show so many, which bounds the memory in an endless task."""
 
 
+class Course(NamedTuple):
+    """Where a plan leads."""
+
+    outputs: Array
+    """(decisions, outputs): what the model predicts after each decision."""
+    later_controls: Array
+    """(decisions - 1, m): those after the first."""
+    exogenous: Array
+    """As in `Situation`."""
+
+
 class Decision(NamedTuple):
     belief: Belief | None
     applied: Array | None
@@ -24,6 +35,8 @@ class Decision(NamedTuple):
     fallback: Array | None
     """The fallback controller's action, in the plant's units."""
     status: Status
+    course: Course | None
+    """Of its plan, unless none acted."""
 
 
 @dataclass

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.design import Design
+from kgp_rl.core.plan import Plan
 from kgp_rl.core.status import Status
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
@@ -25,6 +26,8 @@ class Insight(NamedTuple):
     """The action that the baseline proposed at each step."""
     influence: Array | None = None
     """(sensors, states + actions): each input's share in what drives each sensor's change."""
+    plan: tuple[int, Plan] | None = None
+    """One of the plans, after the number of the row at which it was made."""
 
 
 class Controller(nn.Module, ABC):
@@ -42,6 +45,8 @@ class Controller(nn.Module, ABC):
     """Of the last decision. With None, the range of the data decides."""
     design: Design | None = None
     """As `Learner.design`."""
+    last_plan: Plan | None = None
+    """Of the last decision, if it plans."""
 
     def __init__(self, task: Task, saved: dict[str, Any]) -> None:
         super().__init__()
@@ -84,6 +89,13 @@ class Controller(nn.Module, ABC):
     def report(self, names: list[str]) -> Any:
         raise InputError(NO_MODEL)
 
+    def retarget(self, task: Task, *, new_objective: bool) -> None:
+        """Go on in `task`, with its new objective or else new limits. An error changes nothing."""
+        raise InputError(
+            "This policy does not plan, so its objective and limits are fixed. Change them on the "
+            "agent, and take a new policy. With agent=gp_mpc every policy plans."
+        )
+
 
 class Learner(ABC):
     """An algorithm. The agent checks its input, repeats its actions, and keeps its data."""
@@ -94,6 +106,8 @@ class Learner(ABC):
     """As `Controller.status`."""
     design: Design | None = None
     """What it has chosen for the task. With None, that is only its name, history and `repeat`."""
+    last_plan: Plan | None = None
+    """As `Controller.last_plan`."""
     unused_options: Sequence[Unused] = ()
     """Those that it was given, and that could have no effect. `make_agent` refuses them."""
 
@@ -126,6 +140,13 @@ class Learner(ABC):
     def load_state_dict(self, state: dict[str, Any], data: Transitions) -> None:
         """Take over the result of `state_dict`, and the data as they were then."""
         raise InputError(f"{type(self).__name__} has a state_dict, so it needs load_state_dict.")
+
+    def inherit(self, other: Any, data: Transitions) -> bool:
+        """Go on from `other`, whose task had another objective or other limits, if possible.
+
+        `data` are as this learner sees them. With False, it gets an `update` like any new learner.
+        """
+        return False
 
     def maps(self, states: Array) -> tuple[Array, Array, Array] | None:
         """For pictures: the value (n,), the flat action (n, m) and its std (n,) at step 0."""

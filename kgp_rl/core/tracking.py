@@ -13,7 +13,7 @@ NORMS = ("square", "absolute")
 
 @dataclass
 class Tracking:
-    """Pays -sum(weights x norm(next_states[sensors] - states[setpoints])).
+    """Pays -sum(weights x norm(next_states[sensors] - states[setpoints])) - sum(prices x actions).
 
     It can be called like any objective. Unlike a function, it is saved with an agent or a policy.
 
@@ -23,6 +23,7 @@ class Tracking:
         weights: one for each sensor. They are 1 unless given.
         norm: "square" or "absolute".
         targets: constant set-points, in place of `setpoints`.
+        prices: one for each action: what a unit of it costs in a step. A negative one is a gain.
     """
 
     sensors: Any
@@ -31,6 +32,7 @@ class Tracking:
     norm: str = "square"
     _: KW_ONLY
     targets: Any = None
+    prices: Any = None
 
     def __post_init__(self) -> None:
         if (self.setpoints is None) == (self.targets is None):
@@ -42,6 +44,8 @@ class Tracking:
         self.setpoints = self._for_each_sensor("setpoints", int, least=0)
         self.weights = self._for_each_sensor("weights", float, least=0)
         self.targets = self._for_each_sensor("targets", float)
+        if self.prices is not None:
+            self.prices = numbers_of("Tracking's prices", self.prices, float)
         if not any(self.weights):
             raise InputError("Tracking needs a sensor whose weight is above 0.")
         both = set(self.sensors) & set(self.setpoints or ())
@@ -63,4 +67,7 @@ class Tracking:
         like = getattr(next_states, "new_tensor", np.asarray)
         wanted = like(self.targets) if self.setpoints is None else states[..., self.setpoints]
         errors = abs(next_states[..., self.sensors] - wanted)
-        return -(like(self.weights) * (errors**2 if self.norm == "square" else errors)).sum(-1)
+        costs = (like(self.weights) * (errors**2 if self.norm == "square" else errors)).sum(-1)
+        if self.prices:
+            costs = costs + (like(self.prices) * actions).sum(-1)
+        return -costs

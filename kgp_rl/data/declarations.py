@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from kgp_rl.core.arrays import Array, without_tensors
-from kgp_rl.core.task import Task
+from kgp_rl.core.task import DECLARATIONS, Task
+from kgp_rl.data.functions import wrapped
 from kgp_rl.errors import InputError, NotFiniteError
 from kgp_rl.utils.options import check, numbers_of
 
@@ -39,6 +40,16 @@ def declared(
         rates=_rates(rates, task),
         deadline=check("deadline", deadline, float | None, above=0),
     )
+
+
+def redeclared(task: Task, **changes: Any) -> Task:
+    """`task` with these declarations in the place of its own. All of them are checked again."""
+    return declared(task, **{key: getattr(task, key) for key in DECLARATIONS} | changes)
+
+
+def with_objective(task: Task, objective: Any) -> Task:
+    given = wrapped({"objective": objective}, task.observations, task.actions)
+    return dataclasses.replace(task, objective=given.get("objective"), tracking=given["tracking"])
 
 
 def step_inputs(task: Task, forecast: Any, applied: Any) -> dict[str, Array]:

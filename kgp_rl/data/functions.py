@@ -27,6 +27,11 @@ class Objective:
                 raise InputError(
                     f"Tracking names column {last}, and an observation has {observations.size}."
                 )
+            if function.prices is not None and len(function.prices) != actions.size:
+                raise InputError(
+                    f"Tracking has {len(function.prices)} prices. Give one for each of the "
+                    f"{actions.size} actions."
+                )
             return
         states = _trial_states(observations, actions)
         taken = np.linspace(actions.low, actions.high, len(states))

@@ -134,17 +134,14 @@ class DisturbanceFilter:
         `predicted` and `std` are the results of `predicted` and `step_std` for that step.
         """
         window = self._window
-        before = belief.observation
-        seen = window.observed
-        latest_first = [measured, before[:seen], window.action(applied), before[seen:]]
-        observation = np.concatenate(latest_first)[: window.width]
+        observation = window.after(belief.observation, applied, measured)
         missing = np.isnan(measured)
         if belief.gaps is None and not missing.any():
             innovation = self._innovation(belief, observation, predicted)
             return self._corrected(belief, observation, innovation, std, None, predicted)
 
         # The steps since each column was last read.
-        spans = np.ones(seen) if belief.gaps is None else belief.gaps + 1
+        spans = np.ones(window.observed) if belief.gaps is None else belief.gaps + 1
         self._fill_gaps(observation, self.expected(belief, predicted), spans)
         innovation = self._innovation(belief, observation, predicted)
         innovation /= spans[window.encoding.columns].max(0)

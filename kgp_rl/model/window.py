@@ -124,6 +124,12 @@ class Window:
         past_step = np.concatenate([observation, self.action(control)])
         return np.concatenate([observation, np.tile(past_step, self.history)])
 
+    def after(self, before: Array, control: Array, measured: Array) -> Array:
+        """The observation with its history, after `control` has led from `before` to `measured`."""
+        seen = self.observed
+        latest_first = [measured, before[:seen], self.action(control), before[seen:]]
+        return np.concatenate(latest_first)[: self.width]
+
     def same(self, other: "Window") -> bool:
         alike = self.history == other.history and self.unread == other.unread
         return alike and np.array_equal(self.encoding.columns, other.encoding.columns)

@@ -24,6 +24,7 @@ class TrackingConfig:
     targets: Any = None
     weights: Any = None
     norm: str = "square"
+    prices: Any = None
 
 
 @dataclass

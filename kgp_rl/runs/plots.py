@@ -29,7 +29,7 @@ def draw(agent: Agent, names: LogConfig) -> dict[str, bytes]:
     actuators = _titles(names.actions, columns.names[columns.action])
     as_learned = agent.view.rows(agent.data, agent.data.size - len(rows))
     insight = agent.learner.insight(as_learned) or Insight()
-    images = {"episode": _episode(agent, rows, sensors, actuators, insight.baseline)}
+    images = {"episode": _episode(agent, rows, sensors, actuators, insight)}
 
     state_names = np.array(agent.view.names(sensors, actuators))[agent.view.columns].tolist()
     predicted = state_names[: agent.task.sensors]
@@ -48,9 +48,10 @@ def _titles(from_log: Any, default: list[str]) -> list[str]:
 
 
 def _episode(
-    agent: Agent, rows: Array, sensors: list[str], actuators: list[str], baseline: Array | None
+    agent: Agent, rows: Array, sensors: list[str], actuators: list[str], insight: Insight
 ) -> bytes:
-    """A panel for each sensor and each actuator. `baseline` has the actions that it proposed."""
+    """A panel for each sensor and each actuator."""
+    baseline = insight.baseline
     columns = agent.columns
     states = np.vstack([rows[:1, columns.state], rows[:, columns.next_state]])
     steps = rows[0, STEP] + np.arange(len(states))
@@ -63,6 +64,19 @@ def _episode(
         if baseline is not None:
             look = {"ls": "--", "color": "C1", "lw": 1.5, "label": "the baseline would have"}
             plot.stairs(baseline[:, j], steps, baseline=None, **look)
+    if insight.plan:
+        row, plan = insight.plan
+        times = steps[row] + agent.repeat * np.arange(len(plan.actions) + 1)
+        predicted = [j for j in range(states.shape[1]) if j not in agent.task.exogenous]
+        look = {"color": "C2", "label": f"the plan at step {times[0]:.0f}"}
+        for j, mean, std in zip(predicted, plan.sensors.T, plan.stds.T, strict=True):
+            if j < len(sensors):
+                plots[j].set_ylim(plots[j].get_ylim())  # a wide band must not squeeze the rest
+                plots[j].plot(times[1:], mean, **look)
+                band = mean - 2 * std, mean + 2 * std
+                plots[j].fill_between(times[1:], *band, color="C2", alpha=0.2, lw=0)
+        for plot, actions in zip(plots[len(sensors) :], plan.actions.T, strict=False):
+            plot.stairs(actions, times, baseline=None, lw=1.5, **look)
     return with_legend(figure)
 
 

@@ -31,6 +31,8 @@ class Cost(ABC):
     """Whether the quadratic model is the reward itself."""
     prices_moves = False
     """Whether it is known to have a penalty on each change of an action."""
+    prices_actions = False
+    """Whether it is known to have a price on the actions themselves."""
 
     def __init__(self, encoding: AngleEncoding) -> None:
         self._encoding = encoding

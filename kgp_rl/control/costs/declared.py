@@ -11,7 +11,8 @@ from kgp_rl.model.plant import Plant
 
 
 class DeclaredCost(Cost):
-    """The reward is -sum_k weights_k e_k^2, with |e_k| for the errors of an absolute norm.
+    """The reward is -sum_k weights_k e_k^2, with |e_k| for the errors of an absolute norm, less
+    the `prices` of the actions.
 
     The residuals e = [observation, control, next observation] @ matrix + offsets are the tracking
     errors, followed by each action's move if moves have a penalty.
@@ -43,7 +44,10 @@ class DeclaredCost(Cost):
         self._absolute = (np.arange(len(weights)) < count) & (tracking.norm == "absolute")
         self.prices_moves = bool(task.move_penalty)
         self.exact = not self._absolute.any()
-        self.weights = weights * self._balance(weights, tracking.sensors, plant)
+        self.balance = self._balance(weights, tracking.sensors, plant)
+        """A factor on each tracked sensor's cost, and then on each action's."""
+        self.weights = weights * self.balance[: len(weights)]
+        self.prices = np.array(tracking.prices or np.zeros(m)) * self.balance[count:]
         self.tips = np.ones(len(self.weights))
         """Within so much of 0, an absolute error is treated as a parabola."""
         spreads = plant.sample.std(0)[tracking.sensors]
@@ -53,16 +57,27 @@ class DeclaredCost(Cost):
         # The column of a step that each number of an observed row is made from.
         d = encoding.size
         sources = np.r_[encoding.owners, d + np.arange(m), d + m + encoding.owners]
-        self.inputs = np.unique(sources[self._matrix.any(1)])
+        self.inputs = np.union1d(sources[self._matrix.any(1)], d + np.flatnonzero(self.prices))
+        self._bill = np.r_[np.zeros(d), window.decoding[:-1] @ self.prices, np.zeros(d)]
+        """What the actions cost is a step times this, plus `_idle_bill`."""
+        self._idle_bill = window.decoding[-1] @ self.prices
+        self.prices_actions = bool(self.prices.any())
         self._slopes = (np.eye(2 * d + m)[sources].T @ self._matrix)[self.inputs]
         """(inputs, residuals). They hold everywhere if there are no angles."""
         self._weighted_slopes = 2 * self.weights * self._slopes
         self._has_angles = len(encoding.sines) > 0
 
     def rewards(self, steps: Array) -> Array:
-        return self._rewards_of(self._residuals(steps))
+        return self._rewards_of(self._residuals(steps)) - steps.dot(self._bill) - self._idle_bill
 
     def quadratic(self, steps: Array) -> Quadratic:
+        model = self._of_residuals(steps)
+        if not self.prices_actions:
+            return model
+        values = model.values - steps.dot(self._bill) - self._idle_bill
+        return Quadratic(values, model.slopes - self._bill[self.inputs], model.curvatures)
+
+    def _of_residuals(self, steps: Array) -> Quadratic:
         """Gauss-Newton. An absolute error e gets the parabola that touches it at e and at -e."""
         residuals = self._residuals(steps)
         if self.exact and not self._has_angles:  # a fast path: every step has the same curvature
@@ -81,7 +96,7 @@ class DeclaredCost(Cost):
         )
 
     def _balance(self, weights: Array, sensors: list[int], plant: Plant) -> Array:
-        """For each residual, a factor that makes its loop's cost as large as the largest loop's.
+        """The factors that make each loop's cost as large as the largest loop's.
 
         Loops that do not affect each other have the same best plans whatever their weights. But the
         solver's tolerances and its penalty on limits suit only one size of cost.
@@ -89,13 +104,12 @@ class DeclaredCost(Cost):
         encoding = plant.window.encoding
         of_sources = loops(plant)
         owners = of_sources[np.r_[encoding.owners[sensors], encoding.size : len(of_sources)]]
-        owners = owners[: len(weights)]
         x = plant.sample
         observations = x[:, : plant.window.width]
         sizes = np.abs(np.hstack([x, observations]) @ self._matrix + self._offsets)
         costs = np.where(self._absolute, sizes, sizes**2).mean(0) * weights
-        by_loop = np.bincount(owners, costs)[owners]
-        return np.divide(by_loop.max(), by_loop, np.ones(len(costs)), where=by_loop > 0)
+        by_loop = np.bincount(owners[: len(costs)], costs, len(of_sources))[owners]
+        return np.divide(by_loop.max(), by_loop, np.ones(len(owners)), where=by_loop > 0)
 
     def _rewards_of(self, residuals: Array) -> Array:
         sizes = np.abs(residuals)

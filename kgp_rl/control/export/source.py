@@ -81,7 +81,8 @@ def memory_size(values: Values) -> int:
     of_model = 8 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
     of_solver = 5 * active + 18 * moves
     of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (4 * steps + values["ACTIONS"] + 12)
-    return 8 * (matrices + of_trial + of_model + of_solver + of_signals + 16)
+    of_settings = 2 * (values["LIMITS"] + values["TRACKED"] + values["ACTIONS"] + 2)
+    return 8 * (matrices + of_settings + of_trial + of_model + of_solver + of_signals + 16)
 
 
 def _identifier(stem: str) -> str:
@@ -116,6 +117,15 @@ def _usage(tables: Tables, task: Task, origin: dict[str, Any], name: str, size: 
         lines.append(f"observation[{j}]  {names[j]}: {_describe_column(task, origin['ranges'], j)}")
     for a in range(task.actions.size):
         lines.append(f"action[{a}]  {names[observed + a]}: {_describe_action(task, a)}")
+    sides = [
+        f"the {side} limit of {names[column]}"
+        for column, pair in task.limits.items()
+        for side, limit in zip(("lower", "upper"), pair, strict=True)
+        if limit is not None
+    ]
+    lines += [f"settings.limits[{k}]  {side}" for k, side in enumerate(sides)]
+    assert task.tracking
+    lines += [f"settings.weights[{k}]  {names[j]}" for k, j in enumerate(task.tracking.sensors)]
     model_size = 8 * len(tables.processes.numbers)
     lines += [
         "",

@@ -17,7 +17,6 @@ from kgp_rl.control.safety import constants as safety_constants
 from kgp_rl.control.safety import dead_band, monitor
 from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers import constants as solver_constants
-from kgp_rl.control.solvers.penalties import SMOOTHING
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
 from kgp_rl.errors import InputError
@@ -239,7 +238,9 @@ def _cost(mpc: Mpc, task: Task) -> Values:
         "TRACKED_SENSOR": tracking.sensors,
         "SETPOINT": tracking.setpoints or [-1] * count,  # its column, or -1 for a constant TARGET
         "TARGET": tracking.targets or [0.0] * count,
-        "WEIGHT": problem.cost.weights[:count],
+        "WEIGHT": tracking.weights,
+        "PRICE": tracking.prices or np.zeros(task.actions.size),
+        "BALANCE": problem.cost.balance,  # on each tracked sensor's cost, and then on each action's
         "IS_ABSOLUTE": not problem.cost.exact,
         "TIP": problem.cost.tips[:count],  # within this, an absolute error is taken as a parabola
         "PRICES_MOVES": problem.cost.prices_moves,
@@ -276,8 +277,8 @@ def _plan(mpc: Mpc) -> Values:
         "SMOOTHING": penalties.smoothing_share,
         "LATE_KNOTS": min(len(knots), solver_constants.MOST_MOVES),  # whose curvatures count
         "SHARING": penalties.sharing,  # (actions, actions): whose curvature each action takes
-        "HAS_SPARE": bool(penalties.is_spare.any()),
-        "PULL": SMOOTHING * penalties.is_spare,
+        "HAS_SPARE": bool(penalties.pulls.any()),
+        "PULL": penalties.pulls,
         "CONVERGED": solver_constants.CONVERGED,
         "SMALL_MOVE": safety_constants.SMALL_MOVE,
         "SQP_ITERATIONS": solver_constants.SQP_ITERATIONS,
@@ -297,7 +298,7 @@ def _limits(mpc: Mpc, task: Task) -> Values:
             "DECLARED_LIMITS": 0,
             "LIMITED_SENSOR": [0],
             "LIMIT_SLOPE": [0.0],
-            "LIMIT_LEVEL": [0.0],
+            "LIMIT": [0.0],
             "GROWTH": [0.0],
             "REACTION": 0,
             "FELT_FROM": [0],
@@ -306,12 +307,13 @@ def _limits(mpc: Mpc, task: Task) -> Values:
     far = 2.0**20
     margins = limits.of_observations(far * np.eye(window.sensors + 1, window.width, -1))
     slopes = (margins[1:] - margins[0]) / far
+    declared = [x for pair in task.limits.values() for x in pair if x is not None]
     return backoff | {
         "LIMITS": margins.shape[1],
-        "DECLARED_LIMITS": sum(x is not None for pair in task.limits.values() for x in pair),
+        "DECLARED_LIMITS": len(declared),
         "LIMITED_SENSOR": np.abs(slopes).argmax(0),
         "LIMIT_SLOPE": slopes.sum(0),
-        "LIMIT_LEVEL": margins[0],
+        "LIMIT": np.r_[declared, (-margins[0] / slopes.sum(0))[len(declared) :]],
         "GROWTH": limits.growth,
         "REACTION": min(limits.reaction, mpc.problem.depth),
         "FELT_FROM": mpc.solver.felt_from,  # (outputs, moves): the step after the dead time

@@ -73,14 +73,19 @@ class Fit:
         data: Transitions,
         training_set: TrainingSet,
         before: Model | None,
+        *,
+        keep: bool = False,
     ) -> None:
+        """With `keep`, the plant of `before` stays as it is, unless the design needs another."""
+        self._keep = keep
         self._task = task
         self._options = options
         self._data = data
         self._normaliser = ActionNormaliser(task.actions)
         self._before = before
         self.training_set = remember(training_set, data, self._normaliser, task.horizon)
-        self._tuning_is_due = schedule.hyperparameters_are_due(data.size, training_set.tuned)
+        is_due = schedule.hyperparameters_are_due(data.size, training_set.tuned)
+        self._tuning_is_due = is_due and not keep
         self._window = self._lay_out_inputs()
         self._rows = Rows(
             data,
@@ -172,6 +177,8 @@ class Fit:
         retune = self._needs_tuning(design, stops)
         if earlier and not retune:
             fitter = Fitter(window, steps, points, earlier.physics)
+            if self._keep:
+                return Dynamics(earlier, stops, fitter, retune)
             plant = refit_plant(fitter, earlier)
         else:
             given = self._task.physics

@@ -150,6 +150,16 @@ def assess(
     )
 
 
+def dead_times_of(plant: Plant, spread: Array, table: Array | None, pole: float) -> Indices:
+    """`Trust.dead_times`, for a model that has not been assessed. The arguments are `assess`'s."""
+    inputs = plant.sample[evenly(len(plant.sample), STARTS)]
+    held = inputs[:, plant.window.width :]
+    controls = _step_tests(held, held, table, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        responses = _step_responses(plant, inputs, controls, spread[plant.window.predicted])
+        return _dead_times(responses, pole)
+
+
 def _step_tests(held: Array, tried: Array, table: Array | None, rng: np.random.Generator) -> Array:
     """(1 + tests, starts, m): the controls `held`, and then those with a step in each action.
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kgp_rl.control.problem import Problem, Situation
+from kgp_rl.control.state import Course
 from kgp_rl.core.arrays import Array
 
 
@@ -42,6 +43,9 @@ class Solver(Protocol):
 
         The controller reports it if they break a limit.
         """
+
+    def course(self, now: Situation, start: Any, /) -> Course:
+        """That same plan, for the user to read. Later decisions must not change its arrays."""
 
 
 class DiscreteSolver(Solver, Protocol):

@@ -12,6 +12,7 @@ from kgp_rl.control.solvers.constants import STEP_SIZES
 from kgp_rl.control.solvers.newton import NewtonStep, barrier, newton_step
 from kgp_rl.control.solvers.plans import FIRST_DAMPING, PLANS, Plans
 from kgp_rl.control.solvers.rollouts import NEAR_LIMIT, Rollouts, Values
+from kgp_rl.control.state import Course
 from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.rollout import Rollout
 
@@ -100,6 +101,10 @@ class Ilqr:
     def states(self, now: Situation, plans: Plans) -> Array:
         """Where a plan that has just been made leads, within the episode."""
         return plans.path[: min(now.left, self._problem.depth), plans.best]
+
+    def course(self, now: Situation, plans: Plans) -> Course:
+        outputs = self.states(now, plans).take(self._problem.plant.window.predicted, 1)
+        return Course(outputs, plans.controls[: len(outputs) - 1, plans.best].copy(), now.exogenous)
 
     def first_values(self, now: Situation, plans: Plans, firsts: Array) -> Array:
         """After `solve`: the value of taking each of `firsts`, then following the best plan."""

@@ -59,9 +59,11 @@ class Penalties:
 
         # Actuators that can stand in for each other share a curvature, or the weakest would jump.
         peers = _spare_actuators(problem)
-        self.is_spare = peers.sum(1) > 0
-        self.sharing = np.where(self.is_spare[:, None], peers / peers.sum(1).clip(1), np.eye(m))
-        self._spare_moves = np.tile(self.is_spare, count).nonzero()[0]
+        is_spare = peers.sum(1) > 0
+        self.pulls = np.zeros(m) if problem.cost.prices_actions else SMOOTHING * is_spare
+        """Each action's share for its distance from the mean. Prices decide that themselves."""
+        self.sharing = np.where(is_spare[:, None], peers / peers.sum(1).clip(1), np.eye(m))
+        self._spare_moves = np.tile(self.pulls, count).nonzero()[0]
         self._spare_controls = condenser.controls[knots].ravel()[self._spare_moves]
         self._spare_means = np.tile(problem.plant.mean_control, count)[self._spare_moves]
 
@@ -132,13 +134,14 @@ def _has_tip(problem: Problem) -> bool:
 def _spare_actuators(problem: Problem) -> Mask:
     """(m, m): whether two actuators are in a loop that has more of them than outputs with a cost.
 
-    A cost that reads the actions themselves already says how they are to share the work.
+    A function that reads the actions already says how they are to share the work.
     """
     outputs = problem.plant.window.predicted
     movable = problem.normaliser.movable
     size = problem.encoding.size
     is_read = np.isin(np.arange(2 * size + len(movable)), problem.cost.inputs)
-    if len(movable) == 1 or (is_read[size:-size].any() and not problem.cost.prices_moves):
+    is_declared = problem.cost.prices_moves or problem.cost.prices_actions
+    if len(movable) == 1 or (is_read[size:-size].any() and not is_declared):
         return np.zeros((len(movable), len(movable)), bool)
     of_outputs, of_actions = np.split(loops(problem.plant), [len(outputs)])
     peers = (of_actions[:, None] == of_actions) & movable[:, None] & movable

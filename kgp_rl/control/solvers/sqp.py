@@ -25,6 +25,7 @@ from kgp_rl.control.solvers.constants import (
 )
 from kgp_rl.control.solvers.penalties import SMOOTHING, Affine, Penalties, Squares
 from kgp_rl.control.solvers.quadratic import HardBounds, SoftBounds, minimise
+from kgp_rl.control.state import Course
 from kgp_rl.core.arrays import Array, Indices, Mask
 
 
@@ -84,7 +85,7 @@ class Sqp:
         self.penalties = Penalties(problem, self._condense, self.knots)
 
         if problem.limits:
-            dead_times = np.broadcast_to(problem.limits.dead_times, (window.encoding.size, m))
+            dead_times = problem.limits.dead_times
             self.felt_from = (basis > 0).argmax(0).repeat(m) + np.tile(dead_times, count)
             """(outputs, moves): the first step at which a move acts on an output. What the model
             predicts before then is noise, and keeping a limit by it would take huge moves."""
@@ -121,6 +122,9 @@ class Sqp:
         first = len(window.encoding.plain)
         states[:, first : first + window.disturbances] = now.exogenous[1:]
         return states
+
+    def course(self, now: Situation, plan: Trajectory) -> Course:
+        return Course(plan.path[:-1], plan.controls[:-1], now.exogenous)
 
     def _first_guess(self, now: Situation, start: Trajectory | None) -> tuple[Array, Array]:
         """The path and the moves of the warm start, or else of staying here."""

@@ -20,6 +20,15 @@ static inline double action_change(workspace *m, int t, int a) {
     return HALF_RANGE[a] * (ramp(m->moves, t, a) - before);
 }
 
+static inline double weight_of(const workspace *m, int k) {
+    return BALANCE[k] * m->settings.weights[k];
+}
+
+/* What a unit of control a costs in a step. */
+static inline double price_of(const workspace *m, int a) {
+    return BALANCE[TRACKED + a] * m->settings.prices[a] * HALF_RANGE[a];
+}
+
 /* An absolute error e is replaced by the parabola that touches it at e and at -e. */
 static inline void add_tracking_cost(workspace *m, int t, int k) {
     double *slopes = m->residual_slopes;
@@ -28,7 +37,7 @@ static inline void add_tracking_cost(workspace *m, int t, int k) {
     int end = MOVES_BEFORE[t + 1];
     double error = at(m, t + 1)[s] - setpoint(m, t, k);
     double slope = sensor_slope(at(m, t + 1), s);
-    double weight = WEIGHT[k] * (IS_ABSOLUTE ? 1 / greater(fabs(error), TIP[k]) : 2);
+    double weight = weight_of(m, k) * (IS_ABSOLUTE ? 1 / greater(fabs(error), TIP[k]) : 2);
     fill(slopes, 0, end);
     add(slopes, slope, m->effects[t + 1][o], end);
     error += slope * m->defects[t + 1][o];
@@ -82,8 +91,9 @@ static int penalised_slopes(const workspace *m, int k, double *slopes) {
 /* Each price is a share of the cost's mean curvature in that action. */
 static void add_penalties(workspace *m, const double *last) {
     double own[ACTIONS] = {0};
+    int has_prices = dot(m->settings.prices, m->settings.prices, ACTIONS) > 0;
     for (int i = MOVES - LATE_KNOTS * ACTIONS; i < MOVES; i++) {
-        own[i % ACTIONS] += (m->program.hessian[i][i] + 1e-6 * COST_UNIT) / LATE_KNOTS;
+        own[i % ACTIONS] += (m->program.hessian[i][i] + 1e-6 * COST_UNIT * m->cost_scale) / LATE_KNOTS;
     }
     for (int k = 0; k < PENALISED; k++) {
         int i = k % MOVES;
@@ -95,7 +105,7 @@ static void add_penalties(workspace *m, const double *last) {
             if (i < ACTIONS && !last) m->prices[k] *= 1e-6; /* the first move is then all but free */
         } else {
             m->penalised[k] = m->moves[i] - PIVOT[a];
-            m->prices[k] *= PULL[a];
+            m->prices[k] *= has_prices ? 0 : PULL[a];
         }
         int first = penalised_slopes(m, k, m->residual_slopes);
         add_square(&m->program, m->prices[k], m->penalised[k], m->residual_slopes, first, i + 1);
@@ -107,13 +117,16 @@ static void build_cost(workspace *m, const double *last) {
     fill(m->program.gradient, 0, MOVES);
     for (int t = 0; t < DEPTH; t++) {
         for (int k = 0; k < TRACKED; k++) add_tracking_cost(m, t, k);
-        if (PRICES_MOVES) {
-            for (int a = 0; a < ACTIONS; a++) add_move_penalty(m, t, a);
+        for (int a = 0; a < ACTIONS; a++) {
+            if (PRICES_MOVES) add_move_penalty(m, t, a);
+            double price = DISCOUNT[t] * price_of(m, a);
+            if (price != 0) add_ramp(m, m->program.gradient, price, t, a);
         }
     }
     add_penalties(m, last);
     for (int k = 0; k < TAIL_ROWS; k++) {
         double value = tail_number(m, k, m->residual_slopes);
-        add_square(&m->program, DISCOUNT[DEPTH - 1], value, m->residual_slopes, 0, MOVES);
+        double weight = DISCOUNT[DEPTH - 1] * m->cost_scale;
+        add_square(&m->program, weight, value, m->residual_slopes, 0, MOVES);
     }
 }

@@ -60,7 +60,7 @@ static int is_known(const workspace *m) {
 
 static int breaks_declared_limit(const workspace *m) {
     for (int l = 0; l < DECLARED_LIMITS; l++) {
-        if (LIMIT_SLOPE[l] * m->belief[LIMITED_SENSOR[l]] + LIMIT_LEVEL[l] < 0) return 1;
+        if (LIMIT_SLOPE[l] * (m->belief[LIMITED_SENSOR[l]] - m->settings.limits[l]) < 0) return 1;
     }
     return 0;
 }
@@ -72,10 +72,10 @@ static int is_limit_too_near(const workspace *m) {
         int o = OUTPUT_OF[LIMITED_SENSOR[l]];
         double here = output_value(m->belief, o);
         if (IS_ACCURATE) { /* only the data are few */
-            if (margin(here, l) < 0) return 1;
+            if (margin(m, here, l) < 0) return 1;
         } else { /* the dead time may be unknown, so the motion is carried on for a long one */
             double ahead = here + LONG_DEAD_TIME * wrapped(here - m->before[o], o);
-            if (margin(here, l) < backoff(m->belief, m->std, l) || margin(ahead, l) < 0) return 1;
+            if (margin(m, here, l) < backoff(m->belief, m->std, l) || margin(m, ahead, l) < 0) return 1;
         }
     }
     return 0;

@@ -17,7 +17,16 @@ $sampling
 /* ${name}_step returns 0 if all is well, and otherwise a sum of these flags. */
 $statuses
 
-/* The fields of these structs are private. A control is an action, normalised to [-1, 1]. */
+/* What the host may change between two steps, in memory.settings. ${name}_reset sets them as they
+ * were exported. A step undoes a change that has a number that is not finite, a negative weight, no
+ * positive weight, or a lower limit that is not under its upper one. */
+struct ${name}_settings {
+    double limits[$DECLARED_LIMITS + 1]; /* the last is spare, as C has no empty arrays */
+    double weights[$TRACKED];
+    double prices[$ACTIONS]; /* of a unit of each action */
+};
+
+/* All other fields of these structs are private. A control is an action, scaled to [-1, 1]. */
 
 /* What is remembered of one column of the observation. */
 struct ${name}_column {
@@ -44,7 +53,7 @@ struct ${name}_program {
     double hessian[$MOVES][$MOVES], gradient[$MOVES];
     double feedback[$FEEDBACK_ROWS][$MOVES], changes[$MOVES];
     double low[2 * $MOVES], high[2 * $MOVES];
-    double soft[$DEPTH * $LIMITS + 1][$MOVES], least[$DEPTH * $LIMITS + 1];
+    double soft[$DEPTH * $LIMITS + 1][$MOVES], least[$DEPTH * $LIMITS + 1], penalty;
     double solution[$MOVES], whitened[$MOVES];
     double normals[$MOST_ACTIVE + 1][$MOVES], factor[$MOST_ACTIVE + 1][$MOST_ACTIVE + 1];
     double multipliers[$MOST_ACTIVE + 1], dual_direction[$MOST_ACTIVE];
@@ -54,6 +63,9 @@ struct ${name}_program {
 
 /* All that is kept between steps, and the room for a step's work. */
 typedef struct {
+    struct ${name}_settings settings;
+    struct ${name}_settings accepted; /* the last that were valid */
+    double cost_scale; /* the largest weight over what it was exported as */
     int has_sent, has_belief, has_plan, has_fallback, has_offset;
     int has_stood, has_past, has_lost_belief, has_trial, has_adapted, has_failed;
     int retreat; /* for how many more steps it may go back to first_control, if a limit is near */

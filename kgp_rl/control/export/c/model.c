@@ -125,8 +125,9 @@ static inline const double *last_control(const workspace *m) {
 }
 
 /* The margin to a limit, at this value of its output. It is negative beyond the limit. */
-static inline double margin(double output, int l) {
-    return LIMIT_SLOPE[l] * sensor_value(output, LIMITED_SENSOR[l]) + LIMIT_LEVEL[l];
+static inline double margin(const workspace *m, double output, int l) {
+    double limit = l < DECLARED_LIMITS ? m->settings.limits[l] : LIMIT[l];
+    return LIMIT_SLOPE[l] * (sensor_value(output, LIMITED_SENSOR[l]) - limit);
 }
 
 /* The margin that a plan must keep, if one step's prediction has this std. */

@@ -33,6 +33,7 @@ static void build_limits(workspace *m) {
     quadratic_program *qp = &m->program;
     double std[OUTPUTS] = {0};
     int delays[ACTIONS];
+    qp->penalty = LIMIT_PENALTY * m->cost_scale;
     for (int a = 0; a < ACTIONS; a++) delays[a] = delay(m, a);
     for (int l = 0; l < LIMITS; l++) {
         int s = LIMITED_SENSOR[l];
@@ -41,7 +42,7 @@ static void build_limits(workspace *m) {
         for (int t = 0; t < DEPTH; t++) {
             int row = t * LIMITS + l;
             double slope = LIMIT_SLOPE[l] * sensor_slope(at(m, t + 1), s);
-            double shortfall = backoff(at(m, t + 1), std, l) - margin(m->path[t + 1][o], l);
+            double shortfall = backoff(at(m, t + 1), std, l) - margin(m, m->path[t + 1][o], l);
             for (int i = 0; i < MOVES_BEFORE[t + 1]; i++) {
                 int felt = t >= FELT_FROM[o * MOVES + i] + delays[i % ACTIONS];
                 qp->soft[row][i] = felt ? slope * m->effects[t + 1][o][i] : 0;
@@ -64,7 +65,10 @@ static double merit(workspace *m, double size) {
             double effect = dot(m->effects[t + 1][o], v, MOVES_BEFORE[t + 1]);
             double change = m->defects[t + 1][o] + size * effect;
             double error = sensor_value(m->path[t + 1][o] + change, s) - setpoint(m, t, k);
-            cost += DISCOUNT[t] * WEIGHT[k] * fabs(error);
+            cost += DISCOUNT[t] * weight_of(m, k) * fabs(error);
+        }
+        for (int a = 0; a < ACTIONS; a++) {
+            cost += DISCOUNT[t] * price_of(m, a) * size * ramp(qp->changes, t, a);
         }
         for (int a = 0; PRICES_MOVES && a < ACTIONS; a++) {
             double effect = ramp(qp->changes, t, a) - (t ? ramp(qp->changes, t - 1, a) : 0);
@@ -73,7 +77,7 @@ static double merit(workspace *m, double size) {
         }
         for (int row = t * LIMITS; row < (t + 1) * LIMITS; row++) {
             double slack = greater(qp->least[row] - size * dot(qp->soft[row], v, MOVES), 0);
-            if (qp->least[row] > 0) cost += LIMIT_PENALTY * slack * slack / 2;
+            if (qp->least[row] > 0) cost += qp->penalty * slack * slack / 2;
             else shared_slack = greater(shared_slack, slack);
         }
     }
@@ -86,9 +90,9 @@ static double merit(workspace *m, double size) {
     for (int k = 0; k < TAIL_ROWS; k++) {
         double value = tail_number(m, k, m->residual_slopes);
         value += size * dot(m->residual_slopes, v, MOVES);
-        cost += DISCOUNT[DEPTH - 1] * value * value / 2;
+        cost += DISCOUNT[DEPTH - 1] * m->cost_scale * value * value / 2;
     }
-    return cost + LIMIT_PENALTY * shared_slack * shared_slack / 2;
+    return cost + qp->penalty * shared_slack * shared_slack / 2;
 }
 
 /* The step size with the least merit. */
@@ -174,7 +178,7 @@ static void start_plan(workspace *m, const double *held) {
 static int plan_breaks_limit(const workspace *m) {
     for (int t = 1; t <= DEPTH; t++) {
         for (int l = 0; l < LIMITS; l++) {
-            if (margin(m->path[t][OUTPUT_OF[LIMITED_SENSOR[l]]], l) < 0) return 1;
+            if (margin(m, m->path[t][OUTPUT_OF[LIMITED_SENSOR[l]]], l) < 0) return 1;
         }
     }
     return 0;

@@ -3,8 +3,8 @@
  * Constraint c < MOVES keeps the change of a move between `low` and `high`, and the next MOVES do
  * so for its difference from the knot before. Those changes are v or, if the plant is unstable,
  * feedback v. The rest are soft: soft v + slack >= least. One that v = 0 violates
- * has a slack of its own, and the others share one. A slack costs LIMIT_PENALTY slack^2 / 2, so it
- * equals its constraints' multipliers over LIMIT_PENALTY, and needs no variable.
+ * has a slack of its own, and the others share one. A slack costs `penalty` slack^2 / 2, so it
+ * equals its constraints' multipliers over `penalty`, and needs no variable.
  *
  * With hessian = L L', `whitened` is L' v, `normals` are those of the active constraints times
  * L^-T, and `factor` is the lower factor of their products. `count` constraints are active, and the
@@ -56,7 +56,7 @@ static violation largest_violation(const quadratic_program *qp, int count) {
     }
     double shared_slack = 0;
     for (int k = 0; k < count; k++) {
-        if (shares_slack(qp, qp->active[k])) shared_slack += qp->multipliers[k] / LIMIT_PENALTY;
+        if (shares_slack(qp, qp->active[k])) shared_slack += qp->multipliers[k] / qp->penalty;
     }
     for (int c = HARD; c < CONSTRAINTS; c++) {
         if (qp->is_active[c]) continue;
@@ -96,7 +96,7 @@ static void find_dual_direction(quadratic_program *qp, int count) {
     for (int k = 0; k < count; k++) {
         row[k] = dot(qp->normals[k], qp->normals[count], MOVES);
         if (shares_slack(qp, qp->active[count]) && shares_slack(qp, qp->active[k])) {
-            row[k] += 1 / LIMIT_PENALTY;
+            row[k] += 1 / qp->penalty;
         }
     }
     solve_lower(factor, STRIDE, row, 0, count);
@@ -181,7 +181,7 @@ static int minimise(quadratic_program *qp) {
         /* Per unit of its multiplier, the violation falls by the square of the part of its normal
          * that the active ones do not span. */
         double square = dot(qp->normals[count], qp->normals[count], MOVES);
-        if (entering.constraint >= HARD) square += 1 / LIMIT_PENALTY;
+        if (entering.constraint >= HARD) square += 1 / qp->penalty;
         double unspanned = square - dot(qp->factor[count], qp->factor[count], count);
         int independent = unspanned > 1e-12 * square && count < MOST_ACTIVE;
         double length = independent ? entering.amount / unspanned : INFINITY;

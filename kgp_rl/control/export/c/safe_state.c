@@ -71,7 +71,7 @@ static void find_safe_control(workspace *m, double *control) {
         for (int l = 0; l < LIMITS; l++) {
             int o = OUTPUT_OF[LIMITED_SENSOR[l]];
             double slope = LIMIT_SLOPE[l] * sensor_slope(m->input, LIMITED_SENSOR[l]) * SPREAD[o];
-            double slack = margin(outputs[o], l) - backoff(m->input, NOISE_STD, l);
+            double slack = margin(m, outputs[o], l) - backoff(m->input, NOISE_STD, l);
             if (slack < 0) is_binding[l] = 1;
             add_entry(&system, is_binding[l] * LIMIT_WEIGHT, o, slope, slack);
         }

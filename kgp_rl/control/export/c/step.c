@@ -1,5 +1,36 @@
 /* One decision: estimate, solve, guard. */
 
+static int are_valid(const struct ${name}_settings *settings) {
+    const double *limits = settings->limits;
+    if (!all_finite(limits, DECLARED_LIMITS) || !all_finite(settings->prices, ACTIONS)) return 0;
+    for (int l = 1; l < DECLARED_LIMITS; l++) {
+        if (LIMITED_SENSOR[l] == LIMITED_SENSOR[l - 1] && limits[l - 1] >= limits[l]) return 0;
+    }
+    for (int k = 0; k < TRACKED; k++) {
+        if (!(isfinite(settings->weights[k]) && settings->weights[k] >= 0)) return 0;
+    }
+    return dot(settings->weights, settings->weights, TRACKED) > 0;
+}
+
+static void copy_settings(struct ${name}_settings *to, const struct ${name}_settings *from) {
+    copy(to->limits, from->limits, DECLARED_LIMITS);
+    copy(to->weights, from->weights, TRACKED);
+    copy(to->prices, from->prices, ACTIONS);
+}
+
+/* Accept the host's settings, or undo them. The penalty on limits grows with the weights. */
+static void take_settings(workspace *m) {
+    double now = 0;
+    double exported = 0;
+    if (are_valid(&m->settings)) copy_settings(&m->accepted, &m->settings);
+    else copy_settings(&m->settings, &m->accepted);
+    for (int k = 0; k < TRACKED; k++) {
+        now = greater(now, weight_of(m, k));
+        exported = greater(exported, BALANCE[k] * WEIGHT[k]);
+    }
+    m->cost_scale = now / exported;
+}
+
 /* Sum up the moves that an actuator has ignored while it stood still. */
 static void note_ignored(workspace *m, int a, double applied) {
     double asked = m->sent[a] - m->stood[a];
@@ -87,6 +118,10 @@ void ${name}_reset(${name}_memory *memory) {
     clear(memory, sizeof *memory);
     for (int j = 0; j < OBSERVED; j++) memory->columns[j].last = NAN;
     fill(memory->weights, 1, ACTIONS);
+    copy(memory->settings.limits, LIMIT, DECLARED_LIMITS);
+    copy(memory->settings.weights, WEIGHT, TRACKED);
+    copy(memory->settings.prices, PRICE, ACTIONS);
+    take_settings(memory);
     copy(memory->lowest, CONTROL_LOW, ACTIONS);
     copy(memory->highest, CONTROL_HIGH, ACTIONS);
     copy(memory->first_control, IDLE_CONTROL, ACTIONS);
@@ -95,6 +130,7 @@ void ${name}_reset(${name}_memory *memory) {
 int ${name}_step(${name}_memory *memory, const double *observation, const double *forecast,
     const double *applied, double *action) {
     double control[ACTIONS] = {0};
+    take_settings(memory);
     int overridden = take_applied(memory, applied);
     int status = decide(memory, observation, forecast, overridden, control);
     send_control(memory, control, action);
