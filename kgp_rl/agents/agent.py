@@ -236,7 +236,8 @@ class Agent:
     @in_default_modes
     def dynamics_model(self) -> Any:
         """An independent GPyTorch model from (observation, action) to the next observation."""
-        return self.learner.dynamics_model()
+        experience = self._trainer.experience
+        return self.learner.dynamics_model(experience.names, experience.seconds)
 
     @in_default_modes
     def stage_model(self, step: int) -> Any:

@@ -280,10 +280,10 @@ class AutoLearner(Learner):
             raise InputError("gp_mpc is acting, so there is no GP of Q. Use dynamics_model().")
         return self.value
 
-    def dynamics_model(self) -> Any:
+    def dynamics_model(self, names: list[str], seconds: float | None) -> Any:
         if not self.mpc:
             raise InputError(f"There is no model of the plant. {self.reason.sentence}")
-        return self.mpc.dynamics_model()
+        return self.mpc.dynamics_model(names, seconds)
 
     # Saving, and fits in another process
 

@@ -13,7 +13,7 @@ from kgp_rl.agents.config import DEFAULT_AGENT, MODEL_BASED, OPTIONS
 from kgp_rl.agents.timely import TimelyAgent
 from kgp_rl.agents.trainer import ChooseHistory
 from kgp_rl.core.learner import Learner
-from kgp_rl.core.spaces import Actions, Layout
+from kgp_rl.core.spaces import MAX_DIMENSIONS, Actions, Layout
 from kgp_rl.core.task import DECLARATIONS, ENDLESS, FUNCTIONS, DeclaredBounds, Task, ViewConfig
 from kgp_rl.data.declarations import declared
 from kgp_rl.data.functions import wrapped
@@ -161,7 +161,13 @@ def _view(task: Task, config: ViewConfig) -> View:
     least = 1 if config.move_penalty else 0
     if config.history is not None and config.history < least:
         raise InputError("move_penalty needs the last action, so a history. Leave history unset.")
-    return View(task, config.history or least, config.move_penalty)
+    history = config.history or least
+    size = task.observations.size
+    if size + history * (size + task.actions.size) > MAX_DIMENSIONS:
+        raise InputError(
+            f"With history={history} a state has over {MAX_DIMENSIONS} numbers. Lower it."
+        )
+    return View(task, history, config.move_penalty)
 
 
 def _freeze_kernels(options: dict[str, Any], view: View) -> None:

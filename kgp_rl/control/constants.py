@@ -10,6 +10,8 @@ MEMORY = 1200
 """The most rows behind a posterior, which bounds the cost of a fit."""
 MAX_DEPTH = 30
 """Decisions in a plan. A longer plan costs more than repeating each action for longer."""
+LONGEST_HISTORY = 15
+"""That is chosen, apart from one that carries an input through a long dead time."""
 SAMPLE = 2000
 """The most transitions that are looked at to judge the rewards, which bounds the cost of that."""
 PLATEAU = 0.2

@@ -210,6 +210,8 @@ def _history(task: Task, options: MpcConfig) -> Choice:
         return Choice(task.history, "It is set by agent.history.")
     if task.history == 1 and task.move_penalty:
         return Choice(1, "The penalty on moves needs the last action.")
+    if task.history > constants.LONGEST_HISTORY:
+        return Choice(task.history, "It carries an input through a long dead time.")
     if task.history:
         return Choice(task.history, "The plant's lags call for so many past steps.")
     return Choice(0, "The data so far show no need for past steps.")
@@ -265,8 +267,10 @@ def _depth(
     if given := _given(options, "depth"):
         depth, reason = given
     elif is_local(solver):
-        depth = constants.MAX_DEPTH
+        depth = constants.MAX_DEPTH + summary.delay
         reason = "A local solver sees nothing beyond its plan, so that is as long as is affordable."
+        if summary.delay:
+            reason = f"A plan must outlast a dead time of about {summary.delay} steps."
     elif current and current.repeat == repeat and summary.episode_length is None:
         return Choice(current.depth, current.reasons["depth"])
     else:
@@ -326,6 +330,8 @@ def _solver(
         return Choice("ilqr", "Only iLQR has a terminal value and end stops.")
     if task.tracking:
         return Choice("sqp", "A Tracking is convex, so a local solver will do.")
+    if summary.delay:
+        return Choice("sqp", "Only a local solver can afford the history of a long dead time.")
     needs_for_a_search = {
         "An angle may have to swing either way round.": summary.has_angles,
         "Episodes can terminate, and plans must weigh that chance.": summary.has_terminations,

@@ -352,16 +352,19 @@ class MpcLearner(Learner):
 
     # What it shows
 
-    def dynamics_model(self) -> DynamicsModel:
+    def dynamics_model(self, names: list[str], seconds: float | None) -> DynamicsModel:
         if not (fitted := self._plant_of_single_steps()):
             raise InputError(self._too_few())
         plant, experiment = fitted
         task = self.task
-        columns = self._data.columns
-        observed = [f"obs_{j}" for j in task.order or range(task.observed)]
-        actions = columns.names[columns.action]
-        names = Names(observed[: task.sensors], observed[task.sensors :], actions, None)
-        source = Source(names, {}, ranges_of(Series.of(self._data, task.observed).values))
+        order = task.order or range(task.observed)
+        observed = [names[j] for j in order]
+        source = Source(
+            Names(observed[: task.sensors], observed[task.sensors :], names[len(order) :], seconds),
+            options={},
+            ranges=ranges_of(Series.of(self._data, task.observed).values),
+            titles=[f"obs_{j}" for j in order],
+        )
         return DynamicsModel(plant, task.actions, experiment, source)
 
     def validation(self) -> Validation | None:

@@ -57,6 +57,8 @@ class Summary:
     has_log: bool = False
     has_logged_controller: bool = False
     has_angles: bool = False
+    delay: int = 0
+    """The longest dead time, if that is too long for a usual history."""
     has_terminations: bool = False
     only_terminations: bool = False
     """Whether every step has ended its episode, so that no state is known to be followed."""

@@ -164,7 +164,8 @@ class Learner(ABC):
         """A sentence for TensorBoard, from the `statistics` of an episode."""
         return None
 
-    def dynamics_model(self) -> Any:
+    def dynamics_model(self, names: list[str], seconds: float | None) -> Any:
+        """`names` are those of the observation's columns and of the actions."""
         raise InputError(NO_MODEL)
 
     def report(self, names: list[str]) -> Any:

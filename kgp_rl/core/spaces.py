@@ -38,14 +38,14 @@ class _Leaf(NamedTuple):
 class Layout:
     """The flat form of a space. `names` are its columns in `transitions.csv`, less their prefix."""
 
-    def __init__(self, space: spaces.Space, role: str, *, gaps: bool = False) -> None:
+    def __init__(self, space: spaces.Space, role: str, *, gaps: bool = False, most: int = MAX_DIMENSIONS) -> None:
         """With `gaps`, and no categories, a number that is not finite is a missing reading."""
         self.space = space
         self._leaves = list(_leaves(space, (), role))
         self.size = sum(len(leaf.low) for leaf in self._leaves)
-        if not 0 < self.size <= MAX_DIMENSIONS:
+        if not 0 < self.size <= most:
             raise InputError(
-                f"The {role} has {self.size:,} dimensions, and the limit is {MAX_DIMENSIONS}. "
+                f"The {role} has {self.size:,} dimensions, and the limit is {most}. "
                 "Images are not supported: reduce the observation to a few features with a wrapper."
             )
         self.low = np.concatenate([leaf.low for leaf in self._leaves])

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from kgp_rl.core.arrays import Array, Mask, stretch_starts
-from kgp_rl.core.spaces import MAX_DIMENSIONS, Layout
+from kgp_rl.core.spaces import Layout
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Columns, Transitions, continues
 from kgp_rl.data.gaps import BRIDGE, bridged, complete
@@ -155,19 +155,14 @@ class View:
 
     def _with_history(self, raw: Task) -> Task:
         """The task whose observations are the states with their history."""
-        size = self._size
         actions = raw.actions
-        if size + self.history * (size + actions.size) > MAX_DIMENSIONS:
-            raise InputError(
-                f"With history={self.history} a state has over {MAX_DIMENSIONS} numbers. Lower it."
-            )
         # A past action is a number, unless the state would otherwise be all categories.
         numbers = spaces.Box(actions.low, actions.high, dtype=np.float64)
         action = actions.space if raw.observations.categorical.all() else numbers
         parts = [raw.observations.space, *[raw.observations.space, action] * self.history]
         return dataclasses.replace(
             raw,
-            observations=Layout(spaces.Tuple(parts), "observation"),
+            observations=Layout(spaces.Tuple(parts), "observation", most=len(self.columns)),
             history=self.history,
             move_penalty=self.move_penalty,
             objective=self._objective if raw.objective else None,

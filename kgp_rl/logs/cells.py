@@ -38,7 +38,7 @@ class Cells:
             self.titles = sheet.titles
             self._delimiter = sheet.delimiter
             return
-        table = source.reset_index(drop=source.index.name in source.columns)
+        table = source.reset_index(drop=source.index.name in source.columns, allow_duplicates=True)
         # The index goes last, so that the columns keep their numbers.
         table = table.iloc[:, np.roll(range(table.shape[1]), source.shape[1])]
         self.place = "The DataFrame, row"

@@ -18,6 +18,7 @@ class LogConfig:
     time_format: str | None = None
     time_unit: str | None = option(None, choices=TIME_UNITS)
     sampling: float | None = option(None, above=0)
+    same_row: bool | None = None
     quality: Any = None
     value: Any = None
     encoding: str | None = None

@@ -29,7 +29,7 @@ def read_historian(source: Any, config: LogConfig, task: Task, columns: Columns)
     tags = read_tags(source, sensors + actuators, config)
     categorical = np.r_[task.observations.categorical, task.actions.categorical]
     roles = Roles(size, size, categorical, keeps_outliers=True)
-    readings = readings_of(tags, roles, config.sampling, partial(_check_spaces, tags, task))
+    readings = readings_of(tags, roles, config, partial(_check_spaces, tags, task))
     rows, lines = _transitions(readings, task, columns)
     summary = (
         f"{readings.read}: {len(rows):,} transitions in {rows[-1, EPISODE] + 1:,.0f} episodes. "

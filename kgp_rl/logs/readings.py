@@ -8,9 +8,11 @@ import pandas as pd
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.data import outliers
+from kgp_rl.data.own_row import shows_in_own_row
 from kgp_rl.errors import InputError
 from kgp_rl.logs.cells import BAD
 from kgp_rl.logs.chronology import in_time
+from kgp_rl.logs.config import LogConfig
 from kgp_rl.logs.faults import frozen
 from kgp_rl.logs.layouts import TIME, Tags
 from kgp_rl.logs.resampling import ROUNDING, Tag, resample, slowest
@@ -56,18 +58,21 @@ class Readings:
     remarks: str = ""
     """The end of that summary."""
     notices: list[str] = field(default_factory=list)
+    same_row: bool | None = None
+    """Whether the actions have been moved up by a row. It is None for a log of transitions."""
 
 
 def readings_of(
     tags: Tags,
     roles: Roles,
-    sampling: float | None,
+    config: LogConfig,
     check: Callable[[pd.DataFrame], None] | None = None,
 ) -> Readings:
     """Sort the rows by time, leave out faulty readings, and resample if that is needed.
 
     `check` gets the table of values once it has only rows with a time.
     """
+    sampling = config.sampling
     table, left_out, notices = in_time(tags, roles.measured)
     if check:
         check(table.drop(columns=TIME))
@@ -100,7 +105,13 @@ def readings_of(
         if tags.time is not None:
             read += f", sampled every {step:.4g} s"
     seconds = None if tags.time is None else step
-    return Readings(values, linked, lines, seconds, read, remarks, notices)
+    same_row = config.same_row
+    if same_row is None:
+        same_row = shows_in_own_row(values, linked, roles.sensors, roles.measured)
+    if same_row:
+        values[:-1, roles.measured :] = values[1:, roles.measured :]
+        remarks += " Each row's actions are taken to have led to its own readings (same_row)."
+    return Readings(values, linked, lines, seconds, read, remarks, notices, same_row)
 
 
 def _values(tags: Tags, table: pd.DataFrame) -> Array:

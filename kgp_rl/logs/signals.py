@@ -44,7 +44,7 @@ def read_signals(source: Any, config: LogConfig, disturbances: Any, screened: bo
     names = tags.names
     roles = Roles(len(sensors), len(measured), np.zeros(len(names), bool), screened)
     return Signals(
-        readings_of(tags, roles, config.sampling),
+        readings_of(tags, roles, config),
         sensors=names[: roles.sensors],
         disturbances=names[roles.sensors : roles.measured],
         actions=names[roles.measured :],

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ SPELLINGS = {
     "d": "d|days",
 }
 """How the title of a column may end in each unit."""
+ZONES = "Europe/Berlin", "Europe/London", "Europe/Athens", "America/Denver", "Australia/Sydney"
+"""One for each night and hour at which the clocks commonly go back."""
 ASK_FOR_UNIT = "Give time_unit (log.time_unit): " + ", ".join(TIME_UNITS)
 
 
@@ -86,8 +89,23 @@ def is_time_of_day(cells: Cells, place: int) -> bool:
 def _seconds(times: pd.Series) -> pd.Series:
     """Dates count from 2020, so that a float keeps their microseconds."""
     if times.dtype.kind == "M":
-        times = times - pd.Timestamp(2020, 1, 1, tz=times.dt.tz and "UTC")
+        times = _through_autumn(times) - pd.Timestamp(2020, 1, 1, tz=times.dt.tz and "UTC")
     return times.dt.total_seconds()
+
+
+def _through_autumn(times: pd.Series) -> pd.Series:
+    """Local times that run on through the hour that comes twice, if one of the ZONES has it."""
+    known = times.dropna()
+    if not len(known) or (known.is_monotonic_increasing and known.is_unique):
+        return times
+    local = pd.DatetimeIndex(known if known.iloc[0] <= known.iloc[-1] else known[::-1])
+    for zone in ZONES:
+        with suppress(ValueError):
+            zoned = local.tz_localize(None).tz_localize(zone, ambiguous="infer")
+            if (np.diff(zoned.asi8) > 0).sum() > (np.diff(local.asi8) > 0).sum():
+                lines = known.index if local[0] == known.iloc[0] else known.index[::-1]
+                return pd.Series(local[0] + (zoned - zoned[0]), lines).reindex(times.index)
+    return times
 
 
 def _plain(cells: Cells, place: int, lines: pd.Index, config: LogConfig) -> Times:
@@ -187,6 +205,8 @@ def _ways(first: str, form: str | None) -> list[dict[str, Any]]:
         guesses = [guess_datetime_format(bare, dayfirst=order) for order in (False, True)]
     if noon:
         guesses = [guess and guess.replace("%H", "%I") + noon[:-2] + "%p" for guess in guesses]
+    if guesses[0] and "%B" in guesses[0]:  # May is a short name too
+        return [{"format": guesses[0]}, {"format": guesses[0].replace("%B", "%b")}]
     if guesses[0] and guesses[0].startswith("%Y"):
         iso = first[4] in "-/" and not re.search("%[pZ]", guesses[0])
         return [{"format": "ISO8601" if iso else guesses[0]}]

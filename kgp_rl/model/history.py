@@ -23,9 +23,6 @@ EXACT = 0.02
 history if it also takes under this share of the rows for outliers."""
 FAR_WORSE = 3.0
 """A model is far worse than another if it leaves so many times as much of an output unexplained."""
-LONG_GAIN = 0.2
-"""A history beyond the usual one must raise a row's log likelihood by this much. A dead time does,
-and better filtering of the noise does not."""
 
 
 def choose_history(
@@ -74,20 +71,6 @@ def choose_history(
     return history if static_error > gain * lagged_error else 0
 
 
-def long_dead_time(longest: Window, steps: Steps, usual: int) -> int | None:
-    """A history beyond the `usual` one, if a linear model is far better with it."""
-    most = longest.affordable(steps)
-    if most <= usual:
-        return None
-    full = _fitter(longest, steps, history=most, skipped=most)
-    tried = np.linspace(usual, most, 12).round().astype(int).tolist()
-    losses = _losses(full, full.tune_linear(), tried)
-    if losses[0] - losses.min() < LONG_GAIN:
-        return None
-    nearly_best = losses < losses.min() + LONG_GAIN / 4
-    return tried[nearly_best.argmax()]
-
-
 def _fitter(longest: Window, steps: Steps, *, history: int, skipped: int) -> Fitter:
     """For a model with that `history`. The first `skipped` steps of each episode are left out."""
     return Fitter(*longest.shortened(steps[steps.times >= skipped], history), POINTS)
@@ -116,7 +99,7 @@ def _losses(
     full: Fitter,
     hyper: Hyperparameters,
     histories: Iterable[int],
-    static: Hyperparameters | None = None,
+    static: Hyperparameters,
 ) -> Array:
     """A row's negative log likelihood under `hyper`, with the memory cut to each history.
 
@@ -127,7 +110,7 @@ def _losses(
     totals = []
     for history in histories:
         window, steps = full.window.shortened(full.steps, history)
-        if static and not history:
+        if not history:
             inputs = static.inputs
             fits = [
                 replace(fit, inliers=lagged.inliers, scale=fit.scale or lagged.scale)

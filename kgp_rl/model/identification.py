@@ -11,9 +11,10 @@ from kgp_rl.data.functions import checked_physics
 from kgp_rl.errors import InputError
 from kgp_rl.model.angles import find_angles
 from kgp_rl.model.constants import KNOWN_ROWS
+from kgp_rl.model.delays import covering, delayed, find_onsets
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.fitter import Fitter
-from kgp_rl.model.history import choose_history, long_dead_time
+from kgp_rl.model.history import choose_history
 from kgp_rl.model.logs import read_logs
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.physics import fit_physics
@@ -78,25 +79,27 @@ def identify(
     window = Window.of(find_angles(values[:, :sensors]), normaliser, 0, disturbances)
     with single_threaded_numpy():
         if history is None:
-            history = _history(window, series, normaliser)
-        window = replace(window, history=history)
+            window = _with_history(window, series, normaliser)
+        else:
+            window = replace(window, history=history)
         steps = window.usable(window.steps(series, normaliser))
         prior_mean = None if physics is None else fit_physics(physics, window, steps, repeat=1)
-        plant = fit_plant(Fitter(window, steps, POINTS, prior_mean), RUN_LENGTH)
-    return DynamicsModel(plant, actions, Experiment(series, RUN_LENGTH, POINTS), source)
+        length = RUN_LENGTH + window.longest_delay
+        plant = fit_plant(Fitter(window, steps, POINTS, prior_mean), length)
+    return DynamicsModel(plant, actions, Experiment(series, length, POINTS), source)
 
 
-def _history(like: Window, series: Series, normaliser: ActionNormaliser) -> int:
-    longest = replace(like, history=MOST_LAGGED // series.values.shape[1])
+def _with_history(like: Window, series: Series, normaliser: ActionNormaliser) -> Window:
+    usual = min(KNOWN_ROWS - 1, MOST_LAGGED // series.values.shape[1])
+    onsets = find_onsets(like, series, normaliser)
+    if window := delayed(like, onsets, KNOWN_ROWS - 1):
+        return window
+    longest = replace(like, history=usual)
     steps = longest.steps(series, normaliser)
-    usual = min(KNOWN_ROWS - 1, longest.history)
-    longer = long_dead_time(longest, steps, usual)
-    if longer:
-        return longer
     # In a log of many episodes, each further lag costs the fit the first row of each.
     price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
-    window, steps = longest.shortened(steps, usual)
-    return choose_history(window, steps, price=price, length=RUN_LENGTH, gain=HISTORY_GAIN)
+    history = choose_history(longest, steps, price=price, length=RUN_LENGTH, gain=HISTORY_GAIN)
+    return replace(like, history=covering(history, onsets))
 
 
 def _check_size(signals: int, history: int | None) -> None:

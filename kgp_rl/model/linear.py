@@ -22,7 +22,12 @@ SCREEN_LAGS = 10
 def best_linear(
     like: Window, series: Series, normaliser: ActionNormaliser, length: int
 ) -> tuple[Window, Steps]:
-    """The window whose held-out free runs of that `length` are best, and its steps."""
+    """The window whose held-out free runs of that `length` are best, and its steps.
+
+    With long dead times it is just `like`.
+    """
+    if like.delays:
+        return like, like.usable(like.steps(series, normaliser))
     longest = replace(like, history=HISTORIES[-1])
     steps = longest.steps(series, normaliser)
     most = longest.affordable(steps)
@@ -44,8 +49,9 @@ def held_out_linear(window: Window, steps: Steps, length: int) -> tuple[Folds, l
 
 def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -> Plant:
     """The least-squares model of those rows, as a plant without an RBF, a std or a disturbance."""
-    inputs = Inputs.plain(steps.x.mean(0), spread_of(steps.x))
-    z = inputs(steps.x[rows])
+    x = window.extended(steps.x)
+    inputs = window.inputs(x) if window.delays else Inputs.plain(x.mean(0), spread_of(x))
+    z = inputs(x[rows])
     y = steps.y[rows]
     fitted = _least_squares(np.column_stack([z, np.ones(len(z))]), y)
     size = z.shape[1]
@@ -72,7 +78,7 @@ def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -
     ]
     return Plant(
         window,
-        Regression(Hyperparameters(inputs, [], steps.x[:0], y[:0]), outputs),
+        Regression(Hyperparameters(inputs, [], x[:0], y[:0]), outputs),
         physics=None,
         usual_changes=steps.y.std(0),
         limits=window.far_limits(steps),

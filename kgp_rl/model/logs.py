@@ -31,13 +31,15 @@ class Source:
     """The keywords with which the log was read."""
     ranges: Array
     """(2, signals): the least and the most of all rows, also those that the fit left out."""
+    titles: list[str] | None = None
+    """Those of the sensors and disturbances in a `transitions.csv`, if the names are a log's tags."""
 
     def read(self, logs: Any, options: dict[str, Any], screened: bool = True) -> Series:
         """Other logs of the same plant, read with the same options apart from `options`."""
         series, source = read_logs(logs, self.options | options, screened)
         ours = self.names
         theirs = source.names
-        observed = ours.sensors + ours.disturbances
+        observed = self.titles or ours.sensors + ours.disturbances
         if ours.disturbances and sorted(observed) == sorted(theirs.sensors):
             # A transitions.csv does not say which of its observations are exogenous.
             order = [theirs.sensors.index(name) for name in observed]
@@ -62,8 +64,11 @@ def read_logs(logs: Any, options: dict[str, Any], screened: bool = True) -> tupl
         logs = [logs]
     if not logs:
         raise InputError("The list of logs is empty.")
-    parts = [read_signals(one, config, disturbances, screened) for one in logs]
-    first = parts[0]
+    first = read_signals(logs[0], config, disturbances, screened)
+    if first.readings.same_row is not None:  # all logs of a plant are written alike
+        config.same_row = first.readings.same_row
+        options = options | {"same_row": config.same_row}
+    parts = [first, *(read_signals(one, config, disturbances, screened) for one in logs[1:])]
     names = Names(first.sensors, first.disturbances, first.actions, first.readings.seconds)
     for part in parts:
         readings = part.readings

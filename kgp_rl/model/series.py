@@ -10,12 +10,11 @@ from kgp_rl.core.transitions import Transitions
 from kgp_rl.data.series import as_series, step_rows
 from kgp_rl.model.disturbance import Clock
 from kgp_rl.model.prior import spread_of
-from kgp_rl.model.subsets import diverse, evenly
+from kgp_rl.model.quiet import informative
+from kgp_rl.model.subsets import diverse
 
 STRETCH = 250
 """A long series is thinned in stretches of so many rows, which leaves room for free runs."""
-MOST_STRETCHES = 1000
-"""The most stretches that are compared, which bounds the cost of thinning."""
 
 
 @dataclass
@@ -40,17 +39,19 @@ class Series:
         return step_rows(self.values, self.linked[:-1], sensors)
 
     def thinned(self, sensors: int, most: int) -> "Series":
-        """At most about `most` steps, in the stretches that differ most in level and in motion."""
-        rows = self.step_rows(sensors)
-        if len(rows) <= most:
+        """Without quiet steps, and at most about `most`: in the stretches that differ most."""
+        every = self.step_rows(sensors)
+        is_first = np.diff(every, prepend=-2) > 1
+        rows = every[informative(*np.split(self.values[every], [sensors], 1), is_first)]
+        if len(rows) > most:
+            count = len(rows) // STRETCH
+            stretches = rows[len(rows) - count * STRETCH :].reshape(count, STRETCH)
+            values = self.values[stretches]
+            spread = spread_of(self.values[rows])
+            traits = np.hstack([values.mean(1) / spread, values.std(1) / spread])
+            rows = stretches[diverse(traits - traits.mean(0), most // STRETCH)].ravel()
+        if len(rows) == len(every):
             return self
-        count = len(rows) // STRETCH
-        stretches = rows[len(rows) - count * STRETCH :].reshape(count, STRETCH)
-        stretches = stretches[evenly(count, MOST_STRETCHES)]
-        values = self.values[stretches]
-        spread = spread_of(values[:, 0])
-        traits = np.hstack([values.mean(1) / spread, values.std(1) / spread])
-        rows = stretches[diverse(traits - traits.mean(0), most // STRETCH)].ravel()
         kept = np.union1d(rows, rows + 1)
         return Series(self.values[kept], np.isin(kept, rows))
 

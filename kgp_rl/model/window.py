@@ -25,6 +25,8 @@ ROWS_PER_LAG = 2
 """A chosen history needs so many rows of data for each number that it holds."""
 MOST_LAGGED = 128
 """The most numbers in a chosen history, which bounds the cost of a fit."""
+DELAYED_LAGS = 12
+"""With a long dead time, the GP reads so many lags of each signal, and as many behind each delay."""
 
 
 @dataclass
@@ -40,6 +42,9 @@ class Window:
     discrete: bool
     unread: list[int] = field(default_factory=list)
     """The columns of disturbances that are carried along, but are no inputs of the GP."""
+    delays: list[list[int]] = field(default_factory=list)
+    """Each long dead time, as an input's column in a series, and the lag at which the GP reads it.
+    The history then only carries that input along, so its length does not burden the fit."""
 
     @classmethod
     def of(
@@ -102,6 +107,21 @@ class Window:
         """(history, actions): the columns of x with the past actions, the latest first."""
         return self.observations[1:, :1] + self.observed + np.arange(self.actions)
 
+    def lags_of(self, column: int) -> Indices:
+        """The columns of x with that column of a series, the latest first.
+
+        A discrete action's latest value is left out, since x has it as a one-hot control.
+        """
+        if column < self.observed:
+            return self.observations[:, column]
+        action = column - self.observed
+        past = self.past_actions[:, action]
+        return past if self.discrete else np.r_[self.width + action, past]
+
+    @property
+    def longest_delay(self) -> int:
+        return max((lag for _, lag in self.delays), default=0)
+
     @cached_property
     def shift(self) -> Array:
         """[x, 1] times this is the change of the state's history. Measured disturbances stay."""
@@ -132,6 +152,7 @@ class Window:
 
     def same(self, other: "Window") -> bool:
         alike = self.history == other.history and self.unread == other.unread
+        alike = alike and self.delays == other.delays
         return alike and np.array_equal(self.encoding.columns, other.encoding.columns)
 
     def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
@@ -192,6 +213,9 @@ class Window:
         window = replace(self, history=history)
         return window, replace(steps, x=np.delete(steps.x, np.s_[window.width : self.width], 1))
 
+    def extended(self, x: Array) -> Array:
+        return x
+
     def inputs(self, x: Array) -> Inputs:
         """The kernel's inputs. Columns of x after the control, as from physics, are inputs too."""
         control = self.width + np.arange(self.controls)
@@ -224,18 +248,19 @@ class Window:
         control = self.width + np.arange(self.controls)
         without_lags = [*range(self.sensors), *range(control[-1] + 1, x.shape[1])]
         signals = [pick[[column]] for column in without_lags]
-        disturbances = np.delete(self.observations.T, self.unread, 0)[self.sensors :]
-        signals += [pick[columns] for columns in disturbances]
-        for columns in self.observations.T[: self.sensors]:
+        lags = (DELAYED_LAGS if self.delays else self.history) + 1
+        disturbances = np.delete(np.arange(self.observed), self.unread)[self.sensors :]
+        signals += [pick[self.lags_of(column)[:lags]] for column in disturbances]
+        for columns in self.observations[:lags].T[: self.sensors]:
             spread = scale[columns[0]]
             change = spread_of(x[:, columns[:1]] - x[:, columns[1:2]]).item()
             gain = spread / change if max(spread, change) < IGNORED else 0.0
             signals.append(gain * (pick[columns[:-1]] - pick[columns[1:]]))
         if self.discrete:  # a one-hot control is not the latest value of the past actions
-            return signals + [
-                pick[columns] for columns in (*control[:, None], *self.past_actions.T)
-            ]
-        return signals + [pick[columns] for columns in np.vstack([control, self.past_actions]).T]
+            signals += [pick[[column]] for column in control]
+        actions = self.observed + np.arange(self.actions)
+        signals += [pick[self.lags_of(column)[:lags]] for column in actions]
+        return signals + [pick[self.lags_of(column)[lag:][:lags]] for column, lag in self.delays]
 
     def _inputs_moved(self, x: Array) -> Mask:
         """For each row, whether an action or a measured disturbance has moved since the last."""

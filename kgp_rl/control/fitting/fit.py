@@ -33,6 +33,7 @@ from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
 from kgp_rl.model.angles import find_angles
 from kgp_rl.model.couplings import decoupled
+from kgp_rl.model.delays import delayed, find_onsets
 from kgp_rl.model.fitter import Fitter, saturations
 from kgp_rl.model.linear import needless_disturbances
 from kgp_rl.model.normaliser import ActionNormaliser
@@ -47,7 +48,7 @@ from kgp_rl.model.selection import (
 )
 from kgp_rl.model.series import Series
 from kgp_rl.model.stability import instability
-from kgp_rl.model.window import Window
+from kgp_rl.model.window import DELAYED_LAGS, Window
 
 LATEST = 200
 """Training rows are picked for their spread, so the latest are added to validate free runs."""
@@ -83,7 +84,7 @@ class Fit:
         self._data = data
         self._normaliser = ActionNormaliser(task.actions)
         self._before = before
-        self.training_set = remember(training_set, data, self._normaliser, task.horizon)
+        self.training_set = remember(training_set, data, self._normaliser, task)
         is_due = schedule.hyperparameters_are_due(data.size, training_set.tuned)
         self._tuning_is_due = is_due and not keep
         self._window = self._lay_out_inputs()
@@ -148,6 +149,7 @@ class Fit:
         return Summary(
             limits_in_reach=limits_in_reach,
             steps=self._data.size,
+            delay=self._window.longest_delay,
             has_log=self._data.logged > 0,
             has_angles=len(rows.encoding.sines) > 0,
             has_terminations=bool(rows.terminated.any()),
@@ -227,7 +229,21 @@ class Fit:
             window.unread = self._before.dynamics.window.unread
         else:
             window.unread = unread_columns(self._data, task)
+        if self._options.history is None and window.history > constants.LONGEST_HISTORY:
+            window.delays = self._delays(window)
         return window
+
+    def _delays(self, window: Window) -> list[list[int]]:
+        """Those for which the history has been chosen. They are sought once, when that is new."""
+        before = self._before.dynamics.window if self._before else None
+        if before and before.history == window.history:
+            return before.delays
+        task = self._task
+        series = Series.of(self._data, task.observed).thinned(task.sensors, constants.MEMORY)
+        onsets = find_onsets(window, series, self._normaliser)
+        held = [onset for onset in onsets if onset.lag < window.history]
+        found = delayed(window, held, DELAYED_LAGS)
+        return found.delays if found else []
 
     def _needs_tuning(self, design: Design, stops: Array | None) -> bool:
         before = self._comparable

@@ -15,6 +15,7 @@ from kgp_rl.control.summary import Summary
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.model.angles import find_angles
+from kgp_rl.model.delays import covering, delayed, find_onsets
 from kgp_rl.model.history import POINTS, choose_history
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.series import Series
@@ -38,7 +39,7 @@ class Hurdle(NamedTuple):
 
 SEARCH_ROOM = Room(steps=12, numbers=32)
 """iLQR pays for each number in its state."""
-LOCAL_ROOM = Room(steps=15, numbers=128)
+LOCAL_ROOM = Room(steps=constants.LONGEST_HISTORY, numbers=128)
 """A local solver, such as SQP, hardly does."""
 HIGH_HURDLE = Hurdle(gain=1.5, price=0.03)
 """A history makes iLQR slower, so it must clearly help."""
@@ -76,11 +77,15 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
     window = Window.of(encoding, normaliser, longest, len(task.exogenous))
     window.unread = unread_columns(data, task)
     with single_threaded_numpy():
+        onsets = find_onsets(window, series, normaliser) if is_local(design.solver) else []
+        if with_delays := delayed(window, onsets, room.steps):
+            return with_delays.history
         steps = window.steps(series, normaliser)
         if design.end_stops:
             stops = find_stops(window.shortened(steps, 0)[1], encoding)
             steps = between(stops, steps, encoding)
         gain = None if in_use else hurdle.gain
-        return choose_history(
+        history = choose_history(
             window, steps, length=constants.MAX_DEPTH, gain=gain, price=hurdle.price
         )
+    return covering(history, onsets)

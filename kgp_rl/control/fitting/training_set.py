@@ -6,9 +6,11 @@ import numpy as np
 
 from kgp_rl.control import constants
 from kgp_rl.core.arrays import Indices
-from kgp_rl.core.transitions import EPISODE, Transitions
+from kgp_rl.core.task import Task
+from kgp_rl.core.transitions import EPISODE, Transitions, continues
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import spread_of
+from kgp_rl.model.quiet import informative
 from kgp_rl.model.series import Steps
 from kgp_rl.model.subsets import diverse, evenly
 from kgp_rl.model.window import Window
@@ -33,16 +35,20 @@ class TrainingSet:
 
 
 def remember(
-    training_set: TrainingSet, data: Transitions, normaliser: ActionNormaliser, horizon: int
+    training_set: TrainingSet, data: Transitions, normaliser: ActionNormaliser, task: Task
 ) -> TrainingSet:
     """Take in the new rows, and forget those that add the least. Terminations are kept apart."""
     new = np.arange(training_set.seen, data.size)
-    terminated = data.terminated_early(new, horizon)
+    terminated = data.terminated_early(new, task.horizon)
     survived = new[~terminated]
+    if len(survived) > constants.MEMORY:
+        sensors, exogenous = np.split(data.states[survived, : task.observed], [task.sensors], 1)
+        inputs = np.hstack([exogenous, data.actions[survived]])
+        survived = survived[informative(sensors, inputs, ~continues(data.rows[survived]))]
     thinned = survived[evenly(len(survived), 5 * constants.MEMORY)]
     rows = np.concatenate([training_set.rows, thinned, new[terminated]])
 
-    is_final = data.terminated_early(rows, horizon)
+    is_final = data.terminated_early(rows, task.horizon)
     final = rows[is_final][-constants.MEMORY // 4 :]
     others = rows[~is_final]
     if len(others) > constants.MEMORY:

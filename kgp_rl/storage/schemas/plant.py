@@ -34,14 +34,14 @@ RECORDS = {
     ),
     "recipe": Record("model.plant:Recipe", "parts refinements"),
     "series": Record("model.series:Series", "values linked"),
-    "source": Record("model.logs:Source", "names options ranges"),
+    "source": Record("model.logs:Source", "names options ranges titles"),
     "trial": Record(
         "model.response_trial:Trial",
         "absorbed mean covariance load load_variance evidence unexplained accepted",
     ),
     "window": Record(
         "model.window:Window",
-        "chart disturbances history decoding discrete unread",
+        "chart disturbances history decoding discrete unread delays",
         chart="encoding",
     ),
 }

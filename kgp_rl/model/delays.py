@@ -1,0 +1,106 @@
+"""Finding the dead times of the inputs, which are the measured disturbances and the actions.
+
+A linear model of each sensor is given a few successive lags of one input, at every delay in turn.
+That costs little, so it can look much further back than a GP's history could.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from kgp_rl.core.arrays import Array
+from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.model.prior import spread_of
+from kgp_rl.model.series import Series
+from kgp_rl.model.window import DELAYED_LAGS, Window
+
+LONGEST_DELAY = 100
+MOST_NUMBERS = 640
+"""In an observation with its history, which bounds the cost of a plan. So with over five columns
+the longest delay is shorter."""
+TAPS = 6
+"""The successive lags that are tried together. An effect begins at one of them."""
+EARLY = 2
+"""A model reads an input from so many lags before those, as noise blurs where an effect begins."""
+EVIDENCE = 20.0
+"""The log likelihood ratio by which a delay must beat none."""
+CLIPPED = 3.0
+"""What the other signals leave unexplained is cut at so many times its rms. So a single upset that
+happens to follow a move is no evidence."""
+
+
+class Onset(NamedTuple):
+    """An input's effect on some sensor begins at this `lag`, or within TAPS of it."""
+
+    column: int
+    """Of a series."""
+    lag: int
+
+
+def find_onsets(
+    like: Window, series: Series, normaliser: ActionNormaliser, longest: int = LONGEST_DELAY
+) -> list[Onset]:
+    """Those that are clearly later than the first TAPS steps. An input may have several."""
+    signals = series.values.shape[1]
+    rows = series.step_rows(like.sensors)
+    window = replace(like, history=min(DELAYED_LAGS, len(rows) // (4 * signals)), delays=[])
+    steps = window.steps(series, normaliser)
+    longest = min(longest, MOST_NUMBERS // signals - DELAYED_LAGS, steps.times.max(initial=0) // 2)
+    if not window.history or longest < TAPS:
+        return []
+    # Before its first row, an episode is taken to have been at rest.
+    earlier = np.arange(len(rows))[:, None] - np.minimum(range(longest + TAPS), steps.times[:, None])
+    x = window.extended(steps.x)
+    others = _standardised(x)
+    others[:, window.observations[:, window.unread]] = 0.0
+
+    onsets: list[Onset] = []
+    found = np.zeros((len(rows), 0))
+    for column in np.delete(np.arange(signals), window.unread)[window.sensors :].tolist():
+        lagged = _standardised(series.values[rows, column, None])[earlier, 0]
+        given = np.hstack([np.delete(others, window.lags_of(column), 1), found])
+        for lag in _best_lags(given, lagged, steps.y):
+            if not any(own == column and abs(lag - near) <= EARLY for own, near in onsets):
+                onsets.append(Onset(column, lag))
+                found = np.hstack([found, lagged[:, lag : lag + TAPS]])
+    return onsets
+
+
+def delayed(like: Window, onsets: list[Onset], usual: int) -> Window | None:
+    """A window with those `onsets` that a `usual` history cannot hold. None if it holds all."""
+    if all(lag + TAPS <= usual for _, lag in onsets):
+        return None
+    delays = [[column, lag - EARLY] for column, lag in onsets if lag + TAPS > DELAYED_LAGS]
+    return replace(like, history=max(lag for _, lag in delays) + DELAYED_LAGS, delays=delays)
+
+
+def covering(history: int, onsets: list[Onset]) -> int:
+    """`history`, or a longer one if that would miss one of the `onsets`."""
+    return max([history, *(lag + TAPS for _, lag in onsets if lag >= history)])
+
+
+def _best_lags(given: Array, lagged: Array, changes: Array) -> list[int]:
+    """For each of the `changes` that has one, the delay at which the input explains it best."""
+    table = np.hstack([lagged, _standardised(changes)])
+    ridge = 1e-8 * len(given) * np.eye(given.shape[1])
+    table -= given @ np.linalg.solve(given.T @ given + ridge, given.T @ table)
+    lagged, left = np.split(table, [lagged.shape[1]], 1)
+    largest = CLIPPED * np.sqrt(np.square(left).mean(0))
+    left = left.clip(-largest, largest)
+
+    taps = sliding_window_view(np.arange(lagged.shape[1]), TAPS)
+    products = (lagged.T @ lagged)[taps[:, :, None], taps[:, None]]
+    pulls = (lagged.T @ left)[taps]
+    weights = np.linalg.solve(products + 1e-8 * len(left) * np.eye(TAPS), pulls)
+    squares = np.square(left).sum(0) - (weights * pulls).sum(1)
+    losses = (len(left) - given.shape[1]) / 2 * np.log(squares.clip(0) + 1e-6 * len(left))
+    # A periodic test fits as well a whole period later, so the first good delay is taken.
+    good = losses < losses.min(0) + TAPS
+    lags = good.argmax(0)
+    return [int(lag) for lag in lags[losses[0] - losses.min(0) > EVIDENCE]]
+
+
+def _standardised(columns: Array) -> Array:
+    return (columns - columns.mean(0)) / spread_of(columns)
