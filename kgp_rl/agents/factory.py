@@ -52,6 +52,7 @@ def make_agent(
             as set-points and the weather. `act` takes a `forecast` of them, in this order.
         limits: {a sensor's column: (low, high)}, either of which may be None.
         rates: the largest change of each action in a step.
+        angles: {a sensor's column: its period}, such as {0: 360}. One that wraps is found too.
         deadline: the seconds that a decision may take. No fit then runs in `act` or `observe`.
         constraints: from a tensor of states to margins (n, k), negative where a limit is broken.
         baseline: your controller, from (observation, step) to an action. The agent starts as it.

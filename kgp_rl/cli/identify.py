@@ -40,6 +40,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--time-unit", choices=TIME_UNITS, help="of times that are plain numbers")
     parser.add_argument("--sampling", type=float, metavar="SECONDS", help="resample to this step")
     parser.add_argument("--history", type=int, metavar="STEPS", help="default: chosen from the log")
+    parser.add_argument(
+        "--angles", nargs="+", type=_period, metavar="SENSOR=PERIOD", help="such as Heading=360"
+    )
+    parser.add_argument(
+        "--same-row",
+        action=argparse.BooleanOptionalAction,
+        help="whether a row's actions have led to its own readings (default: found from the log)",
+    )
     parser.add_argument("--test", metavar="LOG", help="validate on this log, not on held-out rows")
     parser.add_argument("--out", metavar="FOLDER", help="default: the log's name, plus -model")
     return parser
@@ -53,6 +61,8 @@ def main() -> None:
     with short_errors():
         from kgp_rl.model.identification import identify
 
+        if "angles" in options:
+            options["angles"] = dict(options["angles"])
         if "physics" in options:
             sys.path.insert(0, "")
             options["physics"] = find_by_name(options["physics"], options["physics"])
@@ -66,6 +76,11 @@ def main() -> None:
         with replacing(report_file) as file:
             file.write(f"{report}\n".encode())
         print("Saved", model_file, report_file, *plots, sep="\n  ")
+
+
+def _period(text: str) -> tuple[str, float]:
+    name, _, period = text.rpartition("=")
+    return name, float(period)
 
 
 def _column(text: str) -> str | int:

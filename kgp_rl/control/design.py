@@ -158,7 +158,7 @@ def why_no_bonus(task: Task, options: MpcConfig) -> str | None:
 
 def has_declarations(task: Task) -> bool:
     """Whether the user has declared something that only a model of the plant can use."""
-    return bool(task.tracking or task.exogenous or task.limited or task.rates)
+    return bool(task.tracking or task.exogenous or task.limited or task.rates or task.angles)
 
 
 def _given(options: MpcConfig, name: str) -> Choice | None:

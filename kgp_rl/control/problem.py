@@ -187,7 +187,21 @@ def within_rates(controls: Array, last: Array | None, rates: Array | None) -> Ar
 def _cost(task: Task, model: Model, normaliser: ActionNormaliser) -> Cost:
     if task.tracking and not normaliser.discrete and model.repeat == 1:
         return DeclaredCost(task, model.dynamics)
+    if task.tracking and len(model.encoding.dials):
+        return ProbedCost(model, normaliser, partial(_the_short_way, task, model.encoding))
     return ProbedCost(model, normaliser, task.objective)
+
+
+def _the_short_way(
+    task: Task, encoding: AngleEncoding, before: Array, actions: Array, after: Array
+) -> Array:
+    """The task's objective, with each tracked dial in the turn that is nearest to its set-point."""
+    tracking = task.tracking
+    assert tracking and task.objective
+    wanted = after.copy()
+    setpoints = tracking.setpoints
+    wanted[:, tracking.sensors] = before[:, setpoints] if setpoints else tracking.targets
+    return task.objective(before, actions, wanted + encoding.apart(after, wanted))
 
 
 def _termination_margins(task: Task, model: Model) -> Margins | None:

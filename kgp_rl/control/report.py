@@ -102,8 +102,8 @@ def _with_errors(result: Report, plant: Plant, decisions: list[Decision], applie
     predicted = _free_runs(plant, observations[rows], applied[rows[:-1]], disturbances[starts])
     sensors = len(result.sensors)
     measured = observations[rows, :sensors]
-    errors = (predicted[..., :sensors] - measured)[[1, AHEAD]]
-    changes = measured[[1, AHEAD]] - measured[0]
+    errors = window.encoding.apart(predicted[..., :sensors], measured)[[1, AHEAD]]
+    changes = window.encoding.apart(measured[[1, AHEAD]], measured[0])
     stds = plant.noisy_std(np.hstack([observations[starts], applied[starts]]))
     return replace(
         result,

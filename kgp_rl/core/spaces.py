@@ -38,7 +38,9 @@ class _Leaf(NamedTuple):
 class Layout:
     """The flat form of a space. `names` are its columns in `transitions.csv`, less their prefix."""
 
-    def __init__(self, space: spaces.Space, role: str, *, gaps: bool = False, most: int = MAX_DIMENSIONS) -> None:
+    def __init__(
+        self, space: spaces.Space, role: str, *, gaps: bool = False, most: int = MAX_DIMENSIONS
+    ) -> None:
         """With `gaps`, and no categories, a number that is not finite is a missing reading."""
         self.space = space
         self._leaves = list(_leaves(space, (), role))

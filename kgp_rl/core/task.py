@@ -17,7 +17,7 @@ ENDLESS = 2**53
 EXPLORATIONS = ("ucb", "sample")
 FUNCTIONS = ("objective", "constraints", "baseline", "physics")
 """The fields of a `Task` that hold the user's code."""
-DECLARATIONS = ("exogenous", "limits", "rates", "deadline")
+DECLARATIONS = ("exogenous", "limits", "rates", "deadline", "angles")
 """Those that describe the plant as data."""
 
 
@@ -69,6 +69,8 @@ class Task:
     rates: list[float] | None = None
     deadline: float | None = None
     """The seconds that a decision may take."""
+    angles: dict[int, float] = field(default_factory=dict)
+    """The period of each sensor that is declared to be an angle."""
     order: list[int] | None = None
     """The user's column for each of an observation's, if the exogenous ones have been moved."""
 

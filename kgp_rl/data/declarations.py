@@ -14,7 +14,12 @@ from kgp_rl.utils.options import check, numbers_of
 
 
 def declared(
-    task: Task, exogenous: Any = None, limits: Any = None, rates: Any = None, deadline: Any = None
+    task: Task,
+    exogenous: Any = None,
+    limits: Any = None,
+    rates: Any = None,
+    deadline: Any = None,
+    angles: Any = None,
 ) -> Task:
     """`task` with these as plain data. The set-points of its `Tracking` are exogenous too."""
     columns = [] if exogenous is None else numbers_of("exogenous", exogenous, int, least=0)
@@ -38,6 +43,7 @@ def declared(
         exogenous=columns,
         limits=bounds,
         rates=_rates(rates, task),
+        angles=_angles({} if angles is None else angles, task, columns),
         deadline=check("deadline", deadline, float | None, above=0),
     )
 
@@ -67,8 +73,7 @@ def _limits(limits: Any, size: int) -> dict[int, list[float | None]]:
         raise InputError(f"limits must be like {{1: (-0.06, 0.06)}}, not {limits!r}.")
     result = {}
     for key, pair in limits.items():
-        column = int(key) if isinstance(key, str) and key.isdecimal() else key  # as JSON has it
-        column = check("A column in limits", column, int, least=0, below=size)
+        column = _column(key, "limits", size)
         if np.ndim(pair) != 1 or len(pair) != 2:
             raise InputError(
                 f"limits[{column}] must be (low, high), not {pair!r}. One may be None."
@@ -81,6 +86,30 @@ def _limits(limits: Any, size: int) -> dict[int, list[float | None]]:
         if (low, high) != (None, None):
             result[column] = [low, high]
     return result
+
+
+def _angles(angles: Any, task: Task, exogenous: list[int]) -> dict[int, float]:
+    """A set-point may be named too, which changes nothing."""
+    if not isinstance(angles, Mapping):
+        raise InputError(f"angles must give columns their periods, as {{0: 360}}, not {angles!r}.")
+    setpoints = (task.tracking.setpoints if task.tracking else None) or ()
+    result = {}
+    for key, period in angles.items():
+        column = _column(key, "angles", task.observations.size)
+        period = float(check(f"angles[{column}]", period, float, above=0))
+        if column not in exogenous:
+            result[column] = period
+        elif column not in setpoints:
+            raise InputError(
+                f"Column {column} is exogenous, and only a sensor can be an angle. Observe its "
+                "sine and its cosine."
+            )
+    return result
+
+
+def _column(key: Any, name: str, size: int) -> int:
+    column = int(key) if isinstance(key, str) and key.isdecimal() else key  # as JSON has it
+    return check(f"A column in {name}", column, int, least=0, below=size)
 
 
 def _rates(rates: Any, task: Task) -> list[float] | None:

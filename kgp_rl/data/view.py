@@ -142,6 +142,7 @@ class View:
             observations=Layout(box, "observation"),
             exogenous=places[raw.exogenous].tolist(),
             limits={int(places[column]): pair for column, pair in raw.limits.items()},
+            angles={int(places[column]): period for column, period in raw.angles.items()},
             tracking=tracking,
             order=order,
             objective=self._objective if raw.objective else None,

@@ -51,10 +51,12 @@ def find_onsets(
     if not window.history or longest < TAPS:
         return []
     # Before its first row, an episode is taken to have been at rest.
-    earlier = np.arange(len(rows))[:, None] - np.minimum(range(longest + TAPS), steps.times[:, None])
+    earlier = np.arange(len(rows))[:, None] - np.minimum(
+        range(longest + TAPS), steps.times[:, None]
+    )
     x = window.extended(steps.x)
     others = _standardised(x)
-    others[:, window.observations[:, window.unread]] = 0.0
+    others[:, window.observations[:, [*window.unread, *window.encoding.dials]]] = 0.0
 
     onsets: list[Onset] = []
     found = np.zeros((len(rows), 0))

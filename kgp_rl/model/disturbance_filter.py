@@ -178,7 +178,7 @@ class DisturbanceFilter:
         np.copyto(latest, expected, where=np.isnan(latest))
         lags = np.arange(1, window.history + 1)
         shares = np.maximum(1 - lags[:, None] / spans, 0)
-        observation[window.observations[1:]] += shares * (latest - expected)
+        observation[window.observations[1:]] += shares * window.encoding.apart(latest, expected)
 
     def _unread(self, gaps: Array) -> Mask:
         """Whether each output lacks a reading."""

@@ -32,11 +32,11 @@ class Fitter:
         self.steps = steps
         self._points = points
         self._physics = physics
-        self.x = steps.x
+        self.x = window.extended(steps.x)
         self._y = steps.y
         if physics:
             guess = require_finite(physics(window, steps.x), window, steps.x)
-            self.x = np.hstack([steps.x, guess])
+            self.x = np.hstack([self.x, guess])
             self._y = steps.y - guess
         self._limits = saturations(window, steps)
         self._tables: dict[int, FeatureTable] = {}

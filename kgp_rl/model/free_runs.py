@@ -75,6 +75,9 @@ def runs_from(
         predicted = run(plant, x, disturbance_before(plant, steps, starts))
     else:
         predicted = run(plant, x, disturbances[rows])
+    encoding = plant.window.encoding
+    if len(encoding.dials):  # a prediction that is just across a wrap is no large error
+        measured = predicted - encoding.apart(predicted, measured)
     return Runs(valid.T[:longest], x, predicted, measured)
 
 

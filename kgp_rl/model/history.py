@@ -105,11 +105,12 @@ def _losses(
 
     For a history of 0 it is under `static`, the GP without lags, on the same rows.
     """
-    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.steps.x))
+    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.x))
     walk = full.steps.clock.of(rows).walk()
     totals = []
     for history in histories:
         window, steps = full.window.shortened(full.steps, history)
+        x = window.extended(steps.x)
         if not history:
             inputs = static.inputs
             fits = [
@@ -117,9 +118,9 @@ def _losses(
                 for fit, lagged in zip(static.fits, hyper.fits, strict=True)
             ]
         else:
-            inputs = window.inputs(steps.x)
+            inputs = window.inputs(x)
             fits = hyper.fits
-        z = inputs(steps.x[rows])
+        z = inputs(x[rows])
         losses = [
             fit.loss(Sample(inputs, z, hyper.y[:, j], walk))
             for j, fit in enumerate(fits)

@@ -1,5 +1,6 @@
 """From a log to a model of the plant."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,11 @@ from gymnasium.spaces import Box
 from kgp_rl.core.spaces import Actions
 from kgp_rl.data.functions import checked_physics
 from kgp_rl.errors import InputError
+from kgp_rl.logs.sheet import normal
 from kgp_rl.model.angles import find_angles
 from kgp_rl.model.constants import KNOWN_ROWS
 from kgp_rl.model.delays import covering, delayed, find_onsets
+from kgp_rl.model.dials import counting, wrapping
 from kgp_rl.model.dynamics_model import DynamicsModel
 from kgp_rl.model.fitter import Fitter
 from kgp_rl.model.history import choose_history
@@ -44,7 +47,7 @@ HISTORY_GAIN = 1.1
 
 @in_default_modes
 def identify(
-    log: Any, *, history: int | None = None, physics: Any = None, **options: Any
+    log: Any, *, history: int | None = None, angles: Any = None, physics: Any = None, **options: Any
 ) -> DynamicsModel:
     """Fit a model of the plant to a log: a file, a file object, a DataFrame, or a list of them.
 
@@ -54,6 +57,8 @@ def identify(
         disturbances: the columns of measured inputs that nobody sets, such as the weather.
         time: the column of the times. The other options of `observe_log` work too.
         history: the past steps that the model reads. Unset, they are chosen.
+        angles: {a sensor's column: its period}, such as {"Heading": 360}. One that is seen to wrap
+            is found.
         physics: a rough model, from tensors (states, actions) to the next states, which becomes
             the GP's prior mean. The states are the sensors and then the disturbances. If it is a
             torch module, the parameters of a copy are fitted.
@@ -63,6 +68,8 @@ def identify(
     sensors = len(source.names.sensors)
     disturbances = len(source.names.disturbances)
     _check_size(series.values.shape[1], history)
+    declared = _periods({} if angles is None else angles, source.names.sensors)
+    dials = wrapping(series, sensors, declared, np.full(sensors, -np.inf))
     series = series.thinned(sensors, MOST_STEPS)
     values = series.values[series.step_rows(sensors)]
     if len(values) < FEWEST_STEPS:
@@ -76,7 +83,11 @@ def identify(
         physics = checked_physics(physics, rows[:, :observed], rows[:, observed:], sensors)
     actions = Actions(Box(*source.ranges[:, observed:], dtype=np.float64))
     normaliser = ActionNormaliser(actions)
-    window = Window.of(find_angles(values[:, :sensors]), normaliser, 0, disturbances)
+    if not (dials or physics):
+        before, others = np.split(values, [sensors], 1)
+        after = series.values[series.step_rows(sensors) + 1, :sensors]
+        dials = counting(before, others, after - before, None)
+    window = Window.of(find_angles(values[:, :sensors], dials), normaliser, 0, disturbances)
     with single_threaded_numpy():
         if history is None:
             window = _with_history(window, series, normaliser)
@@ -100,6 +111,23 @@ def _with_history(like: Window, series: Series, normaliser: ActionNormaliser) ->
     price = (steps.episodes[-1] - steps.episodes[0]) / len(steps)
     history = choose_history(longest, steps, price=price, length=RUN_LENGTH, gain=HISTORY_GAIN)
     return replace(like, history=covering(history, onsets))
+
+
+def _periods(angles: Any, sensors: list[str]) -> dict[int, float]:
+    """By the sensors' places. A number stands for a place too, if it is no sensor's name."""
+    if not isinstance(angles, Mapping):
+        raise InputError(f"angles must be like {{'Heading': 360}}, not {angles!r}.")
+    places = {str(j): j for j in range(len(sensors))} | {
+        normal(x): j for j, x in enumerate(sensors)
+    }
+    periods = {}
+    for name, period in angles.items():
+        if normal(str(name)) not in places:
+            raise InputError(f"angles names {name!r}, which is none of the sensors {sensors}.")
+        periods[places[normal(str(name))]] = float(
+            check(f"angles[{name!r}]", period, float, above=0)
+        )
+    return periods
 
 
 def _check_size(signals: int, history: int | None) -> None:

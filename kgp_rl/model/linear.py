@@ -50,7 +50,9 @@ def held_out_linear(window: Window, steps: Steps, length: int) -> tuple[Folds, l
 def fit_linear(window: Window, steps: Steps, rows: Mask | slice = slice(None)) -> Plant:
     """The least-squares model of those rows, as a plant without an RBF, a std or a disturbance."""
     x = window.extended(steps.x)
-    inputs = window.inputs(x) if window.delays else Inputs.plain(x.mean(0), spread_of(x))
+    inputs = Inputs.plain(x.mean(0), spread_of(x))
+    if window.delays or len(window.encoding.dials):
+        inputs = window.inputs(x)
     z = inputs(x[rows])
     y = steps.y[rows]
     fitted = _least_squares(np.column_stack([z, np.ones(len(z))]), y)

@@ -32,7 +32,7 @@ class Source:
     ranges: Array
     """(2, signals): the least and the most of all rows, also those that the fit left out."""
     titles: list[str] | None = None
-    """Those of the sensors and disturbances in a `transitions.csv`, if the names are a log's tags."""
+    """For an agent's model: those of its sensors and disturbances in a `transitions.csv`."""
 
     def read(self, logs: Any, options: dict[str, Any], screened: bool = True) -> Series:
         """Other logs of the same plant, read with the same options apart from `options`."""

@@ -1,6 +1,5 @@
 """A user's rough model of the plant, as the GP's prior mean."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from kgp_rl.core.arrays import Array
 from kgp_rl.data.functions import own_copy
 from kgp_rl.errors import InputError
+from kgp_rl.model.angles import short_way
 from kgp_rl.model.series import Steps
 from kgp_rl.model.window import Window
 from kgp_rl.utils.differences import central_differences
@@ -59,8 +59,10 @@ class Physics:
             return changes
         angles_before = torch.atan2(before[:, encoding.sines], before[:, encoding.cosines])
         angles_after = torch.atan2(after[:, encoding.sines], after[:, encoding.cosines])
-        turns = (angles_after - angles_before + math.pi) % math.tau - math.pi
-        return torch.cat([changes, turns], 1)
+        is_dial = torch.tensor(encoding.sines == encoding.cosines, device=x.device)
+        of_dials = (after - before)[:, encoding.sines]
+        turns = torch.where(is_dial, of_dials, angles_after - angles_before)
+        return torch.cat([changes, short_way(turns, x.new_tensor(encoding.turns))], 1)
 
     def __call__(self, window: Window, x: Array) -> Array:
         """`change`, for an array."""

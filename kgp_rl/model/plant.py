@@ -43,20 +43,24 @@ class Plant:
     def predict(self, x: Array) -> Array:
         """The outputs' changes (n, outputs)."""
         if self.physics is None:
-            return self.regression(x)
-        guess = self.physics(self.window, x)
-        return guess + self.regression(np.hstack([x, guess]))
+            return self.regression(self.window.extended(x))
+        extended = self.extended(x)
+        return extended[:, -len(self.usual_changes) :] + self.regression(extended)
 
     def predict_with_slopes(self, x: Array) -> tuple[Array, Array]:
         """The outputs' changes, and their Jacobians (n, outputs, d)."""
+        window = self.window
+        extended = window.extended(x)
         if self.physics is None:
-            return self.regression.with_slopes(x)
-        scale = self.regression.hyper.inputs.scale
-        guess, guess_slopes = self.physics.with_slopes(self.window, x, scale)
-        rest, rest_slopes = self.regression.with_slopes(np.hstack([x, guess]))
-        direct = rest_slopes[..., : x.shape[1]]
-        through_guess = rest_slopes[..., x.shape[1] :] @ guess_slopes
-        return guess + rest, guess_slopes + direct + through_guess
+            changes, slopes = self.regression.with_slopes(extended)
+            return changes, window.through_dials(extended, slopes)
+        scale = self.regression.hyper.inputs.scale.copy()
+        scale[window.encoding.dials] = window.encoding.periods
+        guess, guess_slopes = self.physics.with_slopes(window, x, scale)
+        rest, rest_slopes = self.regression.with_slopes(np.hstack([extended, guess]))
+        direct, in_guess = np.split(rest_slopes, [extended.shape[1]], -1)
+        slopes = guess_slopes + window.through_dials(extended, direct) + in_guess @ guess_slopes
+        return guess + rest, slopes
 
     def step(self, x: Array) -> Array:
         """The changes (n, states) of the whole state, whose history moves on by a step."""
@@ -102,8 +106,9 @@ class Plant:
         return self.regression.hyper.inputs.centre[first : first + self.window.controls]
 
     def extended(self, x: Array) -> Array:
-        """The regression's inputs: x, and then the changes by `physics` if there is one."""
-        return x if self.physics is None else np.hstack([x, self.physics(self.window, x)])
+        """The regression's inputs: the window's, and then any changes by `physics`."""
+        extended = self.window.extended(x)
+        return np.hstack([extended, self.physics(self.window, x)]) if self.physics else extended
 
     def in_states(self, values: Array) -> Array:
         """From (..., outputs) to (..., states), with zeros for what is not predicted."""

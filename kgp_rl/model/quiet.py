@@ -1,5 +1,7 @@
 """The rows of a long log in which nothing happens, and which would only drown the others."""
 
+from typing import Any
+
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
@@ -22,7 +24,7 @@ def informative(sensors: Array, inputs: Array, is_first: Mask) -> Mask:
     if count <= 4 * MARGIN:
         return kept
 
-    def in_blocks(values: Array) -> Array:
+    def in_blocks(values: Any) -> Any:
         return values[: count * BLOCK].reshape(count, BLOCK, -1)
 
     blocks = in_blocks(inputs)

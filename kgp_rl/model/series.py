@@ -42,7 +42,8 @@ class Series:
         """Without quiet steps, and at most about `most`: in the stretches that differ most."""
         every = self.step_rows(sensors)
         is_first = np.diff(every, prepend=-2) > 1
-        rows = every[informative(*np.split(self.values[every], [sensors], 1), is_first)]
+        readings, inputs = np.split(self.values[every], [sensors], 1)
+        rows = every[informative(readings, inputs, is_first)]
         if len(rows) > most:
             count = len(rows) // STRETCH
             stretches = rows[len(rows) - count * STRETCH :].reshape(count, STRETCH)

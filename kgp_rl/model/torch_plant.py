@@ -1,5 +1,6 @@
 """A `Plant` as a differentiable GPyTorch model."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -99,7 +100,15 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
         for j, change in zip(encoding.plain, changes[: len(encoding.plain)], strict=True):
             columns[j] = _Normal(before[..., j] + change.mean, change.variance)
         turns = changes[encoding.angles]
-        for sine, cosine, turn in zip(encoding.sines, encoding.cosines, turns, strict=True):
+        pairs = len(turns) - len(encoding.dials)
+        dials = zip(encoding.dials, encoding.origins, encoding.periods, turns[pairs:], strict=True)
+        for j, origin, period, turn in dials:
+            reading = before[..., j] + turn.mean
+            wrapped = reading if math.isnan(origin) else origin + (reading - origin) % period
+            columns[j] = _Normal(wrapped, turn.variance)
+        for sine, cosine, turn in zip(
+            encoding.sines, encoding.cosines, turns[:pairs], strict=False
+        ):
             angle = torch.atan2(before[..., sine], before[..., cosine]) + turn.mean
             columns[sine] = _Normal(angle.sin(), _on_circle(turn.variance, angle.cos(), joint))
             columns[cosine] = _Normal(angle.cos(), _on_circle(turn.variance, angle.sin(), joint))
@@ -111,8 +120,10 @@ class TorchPlant(Float64Module, gpytorch.models.GP):
         outputs = len(self.changes)
         x = torch.cat([before, self._normaliser.encode(actions)], -1)
         guess = x.new_zeros(outputs)
+        rows = x.flatten(0, -2)
+        x = self._window.extended(x)
         if self._prior_mean:
-            guess = self._prior_mean.change(self._window, x.flatten(0, -2))
+            guess = self._prior_mean.change(self._window, rows)
             guess = guess.reshape(*x.shape[:-1], outputs)
             x = torch.cat([x, guess], -1)
         z = (x - self.centre) / self.scale

@@ -105,8 +105,9 @@ def on_series(
     scored = simulated.predicted & ~np.isnan(measured).any(1)
     if not scored.any():
         raise InputError(f"The log has no readings after its {known} known rows, so no error.")
-    errors = (simulated.mean - measured)[scored]
-    linear_errors = (simulate(linear, normaliser, series, known).mean - measured)[scored]
+    apart = window.encoding.apart
+    errors = apart(simulated.mean, measured)[scored]
+    linear_errors = apart(simulate(linear, normaliser, series, known).mean, measured)[scored]
     thinned = series.thinned(window.sensors, MOST_SINGLE_STEPS)
     edges = np.flatnonzero(np.diff(simulated.predicted, prepend=False, append=False))
     return Validation(

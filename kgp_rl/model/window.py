@@ -5,13 +5,16 @@ the action of each earlier step, the latest first. The *control* is the normalis
 is the observation with its history, in which each current sine and cosine have become one angle.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 
 from kgp_rl.core.arrays import Array, Indices, Mask
-from kgp_rl.model.angles import AngleEncoding
+from kgp_rl.model.angles import AngleEncoding, short_way
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import IGNORED, Inputs, spread_of
 from kgp_rl.model.series import Series, Steps
@@ -26,7 +29,7 @@ ROWS_PER_LAG = 2
 MOST_LAGGED = 128
 """The most numbers in a chosen history, which bounds the cost of a fit."""
 DELAYED_LAGS = 12
-"""With a long dead time, the GP reads so many lags of each signal, and as many behind each delay."""
+"""With long dead times, the GP reads so many lags of each signal, and as many behind each."""
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Window:
 
     @property
     def sensors(self) -> int:
-        return self.encoding.size + len(self.encoding.sines)
+        return self.encoding.observed
 
     @property
     def observed(self) -> int:
@@ -83,7 +86,7 @@ class Window:
     def state_encoding(self) -> AngleEncoding:
         """Between an observation with its history, and the state."""
         plain = np.r_[self.encoding.plain, self.sensors : self.width]
-        return AngleEncoding(plain, self.encoding.sines, self.encoding.cosines)
+        return replace(self.encoding, plain=plain)
 
     @cached_property
     def predicted(self) -> Indices:
@@ -153,6 +156,7 @@ class Window:
     def same(self, other: "Window") -> bool:
         alike = self.history == other.history and self.unread == other.unread
         alike = alike and self.delays == other.delays
+        alike = alike and np.array_equal(self.encoding.periods, other.encoding.periods)
         return alike and np.array_equal(self.encoding.columns, other.encoding.columns)
 
     def steps(self, series: Series, normaliser: ActionNormaliser) -> Steps:
@@ -213,11 +217,47 @@ class Window:
         window = replace(self, history=history)
         return window, replace(steps, x=np.delete(steps.x, np.s_[window.width : self.width], 1))
 
-    def extended(self, x: Array) -> Array:
-        return x
+    @property
+    def memory(self) -> int:
+        """The lags at which the GP reads every signal."""
+        return DELAYED_LAGS if self.delays else self.history
+
+    @cached_property
+    def dial_lags(self) -> Indices:
+        """(memory + 1, dials): the columns of x with the dials, the latest first."""
+        return self.observations[: self.memory + 1, self.encoding.dials]
+
+    def extended(self, x: Any) -> Any:
+        """The array or tensor x, and then what the GP reads in the place of any dials.
+
+        That is their sines, their cosines, and their changes in each past step.
+        """
+        if not len(self.encoding.dials):
+            return x
+        library: Any = torch if isinstance(x, torch.Tensor) else np
+        periods = library.asarray(self.encoding.periods, device=x.device)
+        readings = x[..., self.dial_lags]
+        angles = readings[..., 0, :] * (math.tau / periods)
+        changes = short_way(readings[..., :-1, :] - readings[..., 1:, :], periods)
+        flat = changes.reshape(*x.shape[:-1], self.dial_lags[1:].size)
+        return library.concatenate([x, library.sin(angles), library.cos(angles), flat], -1)
+
+    def through_dials(self, extended: Array, slopes: Array) -> Array:
+        """From slopes (n, outputs, columns) in those `extended` rows, to slopes in x."""
+        count = len(self.encoding.dials)
+        if not count:
+            return slopes
+        edges = self.width + self.controls + count * np.arange(3)
+        _, sines, cosines, _ = np.split(extended[:, None], edges, -1)
+        result, in_sines, in_cosines, in_changes = np.split(slopes.copy(), edges, -1)
+        turning = (in_sines * cosines - in_cosines * sines) * (math.tau / self.encoding.periods)
+        result[..., self.dial_lags[0]] += turning
+        result[..., self.dial_lags[:-1].ravel()] += in_changes
+        result[..., self.dial_lags[1:].ravel()] -= in_changes
+        return result
 
     def inputs(self, x: Array) -> Inputs:
-        """The kernel's inputs. Columns of x after the control, as from physics, are inputs too."""
+        """The kernel's inputs, from `extended` rows and any changes by physics."""
         control = self.width + np.arange(self.controls)
         centre = x.mean(0)
         scale = spread_of(x)
@@ -225,6 +265,7 @@ class Window:
             self.discrete | self.decoding[:-1].any(1), CONTROL_SPREAD, IGNORED
         )
         scale[self.unread] = IGNORED
+        scale[self.encoding.dials] = IGNORED
         if not self.history:
             return Inputs.plain(centre, scale)
         # Each signal is standardised in the same way at all its lags.
@@ -246,9 +287,12 @@ class Window:
         """
         pick = np.eye(x.shape[1])
         control = self.width + np.arange(self.controls)
-        without_lags = [*range(self.sensors), *range(control[-1] + 1, x.shape[1])]
-        signals = [pick[[column]] for column in without_lags]
-        lags = (DELAYED_LAGS if self.delays else self.history) + 1
+        further = np.arange(control[-1] + 1, x.shape[1])
+        dials = len(self.encoding.dials)
+        turned = further[2 * dials :][: self.memory * dials].reshape(self.memory, dials)
+        without_lags = [*range(self.sensors), *np.setdiff1d(further, turned)]
+        signals = [pick[[column]] for column in without_lags] + [pick[own] for own in turned.T]
+        lags = self.memory + 1
         disturbances = np.delete(np.arange(self.observed), self.unread)[self.sensors :]
         signals += [pick[self.lags_of(column)[:lags]] for column in disturbances]
         for columns in self.observations[:lags].T[: self.sensors]:
@@ -258,7 +302,7 @@ class Window:
             signals.append(gain * (pick[columns[:-1]] - pick[columns[1:]]))
         if self.discrete:  # a one-hot control is not the latest value of the past actions
             signals += [pick[[column]] for column in control]
-        actions = self.observed + np.arange(self.actions)
+        actions = range(self.observed, self.observed + self.actions)
         signals += [pick[self.lags_of(column)[:lags]] for column in actions]
         return signals + [pick[self.lags_of(column)[lag:][:lags]] for column, lag in self.delays]
 

@@ -38,6 +38,7 @@ class EnvConfig(DeclaredBounds):
     exogenous: Any = None
     limits: Any = None
     rates: Any = None
+    angles: Any = None
     deadline: float | None = option(None, above=0)
     constraints: str | None = None
     baseline: str | None = None

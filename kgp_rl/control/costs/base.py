@@ -36,6 +36,8 @@ class Cost(ABC):
 
     def __init__(self, encoding: AngleEncoding) -> None:
         self._encoding = encoding
+        self.dial_setpoints: list[list[int]] = []
+        """The places in a state of each dial that is known to follow a set-point, and of that."""
 
     @abstractmethod
     def rewards(self, steps: Array) -> Array:

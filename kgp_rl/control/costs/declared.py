@@ -6,6 +6,7 @@ from kgp_rl.control.costs.base import Cost, Quadratic, observed
 from kgp_rl.control.costs.constants import TIP
 from kgp_rl.core.arrays import Array
 from kgp_rl.core.task import Task
+from kgp_rl.model.angles import short_way
 from kgp_rl.model.couplings import loops
 from kgp_rl.model.plant import Plant
 
@@ -40,6 +41,13 @@ class DeclaredCost(Cost):
             self._matrix = np.hstack([self._matrix, moves])
             self._offsets = np.r_[self._offsets, window.decoding[-1]]
             weights = np.r_[weights, np.full(m, task.move_penalty)]
+
+        period_of = dict(zip(encoding.dials.tolist(), encoding.periods.tolist(), strict=True))
+        self._on_dials = [k for k, sensor in enumerate(tracking.sensors) if sensor in period_of]
+        self._periods = np.array([period_of[tracking.sensors[k]] for k in self._on_dials])
+        if tracking.setpoints:
+            pairs = [[tracking.sensors[k], tracking.setpoints[k]] for k in self._on_dials]
+            self.dial_setpoints = encoding.owners[np.array(pairs, int)].tolist()
 
         self._absolute = (np.arange(len(weights)) < count) & (tracking.norm == "absolute")
         self.prices_moves = bool(task.move_penalty)
@@ -106,7 +114,7 @@ class DeclaredCost(Cost):
         owners = of_sources[np.r_[encoding.owners[sensors], encoding.size : len(of_sources)]]
         x = plant.sample
         observations = x[:, : plant.window.width]
-        sizes = np.abs(np.hstack([x, observations]) @ self._matrix + self._offsets)
+        sizes = np.abs(self._residuals_of(np.hstack([x, observations])))
         costs = np.where(self._absolute, sizes, sizes**2).mean(0) * weights
         by_loop = np.bincount(owners[: len(costs)], costs, len(of_sources))[owners]
         return np.divide(by_loop.max(), by_loop, np.ones(len(owners)), where=by_loop > 0)
@@ -117,7 +125,13 @@ class DeclaredCost(Cost):
 
     def _residuals(self, steps: Array) -> Array:
         rows = np.hstack(observed(self._encoding, steps)) if self._has_angles else steps
-        return rows @ self._matrix + self._offsets
+        return self._residuals_of(rows)
+
+    def _residuals_of(self, rows: Array) -> Array:
+        residuals = rows @ self._matrix + self._offsets
+        if self._on_dials:
+            residuals[:, self._on_dials] = short_way(residuals[:, self._on_dials], self._periods)
+        return residuals
 
     def _slopes_with_angles(self, steps: Array) -> Array:
         """(n, inputs, residuals), by the chain rule through the sines and cosines."""

@@ -102,7 +102,7 @@ class ProbedCost(Cost):
         return best * (np.maximum(rewards, 0) / best) ** POWER
 
     def _reward_inputs(self, steps: Array) -> Array:
-        return reward_inputs(self._encoding, *observed(self._encoding, steps))
+        return reward_inputs(self._encoding.paired, *observed(self._encoding.paired, steps))
 
     def _without_gp(self, steps: Array) -> Array:
         """The part that is differenced: of the reward or, if that saturates, of its logarithm."""
@@ -133,7 +133,7 @@ class ProbedCost(Cost):
     def _gp_part(self, steps: Array) -> tuple[Array, Array, Array]:
         """The mean of the learned reward's GP, its gradient, and the diagonal of its Hessian."""
         assert self._gp
-        encoding = self._encoding
+        encoding = self._encoding.paired
         before, controls, after = observed(encoding, steps)
         x = reward_inputs(encoding, before, controls, after)
         means, slopes = self._gp.with_slopes(x)

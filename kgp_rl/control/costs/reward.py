@@ -132,6 +132,9 @@ def reward_inputs(
     """Each observation is followed by its angles, measured from either axis, for costs in those."""
     if not len(encoding.sines):
         return np.hstack([observations, controls, after])
+    observations = encoding.in_pairs(observations)
+    after = encoding.in_pairs(after)
+    encoding = encoding.paired
     opposite = np.r_[encoding.sines, encoding.cosines]
     adjacent = np.r_[encoding.cosines, encoding.sines]
     angles = np.arctan2(observations[:, opposite], observations[:, adjacent])

@@ -78,7 +78,12 @@ def memory_size(values: Values) -> int:
     trial = values["SHIFTS"] * values["ACTIONS"] + values["OUTPUTS"]
     matrices = (rows + values["FEEDBACK_ROWS"]) * moves + active**2
     of_trial = trial * (trial + values["OUTPUTS"] + 5)
-    of_model = 8 * values["INPUTS"] + 2 * values["MOST_POINTS"] + values["MOST_SIGNALS"]
+    of_model = (
+        7 * values["INPUTS"]
+        + 3 * values["FEATURES"]
+        + 2 * values["MOST_POINTS"]
+        + values["MOST_SIGNALS"]
+    )
     of_solver = 5 * active + 18 * moves
     of_signals = (values["BLOCK"] + values["OUTPUTS"]) * (4 * steps + values["ACTIONS"] + 12)
     of_settings = 2 * (values["LIMITS"] + values["TRACKED"] + values["ACTIONS"] + 2)
@@ -207,5 +212,5 @@ def _c_type(value: Any) -> str:
 
 def _literal(value: Any) -> str:
     if isinstance(value, float):
-        return repr(float(value)).replace("inf", "INFINITY")
+        return repr(float(value)).replace("inf", "INFINITY").replace("nan", "NAN")
     return str(int(value))

@@ -7,6 +7,7 @@ sine and cosine are two sensors. *Columns* are the sensors, and then the exogeno
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from kgp_rl.control.controller import Mpc
 from kgp_rl.control.costs.declared import DeclaredCost
@@ -47,7 +48,7 @@ def tables_of(mpc: Mpc, task: Task, trusted: bool) -> Tables:
     logged = None if task.baseline else mpc.model.logged_controller
     window = mpc.model.dynamics.window
     processes = Processes()
-    processes.add(mpc.model.dynamics.regression, _layout(window), with_std=True)
+    processes.add(mpc.model.dynamics.regression, _extended_layout(window), with_std=True)
     if logged and logged.residual_gp:
         identity = np.eye(window.observed + 1, window.observed)
         processes.add(logged.residual_gp, identity, with_std=False)
@@ -100,6 +101,17 @@ def _layout(window: Window) -> Array:
     return np.hstack([*parts, latest[:, window.observed :]])
 
 
+def _extended_layout(window: Window) -> Array:
+    """`_layout` for the GP, which reads what stands for the dials after the model's input."""
+    layout = _layout(window)
+    count = _dial_features(window)
+    return np.vstack([block_diag(layout[:-1], np.eye(count)), np.pad(layout[-1], (0, count))])
+
+
+def _dial_features(window: Window) -> int:
+    return (2 + window.memory) * len(window.encoding.dials)
+
+
 def _observations(window: Window, task: Task) -> Values:
     block = window.observed + task.actions.size
     return {
@@ -108,6 +120,11 @@ def _observations(window: Window, task: Task) -> Values:
         "EXOGENOUS": window.disturbances,
         "OUTPUTS": window.encoding.size,
         "ANGLES": len(window.encoding.sines),  # they are the last outputs
+        "DIALS": len(window.encoding.dials),  # the last angles, which are read as one number
+        "TURN": np.r_[np.zeros(len(window.encoding.plain)), window.encoding.turns],  # by output
+        "ORIGIN": np.r_[window.encoding.origins, 0.0],  # where each dial wraps, if it does
+        "MEMORY": window.memory,  # the past changes of a dial that the GP reads
+        "FEATURES": (window.history + 1) * block + _dial_features(window),  # the GP's inputs
         "HISTORY": window.history,
         "BLOCK": block,  # the numbers of one step: its observation and its control
         "INPUTS": (window.history + 1) * block,
@@ -188,7 +205,7 @@ def _instability(mpc: Mpc) -> Values:
     window = problem.plant.window
     tail = mpc.solver.penalties.tail
     if not problem.instability:
-        unused = "GAIN", "TAIL_BEFORE", "TAIL_AFTER", "TAIL_OFFSET", "TAIL_HOME"
+        unused = "GAIN", "TAIL_BEFORE", "TAIL_AFTER", "TAIL_OFFSET", "TAIL_HOME", "TAIL_FOLLOWS"
         sizes = {"IS_UNSTABLE": False, "FEEDBACK_ROWS": 1, "TAIL_ROWS": 0}
         return sizes | {name: [0.0] for name in unused}
     size = problem.encoding.size
@@ -203,6 +220,7 @@ def _instability(mpc: Mpc) -> Values:
         "TAIL_AFTER": after[:, :-1],
         "TAIL_OFFSET": tail.offsets + before[:, -1] + after[:, -1],
         "TAIL_HOME": tail.home[window.predicted],
+        "TAIL_FOLLOWS": _on_step(window, tail.follows[window.predicted])[:, :-1],
     }
 
 

@@ -31,9 +31,10 @@ from kgp_rl.core.design import Design
 from kgp_rl.core.task import Task
 from kgp_rl.core.transitions import Transitions
 from kgp_rl.data import schedule
-from kgp_rl.model.angles import find_angles
+from kgp_rl.model.angles import Dials, find_angles
 from kgp_rl.model.couplings import decoupled
 from kgp_rl.model.delays import delayed, find_onsets
+from kgp_rl.model.dials import counting, wrapping
 from kgp_rl.model.fitter import Fitter, saturations
 from kgp_rl.model.linear import needless_disturbances
 from kgp_rl.model.normaliser import ActionNormaliser
@@ -48,6 +49,7 @@ from kgp_rl.model.selection import (
 )
 from kgp_rl.model.series import Series
 from kgp_rl.model.stability import instability
+from kgp_rl.model.subsets import evenly
 from kgp_rl.model.window import DELAYED_LAGS, Window
 
 LATEST = 200
@@ -201,6 +203,7 @@ class Fit:
         """Only a limit or a declared loop makes a plan lean on an effect that is noise."""
         task = self._task
         has_parts = self._window.encoding.size > 1 and not (task.physics or task.actions.discrete)
+        has_parts = has_parts and not len(self._window.encoding.dials)
         return has_parts and bool(task.tracking or design.limits_bind)
 
     def _controlled_outputs(self) -> Indices:
@@ -221,9 +224,9 @@ class Fit:
         observations = np.vstack([self._data.states[indices], self._data.next_states[indices]])
         if self._options.repeat not in (None, 1):
             # A decision moves any history on by several steps, so that is predicted like a sensor.
-            window = Window.of(find_angles(observations), self._normaliser, 0)
+            window = Window.of(find_angles(observations, self._dials()), self._normaliser, 0)
         else:
-            encoding = find_angles(observations[:, : task.sensors])
+            encoding = find_angles(observations[:, : task.sensors], self._dials())
             window = Window.of(encoding, self._normaliser, task.history, len(task.exogenous))
         if self._before and not self._tuning_is_due:
             window.unread = self._before.dynamics.window.unread
@@ -232,6 +235,13 @@ class Fit:
         if self._options.history is None and window.history > constants.LONGEST_HISTORY:
             window.delays = self._delays(window)
         return window
+
+    def _dials(self) -> Dials:
+        if self._before and not self._tuning_is_due:
+            encoding = self._before.encoding
+            pairs = zip(encoding.origins, encoding.periods, strict=True)
+            return dict(zip(encoding.dials.tolist(), pairs, strict=True))
+        return dials_in(self._data, self._task)
 
     def _delays(self, window: Window) -> list[list[int]]:
         """Those for which the history has been chosen. They are sought once, when that is new."""
@@ -254,7 +264,7 @@ class Fit:
         # A sensor that stood still was ruled out as an input, and may have begun to move.
         window = before.dynamics.window
         was_still = before.dynamics.regression.hyper.inputs.scale[: window.observed] == IGNORED
-        was_still[window.unread] = False
+        was_still[[*window.unread, *window.encoding.dials]] = False
         moves = spread_of(self._rows.observations[:, : window.observed]) < IGNORED
         return bool((was_still & moves).any())
 
@@ -318,6 +328,19 @@ def controller_in_log(data: Transitions, task: Task, points: int) -> LoggedContr
     observations = rows[:, data.columns.state][:, : task.observed]
     controls = ActionNormaliser(task.actions).encode(rows[:, data.columns.action])
     return fit_logged_controller(rows, observations, controls, points, normalised_rates(task))
+
+
+def dials_in(data: Transitions, task: Task) -> Dials:
+    """Whole turns are not sought if the user's declarations or code might count them."""
+    sensors = task.sensors
+    series = Series.of(data, task.observed)
+    dials = wrapping(series, sensors, task.angles, task.observations.low)
+    if dials or task.tracking or task.limited or task.physics:
+        return dials
+    rows = evenly(data.size, constants.MEMORY)
+    before, exogenous = np.split(data.states[rows, : task.observed], [sensors], 1)
+    others = np.hstack([exogenous, data.actions[rows]])
+    return counting(before, others, data.next_states[rows, :sensors] - before, data.rewards[rows])
 
 
 def unread_columns(data: Transitions, task: Task) -> list[int]:

@@ -7,7 +7,7 @@ import numpy as np
 from kgp_rl.control import constants
 from kgp_rl.control.config import MpcConfig
 from kgp_rl.control.design import choose_design
-from kgp_rl.control.fitting.fit import controller_in_log, unread_columns
+from kgp_rl.control.fitting.fit import controller_in_log, dials_in, unread_columns
 from kgp_rl.control.fitting.stops import between, find_stops
 from kgp_rl.control.reach import Reach
 from kgp_rl.control.solvers.registry import is_local
@@ -59,7 +59,7 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
     size = task.observations.size
     normaliser = ActionNormaliser(task.actions)
     series = Series.of(data, size).thinned(task.sensors, constants.MEMORY)
-    encoding = find_angles(series.values[:, : task.sensors])
+    encoding = find_angles(series.values[:, : task.sensors], dials_in(data, task))
     summary = Summary(
         limits_in_reach=Reach(task).includes_a_limit(data),
         has_angles=len(encoding.sines) > 0,

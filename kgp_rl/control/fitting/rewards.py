@@ -72,7 +72,6 @@ class RewardFit(NamedTuple):
         if design.goal_hill and needs_goal(x, earned, fading):
             many = np.union1d(rows.indices, evenly(self.data.size, constants.SAMPLE))
             paid = self.data.rewards[many] - unpaid_level(self.data.rewards[many])
-            hill = fit_goal(
-                self.data.next_states[many], paid, rows.encoding, rows.controls.shape[1]
-            )
+            after = rows.encoding.in_pairs(self.data.next_states[many])
+            hill = fit_goal(after, paid, rows.encoding.paired, rows.controls.shape[1])
         return hill or fading or regression()

@@ -100,6 +100,7 @@ class Monitor:
         `end_stops` (2, sensors) are readings at which a sensor may rest, besides those in the data.
         """
         window = plant.window
+        self._encoding = window.encoding
         self._owners = window.encoding.owners
         self._is_sensor = np.arange(window.observed) < window.sensors
 
@@ -111,8 +112,12 @@ class Monitor:
         self.usual_range = widened(data_range)
         """(2, columns), as is the next."""
         size = np.maximum(np.ptp(readings, axis=0), np.abs(readings).max(0))
+        size[window.encoding.dials] = np.maximum(
+            size[window.encoding.dials], window.encoding.periods
+        )
         far = IMPLAUSIBLE * size
         self.plausible_range = data_range + np.outer([-1, 1], np.where(size, far, np.inf))
+        self.usual_range[:, window.encoding.dials] = [[-np.inf], [np.inf]]
         for bounds in self.usual_range, self.plausible_range:
             bounds[:, window.unread] = [[-np.inf], [np.inf]]
 
@@ -141,7 +146,7 @@ class Monitor:
             innovation = np.zeros(len(now))
             memory.surprising = np.zeros(len(now), bool)
         else:
-            innovation = now - prediction.readings
+            innovation = self._encoding.apart(now, prediction.readings)
             outlying = self._find_outliers(memory, outlying, innovation, prediction)
         stalled = self._find_stuck(memory, now, innovation)
         memory.last = now

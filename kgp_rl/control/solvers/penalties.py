@@ -101,7 +101,8 @@ class Penalties:
         size = len(tail.home)
         step = tape[self._last_step]
         end = step[-size:]
-        turns = end - tail.home - self._problem.encoding.difference(end, tail.home)
+        home = tail.home + tail.follows.dot(step[:size])
+        turns = end - home - self._problem.encoding.difference(end, home)
         step[:size] -= turns
         step[-size:] -= turns
         effects = tail.matrix.dot(slopes[self._last_step])

@@ -24,7 +24,8 @@ class Tail(NamedTuple):
     matrix: Array
     offsets: Array
     home: Array
-    """The state at which the model is linearised. Angles count within half a turn of it."""
+    """Angles count within half a turn of this state, plus `follows` times the last step's first."""
+    follows: Array
 
 
 def tail_of(problem: Problem, smoothing: float) -> Tail:
@@ -55,7 +56,11 @@ def tail_of(problem: Problem, smoothing: float) -> Tail:
 
     before, _, after = np.split(np.eye(len(best)), [size, size + m])
     matrix = to_go @ np.vstack([after - before, to_residuals])
-    return Tail(matrix, to_go[:, size:] @ residual_offsets, best[:size])
+    follows = np.zeros((size, size))
+    for dial, setpoint in problem.cost.dial_setpoints:
+        follows[dial, setpoint] = 1.0
+    home = best[-size:] - follows @ best[:size]
+    return Tail(matrix, to_go[:, size:] @ residual_offsets, home, follows)
 
 
 def _curvatures(problem: Problem, to_residuals: Array) -> Array:

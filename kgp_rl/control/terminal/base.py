@@ -104,7 +104,7 @@ class Learned(TerminalValue):
 
     def values(self, ends: Array, settled: Mask | None = None) -> Array:
         model = self._model
-        seen = model.encoding.observation(ends.reshape(-1, ends.shape[-1]))
+        seen = model.encoding.paired.observation(ends.reshape(-1, ends.shape[-1]))
         steps_left = (self._left - model.depth - 1) * model.repeat + 1
         values = self._function(seen, steps_left).reshape(ends.shape[:-1])
         values = self._discount**model.depth * values

@@ -122,9 +122,10 @@ class _ValueIteration:
         self._stage_steps = self._decisions * problem.repeat
         self._stages = min(-(-horizon // self._stage_steps), STAGES)
 
-        encoding = problem.encoding
-        self._centre = visited.mean(0)
-        self._scale = spread_of(visited)
+        encoding = problem.encoding.paired
+        in_pairs = problem.encoding.in_pairs(visited)
+        self._centre = in_pairs.mean(0)
+        self._scale = spread_of(in_pairs)
         self._scale[np.r_[encoding.sines, encoding.cosines]] = 0.5**0.5  # as over a whole turn
 
         bonus = bonus_of(problem)
@@ -160,7 +161,9 @@ class _ValueIteration:
         for _ in range(min(PATH_LENGTH, self._stages)):
             steps = macro_step(self._problem, states, self._decisions)
             reached = self._problem.encoding.observation(steps.states.reshape(-1, states.shape[1]))
-            later = value(reached, self._stages * self._stage_steps)
+            later = value(
+                self._problem.encoding.in_pairs(reached), self._stages * self._stage_steps
+            )
             later += self._beta * self._std(reached).numpy()
             q = bellman_target(steps.rewards, later.reshape(len(states), -1), alive=steps.alive)
             best = np.arange(len(states)), q.argmax(1)
@@ -203,7 +206,8 @@ class _ValueIteration:
         return stages
 
     def _inputs(self, observations: Array) -> Tensor:
-        return torch.from_numpy((observations - self._centre) / self._scale)
+        in_pairs = self._problem.encoding.in_pairs(observations)
+        return torch.from_numpy((in_pairs - self._centre) / self._scale)
 
     def _std(self, observations: Array) -> Tensor:
         """Only the bonus reads it, so without one it is left at 0."""

@@ -10,7 +10,7 @@ RECORDS = {
         load="disturbance",
         miss="innovation",
     ),
-    "chart": Record("model.angles:AngleEncoding", "plain sines cosines"),
+    "chart": Record("model.angles:AngleEncoding", "plain sines cosines periods origins"),
     "experiment": Record("model.validation:Experiment", "series length points"),
     "gp": Record("model.regression:Regression", "hyper outputs"),
     "gp_fit": Record(

@@ -46,7 +46,7 @@ static void write_input(workspace *m) {
 /* Write how output o's change at m->input depends on each weight. Unless `steady` is null, write
  * the same there for controls that have stood at their mean. */
 static void find_effects(workspace *m, int o, double *effects, double *steady) {
-    mean(m, PROCESSES + o, m->input, m->slopes);
+    change_of(m, o, m->input, m->slopes);
     fill(effects, 0, WEIGHTS);
     for (int a = 0; a < ACTIONS; a++) {
         double total = 0;

@@ -35,7 +35,7 @@ static inline void add_tracking_cost(workspace *m, int t, int k) {
     int s = TRACKED_SENSOR[k];
     int o = OUTPUT_OF[s];
     int end = MOVES_BEFORE[t + 1];
-    double error = at(m, t + 1)[s] - setpoint(m, t, k);
+    double error = apart(at(m, t + 1)[s] - setpoint(m, t, k), s);
     double slope = sensor_slope(at(m, t + 1), s);
     double weight = weight_of(m, k) * (IS_ABSOLUTE ? 1 / greater(fabs(error), TIP[k]) : 2);
     fill(slopes, 0, end);
@@ -64,6 +64,8 @@ static double tail_number(workspace *m, int k, double *slopes) {
         const double *row = (t < DEPTH ? TAIL_BEFORE : TAIL_AFTER) + k * STEP;
         for (int o = 0; o < OUTPUTS; o++) {
             double from_home = m->path[DEPTH][o] - TAIL_HOME[o];
+            const double *follows = TAIL_FOLLOWS + o * STEP + OUTPUTS;
+            if (is_dial(o)) from_home -= dot(follows, at(m, DEPTH - 1), INPUTS);
             double turns = from_home - wrapped(from_home, o);
             value += row[o] * (m->path[t][o] - turns);
         }

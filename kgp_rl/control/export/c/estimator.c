@@ -15,7 +15,7 @@ static void find_steady_control(workspace *m, const double *now, double *control
         double trace = 0;
         fill_history(m, now, control);
         for (int o = 0; o < OUTPUTS; o++) {
-            double change = mean(m, PROCESSES + o, m->belief, m->slopes);
+            double change = change_of(m, o, m->belief, m->slopes);
             double gains[ACTIONS] = {0};
             for (int lag = 0; lag <= HISTORY; lag++) {
                 add(gains, 1 / USUAL_CHANGE[o], m->slopes + lag * BLOCK + OBSERVED, ACTIONS);
@@ -42,7 +42,7 @@ static void start_belief(workspace *m, const double *now) {
     for (int lag = 0; lag < LAGS; lag++) copy(m->past + lag * ACTIONS, control, ACTIONS);
     write_input(m);
     for (int o = 0; o < OUTPUTS; o++) {
-        double change = m->has_sent ? mean(m, PROCESSES + o, m->input, 0) : 0;
+        double change = m->has_sent ? change_of(m, o, m->input, 0) : 0;
         m->disturbance[o] = IS_UNSTABLE ? 0 : -change;
         m->variance[o] = INITIAL_WALK_STEPS * DRIFT_VARIANCE[o] + change * change;
         m->bias[o] = 0;
@@ -93,8 +93,10 @@ static void update_belief(
         m->columns[j].outage = isnan(now[j]) ? spans[j] : 0;
         m->belief[j] = isnan(now[j]) ? expected[j] : now[j];
         /* What a returning reading shows is spread evenly over the steps of its outage. */
+        double error = m->belief[j] - expected[j];
+        if (j < SENSORS) error = apart(error, j);
         for (int lag = 1; lag <= HISTORY && lag < spans[j]; lag++) {
-            m->belief[lag * BLOCK + j] += (1 - lag / spans[j]) * (m->belief[j] - expected[j]);
+            m->belief[lag * BLOCK + j] += (1 - lag / spans[j]) * error;
         }
         if (m->columns[j].outage > LONGEST_OUTAGE) m->has_lost_belief = 1;
     }
@@ -127,7 +129,7 @@ static void predict(workspace *m, double *expected, double *changes) {
     copy(expected, m->belief, OBSERVED);
     for (int o = 0; o < OUTPUTS; o++) {
         m->before[o] = output_value(m->belief, o);
-        changes[o] = mean(m, PROCESSES + o, m->input, 0);
+        changes[o] = change_of(m, o, m->input, 0);
         if (!IS_GUARDED) m->std[o] = noisy_std(m, o, m->input); /* else the guard's is used */
     }
     for (int s = 0; s < SENSORS; s++) {

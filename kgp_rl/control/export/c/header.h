@@ -94,7 +94,8 @@ typedef struct {
 
     /* Room for evaluating a GP. */
     double signals[$MOST_SIGNALS + 1], kernel[$MOST_POINTS + 1];
-    double features[$MOST_POINTS + $INPUTS + 1], slopes[$INPUTS], input[$INPUTS];
+    double features[$MOST_POINTS + $FEATURES + 1], slopes[$INPUTS], input[$INPUTS];
+    double extended[$FEATURES], extended_slopes[$FEATURES];
 
     /* Room for planning. */
     double tape[$INPUTS + $DEPTH * ($OBSERVED + $ACTIONS)];

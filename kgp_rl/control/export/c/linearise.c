@@ -128,8 +128,8 @@ static void linearise(workspace *m) {
         for (int a = 0; IS_UNSTABLE && a < ACTIONS; a++) close_loop(m, t, a);
         int is_at_bound = MOST_POINTS && write_inside(m, t);
         for (int o = 0; o < OUTPUTS; o++) {
-            double change = mean(m, PROCESSES + o, input_at(m, t), is_at_bound ? 0 : m->slopes);
-            if (is_at_bound) mean(m, PROCESSES + o, m->input, m->slopes);
+            double change = change_of(m, o, input_at(m, t), is_at_bound ? 0 : m->slopes);
+            if (is_at_bound) change_of(m, o, m->input, m->slopes);
             double planned = m->path[t + 1][o] - m->path[t][o];
             double defect = m->defects[t][o] + change + m->disturbance[o] - planned;
             copy(m->effects[t + 1][o], m->effects[t][o], MOVES);

@@ -1,11 +1,49 @@
 /* The model: its GPs, its angles, its normalised actions and its limits.
  *
  * An output is what one GP predicts: a sensor, or an angle whose sine and cosine are two sensors.
+ * A dial is an angle that is read as one sensor, with a period.
  * From here on, o counts the outputs, s the sensors, j the observation's columns, a the actions,
  * l the limits and t the steps of a plan.
  */
 
 typedef ${name}_memory workspace;
+
+#define TAU 6.283185307179586
+
+static inline int is_angle(int o) { return ANGLES && o >= OUTPUTS - ANGLES; }
+
+static inline int is_dial(int o) { return DIALS && o >= OUTPUTS - DIALS; }
+
+static inline double output_value(const double *observation, int o) {
+    if (!is_angle(o) || is_dial(o)) return observation[SINE[o]];
+    return atan2(observation[SINE[o]], observation[COSINE[o]]);
+}
+
+/* A sensor's reading, at this value of its output. */
+static inline double sensor_value(double output, int s) {
+    int o = OUTPUT_OF[s];
+    if (!is_angle(o)) return output;
+    if (!is_dial(o)) return SINE[o] == s ? sin(output) : cos(output);
+    double origin = ORIGIN[o - (OUTPUTS - DIALS)];
+    return isnan(origin) ? output : output - TURN[o] * floor((output - origin) / TURN[o]);
+}
+
+/* The derivative of that reading in its output, at this observation. */
+static inline double sensor_slope(const double *observation, int s) {
+    int o = OUTPUT_OF[s];
+    if (!is_angle(o) || is_dial(o)) return 1;
+    return SINE[o] == s ? observation[COSINE[o]] : -observation[SINE[o]];
+}
+
+/* A change of an output, the short way round. */
+static inline double wrapped(double change, int o) {
+    return is_angle(o) ? change - TURN[o] * floor(change / TURN[o] + 0.5) : change;
+}
+
+/* The same for a difference of two readings of sensor s. */
+static inline double apart(double difference, int s) {
+    return is_dial(OUTPUT_OF[s]) ? wrapped(difference, OUTPUT_OF[s]) : difference;
+}
 
 /* Leave the GP's signals at the input x in m->signals, and its RBF at each point in m->kernel. */
 static void evaluate_kernel(workspace *m, const process *gp, const double *x) {
@@ -54,11 +92,46 @@ static double mean(workspace *m, const process *gp, const double *x, double *slo
     return linear + sum;
 }
 
+/* The model's input x, and then the dials' sines, their cosines and their past changes. */
+static const double *extended(workspace *m, const double *x) {
+    if (!DIALS) return x;
+    copy(m->extended, x, INPUTS);
+    for (int o = OUTPUTS - DIALS; o < OUTPUTS; o++) {
+        double *own = m->extended + INPUTS + o - (OUTPUTS - DIALS);
+        const double *reading = x + SINE[o];
+        own[0] = sin(reading[0] * (TAU / TURN[o]));
+        own[DIALS] = cos(reading[0] * (TAU / TURN[o]));
+        for (int lag = 0; lag < MEMORY; lag++, reading += BLOCK) {
+            own[(2 + lag) * DIALS] = wrapped(reading[0] - reading[BLOCK], o);
+        }
+    }
+    return m->extended;
+}
+
+/* The predicted change of an `output`. Unless `slopes` is null, its gradient is written there. */
+static double change_of(workspace *m, int output, const double *x, double *slopes) {
+    if (!DIALS || !slopes) return mean(m, PROCESSES + output, extended(m, x), slopes);
+    double change = mean(m, PROCESSES + output, extended(m, x), m->extended_slopes);
+    copy(slopes, m->extended_slopes, INPUTS);
+    for (int o = OUTPUTS - DIALS; o < OUTPUTS; o++) {
+        const double *own = m->extended + INPUTS + o - (OUTPUTS - DIALS);
+        const double *in_own = m->extended_slopes + (own - m->extended);
+        double *in_reading = slopes + SINE[o];
+        in_reading[0] += (in_own[0] * own[DIALS] - in_own[DIALS] * own[0]) * (TAU / TURN[o]);
+        for (int lag = 0; lag < MEMORY; lag++, in_reading += BLOCK) {
+            in_reading[0] += in_own[(2 + lag) * DIALS];
+            in_reading[BLOCK] -= in_own[(2 + lag) * DIALS];
+        }
+    }
+    return change;
+}
+
 /* The calibrated std of an output's change at x, with its noise. */
 static double noisy_std(workspace *m, int o, const double *x) {
     const process *gp = PROCESSES + o;
     const double *row = NUMBERS + gp->triangles;
-    int size = gp->points + INPUTS + 1;
+    int size = gp->points + FEATURES + 1;
+    x = extended(m, x);
 
     /* The features are the whitened kernel, x and 1. */
     if (MOST_POINTS && gp->points) evaluate_kernel(m, gp, x);
@@ -66,7 +139,7 @@ static double noisy_std(workspace *m, int o, const double *x) {
         m->features[p] = dot(row, m->kernel, p + 1);
         row += p + 1;
     }
-    copy(m->features + gp->points, x, INPUTS);
+    copy(m->features + gp->points, x, FEATURES);
     m->features[size - 1] = 1;
 
     /* The variance that the points do not span, plus that of the features' weights. */
@@ -78,33 +151,6 @@ static double noisy_std(workspace *m, int o, const double *x) {
     }
     double std = lesser(gp->scale * sqrt(variance), 1e30);
     return sqrt(std * std + NOISE_STD[o] * NOISE_STD[o]);
-}
-
-static inline int is_angle(int o) { return ANGLES && o >= OUTPUTS - ANGLES; }
-
-static inline double output_value(const double *observation, int o) {
-    if (!is_angle(o)) return observation[SINE[o]];
-    return atan2(observation[SINE[o]], observation[COSINE[o]]);
-}
-
-/* A sensor's reading, at this value of its output. */
-static inline double sensor_value(double output, int s) {
-    int o = OUTPUT_OF[s];
-    if (!is_angle(o)) return output;
-    return SINE[o] == s ? sin(output) : cos(output);
-}
-
-/* The derivative of that reading in its output, at this observation. */
-static inline double sensor_slope(const double *observation, int s) {
-    int o = OUTPUT_OF[s];
-    if (!is_angle(o)) return 1;
-    return SINE[o] == s ? observation[COSINE[o]] : -observation[SINE[o]];
-}
-
-/* A change of an output, the short way round. */
-static inline double wrapped(double change, int o) {
-    const double turn = 6.283185307179586;
-    return is_angle(o) ? change - turn * floor(change / turn + 0.5) : change;
 }
 
 /* The action that is nearest to a control. */

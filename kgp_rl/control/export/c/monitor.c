@@ -48,6 +48,7 @@ static int judge(workspace *m, int j, double *reading, double expected) {
     column_state *column = m->columns + j;
     double now = *reading;
     double innovation = m->has_belief ? now - expected : 0;
+    if (j < SENSORS) innovation = apart(innovation, j);
     int outlying = find_outlier(m, j, now, innovation);
     int stalled = find_stuck(m, j, now, innovation);
     column->last = now;

@@ -64,7 +64,8 @@ static double merit(workspace *m, double size) {
             int o = OUTPUT_OF[s];
             double effect = dot(m->effects[t + 1][o], v, MOVES_BEFORE[t + 1]);
             double change = m->defects[t + 1][o] + size * effect;
-            double error = sensor_value(m->path[t + 1][o] + change, s) - setpoint(m, t, k);
+            double reading = sensor_value(m->path[t + 1][o] + change, s);
+            double error = apart(reading - setpoint(m, t, k), s);
             cost += DISCOUNT[t] * weight_of(m, k) * fabs(error);
         }
         for (int a = 0; a < ACTIONS; a++) {
@@ -164,8 +165,8 @@ static void start_tape(workspace *m, const double *forecast) {
 static void start_plan(workspace *m, const double *held) {
     for (int o = 0; o < OUTPUTS; o++) {
         double here = output_value(m->belief, o);
-        double apart = here - m->path[0][o];
-        double turns = apart - wrapped(apart, o); /* an angle's path moves by whole turns */
+        double gap = here - m->path[0][o];
+        double turns = gap - wrapped(gap, o); /* an angle's path moves by whole turns */
         for (int t = 1; t <= DEPTH; t++) m->path[t][o] = m->has_plan ? m->path[t][o] + turns : here;
         m->path[0][o] = here;
     }

@@ -34,7 +34,7 @@ static void add_rest(workspace *m, least_squares *system, const double *outputs,
     }
     for (int o = 0; o < OUTPUTS; o++) {
         double row[UNKNOWNS] = {0};
-        double change = mean(m, PROCESSES + o, m->input, m->slopes) + m->disturbance[o];
+        double change = change_of(m, o, m->input, m->slopes) + m->disturbance[o];
         for (int lag = 0; lag <= HISTORY; lag++) {
             const double *slopes = m->slopes + lag * BLOCK;
             for (int s = 0; s < SENSORS; s++) {
