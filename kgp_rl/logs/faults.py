@@ -10,12 +10,10 @@ FROZEN = 12
 RAMP_SHARE = 0.7
 """A signal is a ramped set-point if over this share of its changes equal the one before."""
 NOISY_SHARE = 0.9
-"""A sensor is noisy if over this share of its values last for only one reading, and it turns
-back at over TURNING of them. Noise does so at two in three, and a clean response seldom."""
-TURNING = 0.25
+"""A sensor is noisy if over this share of its values last for only one reading."""
 RESTS = 3
-"""A sensor without noise may often rest. With so many long stays, only one that is so many times
-as long as most of them is suspect."""
+"""A sensor without noise rests in over so many long stays, which hold most of its readings. Only a
+stay that is so many times as long as those is then suspect."""
 
 
 def frozen(values: Array, actions: Array) -> Mask:
@@ -34,8 +32,7 @@ def frozen(values: Array, actions: Array) -> Mask:
     resolution = sizes.min()
     long = lengths >= FROZEN * np.median(lengths)
     noisy = (lengths[~long] == 1).mean() > NOISY_SHARE
-    noisy &= (changes[1:] * changes[:-1] < 0).mean() > TURNING
-    if not noisy and long.sum() > RESTS:
+    if long.sum() > RESTS and lengths[long].sum() > len(values) / 2:
         long = lengths >= RESTS * np.median(lengths[long])
     extremes = (values.min(), values.max())
     spreads = actions.std(0)

@@ -208,7 +208,7 @@ def _ways(first: str, form: str | None) -> list[dict[str, Any]]:
     if guesses[0] and "%B" in guesses[0]:  # May is a short name too
         return [{"format": guesses[0]}, {"format": guesses[0].replace("%B", "%b")}]
     if guesses[0] and guesses[0].startswith("%Y"):
-        iso = first[4] in "-/" and not re.search("%[pZ]", guesses[0])
+        iso = first[4] in "-/" and not re.search("%[bpZ]", guesses[0])
         return [{"format": "ISO8601" if iso else guesses[0]}]
     return [
         {"format": guesses[0] or "mixed", "dayfirst": False},

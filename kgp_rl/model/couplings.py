@@ -24,8 +24,6 @@ ROWS = 64
 SMALL = 0.1
 """An effect may be noise if its rms is under the noise's std plus this share of the usual change,
 and under OUTLIER_Z of its own posterior stds."""
-RULED_OUT = 1e3
-"""A log length scale, or minus a log std, that leaves exactly nothing of a signal."""
 
 
 def decoupled(fitter: Fitter, plant: Plant, controlled: Indices) -> Plant:
@@ -106,9 +104,4 @@ def _without(hyper: Hyperparameters, unreached: Mask, sources: Mask) -> Hyperpar
     """With each source's signals ruled out for the outputs that it leaves `unreached`."""
     inputs = hyper.inputs
     signals = sources @ (inputs.pulled_back(inputs.members) != 0)
-    fits = []
-    for fit, is_out in zip(hyper.fits, unreached.T @ signals, strict=True):
-        lengths = np.where(is_out, RULED_OUT, fit.prior.lengths)
-        slopes = np.where(is_out, -RULED_OUT, fit.prior.slopes)
-        fits.append(replace(fit, prior=replace(fit.prior, lengths=lengths, slopes=slopes)))
-    return replace(hyper, fits=fits)
+    return hyper.without(unreached.T @ signals)

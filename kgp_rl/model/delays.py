@@ -26,6 +26,8 @@ EARLY = 2
 """A model reads an input from so many lags before those, as noise blurs where an effect begins."""
 EVIDENCE = 20.0
 """The log likelihood ratio by which a delay must beat none."""
+SLOW_LAGS = 15, 45
+"""Every signal is also given as averages over so many steps, so that a slow lag is no delay."""
 CLIPPED = 3.0
 """What the other signals leave unexplained is cut at so many times its rms. So a single upset that
 happens to follow a move is no evidence."""
@@ -59,7 +61,10 @@ def find_onsets(
     others[:, window.observations[:, [*window.unread, *window.encoding.dials]]] = 0.0
 
     onsets: list[Onset] = []
-    found = np.zeros((len(rows), 0))
+    levels = _standardised(
+        np.delete(series.values[rows], [*window.unread, *like.encoding.dials], 1)
+    )
+    found = np.hstack([steps.averages(levels, time) for time in SLOW_LAGS])
     for column in np.delete(np.arange(signals), window.unread)[window.sensors :].tolist():
         lagged = _standardised(series.values[rows, column, None])[earlier, 0]
         given = np.hstack([np.delete(others, window.lags_of(column), 1), found])

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
-from kgp_rl.core.arrays import Array
-from kgp_rl.core.spaces import Actions
+from kgp_rl.core.arrays import Array, without_tensors
+from kgp_rl.core.spaces import Actions, Layout
 from kgp_rl.errors import DataWarning, InputError
 from kgp_rl.model.constants import KNOWN_ROWS
+from kgp_rl.model.linearisation import StateSpace, linearised
 from kgp_rl.model.logs import Source
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
@@ -91,6 +93,20 @@ class DynamicsModel(TorchPlant):
                 ranges=self._source.ranges,
             )
 
+    def linearise(self, observation: Any, action: Any) -> StateSpace:
+        """(a, b, c, d) in discrete time, for deviations from a plant that stands at these values.
+
+        `observation` has the sensors and then the disturbances. The inputs are the actions and
+        then the disturbances, and the outputs are the sensors. The first states are the sensors
+        too, with any angles last. `scipy.signal.dlti` and `control.ss` take the result.
+        """
+        window = self._plant.window
+        if window.discrete:
+            raise InputError("Discrete actions have no slopes, so this model cannot be linearised.")
+        seen = _vector("observation", observation, window.observed)
+        control = self._normaliser.encode(_vector("action", action, window.actions))
+        return linearised(self._plant, np.r_[window.at_rest(seen, control), control])
+
     def save(self, path: PathLike) -> None:
         """Write the model, with the rows that it was fitted to. `load_model` reads it."""
         parts = {"plant": self._plant, "experiment": self._experiment, "source": self._source}
@@ -103,7 +119,7 @@ class DynamicsModel(TorchPlant):
             return None
         fitter = self._experiment.fitter(self._plant, self._normaliser)
         cautious = without_input_selection(fitter, self._plant)
-        return step_responses(self._plant, cautious, self._normaliser, self._experiment.series)
+        return step_responses(self._plant, cautious, fitter.steps)
 
     def _known(self, known: int | None) -> int:
         if known is None:
@@ -116,6 +132,11 @@ class DynamicsModel(TorchPlant):
                 stacklevel=4,
             )
         return known
+
+
+def _vector(name: str, value: Any, size: int) -> Array:
+    layout = Layout(Box(-np.inf, np.inf, (size,), np.float64), name)
+    return np.array(layout.encode(np.ravel(without_tensors(value)), name))
 
 
 @in_default_modes

@@ -7,6 +7,7 @@ import numpy as np
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model.free_runs import Runs, band_factors, one_step_stds, runs_from
+from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.series import Steps
@@ -154,12 +155,8 @@ def _growth_per_doubling(plant: Plant) -> Array:
 
 def _mean_transition(plant: Plant) -> Array:
     """The transition matrix of [state, disturbance], averaged over the plant's sample."""
-    window = plant.window
-    x = plant.sample
-    outputs = window.encoding.size
-    slopes = plant.step_with_slopes(x)[1][..., : window.width]
-    in_state = np.nan_to_num(window.state_encoding.slopes(x[:, : window.width], slopes)).mean(0)
-    in_disturbance = plant.in_states(np.eye(outputs)).T
+    outputs = plant.window.encoding.size
+    in_state, _ = jacobians(plant, plant.sample)
     transition = np.eye(len(in_state) + outputs)
-    transition[: len(in_state)] += np.hstack([in_state, in_disturbance])
+    transition[: len(in_state)] = np.hstack([in_state, plant.in_states(np.eye(outputs)).T])
     return transition

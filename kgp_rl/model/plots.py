@@ -48,7 +48,7 @@ def steps(
     sensors = sensors[:MOST_PANELS]
     figure = Figure((2 + 3.2 * len(inputs), 1 + 2 * len(sensors)), dpi=100, layout="constrained")
     grid = figure.subplots(len(sensors), len(inputs), sharex=True, sharey="row", squeeze=False)
-    times = np.arange(len(responses.curves)) * (seconds or 1)
+    times = responses.times * (seconds or 1)
     for (j, i), plot in np.ndenumerate(grid):
         size = responses.sizes[i]
         curve = size * responses.curves[:, i, j]

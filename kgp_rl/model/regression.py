@@ -1,16 +1,19 @@
 """One GP for each output, and their means as one fast NumPy function."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Mask
 from kgp_rl.model.likelihood import Fit, Sample
 from kgp_rl.model.prior import Inputs, Prior, unit_rbf
+
+RULED_OUT = 1e3
+"""A log length scale, or minus a log std, that leaves exactly nothing of a signal."""
 
 
 @dataclass
@@ -25,6 +28,15 @@ class Hyperparameters:
     @property
     def priors(self) -> list[Prior]:
         return [fit.prior for fit in self.fits]
+
+    def without(self, signals: Mask) -> "Hyperparameters":
+        """With those `signals` (outputs, signals) ruled out."""
+        fits = []
+        for fit, is_out in zip(self.fits, signals, strict=True):
+            lengths = np.where(is_out, RULED_OUT, fit.prior.lengths)
+            slopes = np.where(is_out, -RULED_OUT, fit.prior.slopes)
+            fits.append(replace(fit, prior=replace(fit.prior, lengths=lengths, slopes=slopes)))
+        return replace(self, fits=fits)
 
     def loss(self) -> float:
         """The first output's negative log marginal likelihood, without a disturbance."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array
 from kgp_rl.model import plots
-from kgp_rl.model.responses import STEP_SIZE, Responses
+from kgp_rl.model.responses import STEP_SIZE, Modes, Responses
 from kgp_rl.model.series import Series
 from kgp_rl.model.validation import FIGURES, Validation
 from kgp_rl.storage.atomic import PathLike, replacing
@@ -44,7 +45,10 @@ class Report:
         one_step, free_run, linear_one_step, linear_free_run: rms errors on held-out rows.
         coverage: the share of the free run's readings in its 95% band.
         gains, dead_times, settling_times: by (input, sensor), where the data show an effect.
-            Times are in seconds if the log has them, and else in steps.
+            Times are in seconds if the log has them, and else in steps. A gain is infinite if the
+            sensor runs away, and is left out if the log is too short to show it.
+        gain_bands: half the width of each finite gain's 95% band.
+        poles: those of the linearised model, in discrete time, with the largest first.
         ranges: the least and the most of each signal in the data that the model was fitted to.
         problems: a sentence for each reason why those data cannot support control.
     """
@@ -76,6 +80,8 @@ class Report:
         signals = names.sensors + names.inputs
         self.ranges = dict(zip(signals, map(tuple, ranges.T.tolist()), strict=True))
         self.gains: dict[tuple[str, str], float] = {}
+        self.gain_bands: dict[tuple[str, str], float] = {}
+        self.poles = responses.modes.poles if responses else np.zeros(0, complex)
         self.dead_times: dict[tuple[str, str], float] = {}
         self.settling_times: dict[tuple[str, str], float] = {}
         if responses:
@@ -83,8 +89,14 @@ class Report:
             # A response whose band is wider than itself may be none at all, and is not shown.
             for i, j in np.argwhere(responses.uncertainties < 1):
                 pair = (names.inputs[i], names.sensors[j])
-                self.gains[pair] = float(responses.gains[i, j])
                 self.dead_times[pair] = float(responses.dead_times[i, j] * seconds)
+                gain = float(responses.gains[i, j])
+                band = float(responses.gain_bands[i, j])
+                if np.isfinite(gain):
+                    if band > np.abs(responses.curves[:, i, j]).max():
+                        continue
+                    self.gain_bands[pair] = band
+                self.gains[pair] = gain
                 self.settling_times[pair] = float(responses.settling_times[i, j] * seconds)
         self.problems = list(self._problems(series))
 
@@ -138,26 +150,44 @@ class Report:
 
     def _response_table(self, responses: Responses) -> str:
         rows = []
-        for (i, j), band in np.ndenumerate(responses.bands[-1]):
-            pair = (self._names.inputs[i], self._names.sensors[j])
-            rows.append([*pair, *self._response_cells(pair, band)])
-        return _table(
-            "Responses to a step, from the middle of the data:",
+        for pair in product(self._names.inputs, self._names.sensors):
+            rows.append([*pair, *self._response_cells(pair, responses.modes)])
+        table = _table(
+            "Responses of the linearised model to a step, in the middle of the data:",
             ["input", "sensor", "gain (95%)", "dead time", "settles to 5% in"],
             rows,
         )
+        return "\n".join([table, *self._remarks(responses.modes)])
 
-    def _response_cells(self, pair: tuple[str, str], band: float) -> list[str]:
+    def _response_cells(self, pair: tuple[str, str], modes: Modes) -> list[str]:
         """The gain, the dead time and the settling time, as text."""
-        if pair not in self.gains:
+        if pair not in self.dead_times:
             return ["no clear effect", "", ""]
-        gain = self.gains[pair]
         dead_time = f"{self.dead_times[pair]:.4g} {self._unit}"
+        if pair not in self.gains:
+            return ["the log is too short", dead_time, ""]
+        gain = self.gains[pair]
         if np.isinf(gain):
-            return ["keeps rising" if gain > 0 else "keeps falling", dead_time, "never"]
+            kind = "unstable" if modes.is_unstable else "integrating"
+            return [f"{kind}: keeps {'rising' if gain > 0 else 'falling'}", dead_time, "never"]
         time = self.settling_times[pair]
         settling_time = "it rings" if np.isinf(time) else f"{time:.4g} {self._unit}"
-        return [f"{gain:.3g} +- {band:.2g}", dead_time, settling_time]
+        return [f"{gain:.3g} +- {self.gain_bands[pair]:.2g}", dead_time, settling_time]
+
+    def _remarks(self, modes: Modes) -> Iterator[str]:
+        if modes.is_unstable:
+            doubling = np.log(2) / np.log(abs(modes.poles[0])) * (self._names.seconds or 1)
+            yield (
+                f"The plant is unstable: without feedback a deviation doubles in {doubling:.3g} "
+                f"{self._unit}. So its free runs are kept short."
+            )
+        elif modes.integrates:
+            yield "The plant is integrating, or settles too slowly for this log to show it."
+        if len(self.gains) < len(self.dead_times):
+            yield (
+                "The log is too short to show a steady gain: a slow part of the response could be "
+                "of any size. Hold some steps for longer."
+            )
 
     def _verdict(self) -> str:
         if not self.problems:
@@ -176,10 +206,7 @@ class Report:
                     f"The effect of {name} is not known to within half its size. Its moves are "
                     "small beside the noise, or follow from other signals, as in closed loop."
                 )
-        spreads = np.nanstd(self._validation.measured, axis=0)
-        # The free runs of an unstable plant must part from the log, however good the model is.
-        unstable = np.isinf(list(self.gains.values())).any()
-        if (self._validation.free_run >= UNEXPLAINED * spreads).all() and not unstable:
+        if (self._validation.free_run >= UNEXPLAINED * self._validation.spreads).all():
             yield (
                 "Free runs are wrong by about as much as the readings vary. A disturbance may be "
                 "missing, or a dead time too long for this sampling."

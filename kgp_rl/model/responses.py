@@ -1,28 +1,45 @@
-"""What a model says that a step of each input does, and how sure it is."""
+"""What the linearised model says that a step of each input does, and how sure it is."""
 
+import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kgp_rl.core.arrays import Array, Mask
-from kgp_rl.model.free_runs import run
+from kgp_rl.model.gain_band import gain_bands
 from kgp_rl.model.held_out import Z
-from kgp_rl.model.normaliser import ActionNormaliser
+from kgp_rl.model.linearisation import StateSpace, linearised
 from kgp_rl.model.plant import Plant
+from kgp_rl.model.prior import IGNORED, spread_of
 from kgp_rl.model.sampled import sample
-from kgp_rl.model.series import Series
+from kgp_rl.model.series import Steps
+from kgp_rl.model.stability import HARMLESS_GROWTH, LONG_RUN
 
 STEP_SIZE = 0.1
-"""A step is this share of its input's range: clear of jitter, and yet within the data."""
+"""A step is shown at this share of its input's range: clear of jitter, and yet within the data."""
 SETTLED = 0.05
 """A response has settled once it stays within this share of its final value."""
-LONGEST = 2000
-"""The steps of a simulated response. One that has not settled after half of them never does."""
-USUAL_SETTLING = 100
-"""The steps that stand in for an unknown settling time. The model has so many to come to rest
-before a step, and so many are shown of a response that never settles."""
+TIME_CONSTANTS = 8
+"""Of its slowest mode, over which a response is followed."""
+POINTS = 1024
+"""The most times at which it is evaluated."""
+GROWTH = 4.0
+"""An unstable plant is shown and validated while its fastest mode grows by this factor."""
 DRAWS = 24
-"""The models that are drawn for the band. Each costs one more simulation."""
+"""The models that are drawn for the band of the curves."""
+
+
+class Modes(NamedTuple):
+    """What the poles of a model say about the times that matter."""
+
+    poles: Array
+    """They are complex, and the largest comes first."""
+    is_unstable: bool
+    integrates: bool
+    """Whether a mode that does not ring is slower than the log is long."""
+    span: int
+    """The steps in which the other modes settle or, if it is unstable, in which it has run away."""
 
 
 @dataclass
@@ -31,15 +48,18 @@ class Responses:
 
     sizes: Array
     """(inputs,): the size of each step. It is 0 for an input that never moved."""
+    times: Array
     curves: Array
-    """(steps, inputs, sensors), from the step on."""
+    """(times, inputs, sensors), from the step on."""
     bands: Array
     """Half the width of the curves' 95% band."""
     gains: Array
     """Infinite for a response that runs away."""
+    gain_bands: Array
     dead_times: Array
     settling_times: Array
     """Infinite for a response that runs away or rings on."""
+    modes: Modes
 
     @property
     def uncertainties(self) -> Array:
@@ -49,84 +69,136 @@ class Responses:
         return np.divide(self.bands, sizes, out=np.full_like(sizes, np.inf), where=large).min(0)
 
 
-def step_responses(
-    plant: Plant, cautious: Plant, normaliser: ActionNormaliser, series: Series
-) -> Responses:
+def operating_point(plant: Plant, steps: Steps) -> Array:
+    """The model's input at rest under the data's mean inputs.
+
+    The sensors are where the model rests if that is within the data, and else at their mean.
+    """
+    window = plant.window
+    encoding = window.encoding
+    mean = steps.x.mean(0)
+    in_pairs = encoding.in_pairs(steps.x[:, : window.sensors]).mean(0)
+    state = encoding.paired.state(in_pairs)
+
+    def at_rest(outputs: Array) -> Array:
+        seen = np.r_[encoding.observation(outputs), mean[window.sensors : window.observed]]
+        return np.r_[window.at_rest(seen, mean[window.width :]), mean[window.width :]]
+
+    settled = state
+    for _ in range(10):  # Newton's method
+        x = at_rest(settled)[None]
+        changes, slopes = map(np.nan_to_num, plant.predict_with_slopes(x))
+        summed = slopes[..., window.observations[:, : window.sensors]].sum(2)
+        settled = settled - np.linalg.lstsq(encoding.slopes(x, summed)[0], changes[0], 1e-9)[0]
+    readings = steps.x[:, : window.sensors]
+    seen = encoding.observation(settled)
+    is_within = ((seen >= readings.min(0)) & (seen <= readings.max(0))).all()
+    is_at_rest = (np.abs(changes[0]) <= plant.regression.noise_stds).all()
+    return at_rest(settled if is_within and is_at_rest else state)
+
+
+def modes_of(plant: Plant, steps: Steps) -> Modes:
+    """At the `operating_point` of those `steps`."""
+    poles = np.linalg.eigvals(linearised(plant, operating_point(plant, steps)).a).astype(complex)
+    poles = poles[np.argsort(-np.abs(poles))]
+    rates = np.log(np.abs(poles).clip(1e-9))
+    history = plant.window.history
+    if rates[0] > math.log(HARMLESS_GROWTH) / LONG_RUN:
+        span = plant.window.longest_delay + math.ceil(math.log(GROWTH) / rates[0]) + 1
+        return Modes(poles, True, False, span)
+    is_slow = np.abs(poles - 1) < np.maximum(1 / len(steps), 2 * rates)
+    slowest = min(-1 / min(rates[~is_slow].max(initial=-1), -1e-9), len(steps))
+    return Modes(poles, False, bool(is_slow.any()), history + math.ceil(TIME_CONSTANTS * slowest))
+
+
+def step_responses(plant: Plant, cautious: Plant, steps: Steps) -> Responses:
     """From the middle of the data. `cautious` is the plant's model without input selection."""
-    sensors = plant.window.sensors
-    low = np.nanmin(series.values, axis=0)
-    high = np.nanmax(series.values, axis=0)
-    rest = _operating_point(plant, normaliser, np.nanmean(series.values, axis=0), low, high)
-    sizes = STEP_SIZE * (high - low)
-    sizes = np.where(rest + sizes > high, -sizes, sizes)[sensors:]
-    moves = np.zeros((1 + len(sizes), len(rest)))
-    moves[1:, sensors:] = np.diag(sizes)
-    units = np.where(sizes != 0, sizes, np.inf)[:, None]
+    window = plant.window
+    x = operating_point(plant, steps)
+    modes = modes_of(plant, steps)
+    inputs = np.hstack(
+        [steps.x[:, window.sensors : window.observed], window.action(steps.x[:, window.width :])]
+    )
+    sizes = STEP_SIZE * np.where(spread_of(inputs) < IGNORED, np.ptp(inputs, axis=0), 0)
 
-    def curves_of(model: Plant, length: int) -> Array:
-        """(length + 1, inputs, sensors): the differences from a run without a step, per unit."""
-        paths = np.nan_to_num(_runs(model, normaliser, rest, moves, length))
-        return np.pad((paths[:, 1:] - paths[:, :1]) / units, ((1, 0), (0, 0), (0, 0)))
+    def system_of(model: Plant) -> StateSpace:
+        """With the disturbances first, as in a report."""
+        system = linearised(model, x)
+        return system._replace(b=np.roll(system.b, window.disturbances, 1) * (sizes > 0))
 
-    curves = curves_of(plant, LONGEST)
-    peaks = np.abs(curves).max(0) * np.abs(sizes[:, None])
-    final, settling_times = _settling(curves, diverged=peaks > 1e3 * (high - low)[:sensors])
-    runs_away = np.isnan(final)
-    # The peak of a response that runs away is no measure of its start.
-    opening = curves[: plant.window.history + 10]
-    dead_times = np.where(runs_away, _dead_times(opening), _dead_times(curves))
+    system = system_of(plant)
+    span = max(modes.span, window.history + 10)
+    stride = math.ceil(span / POINTS)
+    curves = system.step_responses(span // stride + 1, stride)
+    final, runs_away = _final_values(system, curves, modes)
+    settling_times = np.where(runs_away, np.inf, stride * _settling(curves, final))
+    bands = gain_bands(plant, steps, x, span if modes.integrates or modes.is_unstable else math.inf)
 
-    shown = np.where(np.isfinite(settling_times), 1.5 * settling_times, USUAL_SETTLING)
-    length = int(shown.max(initial=20))
-    gains = np.where(runs_away, np.copysign(np.inf, curves[length]), final)
+    opening = system.step_responses(window.history + 10)
+    # A mode that runs away would make any start look late, so it is cancelled.
+    cancelled = max(modes.poles[0].real, 1.0) * runs_away
+    opening[1:] = opening[1:] - cancelled * opening[:-1]
+    dead_times = _dead_times(opening)
+
+    if modes.is_unstable:
+        span = modes.span + int(dead_times.min(0).max())
+    elif np.isfinite(settling_times).all():
+        span = max(int(1.5 * settling_times.max()), 20)
+    else:
+        span = min(
+            span,
+            max(
+                LONG_RUN + window.history,
+                int(1.5 * np.ma.masked_invalid(settling_times).filled(0).max()),
+            ),
+        )
+    stride = math.ceil(span / POINTS)
+    count = span // stride + 1
     rng = np.random.default_rng(0)
     draws = [replace(cautious, regression=sample(cautious.regression, rng)) for _ in range(DRAWS)]
-    deviations = np.array([curves_of(draw, length) for draw in draws]) - curves_of(cautious, length)
+    with np.errstate(all="ignore"):
+        drawn = np.array([system_of(draw).step_responses(count, stride) for draw in draws])
+        deviations = np.nan_to_num(
+            drawn - system_of(cautious).step_responses(count, stride), nan=1e30
+        )
     # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds. The
     # cautious model stands only for the last of the GPs that the plant averages.
-    bands = Z / 0.6745 * np.median(np.abs(deviations), 0) / len(plant.recipe.parts)
-    return Responses(sizes, curves[: length + 1], bands, gains, dead_times, settling_times)
+    of_curves = Z / 0.6745 * np.median(np.abs(deviations), 0) / len(plant.recipe.parts)
+    readings = np.abs(system.c[:, : window.encoding.size])
+    return Responses(
+        sizes=sizes,
+        times=stride * np.arange(count),
+        curves=system.step_responses(count, stride),
+        bands=of_curves,
+        gains=np.where(runs_away, np.copysign(np.inf, curves[-1]), final),
+        gain_bands=np.maximum(bands @ readings.T, of_curves[-1]),
+        dead_times=dead_times,
+        settling_times=settling_times,
+        modes=modes,
+    )
 
 
-def _operating_point(
-    plant: Plant, normaliser: ActionNormaliser, mean: Array, low: Array, high: Array
-) -> Array:
-    """The `mean` row, with the sensors where the model settles if that is within the data."""
-    sensors = plant.window.sensors
-    encoding = plant.window.encoding
-    rest = mean.copy()
-    rest[:sensors] = encoding.observation(encoding.state(mean))  # each angle back on its circle
-    settled = _runs(plant, normaliser, rest, np.zeros((1, len(rest))), USUAL_SETTLING)[-1, 0]
-    if ((settled >= low[:sensors]) & (settled <= high[:sensors])).all():
-        rest[:sensors] = settled
-    return rest
+def _final_values(system: StateSpace, curves: Array, modes: Modes) -> tuple[Array, Mask]:
+    """Where each response ends, and whether it runs away instead.
 
-
-def _runs(
-    plant: Plant, normaliser: ActionNormaliser, rest: Array, moves: Array, length: int
-) -> Array:
-    """(length, moves, sensors): from the row `rest`, after each of the `moves` is added to it."""
-    inputs = []
-    for move in moves:
-        values = np.vstack([rest, np.tile(rest + move, (length + 1, 1))])
-        inputs.append(plant.window.steps(Series.unbroken(values), normaliser).x[1:])
-    return run(plant, np.stack(inputs, 1), np.zeros(1))
-
-
-def _settling(curves: Array, diverged: Mask) -> tuple[Array, Array]:
-    """Each response's final value, which is NaN if it runs away, and its settling time.
-
-    It runs away if it has `diverged`, or the means of its last two quarters differ.
+    Beside a mode that does, a fit leaves a trace of it in every sensor. So only a response that
+    goes on to grow by a good part of its size counts as running away.
     """
-    quarters = np.array_split(curves, 4)
-    final = quarters[3].mean(0)
+    if not (modes.is_unstable or modes.integrates):
+        gains = system.c @ np.linalg.solve(np.eye(len(system.a)) - system.a, system.b)
+        return gains.T, np.zeros(gains.T.shape, bool)
+    half = len(curves) // 2
+    earlier, final = curves[half : half + half // 2].mean(0), curves[half + half // 2 :].mean(0)
+    return final, np.abs(final - earlier) > 2 * SETTLED * np.abs(curves).max(0)
+
+
+def _settling(curves: Array, final: Array) -> Array:
+    """The rows after which each curve stays near its `final` value, or infinity if that is late."""
     # A response may return to 0, so a quarter of its peak is the least size that counts.
     margin = SETTLED * np.maximum(np.abs(final), np.abs(curves).max(0) / 4)
-    runs_away = diverged | (np.abs(final - quarters[2].mean(0)) > margin)
     elapsed = np.arange(1.0, len(curves) + 1)[:, None, None]
     times = np.where(np.abs(curves - final) > margin, elapsed, 0.0).max(0)
-    times[(times > LONGEST / 2) | runs_away] = np.inf
-    return np.where(runs_away, np.nan, final), times
+    return np.where(times > 0.9 * len(curves), np.inf, times)
 
 
 def _dead_times(curves: Array) -> Array:

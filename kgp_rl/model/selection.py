@@ -11,8 +11,11 @@ from kgp_rl.core.arrays import Array
 from kgp_rl.model import refinement
 from kgp_rl.model.fitter import Fitter, averaged
 from kgp_rl.model.held_out import Folds, Residuals, calibrated_band, scores
+from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant, Recipe
+from kgp_rl.model.prior import spread_of
 from kgp_rl.model.regression import Regression
+from kgp_rl.model.stability import LONG_RUN
 
 HANDICAP = 1.07
 """The held-out errors of a short log are noisy. So a candidate must win by this factor for each
@@ -64,6 +67,7 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
     """The held-out plants of the best candidate, one for each block.
 
     The candidates are the linear GP, the whole one and their average, each after each refinement.
+    The best one is then tried with exact integrators, which is simpler.
     """
     most = len(refinement.REFINEMENTS)
     linear_hyper = fitter.tune_linear()
@@ -78,8 +82,37 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
         average = [averaged(pair) for pair in zip(linear, whole, strict=True)]
         candidates += [linear, average, whole]
         handicaps += [HANDICAP**k, HANDICAP ** (k + 2), HANDICAP ** (k + 4)]
-    errors = scores([folds.curve(plants) for plants in candidates])
-    return candidates[(errors * handicaps).argmin()]
+    curves = [folds.curve(plants) for plants in candidates]
+    best = int((scores(curves) * handicaps).argmin())
+    recipe = _with_integrators(fitter, candidates[best][0])
+    if recipe:
+        integrating = fitter.held_out(recipe, folds)
+        errors = scores([curves[best], folds.curve(integrating)])
+        if errors[1] < HANDICAP * errors[0]:
+            return integrating
+    return candidates[best]
+
+
+def _with_integrators(fitter: Fitter, plant: Plant) -> Recipe | None:
+    """The plant's recipe without the levels of the sensors that seem to integrate, if any do.
+
+    A fit leaves an integrator a slight leak or growth, which decides a long free run.
+    """
+    if plant.physics:
+        return None
+    window = plant.window
+    transition, _ = jacobians(plant, plant.sample)
+    poles, shapes = np.linalg.eig(transition)
+    plain = window.encoding.plain
+    is_slow = (np.abs(poles - 1) < 1 / LONG_RUN) & shapes[: len(plain)].any(0)
+    measured = len(plain) + np.arange(window.disturbances)
+    is_slow &= ~shapes[measured].any(0)  # a disturbance stays as it is, and is no integrator
+    if not is_slow.any():
+        return None
+    sizes = np.abs(shapes[: len(plain), is_slow]) / spread_of(fitter.x[:, plain])[:, None]
+    levels = np.isin(np.arange(len(plant.recipe.parts[0].priors[0].slopes)), plain[sizes.argmax(0)])
+    parts = [hyper.without(np.tile(levels, (len(hyper.fits), 1))) for hyper in plant.recipe.parts]
+    return replace(plant.recipe, parts=parts)
 
 
 def _final_plant(fitter: Fitter, folds: Folds, held_out: list[Plant]) -> Plant:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.signal import lfilter
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.transitions import Transitions
@@ -76,6 +77,15 @@ class Steps:
     @property
     def clock(self) -> Clock:
         return Clock(self.episodes, self.times)
+
+    def averages(self, columns: Array, time_constant: float) -> Array:
+        """The exponential moving averages of `columns`, which have a row for each step.
+
+        Before an episode, each is taken to have stood still.
+        """
+        decay = 1 - 1 / time_constant
+        episodes = np.split(columns, np.flatnonzero(self.clock.firsts())[1:])
+        return np.vstack([x[0] + lfilter([1 - decay], [1, -decay], x - x[0], 0) for x in episodes])
 
     def around(self, starts: Indices, offsets: Indices) -> tuple[Indices, Mask]:
         """(starts, offsets): the rows at those offsets in time, and which of them exist."""

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import schur, solve_discrete_are
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant
 
 HARMLESS_GROWTH = 2.0
@@ -36,9 +37,7 @@ def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None
     size = encoding.size
     observation = encoding.observation(step[None, :size])
     control = step[None, size : size + plant.window.controls]
-    _, slopes = plant.step_with_slopes(np.hstack([observation, control]))
-    in_observation, in_control = np.split(slopes, [observation.shape[1]], -1)
-    transition = np.eye(size) + encoding.slopes(observation, in_observation)[0]
+    transition, in_control = jacobians(plant, np.hstack([observation, control]))
 
     radius = HARMLESS_GROWTH ** (1 / max(depth, LONG_RUN))
     try:
@@ -48,10 +47,10 @@ def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None
             return None
         modes = vectors[:, :count].T
         a = radius * form[:count, :count].T
-        b = modes @ in_control[0]
+        b = modes @ in_control
         price = np.square(b).sum() * np.eye(b.shape[1])
         value = solve_discrete_are(a, b, np.zeros_like(a), price)
         gain = -np.linalg.solve(price + b.T @ value @ b, b.T @ value @ a) @ modes
     except ValueError:  # a LinAlgError is one too: no action reaches such a mode
         return None
-    return Instability(float(np.abs(np.linalg.eigvals(a)).max()), gain, transition, in_control[0])
+    return Instability(float(np.abs(np.linalg.eigvals(a)).max()), gain, transition, in_control)

@@ -13,7 +13,8 @@ from kgp_rl.model.held_out import Folds, Residuals, Z, calibrated_band
 from kgp_rl.model.linear import best_linear, fit_linear, held_out_linear
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.plant import Plant
-from kgp_rl.model.series import Series
+from kgp_rl.model.responses import modes_of
+from kgp_rl.model.series import Series, Steps
 from kgp_rl.model.simulation import simulate
 
 FIGURES = ("one_step", "linear_one_step", "free_run", "linear_free_run", "coverage")
@@ -55,6 +56,9 @@ class Validation:
     linear_free_run: Array
     coverage: Array
     """The share of the free run's readings that lie in its 95% band."""
+    spreads: Array
+    """What the errors are to be compared with: the readings' std or, if that is less, how far the
+    readings move within a run."""
     measured: Array
     """(rows, sensors), for plots."""
     runs: list[PlottedRun]
@@ -66,49 +70,48 @@ class Validation:
 def on_blocks(plant: Plant, normaliser: ActionNormaliser, experiment: Experiment) -> Validation:
     """Each block of the plant's own data is predicted from the others, and so is its band."""
     fitter = experiment.fitter(plant, normaliser)
-    length = experiment.length
+    length = _meaningful_length(plant, fitter.steps, experiment) or experiment.length
     folds = fitter.folds(length)
     plants = fitter.held_out(plant.recipe, folds)
     one_step = Residuals.of(folds, plants, 1)
     free = Residuals.of(folds, plants, length)
-    inside = []
-    runs = []
-    for k, held_out in enumerate(plants):
-        others = one_step.where(one_step.blocks != k)
-        band = calibrated_band(held_out, others, free.where(free.blocks != k))
-        inside.append(free.where(free.blocks == k).inside(band))
-        runs += _plotted_runs(held_out, band, folds, folds.blocks[k])
-
+    bands = [
+        calibrated_band(own, one_step.where(one_step.blocks != k), free.where(free.blocks != k))
+        for k, own in enumerate(plants)
+    ]
     window, steps = best_linear(plant.window, experiment.series, normaliser, length)
-    linear_folds, linear_plants = held_out_linear(window, steps, length)
-    return Validation(
-        method=f"free runs of up to {free.ahead.max()} steps, in {len(plants)} held-out blocks of "
-        f"{len(fitter.steps):,} steps",
-        one_step=_rms(one_step.errors),
-        linear_one_step=_rms_of_runs(linear_folds.runs(linear_plants, 1)),
-        free_run=_rms(free.errors),
-        linear_free_run=_rms_of_runs(linear_folds.runs(linear_plants, length)),
-        coverage=np.concatenate(inside).mean(0),
-        measured=plant.window.encoding.moved(fitter.steps.x, fitter.steps.y),
-        runs=runs,
-    )
+    where = f"{len(plants)} held-out blocks of {len(fitter.steps):,} steps"
+    return _of_short_runs(folds, plants, bands, held_out_linear(window, steps, length), where)
 
 
 def on_series(
     plant: Plant, normaliser: ActionNormaliser, experiment: Experiment, series: Series, known: int
 ) -> Validation:
-    """One free run through each unbroken stretch of other data."""
-    window, steps = best_linear(plant.window, experiment.series, normaliser, experiment.length)
+    """One free run through each unbroken stretch of other data or, if it would run away, many."""
+    own_steps = experiment.fitter(plant, normaliser).steps
+    length = _meaningful_length(plant, own_steps, experiment)
+    window, steps = best_linear(
+        plant.window, experiment.series, normaliser, length or experiment.length
+    )
     linear = fit_linear(window, steps)
-    simulated = simulate(plant, normaliser, series, known)
     measured = series.values[:, : window.sensors]
+    thinned = series.thinned(window.sensors, MOST_SINGLE_STEPS)
+    if length:
+        ours, its = (_after(known, one, normaliser, thinned) for one in (plant, linear))
+        folds = Folds(ours, 0, length)
+        count = len(folds.blocks)
+        of_linear = Folds(its, 0, length), [linear] * count
+        return _of_short_runs(
+            folds, [plant] * count, [plant.band] * count, of_linear, "another log"
+        )
+
+    simulated = simulate(plant, normaliser, series, known)
     scored = simulated.predicted & ~np.isnan(measured).any(1)
     if not scored.any():
-        raise InputError(f"The log has no readings after its {known} known rows, so no error.")
+        raise _no_readings(known)
     apart = window.encoding.apart
     errors = apart(simulated.mean, measured)[scored]
     linear_errors = apart(simulate(linear, normaliser, series, known).mean, measured)[scored]
-    thinned = series.thinned(window.sensors, MOST_SINGLE_STEPS)
     edges = np.flatnonzero(np.diff(simulated.predicted, prepend=False, append=False))
     return Validation(
         method=f"a free run of {scored.sum():,} steps through another log, "
@@ -118,12 +121,70 @@ def on_series(
         free_run=_rms(errors),
         linear_free_run=_rms(linear_errors),
         coverage=(np.abs(errors) <= Z * simulated.std[scored]).mean(0),
+        spreads=np.nanstd(measured, axis=0),
         measured=measured,
         runs=[
             PlottedRun(start, simulated.mean[start:stop], simulated.std[start:stop])
             for start, stop in edges.reshape(-1, 2).tolist()
         ],
     )
+
+
+def _meaningful_length(plant: Plant, steps: Steps, experiment: Experiment) -> int | None:
+    """That of free runs, if longer ones must part from the log however good the model is."""
+    modes = modes_of(plant, steps)
+    if modes.is_unstable:
+        return min(modes.span, experiment.length)
+    return experiment.length if modes.integrates else None
+
+
+def _of_short_runs(
+    folds: Folds,
+    plants: list[Plant],
+    bands: list[Array],
+    linear: tuple[Folds, list[Plant]],
+    where: str,
+) -> Validation:
+    """Each block of the `folds` has its plant and its band."""
+    steps = folds.steps
+    encoding = plants[0].window.encoding
+    free = Residuals.of(folds, plants, folds.length)
+    inside = [free.where(free.blocks == k).inside(band) for k, band in enumerate(bands)]
+    plotted = []
+    for plant, band, block in zip(plants, bands, folds.blocks, strict=True):
+        plotted += _plotted_runs(plant, band, folds, block)
+    measured = encoding.moved(steps.x, steps.y)
+    moves = [
+        encoding.apart(runs.measured, runs.x[0, :, : encoding.observed])[runs.valid]
+        for runs in folds.runs(plants, folds.length)
+    ]
+    spreads = measured.std(0)
+    if not modes_of(plants[0], steps).is_unstable:
+        spreads = np.minimum(spreads, _rms(np.vstack(moves)))
+    linear_folds, linear_plants = linear
+    return Validation(
+        method=f"free runs of up to {free.ahead.max()} steps, in {where}",
+        one_step=_rms_of_runs(folds.runs(plants, 1)),
+        linear_one_step=_rms_of_runs(linear_folds.runs(linear_plants, 1)),
+        free_run=_rms(free.errors),
+        linear_free_run=_rms_of_runs(linear_folds.runs(linear_plants, folds.length)),
+        coverage=np.concatenate(inside).mean(0),
+        spreads=spreads,
+        measured=measured,
+        runs=plotted,
+    )
+
+
+def _after(known: int, plant: Plant, normaliser: ActionNormaliser, series: Series) -> Steps:
+    """The steps that follow the `known` rows of each stretch."""
+    steps = plant.window.steps(series, normaliser)
+    if not (steps.times >= known - 1).any():
+        raise _no_readings(known)
+    return steps[steps.times >= known - 1]
+
+
+def _no_readings(known: int) -> InputError:
+    return InputError(f"The log has no readings after its {known} known rows, so no error.")
 
 
 def _plotted_runs(plant: Plant, band: Array, folds: Folds, block: Indices) -> list[PlottedRun]:

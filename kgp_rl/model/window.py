@@ -191,10 +191,11 @@ class Window:
         for start in np.flatnonzero(steps.times == 0).tolist():
             opening = np.arange(start, min(start + self.history + 1, len(steps)))
             opening = opening[steps.episodes[opening] == steps.episodes[start]]
-            # At rest, the sensors stay still for three steps or more before any input moves.
+            # At rest, the sensors stay still for three steps past any delay before an input moves.
             quiet = opening[np.logical_and.accumulate(~moved[opening])]
             travel = np.abs(steps.y[quiet].cumsum(0)).max(0, initial=0)
-            if len(quiet) >= 3 and (travel <= STILL * len(quiet) * usual_change + 2 * noise).all():
+            is_still = (travel <= STILL * len(quiet) * usual_change + 2 * noise).all()
+            if is_still and len(quiet) >= 3 + self.longest_delay:
                 kept[opening] = True
         return steps[kept]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from scipy.signal import lfilter
 
 from kgp_rl import InputError, make_agent
 from kgp_rl.errors import DataWarning
@@ -90,16 +91,106 @@ def test_a_date_and_a_time_of_day_keep_two_days_apart(time, form):
 
 
 @pytest.mark.parametrize(("jitter", "sampling"), [(0, None), (3e5, 6)])
-def test_the_two_hours_of_a_change_of_the_clocks_are_kept_apart(jitter, sampling):
+def test_the_two_hours_of_a_change_of_the_clocks_follow_each_other(jitter, sampling):
     log = history(1500, "2025-10-25 23:40")
+    log["Time"] += pd.to_timedelta(np.random.default_rng(1).uniform(0, jitter, 1500), "us")
     local = log["Time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin").dt.tz_localize(None)
-    local += pd.to_timedelta(np.random.default_rng(1).uniform(0, jitter, 1500), "us")
-    with pytest.warns(DataWarning, match="row 800: the time goes back"):
-        seen, power, after = read(log.assign(Time=local), sampling=sampling).T
-    assert (
-        1495 < len(seen) <= 1498
-        and np.abs(20 + 0.9 * (seen - 20) + 0.08 * power - after).max() < 0.5
+    assert np.allclose(
+        read(log.assign(Time=local), sampling=sampling), read(log, sampling=sampling)
     )
+
+
+@pytest.mark.parametrize("step", ["5min", "30min", "1h"])
+@pytest.mark.parametrize(
+    ("zone", "start"),
+    [
+        ("Europe/Madrid", "2025-10-25 23:00"),
+        ("Europe/Dublin", "2025-10-25 23:00"),
+        ("America/New_York", "2025-11-02 04:00"),
+        ("Australia/Melbourne", "2025-04-05 14:00"),
+    ],
+)
+def test_the_repeated_hour_is_found_in_any_zone_order_and_layout(zone, start, step):
+    log = history(60, start, step)
+    local = log.assign(
+        Time=log["Time"].dt.tz_localize("UTC").dt.tz_convert(zone).dt.tz_localize(None)
+    )
+    for source in local, saved(local), saved(local[::-1]), saved(local.melt("Time")):
+        assert np.array_equal(read(source), read(log))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%d-%b-%Y %H:%M:%S",
+        "%d-%b-%y %H:%M",
+        "%d %B %Y %H:%M",
+        "%b %d, %Y %I:%M:%S %p",
+        "%B %-d, %Y %-I:%M %p",
+        "%a, %d %b %Y %H:%M:%S",
+        "%Y-%b-%d %H:%M",
+        "%-m/%-d/%Y %-I:%M:%S %p",
+        "%Y-%m-%d %I:%M%p",
+        "%d/%m/%Y %I:%M %P",
+    ],
+)
+@pytest.mark.parametrize("start", ["2025-05-31 11:00", "2025-05-31 00:00", "2025-04-30 12:30"])
+def test_names_of_months_and_twelve_hours_read_as_a_clean_log_does(form, start):
+    log = history(60, start, "30min")
+    assert np.array_equal(read(saved(log.assign(Time=log["Time"].dt.strftime(form)))), read(log))
+
+
+def test_extra_columns_of_a_frame_are_ignored():
+    for frame in LOG.reset_index().reset_index(), LOG.assign(index="a").set_index("Time"):
+        assert np.array_equal(read(frame), ROWS)
+
+
+@pytest.mark.parametrize(("pole", "dead"), [(0.0, 0), (0.3, 0), (0.5, 14)])
+def test_a_sensor_without_noise_that_rests_or_saturates_is_not_frozen(pole, dead):
+    power = np.random.default_rng(0).uniform(0, 100, 40).repeat(24)
+    flow = lfilter([0] * (dead + 1) + [1 - pole], [1, -pole], power.clip(None, 70)).round(1)
+    log = pd.DataFrame({"Time": np.arange(len(flow)), "T": flow, "U": power})
+    with warnings.catch_warnings(action="error"):
+        assert len(read(log)) == len(log) - 1
+    log.loc[300:600, "T"] = 33.3
+    with pytest.warns(DataWarning, match="T is frozen"):
+        assert len(read(log)) < len(log) - 290
+
+
+@pytest.mark.parametrize("hold", [1, 8])
+@pytest.mark.parametrize("pole", [0.0, 0.5, 0.9])
+def test_an_action_that_shows_in_its_own_row_is_moved_up(pole, hold):
+    rng = np.random.default_rng(0)
+    power = rng.uniform(20, 80, 400 // hold).repeat(hold)
+    flow = lfilter([1 - pole], [1, -pole], power - 50) + rng.normal(50, 0.1, 400)
+    log = pd.DataFrame({"Time": np.arange(400), "T": flow, "U": power})
+    assert np.array_equal(read(log), np.c_[flow[:-1], power[1:], flow[1:]])
+    assert "same_row" in read.said
+    assert np.array_equal(read(log, same_row=False)[:, 1], power[:-1])
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+@pytest.mark.parametrize(
+    "law",
+    [
+        lambda error, total, last: 50 + 8 * error,
+        lambda error, total, last: 50 + 3 * error + 0.4 * total,
+        lambda error, total, last: round(50 + error + 0.2 * total),
+        lambda error, total, last: last if abs(error) < 0.5 else 100.0 * (error > 0),
+    ],
+    ids=["P", "PI", "a coarse PI", "a thermostat"],
+)
+def test_a_controllers_answer_to_its_own_row_is_not_taken_for_the_cause(law, noise):
+    rng, level, total, power, rows = np.random.default_rng(0), 0.0, 0.0, 50.0, []
+    for t, upset in enumerate(rng.normal(0, 3, 600) * (rng.random(600) < 0.03)):
+        seen = level + noise * rng.normal()
+        total -= seen
+        power = np.clip(law(-seen, total, power), 0, 100)
+        rows.append([t, seen, power])
+        level = 0.9 * level + 0.02 * (power - 50) + upset
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        read(pd.DataFrame(rows, columns=["Time", "T", "U"]))
+    assert "same_row" not in read.said
 
 
 def test_of_two_rows_at_one_time_the_later_action_counts():

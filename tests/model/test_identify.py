@@ -244,7 +244,7 @@ def test_a_long_log_is_thinned_to_what_moves():
     model = identify(log, **NAMES, history=4)
     assert free_run_error(model, logged(lambda u: lag(u, 0.9, 2), 1, noise=0)) < 0.02
     kept = model._experiment.series
-    assert len(kept.step_rows(1)) == 4000
+    assert len(kept.step_rows(1)) < 1000
     assert np.count_nonzero(kept.values[:, 1]) == 600
 
 
