@@ -24,8 +24,11 @@ TAPS = 6
 """The successive lags that are tried together. An effect begins at one of them."""
 EARLY = 2
 """A model reads an input from so many lags before those, as noise blurs where an effect begins."""
-EVIDENCE = 20.0
-"""The log likelihood ratio by which a delay must beat none."""
+EVIDENCE = 11.0
+"""The log likelihood ratio by which a delay must beat none. It grows with the pairs of an input and
+a sensor that are tried, as each is a chance to be fooled."""
+ROWS = 4000
+"""The most that are searched. In closed loop a delay shows so faintly that it takes many."""
 SLOW_LAGS = 15, 45
 """Every signal is also given as averages over so many steps, so that a slow lag is no delay."""
 CLIPPED = 3.0
@@ -41,15 +44,16 @@ class Onset(NamedTuple):
     lag: int
 
 
-def find_onsets(
-    like: Window, series: Series, normaliser: ActionNormaliser, longest: int = LONGEST_DELAY
-) -> list[Onset]:
+def find_onsets(like: Window, series: Series, normaliser: ActionNormaliser) -> list[Onset]:
     """Those that are clearly later than the first TAPS steps. An input may have several."""
+    series = series.thinned(like.sensors, ROWS)
     signals = series.values.shape[1]
     rows = series.step_rows(like.sensors)
     window = replace(like, history=min(DELAYED_LAGS, len(rows) // (4 * signals)), delays=[])
     steps = window.steps(series, normaliser)
-    longest = min(longest, MOST_NUMBERS // signals - DELAYED_LAGS, steps.times.max(initial=0) // 2)
+    longest = min(
+        LONGEST_DELAY, MOST_NUMBERS // signals - DELAYED_LAGS, steps.times.max(initial=0) // 2
+    )
     if not window.history or longest < TAPS:
         return []
     # Before its first row, an episode is taken to have been at rest.
@@ -65,10 +69,12 @@ def find_onsets(
         np.delete(series.values[rows], [*window.unread, *like.encoding.dials], 1)
     )
     found = np.hstack([steps.averages(levels, time) for time in SLOW_LAGS])
-    for column in np.delete(np.arange(signals), window.unread)[window.sensors :].tolist():
+    inputs = np.delete(np.arange(signals), window.unread)[window.sensors :].tolist()
+    evidence = EVIDENCE + 3 * np.log(len(inputs) * window.encoding.size)
+    for column in inputs:
         lagged = _standardised(series.values[rows, column, None])[earlier, 0]
         given = np.hstack([np.delete(others, window.lags_of(column), 1), found])
-        for lag in _best_lags(given, lagged, steps.y):
+        for lag in _best_lags(given, lagged, steps.y, evidence):
             if not any(own == column and abs(lag - near) <= EARLY for own, near in onsets):
                 onsets.append(Onset(column, lag))
                 found = np.hstack([found, lagged[:, lag : lag + TAPS]])
@@ -88,7 +94,7 @@ def covering(history: int, onsets: list[Onset]) -> int:
     return max([history, *(lag + TAPS for _, lag in onsets if lag >= history)])
 
 
-def _best_lags(given: Array, lagged: Array, changes: Array) -> list[int]:
+def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> list[int]:
     """For each of the `changes` that has one, the delay at which the input explains it best."""
     table = np.hstack([lagged, _standardised(changes)])
     ridge = 1e-8 * len(given) * np.eye(given.shape[1])
@@ -106,7 +112,7 @@ def _best_lags(given: Array, lagged: Array, changes: Array) -> list[int]:
     # A periodic test fits as well a whole period later, so the first good delay is taken.
     good = losses < losses.min(0) + TAPS
     lags = good.argmax(0)
-    return [int(lag) for lag in lags[losses[0] - losses.min(0) > EVIDENCE]]
+    return [int(lag) for lag in lags[losses[0] - losses.min(0) > evidence]]
 
 
 def _standardised(columns: Array) -> Array:

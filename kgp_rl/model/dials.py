@@ -60,18 +60,19 @@ def _period_of_wraps(readings: Array, rows: Indices) -> float | None:
     jumps = np.flatnonzero(np.abs(changes) > span / 2)
     if not len(jumps) or len(jumps) > len(rows) / 2:
         return None
-    fastest = np.abs(np.delete(changes, jumps)).max()
-    if fastest > FASTEST * span or np.abs(changes[jumps]).min() < span - 3 * fastest:
+    motion = short_way(changes, span)
+    sizes = np.abs(motion)
+    if sizes.max() > FASTEST * span or sizes[jumps].max() > 3 * np.delete(sizes, jumps).max():
         return None
 
     # Through a wrap, the motion goes on as it was before and after.
-    motion = short_way(changes, span)
     beside = (motion[np.maximum(jumps - 1, 0)] + motion[np.minimum(jumps + 1, len(rows) - 1)]) / 2
     period = max(float(np.median(np.abs(changes[jumps] - beside))), span)
     for usual in USUAL_PERIODS:
         if abs(period / usual - 1) < ROUND and span <= usual * (1 + 1e-6):
             return usual
-    if len(jumps) < 2 or not np.histogram(readings[rows], SECTORS)[0].all():
+    goes_on = np.median(changes[jumps] * beside) < 0
+    if len(jumps) < 2 or not goes_on or not np.histogram(readings[rows], SECTORS)[0].all():
         return None
     rounded = float(f"{period:.2g}"), 2.0 ** round(math.log2(period))
     nearest = min(rounded, key=lambda one: abs(one - period) if one >= span else math.inf)

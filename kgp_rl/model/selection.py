@@ -15,7 +15,7 @@ from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant, Recipe
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.regression import Regression
-from kgp_rl.model.stability import LONG_RUN
+from kgp_rl.model.stability import LONG_RUN, is_unstable
 
 HANDICAP = 1.07
 """The held-out errors of a short log are noisy. So a candidate must win by this factor for each
@@ -69,8 +69,9 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
     The candidates are the linear GP, the whole one and their average, each after each refinement.
     The best one is then tried with exact integrators, which is simpler.
     """
-    most = len(refinement.REFINEMENTS)
     linear_hyper = fitter.tune_linear()
+    # Only feedback keeps an unstable plant in the log, so a stable model would follow that better.
+    most = 0 if is_unstable(fitter.plant(Recipe([linear_hyper]))) else len(refinement.REFINEMENTS)
     whole_hyper = fitter.tune_smooth(linear_hyper)
     linear_plants = [fitter.refinements(linear_hyper, rows, most) for rows in folds.others]
     whole_plants = [fitter.refinements(whole_hyper, rows, most) for rows in folds.others]

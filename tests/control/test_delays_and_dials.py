@@ -168,8 +168,9 @@ def test_wrong_angles_are_refused(angles, cause):
         lambda rng: rng.uniform(0, 360, 30).repeat(10),
         lambda rng: rng.normal(size=300),
         lambda rng: np.where(np.arange(300) % 97 == 50, 0, 80 + rng.normal(size=300).cumsum()),
+        lambda rng: lfilter([0.55], [1, -0.45], np.arange(300) // 60 % 2 * rng.uniform(1, 9)),
     ],
-    ids=["two levels", "steps", "noise", "dropouts"],
+    ids=["two levels", "steps", "noise", "dropouts", "a fast lag"],
 )
 def test_a_signal_that_only_jumps_is_no_dial(signal):
     for seed in range(20):

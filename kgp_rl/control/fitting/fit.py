@@ -248,9 +248,7 @@ class Fit:
         before = self._before.dynamics.window if self._before else None
         if before and before.history == window.history:
             return before.delays
-        task = self._task
-        series = Series.of(self._data, task.observed).thinned(task.sensors, constants.MEMORY)
-        onsets = find_onsets(window, series, self._normaliser)
+        onsets = find_onsets(window, Series.of(self._data, self._task.observed), self._normaliser)
         held = [onset for onset in onsets if onset.lag < window.history]
         found = delayed(window, held, DELAYED_LAGS)
         return found.delays if found else []

@@ -58,7 +58,8 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
         return 0
     size = task.observations.size
     normaliser = ActionNormaliser(task.actions)
-    series = Series.of(data, size).thinned(task.sensors, constants.MEMORY)
+    whole = Series.of(data, size)
+    series = whole.thinned(task.sensors, constants.MEMORY)
     encoding = find_angles(series.values[:, : task.sensors], dials_in(data, task))
     summary = Summary(
         limits_in_reach=Reach(task).includes_a_limit(data),
@@ -77,7 +78,7 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
     window = Window.of(encoding, normaliser, longest, len(task.exogenous))
     window.unread = unread_columns(data, task)
     with single_threaded_numpy():
-        onsets = find_onsets(window, series, normaliser) if is_local(design.solver) else []
+        onsets = find_onsets(window, whole, normaliser) if is_local(design.solver) else []
         if with_delays := delayed(window, onsets, room.steps):
             return with_delays.history
         steps = window.steps(series, normaliser)

@@ -42,8 +42,8 @@ changes. The fallback acts there."""
 MISFITS = 10.0
 """Adapting has failed once the count of the steps that the model cannot explain gets to this."""
 FORGIVEN = 0.25
-"""What each other step takes off that count. After a failure it takes only 1 / MISFITS, and the
-model fits again when the count is back at 0."""
+"""What a step without a large error takes off that count, and what one adds whose error a new load
+explains. After a failure a step takes off only 1 / MISFITS, and the model fits again at 0."""
 
 
 @dataclass
@@ -161,12 +161,16 @@ class Monitor:
         # An error that is small beside the plant's usual changes does not harm the control. Once
         # a gentler controller acts, though, such errors are all that shows a mismatch.
         harmless = 0.0 if memory.has_failed else self._usual_changes
-        is_misfit = (belief.unexplained > np.maximum(OUTLIER_Z * std, harmless)).any()
+        largest = np.maximum(OUTLIER_Z * std, harmless)
+        is_misfit = (belief.unexplained > largest).any()
         # A std that has grown to cover any error is no fit, once the plant is known to differ.
         if memory.has_failed or differs(belief.weights):
             is_misfit |= (std > self._known).any()
         if is_misfit or has_lost_effect(belief.weights):
             memory.misfits = min(memory.misfits + 1, MISFITS)
+        elif (np.abs(belief.innovation) > largest).any():
+            # A new load explains any smooth error, but a real one is soon taken up.
+            memory.misfits = min(memory.misfits + FORGIVEN, MISFITS)
         else:
             forgiven = 1 / MISFITS if memory.has_failed else FORGIVEN
             memory.misfits = max(memory.misfits - forgiven, 0.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kgp_rl.control.costs.constants import TIP
 from kgp_rl.control.problem import Problem
+from kgp_rl.control.safety.constants import REACTION
 from kgp_rl.control.solvers.condensing import Condenser, Linearised
 from kgp_rl.control.solvers.constants import MOST_MOVES
 from kgp_rl.control.solvers.tail import Tail, tail_of
@@ -53,6 +54,8 @@ class Penalties:
         self._problem = problem
         is_priced = problem.cost.prices_moves and bool(problem.instability)
         self.smoothing_share = SMOOTHING * TIP if is_priced or _has_tip(problem) else SMOOTHING
+        # Feedback cannot mend a brisk move before a long dead time is over, so moves are gentler.
+        self.smoothing_share *= 1 + (problem.plant.window.longest_delay / REACTION) ** 2
         self._smoothing = self.smoothing_share / np.diff(knots, prepend=-1).repeat(m)
         self.tail = tail_of(problem, self.smoothing_share) if problem.instability else None
         self._last_step = condenser.steps[-1]

@@ -66,12 +66,15 @@ static int judge(workspace *m, int j, double *reading, double expected) {
 /* Count the steps that the model cannot explain. Return whether it is adapting to a change. */
 static int judge_model(workspace *m) {
     int is_misfit = 0;
+    int is_large = 0;
     int is_unknown = 0;
     int differs = 0;
     for (int o = 0; o < OUTPUTS; o++) {
         double unexplained = m->has_trial ? m->trial.unexplained[o] : fabs(m->innovation[o]);
         double harmless = m->has_failed ? 0 : USUAL_CHANGE[o];
-        if (unexplained > greater(OUTLIER_Z * m->std[o], harmless)) is_misfit = 1;
+        double largest = greater(OUTLIER_Z * m->std[o], harmless);
+        if (unexplained > largest) is_misfit = 1;
+        if (fabs(m->innovation[o]) > largest) is_large = 1;
         if (m->std[o] > KNOWN_STD[o]) is_unknown = 1;
     }
     for (int a = 0; a < ACTIONS; a++) {
@@ -80,7 +83,7 @@ static int judge_model(workspace *m) {
     }
     if (is_unknown && (m->has_failed || differs)) is_misfit = 1;
     double forgiven = m->has_failed ? 1 / MISFITS : FORGIVEN;
-    m->misfits = clip(m->misfits + (is_misfit ? 1 : -forgiven), 0, MISFITS);
+    m->misfits = clip(m->misfits + (is_misfit ? 1 : is_large ? FORGIVEN : -forgiven), 0, MISFITS);
     m->has_failed = m->has_failed ? m->misfits > 0 : m->misfits == MISFITS;
     return m->has_trial && m->trial.accepted && differs ? ${NAME}_MODEL_MISMATCH : 0;
 }
