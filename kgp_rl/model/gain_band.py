@@ -60,7 +60,7 @@ def _features(plant: Plant, steps: Steps, z: float) -> tuple[Array, Array]:
     signals = np.eye(window.observed + window.actions)
     x = np.hstack([steps.x[:, : window.width], window.action(steps.x[:, window.width :])])
     read = np.delete(np.arange(len(signals)), [*window.unread, *window.encoding.dials])
-    starts = [*([column, 0] for column in read), *window.delays]
+    starts = [[column, 0] for column in read.tolist()] + window.delays
 
     # Each kind of feature may take a sixth of the rows.
     affordable = max(len(steps) // (6 * len(starts)), 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgp_rl.core.arrays import Array, Mask
+from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.model.gain_band import gain_bands
 from kgp_rl.model.held_out import Z
 from kgp_rl.model.linearisation import StateSpace, linearised
@@ -48,7 +48,7 @@ class Responses:
 
     sizes: Array
     """(inputs,): the size of each step. It is 0 for an input that never moved."""
-    times: Array
+    times: Indices
     curves: Array
     """(times, inputs, sensors), from the step on."""
     bands: Array
