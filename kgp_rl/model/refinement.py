@@ -28,9 +28,8 @@ RUN_LENGTH = 60
 MOST_NUMBERS = 6e6
 """The most numbers in the Jacobian of the runs' errors, which bounds the time and the memory."""
 ITERATIONS = 2
-"""The Gauss-Newton steps in each refinement. Each costs one Jacobian."""
-STEP_SIZES = (1.0, 0.3, 0.1)
-"""The shares of a step that are tried, until one lowers the cost."""
+"""The Gauss-Newton steps in each refinement. Each costs one Jacobian, and is kept only if it
+lowers the cost."""
 
 
 def refined(
@@ -106,14 +105,10 @@ def _descend(
             gradient = jacobian.T @ (errors / units).ravel() + precision @ (best.weights - mean)
             hessian = jacobian.T @ jacobian + precision
             hessian.flat[:: len(hessian) + 1] *= 1 + 1e-12  # or rounding could make it singular
-            move = np.linalg.solve(hessian, -gradient)
-            for size in STEP_SIZES:
-                trial = tried(best.weights + size * move)
-                if cost(trial, units) < cost(best, units):
-                    best = trial
-                    break
-            else:
+            trial = tried(best.weights - np.linalg.solve(hessian, gradient))
+            if not cost(trial, units) < cost(best, units):
                 break
+            best = trial
         yield best.plant
 
 
