@@ -236,6 +236,7 @@ class Agent:
     @in_default_modes
     def dynamics_model(self) -> Any:
         """An independent GPyTorch model from (observation, action) to the next observation."""
+        self._review(history=self.data.only_logged)
         experience = self._trainer.experience
         return self.learner.dynamics_model(experience.names, experience.seconds)
 

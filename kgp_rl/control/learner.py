@@ -1,5 +1,6 @@
 """`gp_mpc`: fit a GP model of the plant, and plan through it."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -389,7 +390,8 @@ class MpcLearner(Learner):
         }
 
     def insight(self, rows: Array) -> Insight | None:
-        decisions = list(self._state.decisions)[-len(rows) // self.repeat :]
+        count = math.ceil(len(rows) / self.repeat)
+        decisions = list(self._state.decisions)[-count:]
         fallbacks = [decision.fallback for decision in decisions]
         baseline = None
         if len(fallbacks) == len(rows) and any(action is not None for action in fallbacks):
@@ -398,7 +400,8 @@ class MpcLearner(Learner):
         model = self.model or self.current_model()
         shares = influence(model.dynamics, self._normaliser) if model else None
         if plan := boldest_plan(decisions, self.model, self.task):
-            plan = plan[0] * self.repeat, plan[1]
+            # A learner that took over within the episode has only its later decisions.
+            plan = (count - len(decisions) + plan[0]) * self.repeat, plan[1]
         return Insight(baseline, shares, plan)
 
     def report(self, names: list[str]) -> Report:

@@ -1,6 +1,7 @@
 """What the linearised model says that a step of each input does, and how sure it is."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -132,38 +133,26 @@ def step_responses(plant: Plant, cautious: Plant, steps: Steps) -> Responses:
     curves = system.step_responses(span // stride + 1, stride)
     final, runs_away = _final_values(system, curves, modes)
     settling_times = np.where(runs_away, np.inf, stride * _settling(curves, final))
-    bands = gain_bands(plant, steps, x, span if modes.integrates or modes.is_unstable else math.inf)
+    horizon = min(span, LONG_RUN) if modes.integrates or modes.is_unstable else math.inf
+    bands = gain_bands(plant, steps, x, horizon)
 
     opening = system.step_responses(window.history + 10)
     # A mode that runs away would make any start look late, so it is cancelled.
-    cancelled = max(modes.poles[0].real, 1.0) * runs_away
-    opening[1:] = opening[1:] - cancelled * opening[:-1]
+    opening[1:] -= max(modes.poles[0].real, 1.0) * runs_away * opening[:-1]
     dead_times = _dead_times(opening)
 
     if modes.is_unstable:
-        span = modes.span + int(dead_times.min(0).max())
-    elif np.isfinite(settling_times).all():
-        span = max(int(1.5 * settling_times.max()), 20)
+        shown = modes.span + int(dead_times.min(0).max())
     else:
-        span = min(
-            span,
-            max(
-                LONG_RUN + window.history,
-                int(1.5 * np.ma.masked_invalid(settling_times).filled(0).max()),
-            ),
+        endless = LONG_RUN + window.history
+        shown = int(
+            np.where(np.isinf(settling_times), endless, 1.5 * settling_times).max(initial=20)
         )
-    stride = math.ceil(span / POINTS)
-    count = span // stride + 1
-    rng = np.random.default_rng(0)
-    draws = [replace(cautious, regression=sample(cautious.regression, rng)) for _ in range(DRAWS)]
-    with np.errstate(all="ignore"):
-        drawn = np.array([system_of(draw).step_responses(count, stride) for draw in draws])
-        deviations = np.nan_to_num(
-            drawn - system_of(cautious).step_responses(count, stride), nan=1e30
-        )
-    # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds. The
-    # cautious model stands only for the last of the GPs that the plant averages.
-    of_curves = Z / 0.6745 * np.median(np.abs(deviations), 0) / len(plant.recipe.parts)
+    stride = math.ceil(shown / POINTS)
+    count = shown // stride + 1
+    # The cautious model stands only for the last of the GPs that the plant averages.
+    of_curves = _bands_of(lambda model: system_of(model).step_responses(count, stride), cautious)
+    of_curves /= len(plant.recipe.parts)
     readings = np.abs(system.c[:, : window.encoding.size])
     return Responses(
         sizes=sizes,
@@ -176,6 +165,16 @@ def step_responses(plant: Plant, cautious: Plant, steps: Steps) -> Responses:
         settling_times=settling_times,
         modes=modes,
     )
+
+
+def _bands_of(curves_of: Callable[[Plant], Array], plant: Plant) -> Array:
+    """Half the width of the 95% band of those curves, under the `plant`'s posterior."""
+    rng = np.random.default_rng(0)
+    draws = [replace(plant, regression=sample(plant.regression, rng)) for _ in range(DRAWS)]
+    with np.errstate(all="ignore"):
+        deviations = np.array([curves_of(draw) for draw in draws]) - curves_of(plant)
+    # The few draws that diverge leave the median as it is. A normal one's is 0.6745 stds.
+    return Z / 0.6745 * np.median(np.abs(np.nan_to_num(deviations, nan=1e30)), 0)
 
 
 def _final_values(system: StateSpace, curves: Array, modes: Modes) -> tuple[Array, Mask]:
