@@ -70,8 +70,10 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
     The best one is then tried with exact integrators, which is simpler.
     """
     linear_hyper = fitter.tune_linear()
-    # Only feedback keeps an unstable plant in the log, so a stable model would follow that better.
-    most = 0 if is_unstable(fitter.plant(Recipe([linear_hyper]))) else len(refinement.REFINEMENTS)
+    shows_poles = len(fitter.steps) >= LONG_RUN  # those of a shorter log are too rough to act on
+    most = len(refinement.REFINEMENTS)
+    if shows_poles and is_unstable(fitter.plant(Recipe([linear_hyper]))):
+        most = 0  # only feedback keeps it in the log, which a stable model would follow better
     whole_hyper = fitter.tune_smooth(linear_hyper)
     linear_plants = [fitter.refinements(linear_hyper, rows, most) for rows in folds.others]
     whole_plants = [fitter.refinements(whole_hyper, rows, most) for rows in folds.others]
@@ -85,7 +87,7 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
         handicaps += [HANDICAP**k, HANDICAP ** (k + 2), HANDICAP ** (k + 4)]
     curves = [folds.curve(plants) for plants in candidates]
     best = int((scores(curves) * handicaps).argmin())
-    recipe = _with_integrators(fitter, candidates[best][0])
+    recipe = _with_integrators(fitter, candidates[best][0]) if shows_poles else None
     if recipe:
         integrating = fitter.held_out(recipe, folds)
         errors = scores([curves[best], folds.curve(integrating)])
