@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from kgp_rl.core.arrays import Array
+from kgp_rl.model.history import static_errors
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.series import Series
@@ -78,7 +79,11 @@ def find_onsets(like: Window, series: Series, normaliser: ActionNormaliser) -> l
             if not any(own == column and abs(lag - near) <= EARLY for own, near in onsets):
                 onsets.append(Onset(column, lag))
                 found = np.hstack([found, lagged[:, lag : lag + TAPS]])
-    return onsets
+    if not onsets:
+        return []
+    # Lags can also stand in for a nonlinearity, which a GP explains better without them.
+    with_lags = _residuals(np.hstack([others, found]), steps.y - steps.y.mean(0)).std(0)
+    return [] if (static_errors(window, steps) <= with_lags).all() else onsets
 
 
 def delayed(like: Window, onsets: list[Onset], usual: int) -> Window | None:
@@ -96,9 +101,7 @@ def covering(history: int, onsets: list[Onset]) -> int:
 
 def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> list[int]:
     """For each of the `changes` that has one, the delay at which the input explains it best."""
-    table = np.hstack([lagged, _standardised(changes)])
-    ridge = 1e-8 * len(given) * np.eye(given.shape[1])
-    table -= given @ np.linalg.solve(given.T @ given + ridge, given.T @ table)
+    table = _residuals(given, np.hstack([lagged, _standardised(changes)]))
     lagged, left = np.split(table, [lagged.shape[1]], 1)
     largest = CLIPPED * np.sqrt(np.square(left).mean(0))
     left = left.clip(-largest, largest)
@@ -113,6 +116,12 @@ def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> 
     good = losses < losses.min(0) + TAPS
     lags = good.argmax(0)
     return [int(lag) for lag in lags[losses[0] - losses.min(0) > evidence]]
+
+
+def _residuals(given: Array, columns: Array) -> Array:
+    """What least squares on the `given` columns leaves of these."""
+    ridge = 1e-8 * len(given) * np.eye(given.shape[1])
+    return columns - given @ np.linalg.solve(given.T @ given + ridge, given.T @ columns)
 
 
 def _standardised(columns: Array) -> Array:

@@ -71,6 +71,13 @@ def choose_history(
     return history if static_error > gain * lagged_error else 0
 
 
+def static_errors(window: Window, steps: Steps) -> Array:
+    """For each output, the rms error of a GP without lags on the `steps`, outliers included."""
+    fitter = _fitter(window, steps, history=0, skipped=0)
+    plant = fitter.plant(Recipe([fitter.tune()]))
+    return (plant.predict(fitter.steps.x) - fitter.steps.y).std(0)
+
+
 def _fitter(longest: Window, steps: Steps, *, history: int, skipped: int) -> Fitter:
     """For a model with that `history`. The first `skipped` steps of each episode are left out."""
     return Fitter(*longest.shortened(steps[steps.times >= skipped], history), POINTS)

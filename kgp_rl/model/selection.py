@@ -15,7 +15,7 @@ from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant, Recipe
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.regression import Regression
-from kgp_rl.model.stability import LONG_RUN, is_unstable
+from kgp_rl.model.stability import LONG_RUN
 
 HANDICAP = 1.07
 """The held-out errors of a short log are noisy. So a candidate must win by this factor for each
@@ -70,10 +70,7 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
     The best one is then tried with exact integrators, which is simpler.
     """
     linear_hyper = fitter.tune_linear()
-    shows_poles = len(fitter.steps) >= LONG_RUN  # those of a shorter log are too rough to act on
     most = len(refinement.REFINEMENTS)
-    if shows_poles and is_unstable(fitter.plant(Recipe([linear_hyper]))):
-        most = 0  # only feedback keeps it in the log, which a stable model would follow better
     whole_hyper = fitter.tune_smooth(linear_hyper)
     linear_plants = [fitter.refinements(linear_hyper, rows, most) for rows in folds.others]
     whole_plants = [fitter.refinements(whole_hyper, rows, most) for rows in folds.others]
@@ -87,6 +84,7 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
         handicaps += [HANDICAP**k, HANDICAP ** (k + 2), HANDICAP ** (k + 4)]
     curves = [folds.curve(plants) for plants in candidates]
     best = int((scores(curves) * handicaps).argmin())
+    shows_poles = len(fitter.steps) >= LONG_RUN  # those of a shorter log are too rough to act on
     recipe = _with_integrators(fitter, candidates[best][0]) if shows_poles else None
     if recipe:
         integrating = fitter.held_out(recipe, folds)

@@ -31,12 +31,6 @@ class Instability(NamedTuple):
     in_control: Array
 
 
-def is_unstable(plant: Plant) -> bool:
-    """On average over its data."""
-    poles = np.linalg.eigvals(jacobians(plant, plant.sample)[0])
-    return bool(np.abs(poles).max() > HARMLESS_GROWTH ** (1 / LONG_RUN))
-
-
 def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None:
     """At a `step` (state, control, ...). None if a plan of that `depth` needs no feedback there."""
     encoding = plant.window.state_encoding
