@@ -14,7 +14,7 @@ from kgp_rl.control.estimator import Estimator
 from kgp_rl.control.model import Model
 from kgp_rl.control.problem import Situation, normalised_rates, pose, within_rates
 from kgp_rl.control.safety.constants import LONG_DEAD_TIME, PROBE
-from kgp_rl.control.safety.dead_band import ignored_moves, pushed
+from kgp_rl.control.safety.dead_band import ignored_moves, pushed, widest_bands
 from kgp_rl.control.safety.fallback import Fallback
 from kgp_rl.control.safety.guard import Guard
 from kgp_rl.control.safety.safe_state import SafeState
@@ -60,6 +60,7 @@ class Mpc:
         self._learning = learning
         self._normaliser = ActionNormaliser(task.actions)
         self._rates = normalised_rates(task)
+        self.widest_bands = widest_bands(self._rates, self._normaliser.actions)
         logged_controller = model.logged_controller if model else None
         self._fallback = Fallback(task.baseline, logged_controller, self._normaliser)
         self.model = model
@@ -146,7 +147,9 @@ class Mpc:
             memory.last_control = self._normaliser.encode(applied).clip(-1, 1)
             before = memory.stood
             if before is not None and asked is not None and not self._normaliser.discrete:
-                memory.ignored = ignored_moves(ignored, before, asked, memory.last_control)
+                memory.ignored = ignored_moves(
+                    ignored, before, asked, memory.last_control, self.widest_bands
+                )
         memory.stood = memory.last_control
         if memory.first_control is None:
             memory.first_control = (
@@ -266,7 +269,7 @@ class Mpc:
             best_seen = self.problem.scales.samples[0, size:-size]
             return Solved(best_seen if now.last is None else now.last, Status.HELD)
         if memory.ignored is not None and now.last is not None:
-            control = pushed(control, now.last, memory.ignored)
+            control = pushed(control, now.last, memory.ignored, self.widest_bands)
         limits = self.problem.limits
         if limits and (limits(self.solver.states(now, memory.plans)) < 0).any():
             return Solved(control, Status.LIMIT_NOT_KEPT)

@@ -195,8 +195,10 @@ def test_a_dead_band_leaves_no_offset(form, band):
     assert np.mean(air[100:]) == pytest.approx(50, abs=0.06 * band)
 
 
-def test_in_manual_the_ignored_moves_do_not_pile_up(form):
-    _, asked = oven_run(form(oven_from_steps(0, 100, move_penalty=0.3)), 100, load=-3, band=200)
+@pytest.mark.parametrize("declared", [{}, {"rates": 15}])
+def test_in_manual_the_ignored_moves_do_not_pile_up(form, declared):
+    agent = oven_from_steps(0, 100, move_penalty=0.3, **declared)
+    _, asked = oven_run(form(agent), 100, load=-3, band=200)
     assert asked.max() < 37.5 + 30 and asked[-20:].max() < 37.5 + 8
 
 

@@ -15,7 +15,7 @@ from kgp_rl.control.estimator import LONGEST_OUTAGE
 from kgp_rl.control.export.processes import Processes
 from kgp_rl.control.model import Model
 from kgp_rl.control.safety import constants as safety_constants
-from kgp_rl.control.safety import dead_band, monitor
+from kgp_rl.control.safety import monitor
 from kgp_rl.control.safety.logged_controller import LoggedController
 from kgp_rl.control.solvers import constants as solver_constants
 from kgp_rl.core.arrays import Array
@@ -366,6 +366,6 @@ def _guard(mpc: Mpc, task: Task, logged: LoggedController | None, trusted: bool)
         "IS_ACCURATE": not trust or trust.quality == 1,  # though its data may still be too few
         "MAY_WIDEN": bool(guard and guard.may_widen),
         "REACH": mpc.problem.reach,
-        "WIDEST_BAND": dead_band.WIDEST_BAND,
+        "WIDEST_BAND": mpc.widest_bands,
         "LONG_DEAD_TIME": safety_constants.LONG_DEAD_TIME,
     }

@@ -14,8 +14,14 @@ WIDEST_BAND = 0.5
 Nothing is added then, so that the controller takes over without a bump."""
 
 
+def widest_bands(rates: Array | None, actions: int) -> Array:
+    """For each actuator. One that ignores a move at its full rate is in manual too."""
+    widest = np.full(actions, WIDEST_BAND)
+    return widest if rates is None else np.minimum(widest, (1 - CONVERGED) * rates)
+
+
 def ignored_moves(
-    ignored: Array | None, before: Array, asked: Array, applied: Array
+    ignored: Array | None, before: Array, asked: Array, applied: Array, widest: Array
 ) -> Array | None:
     """The sum of the moves that each actuator has `ignored`, or None if all have moved.
 
@@ -26,11 +32,11 @@ def ignored_moves(
         return None
     moves = asked - before
     if ignored is not None:  # in manual the sum stays as it is
-        moves = np.where(np.abs(ignored) > WIDEST_BAND, ignored, moves)
+        moves = np.where(np.abs(ignored) > widest, ignored, moves)
     return np.where(is_still, moves, 0.0)
 
 
-def pushed(control: Array, last: Array, ignored: Array) -> Array:
+def pushed(control: Array, last: Array, ignored: Array, widest: Array) -> Array:
     """The `control` with the `ignored` moves added, where those went the same way."""
-    is_added = ((control - last) * ignored > 0) & (np.abs(ignored) <= WIDEST_BAND)
+    is_added = ((control - last) * ignored > 0) & (np.abs(ignored) <= widest)
     return control + is_added * ignored

@@ -36,7 +36,7 @@ static void note_ignored(workspace *m, int a, double applied) {
     double asked = m->sent[a] - m->stood[a];
     int is_still = fabs(applied - m->stood[a]) <= CONVERGED * fabs(asked);
     if (!is_still) m->ignored[a] = 0;
-    else if (fabs(m->ignored[a]) <= WIDEST_BAND) m->ignored[a] = asked; /* else it is in manual */
+    else if (fabs(m->ignored[a]) <= WIDEST_BAND[a]) m->ignored[a] = asked; /* else in manual */
 }
 
 /* Take what the actuators did as the last control. Return whether they overrode what was sent. */
@@ -82,7 +82,7 @@ static int plan(workspace *m, const double *forecast, double *control) {
     int status = solve(m, forecast, m->belief + OBSERVED, control);
     for (int a = 0; a < ACTIONS; a++) {
         int is_same_way = (control[a] - m->sent[a]) * m->ignored[a] > 0;
-        if (is_same_way && fabs(m->ignored[a]) <= WIDEST_BAND) control[a] += m->ignored[a];
+        if (is_same_way && fabs(m->ignored[a]) <= WIDEST_BAND[a]) control[a] += m->ignored[a];
     }
     return status;
 }
