@@ -20,12 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 from regress_cases import CASES
-from releases import ROOT, side_by_side, source_of
+from releases import RELEASES, ROOT, side_by_side, source_of
 from verdicts import failures, losses
 
 RECORDS = ROOT / "benchmarks" / "results"
-RELEASES = ("2b252f4", "407764f", "1d92af1")
-"""Learning is compared with each, so that small losses cannot add up. The last is timed too."""
 FIRST_SEED = 1000
 """No setting was chosen on these seeds, and no published figure uses them."""
 REPEATS = 3

@@ -12,6 +12,8 @@ from statistics import median
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+RELEASES = ("2b252f4", "407764f", "1d92af1")
+"""Learning is compared with each, so that small losses cannot add up. The last is timed too."""
 ON_PROCESSOR_CLOCK = (
     "import runpy, time; time.perf_counter = time.process_time; "
     "runpy.run_module('kgp_rl', run_name='__main__', alter_sys=True)"
