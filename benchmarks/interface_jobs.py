@@ -252,7 +252,7 @@ def projection(scale):
 
 
 def peer_projection(scale):
-    """A cvxpylayers layer that is built once, with the factor of the Gram matrix as a constant."""
+    """A cvxpylayers layer with its default solver, built once, with the Gram factor a constant."""
     import cvxpy
     from cvxpylayers.torch import CvxpyLayer
 
@@ -266,7 +266,7 @@ def peer_projection(scale):
     layer = CvxpyLayer(problem, [wanted], [weights])
 
     def project(target):
-        (solved,) = layer(target, solver_args={"solve_method": "Clarabel"})
+        (solved,) = layer(target)
         return torch.tensor(factor) @ solved
 
     return {

@@ -20,6 +20,9 @@ SOLVER_ARGS = {
     "tol_feas": 1e-12,
 }
 BACKWARD_ARGS = {"mode": "dense", "n_jobs_backward": 1}
+"""The default mode, LSQR, gave gradients that were off by their whole size."""
+MOST_LAYERS = 32
+"""Each set of finite bounds needs a layer of its own, so those that are kept are limited."""
 
 
 class Layers:
@@ -65,7 +68,11 @@ class Layers:
             "radius": radius / radius.item(),
             "shrink": unit / lengths / radius.item(),
         }
-        if factor is None:
+        is_uniform = not weights.requires_grad and bool((weights == 1).all())
+        has_few_bounds = lower.isfinite().sum() + upper.isfinite().sum() <= len(values)
+        if factor is None and is_uniform and has_few_bounds:
+            inputs["root"] = roots[0]
+        elif factor is None:
             inputs["roots"] = roots
         else:
             inputs["weighted_basis"] = roots[:, None] * basis
@@ -76,9 +83,11 @@ class Layers:
             # A bound that the ball keeps out of reach is moved closer, where it still cannot bind.
             inputs[name] = bound[bound.isfinite()].clamp(-2 * reach, 2 * reach) / unit
 
-        structure = (factor is None, *finite.values())  # what a built layer cannot change
+        structure = (*inputs, *finite.values())  # what a built layer cannot change
         if structure not in self._built:
-            self._built[structure] = self._build(factor is None, finite)
+            if len(self._built) == MOST_LAYERS:
+                self._built.clear()
+            self._built[structure] = self._build(set(inputs), finite)
         layer, names = self._built[structure]
         used = [inputs[name] for name in names]
         backward = BACKWARD_ARGS if any(tensor.requires_grad for tensor in used) else {}
@@ -86,11 +95,11 @@ class Layers:
         return (x * unit / lengths).to(values.device)
 
     def _build(
-        self, constant_factor: bool, finite: dict[str, tuple[bool, ...]]
+        self, given: set[str], finite: dict[str, tuple[bool, ...]]
     ) -> tuple[Any, list[str]]:
         """The layer, and the names of its parameters in the order in which it takes them.
 
-        `finite` says for "lower" and "upper" which anchors have that bound.
+        `given` has the names on offer. `finite` says for "lower" and "upper" which anchors have that bound.
         """
         # These take seconds to import, and most runs never need them.
         import cvxpy as cp
@@ -101,15 +110,19 @@ class Layers:
         slope = cp.Parameter(rank, name="slope")
         shrink = cp.Parameter(rank, name="shrink")
         radius = cp.Parameter(nonneg=True, name="radius")
-        if constant_factor:
-            fitted: Any = cp.Variable(size)
+        constraints = []
+        if "root" in given:
+            # The basis is orthonormal, so |basis x| = |x|. That spares a variable for each anchor.
+            fitted: Any = self._basis @ x
+            weighted = cp.Parameter(name="root") * x
+        elif "roots" in given:
+            fitted = cp.Variable(size)
             weighted = cp.multiply(cp.Parameter(size, name="roots"), fitted)
-            constraints = [fitted == self._basis @ x]
+            constraints.append(fitted == self._basis @ x)
         else:
             # cvxpylayers allows no product of two parameters, so the weights are multiplied in.
             weighted = cp.Parameter((size, rank), name="weighted_basis") @ x
             fitted = cp.Parameter((size, rank), name="basis") @ x
-            constraints = []
         constraints.append(cp.norm(cp.multiply(shrink, x)) <= radius)
         for name, sign in (("lower", 1), ("upper", -1)):
             if any(finite[name]):

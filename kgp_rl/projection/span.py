@@ -34,6 +34,11 @@ MAX_ANCHORS_FOR_KERNEL_GRADIENTS = 150
 """With F as a parameter, the layer's memory grows steeply with the number of anchors."""
 LAYER_TOLERANCE = 1e-5
 """An answer of the layer that breaks a constraint by a larger share is taken as a failure."""
+SLACK = 1e-3
+"""A bound that the solution clears by this share of the values' size has no part in its gradient.
+The layer is not given such bounds, since its time grows as the cube of its constraints."""
+FEW_ANCHORS = 32
+"""Up to so many, it keeps them all, as that costs less than building a layer for those that bind."""
 
 ONLY_ONCE = "The projection has first derivatives only, as its cvxpylayers layer does."
 
@@ -163,8 +168,12 @@ class AnchorSpan:
         """Solve as without gradients. The layer runs only when backpropagation reaches w."""
         solved, scale = self._solve(values, radius, lower, upper, weights)
         w = torch.from_numpy(solved).to(values.device)
-        inputs = _layer_inputs(values, radius, lower, upper, weights)
         factor, dual = self._differentiable_whitening(gram)
+        if len(values) > FEW_ANCHORS:
+            fitted = factor.detach() @ w
+            lower = _where_binding(lower, fitted - lower, scale, -math.inf)
+            upper = _where_binding(upper, upper - fitted, scale, math.inf)
+        inputs = _layer_inputs(values, radius, lower, upper, weights)
         if factor.requires_grad and len(factor) <= MAX_ANCHORS_FOR_KERNEL_GRADIENTS:
             inputs.append(factor)
         elif factor.requires_grad:
@@ -306,6 +315,11 @@ def _require_feasible(box: Box, radius: float) -> None:
             f"No function with a norm of at most {radius:.6g} lies between the bounds; the "
             f"least norm there is {needed:.6g}. Raise the radius or widen the bounds."
         )
+
+
+def _where_binding(bound: Number, slack: Tensor, scale: float, otherwise: float) -> Tensor:
+    kept = torch.as_tensor(bound, dtype=slack.dtype, device=slack.device)
+    return torch.where(slack > SLACK * scale, otherwise, kept)
 
 
 def _layer_inputs(

@@ -100,6 +100,24 @@ def test_gradients_match_finite_differences(solver, radius, low):
     assert torch.autograd.gradcheck(output, inputs, eps=1e-3, atol=2e-3, rtol=2e-3)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("radius", [2.0, 50.0])
+def test_leaving_out_the_bounds_that_do_not_bind_keeps_the_gradients(weighted, radius, monkeypatch):
+    rng = np.random.default_rng(0)
+    project = RKHSProjection(kernel("matern32", 0.5), tensor(rng.uniform(-1, 1, (40, 2))), radius)
+    project.kernel.requires_grad_(weighted)
+    values, weights, direction = tensor(rng.uniform([-1, 0.5, -1], 2, (40, 3)).T)
+    inputs = [x.requires_grad_() for x in (values, tensor(0.0), torch.ones(40).double() * 0.6)]
+
+    def gradients():
+        v = project(*inputs, weights=weights if weighted else None)
+        return torch.hstack(torch.autograd.grad(v.values @ direction, inputs))
+
+    few = gradients()
+    monkeypatch.setattr("kgp_rl.projection.span.FEW_ANCHORS", 40)
+    assert few[40:].abs().sum() > 0.1 and torch.allclose(few, gradients(), atol=2e-3)
+
+
 def test_kernel_gradient_with_a_nearly_singular_gram_matrix():
     anchors = torch.linspace(-2, 2, 41).double().repeat(2)[:, None]
     project = RKHSProjection(kernel("rbf", 0.6), anchors, 1.2)
