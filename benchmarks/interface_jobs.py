@@ -1,4 +1,4 @@
-"""The jobs that `interfaces.py` times. They use only the public interface, so any release runs them.
+"""The jobs that `interfaces.py` times. They use only public names, so any release runs them.
 
     python interface_jobs.py JOB SCALE
 

@@ -26,8 +26,16 @@ class Fitter:
     """
 
     def __init__(
-        self, window: Window, steps: Steps, points: int, physics: Physics | None = None
+        self,
+        window: Window,
+        steps: Steps,
+        points: int,
+        physics: Physics | None = None,
+        *,
+        brief: bool = False,
     ) -> None:
+        """`brief` is as in `posterior.tune`."""
+        self.brief = brief
         self.window = window
         self.steps = steps
         self._points = points
@@ -46,7 +54,14 @@ class Fitter:
         inputs = self.window.inputs(self.x)
         robust = ~is_quantised(self.steps.y)
         return posterior.tune(
-            self.x, self._y, inputs, starts, robust=robust, clock=self.steps.clock, fresh=fresh
+            self.x,
+            self._y,
+            inputs,
+            starts,
+            robust=robust,
+            clock=self.steps.clock,
+            fresh=fresh,
+            brief=self.brief,
         )
 
     def tune_linear(self) -> Hyperparameters:

@@ -26,7 +26,13 @@ FAR_WORSE = 3.0
 
 
 def choose_history(
-    longest: Window, steps: Steps, *, price: float, length: int, gain: float | None
+    longest: Window,
+    steps: Steps,
+    *,
+    price: float,
+    length: int,
+    gain: float | None,
+    brief: bool = False,
 ) -> int:
     """The past steps that a model of `steps` should keep, up to those of `longest`.
 
@@ -36,6 +42,8 @@ def choose_history(
 
     A `gain` of None skips that test, for a history that is in use: once a controller holds the
     plant still, held-out rows can no longer show its worth.
+
+    A `brief` choice tunes its models on few rows. Those show a large gain at a tenth of the cost.
     """
     most = longest.affordable(steps)
     if not most:
@@ -45,7 +53,7 @@ def choose_history(
     outlier_share = 1 - min(len(fit.inliers) for fit in static.fits) / len(static.y)
     if is_exact and outlier_share < EXACT:
         return 0
-    full = _fitter(longest, steps, history=most, skipped=most)
+    full = _fitter(longest, steps, history=most, skipped=most, brief=brief)
     linear = full.tune_linear()
     if is_exact and _unexplained(linear).max() > EXACT:
         return 0  # the outliers are contacts, and not the few steps that show a lag
@@ -59,7 +67,7 @@ def choose_history(
     linear_is_poor = _is_far_worse(linear, static)
     if _is_far_worse(static, linear) and not linear_is_poor:
         return history
-    lagged = _fitter(longest, steps, history=history, skipped=history)
+    lagged = _fitter(longest, steps, history=history, skipped=history, brief=brief)
     static_error, linear_error, smooth_error = scores(
         [
             _curve(_fitter(longest, steps, history=0, skipped=history), static, length),
@@ -78,9 +86,11 @@ def static_errors(window: Window, steps: Steps) -> Array:
     return (plant.predict(fitter.steps.x) - fitter.steps.y).std(0)
 
 
-def _fitter(longest: Window, steps: Steps, *, history: int, skipped: int) -> Fitter:
+def _fitter(
+    longest: Window, steps: Steps, *, history: int, skipped: int, brief: bool = False
+) -> Fitter:
     """For a model with that `history`. The first `skipped` steps of each episode are left out."""
-    return Fitter(*longest.shortened(steps[steps.times >= skipped], history), POINTS)
+    return Fitter(*longest.shortened(steps[steps.times >= skipped], history), POINTS, brief=brief)
 
 
 def _curve(fitter: Fitter, hyper: Hyperparameters, length: int) -> ErrorCurve:
@@ -112,7 +122,7 @@ def _losses(
 
     For a history of 0 it is under `static`, the GP without lags, on the same rows.
     """
-    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.x))
+    rows = posterior.sample_rows(hyper.inputs, hyper.inputs(full.x), full.brief)
     walk = full.steps.clock.of(rows).walk()
     totals = []
     for history in histories:

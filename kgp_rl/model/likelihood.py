@@ -92,7 +92,8 @@ def loss_and_gradient(prior: Prior, sample: Sample) -> tuple[float, Array]:
     """
     gp = _ExactGp(prior, sample)
     z = sample.z
-    twice_in_matrix = gp.inverse - np.outer(gp.weights, gp.weights)
+    twice_in_matrix = gp.inverse
+    twice_in_matrix -= np.outer(gp.weights, gp.weights)
     in_averages = np.zeros_like(gp.matrices.averages)
     in_smooth = 0.0
     if prior.height:
@@ -158,10 +159,12 @@ class _ExactGp:
         z = sample.z
         diagonal = np.s_[:: len(z) + 1]
         self.matrices = Matrices(prior, sample.inputs)
-        matrix = z @ self.matrices.linear @ z.T + 1
+        matrix = z @ self.matrices.linear @ z.T
+        matrix += 1
         if prior.height:
             self.averaged = z @ self.matrices.averages
-            self.rbf = prior.height * unit_rbf(self.averaged, self.averaged)
+            self.rbf = unit_rbf(self.averaged, self.averaged)
+            self.rbf *= prior.height
             matrix += self.rbf
         if sample.walk is not None:
             matrix += prior.drift_variance * sample.walk

@@ -34,6 +34,7 @@ def tune(
     robust: bool | Mask = False,
     clock: Clock | None = None,
     fresh: bool = True,
+    brief: bool = False,
 ) -> Hyperparameters:
     """Fit each output's hyperparameters to a sample of x (n, d) and y (n, outputs).
 
@@ -41,9 +42,10 @@ def tune(
         starts: where each output's search begins. If they are not `fresh`, they are an earlier fit.
         robust: whether outliers are left out, for all outputs or for each.
         clock: when the rows were taken. Without it, the GP has no disturbance.
+        brief: whether inputs with lags get no more rows than others do.
     """
     z = inputs(x)
-    rows = sample_rows(inputs, z)
+    rows = sample_rows(inputs, z, brief)
     walk = clock.of(rows).walk() if clock else None
     fits = []
     for j, is_robust in enumerate(np.broadcast_to(robust, y.shape[1]).tolist()):
@@ -52,9 +54,9 @@ def tune(
     return Hyperparameters(inputs, fits, x[rows], y[rows])
 
 
-def sample_rows(inputs: Inputs, z: Array) -> Indices:
+def sample_rows(inputs: Inputs, z: Array, brief: bool = False) -> Indices:
     """The rows that `tune` fits to."""
-    return diverse(z, SAMPLE_ROWS if inputs.mixing is None else LAGGED_SAMPLE_ROWS)
+    return diverse(z, SAMPLE_ROWS if brief or inputs.mixing is None else LAGGED_SAMPLE_ROWS)
 
 
 def condition(

@@ -60,7 +60,8 @@ class Inputs:
         return cls(centre, scale, np.vstack(signals).T.copy(), numbers, lags)
 
     def __call__(self, x: Array) -> Array:
-        standard = (x - self.centre) / self.scale
+        standard = x - self.centre
+        standard /= self.scale
         return standard if self.mixing is None else standard @ self.mixing
 
     def pulled_back(self, matrix: Array) -> Array:
@@ -184,5 +185,7 @@ class Matrices:
 
 def unit_rbf(a: Array, b: Array) -> Array:
     """exp(-|a_i - b_j|^2 / 2). The exponent has a floor, since subnormal numbers are slow."""
-    exponents = a @ b.T - (a * a).sum(1)[:, None] / 2 - (b * b).sum(1) / 2
+    exponents = a @ b.T  # the rest is in place, as fresh memory costs more than the arithmetic
+    exponents -= (a * a).sum(1)[:, None] / 2
+    exponents -= (b * b).sum(1) / 2
     return np.exp(np.maximum(exponents, -60, out=exponents), out=exponents)

@@ -133,12 +133,14 @@ def _sensitivities(plant: Plant, runs: Runs) -> Array:
     lags = window.history + 1
     with np.errstate(all="ignore"):
         slopes = plant.predict_with_slopes(x)[1][..., window.readings]
-        slopes = (slopes + np.eye(*slopes.shape[1:])).reshape(steps, count, window.sensors, -1)
+        slopes += np.eye(*slopes.shape[1:])
+        # A Gauss-Newton step is checked by its cost, so single precision will do for its slopes.
+        slopes = slopes.astype(np.float32).reshape(steps, count, window.sensors, -1)
         z = regression.hyper.inputs(plant.extended(x))
         features = [output.scale * output.basis(z) for output in regression.outputs]
         edges = np.cumsum([0] + [part.shape[1] for part in features])
         # Time runs backward along the second axis, as in `free_runs.run`.
-        derivatives = np.zeros((count, steps + lags, window.sensors, edges[-1]))
+        derivatives = np.zeros((count, steps + lags, window.sensors, edges[-1]), np.float32)
         for j, part in enumerate(features):
             backward = part.reshape(steps, count, -1)[::-1].swapaxes(0, 1)
             derivatives[:, :steps, j, edges[j] : edges[j + 1]] = backward

@@ -201,9 +201,14 @@ class Regression:
         if squared is None:
             through_squares = v * in_terms[..., size:]
         else:
-            through_squares = (v[:, 0] @ squared)[:, None] * in_terms[..., size:] @ squared.T
-        slopes = in_terms[..., :size] + 2 * through_squares + linear[:size].T
-        return rbf @ weights + terms @ linear, slopes / self.hyper.inputs.scale
+            in_mapped = (v[:, 0] @ squared)[:, None] * in_terms[..., size:]
+            flat = in_mapped.reshape(-1, squared.shape[1])  # one product, and not one for each row
+            through_squares = flat.dot(squared.T).reshape(len(x), -1, size)
+        slopes = np.multiply(through_squares, 2, out=through_squares)
+        slopes += in_terms[..., :size]
+        slopes += linear[:size].T
+        slopes /= self.hyper.inputs.scale
+        return rbf @ weights + terms @ linear, slopes
 
     def curvatures(self, x: Array) -> Array:
         """The second derivative (n, d) in each input, for a single output without lags."""

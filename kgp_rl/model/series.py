@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.linalg import solve_banded
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.transitions import Transitions
@@ -85,10 +85,19 @@ class Steps:
         """
         decay = 1 - 1 / time_constant
         episodes = np.split(columns, np.flatnonzero(self.clock.firsts())[1:])
-        return np.vstack([x[0] + lfilter([1 - decay], [1, -decay], x - x[0], 0) for x in episodes])
+        return np.vstack([x[0] + moving_average(x - x[0], decay) for x in episodes])
 
     def around(self, starts: Indices, offsets: Indices) -> tuple[Indices, Mask]:
         """(starts, offsets): the rows at those offsets in time, and which of them exist."""
         rows = (starts[:, None] + offsets).clip(0, len(self) - 1)
         exist = self.episodes[rows] == self.episodes[starts, None]
         return rows, exist & (self.times[rows] == self.times[starts, None] + offsets)
+
+
+def moving_average(rows: Array, decay: float) -> Array:
+    """y[t] = decay y[t - 1] + (1 - decay) rows[t], from a y of 0.
+
+    It is solved as a banded system, since `scipy.signal` takes half a second to import.
+    """
+    bands = np.repeat([[1.0], [-decay]], len(rows), 1)
+    return solve_banded((1, 0), bands, (1 - decay) * rows, check_finite=False)

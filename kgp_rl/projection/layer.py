@@ -94,12 +94,10 @@ class Layers:
         (x,) = layer(*used, solver_args={**SOLVER_ARGS, **backward})
         return (x * unit / lengths).to(values.device)
 
-    def _build(
-        self, given: set[str], finite: dict[str, tuple[bool, ...]]
-    ) -> tuple[Any, list[str]]:
+    def _build(self, given: set[str], finite: dict[str, tuple[bool, ...]]) -> tuple[Any, list[str]]:
         """The layer, and the names of its parameters in the order in which it takes them.
 
-        `given` has the names on offer. `finite` says for "lower" and "upper" which anchors have that bound.
+        `given` has the names of the inputs. `finite` says which anchors have each kind of bound.
         """
         # These take seconds to import, and most runs never need them.
         import cvxpy as cp

@@ -38,7 +38,7 @@ SLACK = 1e-3
 """A bound that the solution clears by this share of the values' size has no part in its gradient.
 The layer is not given such bounds, since its time grows as the cube of its constraints."""
 FEW_ANCHORS = 32
-"""Up to so many, it keeps them all, as that costs less than building a layer for those that bind."""
+"""Up to so many it keeps them all, which costs less than building a layer for those that bind."""
 
 ONLY_ONCE = "The projection has first derivatives only, as its cvxpylayers layer does."
 

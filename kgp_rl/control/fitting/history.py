@@ -87,6 +87,11 @@ def needed_history(data: Transitions, task: Task, in_use: bool, /, **options: An
             steps = between(stops, steps, encoding)
         gain = None if in_use else hurdle.gain
         history = choose_history(
-            window, steps, length=constants.MAX_DEPTH, gain=gain, price=hurdle.price
+            window,
+            steps,
+            length=constants.MAX_DEPTH,
+            gain=gain,
+            price=hurdle.price,
+            brief=not (lenient or in_use),
         )
     return covering(history, onsets)

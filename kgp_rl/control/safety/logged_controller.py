@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.signal import lfilter
 
 from kgp_rl.core.arrays import Array, Indices, Mask
 from kgp_rl.core.transitions import continues
 from kgp_rl.model import posterior
 from kgp_rl.model.prior import Inputs, spread_of
 from kgp_rl.model.regression import Regression
+from kgp_rl.model.series import moving_average
 
 NEARLY_AS_GOOD = 1.5
 """The simplest form of PID is taken whose rms residual is within this factor of the best. In closed
@@ -175,7 +175,8 @@ class _PidFitter:
         """
         firsts = self._firsts
         episodes = np.split(self._control, firsts[1:])
-        filtered = np.concatenate([lfilter([0, 1 - decay], [1, -decay], x) for x in episodes])
+        earlier = [np.append(0.0, x[:-1]) for x in episodes]
+        filtered = np.concatenate([moving_average(x, decay) for x in earlier])
         if decay < 1:
             fading = decay ** (np.arange(len(filtered)) - firsts.repeat(self._lengths))
         else:
