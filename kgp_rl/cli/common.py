@@ -26,7 +26,8 @@ def short_errors() -> Iterator[None]:
     """End with one message and a non-zero status. HYDRA_FULL_ERROR=1 shows the traceback."""
     short_notices()
     try:
-        yield
+        with _quiet_without_a_reader():
+            yield
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
@@ -34,6 +35,32 @@ def short_errors() -> Iterator[None]:
         if isinstance(error, KeyboardInterrupt):  # a shell reports a signal as 128 plus its number
             sys.exit(128 + getattr(error, "number", signal.SIGINT))
         sys.exit(1)
+
+
+@contextmanager
+def _quiet_without_a_reader() -> Iterator[None]:
+    """End without a word if the output's reader has left, as `head` does.
+
+    Another pipe that breaks, such as one to a rig, stays an error.
+    """
+    try:
+        yield
+    except BrokenPipeError:
+        if not _has_reader("\n"):
+            sys.exit(1)
+        raise
+    finally:
+        _has_reader("")
+
+
+def _has_reader(text: str) -> bool:
+    """Whether `text` can be written. If not, all later output is dropped."""
+    try:
+        print(end=text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    return True
 
 
 def short_notices() -> None:

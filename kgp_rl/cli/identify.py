@@ -53,29 +53,29 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@short_errors()
 def main() -> None:
     options = vars(_parser().parse_args())
     logs = options.pop("log")
     test = options.pop("test", None)
     folder = Path(options.pop("out", f"{Path(logs[0]).stem}-model"))
-    with short_errors():
-        from kgp_rl.model.identification import identify
+    from kgp_rl.model.identification import identify
 
-        if "angles" in options:
-            options["angles"] = dict(options["angles"])
-        if "physics" in options:
-            sys.path.insert(0, "")
-            options["physics"] = find_by_name(options["physics"], options["physics"])
-        model = identify(logs, **options)
-        report = model.validate(test)
-        print(f"\n{report}\n")
-        plots = report.plot(folder)
-        model_file = folder / "model.pt"
-        model.save(model_file)
-        report_file = folder / "report.txt"
-        with replacing(report_file) as file:
-            file.write(f"{report}\n".encode())
-        print("Saved", model_file, report_file, *plots, sep="\n  ")
+    if "angles" in options:
+        options["angles"] = dict(options["angles"])
+    if "physics" in options:
+        sys.path.insert(0, "")
+        options["physics"] = find_by_name(options["physics"], options["physics"])
+    model = identify(logs, **options)
+    report = model.validate(test)
+    plots = report.plot(folder)
+    model_file = folder / "model.pt"
+    model.save(model_file)
+    report_file = folder / "report.txt"
+    with replacing(report_file) as file:
+        file.write(f"{report}\n".encode())
+    print(f"\n{report}\n")  # only now, so that a reader who leaves early costs no file
+    print("Saved", model_file, report_file, *plots, sep="\n  ")
 
 
 def _period(text: str) -> tuple[str, float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from kgp_rl.cli.common import short_errors
 
 
+@short_errors()
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="kgp-rl-report", description="Group runs by their options, and compare the groups."
@@ -24,9 +25,8 @@ def main() -> None:
     )
     parser.add_argument("--steps", action="store_true", help="plot against environment steps")
     arguments = parser.parse_args()
-    with short_errors():
-        from kgp_rl.reports.questions import Question
-        from kgp_rl.reports.report import write_report
+    from kgp_rl.reports.questions import Question
+    from kgp_rl.reports.report import write_report
 
-        question = Question(arguments.last, arguments.eval, arguments.threshold)
-        print(write_report(arguments.runs, arguments.out, question, against_steps=arguments.steps))
+    question = Question(arguments.last, arguments.eval, arguments.threshold)
+    print(write_report(arguments.runs, arguments.out, question, against_steps=arguments.steps))

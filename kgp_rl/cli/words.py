@@ -30,11 +30,10 @@ def keys_of(words: Iterable[str]) -> tuple[str, ...]:
 
 def swept_keys(words: Iterable[str]) -> tuple[str, ...]:
     """Those of the keys that are given several values."""
-    parser = OverridesParser.create()
     swept = []
     for word in words:
         with suppress(HydraException):  # a flag, or a mistake that Hydra will name
-            if "=" in word and parser.parse_override(word).is_sweep_override():
+            if "=" in word and OverridesParser.create().parse_override(word).is_sweep_override():
                 swept.append(word)
     return keys_of(swept)
 
