@@ -1,4 +1,4 @@
-"""A frozen policy on a plant that is not what its log showed, and rewards that are not plain.
+"""A frozen policy on a plant that is not what its log showed.
 
 Costs are over those of the process's PI, on that same plant.
 """
@@ -6,16 +6,13 @@ Costs are over those of the process's PI, on that same plant.
 from common import arguments, over, row
 
 # isort: split
-import gymnasium
 import numpy as np
 from changed_plants import changed
 from control import spread
-from gymnasium.wrappers import NormalizeReward, TransformReward
 from oracles import play, score
-from tracking import PLANTS, TEST_SEEDS, after_log, label
+from tracking import PLANTS, TEST_SEEDS, label
 
-from kgp_rl import Status, make_agent, train
-from kgp_rl.runs.loop import play_policy
+from kgp_rl import Status, make_agent
 
 CHANGES = {
     "unchanged": {},
@@ -100,50 +97,5 @@ def upsets(seeds):
         row(name, spread(ratios.round(2)), spread(back.round(2)), int(switches.max()))
 
 
-def with_learned_reward(name, seed):
-    plant = PLANTS[name]()
-    policy = after_log(plant, seed, objective=None, move_penalty=0).policy()
-    ours, its = (score(plant, act, TEST_SEEDS[:2])[0] for act in (policy.act, plant.controller()))
-    return ours / its, policy.plan_share
-
-
-def habits(seeds):
-    """The reward is learned from three logged episodes of the PI."""
-    row("process", "cost", "plan share")
-    for name in PLANTS:
-        row(label(name), *map(spread, np.round(over(seeds, with_learned_reward, name), 2).T))
-
-
-class Hidden(gymnasium.Env):
-    """An environment whose wrappers `train` cannot see."""
-
-    def __init__(self, env):
-        self.observation_space, self.action_space = env.observation_space, env.action_space
-        self.reset, self.step = env.reset, env.step
-
-
-def raw_return(task, episodes, wrapper, seed):
-    env = gymnasium.make(task)
-    paid = {"plain": env, "+100": TransformReward(env, lambda reward: reward + 100)}
-    paid["normalised"] = NormalizeReward(env)
-    paid["in a loop of one's own"] = Hidden(NormalizeReward(env))
-    horizon = env.spec.max_episode_steps
-    agent = make_agent(env.observation_space, env.action_space, horizon, seed, agent="auto")
-    train(agent, paid[wrapper], episodes)
-    return play_policy(agent.policy(), env, 3, 0)["return"].mean()
-
-
-def rewards(seeds):
-    """The frozen policy's return, in the plain rewards. The last two tasks were held out."""
-    wrappers = "plain", "+100", "normalised", "in a loop of one's own"
-    row("task", *wrappers)
-    tasks = {"Pendulum-v1": 4} | {
-        f"kgp_rl/{x}-v0": 6 for x in ("Heater", "Zones", "Reactor", "FourTanks")
-    }
-    for task, episodes in tasks.items():
-        returns = (over(seeds, raw_return, task, episodes, wrapper) for wrapper in wrappers)
-        row(task, *(spread(np.round(x, 1)) for x in returns))
-
-
 if __name__ == "__main__":
-    arguments(__doc__, (adaptation, upsets, habits, rewards), seeds=5)
+    arguments(__doc__, (adaptation, upsets), seeds=5)

@@ -26,23 +26,19 @@ from kgp_rl.runs.unused import Typed
 
 RESULTS = Path(__file__).with_name("results")
 FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
-COMMAND = [sys.executable, "-m", "kgp_rl"]
 THRESHOLDS = {"MountainCar-v0": -130, "CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -250}
-SWING_UP_OBJECTIVE = "env.objective=kgp_rl.envs.swing_up:SwingUp.objective"
-# For each control task: its overrides, a threshold on the return, and a budget in episodes.
+# For each control task: its overrides, and a threshold on the return.
 CONTROL = {
-    "Pendulum-v1": ("env=gym env.id=Pendulum-v1", -220, 2),
-    "InvertedPendulum-v5": ("env=gym env.id=InvertedPendulum-v5", 950, 6),
-    "InvertedDoublePendulum-v5": ("env=gym env.id=InvertedDoublePendulum-v5", 9000, 40),
-    "Reacher-v5": ("env=gym env.id=Reacher-v5", -5.5, 15),
-    "kgp_rl/SwingUp-v0": ("env=swing_up", 26, 30),
-    "swing-up, objective given": (f"env=swing_up {SWING_UP_OBJECTIVE}", 26, 6),
-    "CartPole-v1": ("env=gym env.id=CartPole-v1", 475, 10),
-    "MountainCar-v0": ("env=gym env.id=MountainCar-v0", -125, 4),
-    "Acrobot-v1": ("env=gym env.id=Acrobot-v1", -100, 10),
+    "Pendulum-v1": ("env=gym env.id=Pendulum-v1", -220),
+    "InvertedPendulum-v5": ("env=gym env.id=InvertedPendulum-v5", 950),
+    "InvertedDoublePendulum-v5": ("env=gym env.id=InvertedDoublePendulum-v5", 9000),
+    "Reacher-v5": ("env=gym env.id=Reacher-v5", -5.5),
+    "kgp_rl/SwingUp-v0": ("env=swing_up", 26),
+    "CartPole-v1": ("env=gym env.id=CartPole-v1", 475),
+    "MountainCar-v0": ("env=gym env.id=MountainCar-v0", -125),
+    "Acrobot-v1": ("env=gym env.id=Acrobot-v1", -100),
 }
 CLIFF = "env=gym env.id=CliffWalking-v1 env.horizon=50"
-CORRIDOR = "env=gym env.id=tasks:Corridor-v0"
 
 FIRST_SEED = 2000
 """No setting and no test was chosen on the seeds from here on."""
@@ -121,23 +117,6 @@ def steps_to(threshold, returns, steps):
     return np.cumsum(steps)[9 + reached.argmax()] if hit else np.inf
 
 
-def train_to(overrides, threshold, seed):
-    """Each episode's return and steps, up to the threshold or the end of the episodes."""
-    (agent, env, episodes), returns, steps = build(overrides, seed), [], []
-    while len(returns) < episodes and not (
-        returns and steps_to(threshold, returns, steps) < np.inf
-    ):
-        episode = train(agent, env, 1)
-        returns.extend(episode.returns)
-        steps.extend(episode.steps)
-    return returns, steps
-
-
-def until_threshold(overrides, threshold, seed):
-    """The raw steps to the threshold; infinite if the episodes run out first."""
-    return steps_to(threshold, *train_to(overrides, threshold, seed))
-
-
 def over(seeds, function, *fixed):
     """function(*fixed, seed) for each seed, on JOBS processes."""
     with multiprocessing.get_context("fork").Pool(int(os.environ.get("JOBS", 2))) as pool:
@@ -148,10 +127,6 @@ def over(seeds, function, *fixed):
 
 def for_control(seeds):
     return range(CONTROL_SEED, CONTROL_SEED + len(seeds))
-
-
-def more(seeds, factor):
-    return range(seeds[0], seeds[0] + factor * len(seeds))
 
 
 def mean(values, digits=1):

@@ -1,22 +1,20 @@
-"""An engineer's figures: from a log, beside a baseline, on real plants, and out of Python.
+"""From the log of a controller that is not dithered, and beside that controller as a baseline.
 
 Costs are ratios to those of the plant's own controller on the same starts. control.py has how far
 that is from its best tuning, and from MPC on the true model.
 """
 
-from common import THRESHOLDS, arguments, build, for_control, gym, over, row
+from common import arguments, for_control, over, row
 
 # isort: split
 
-import tempfile
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 from control import PLANTS, spread
 
-from kgp_rl import load_agent, make_agent, train
-from kgp_rl.runs.loop import EVALUATION, episode_seed, interact, play_policy
+from kgp_rl import make_agent, train
+from kgp_rl.runs.loop import EVALUATION, episode_seed, interact
 
 
 def plant_and_agent(name, seed, *, given=True, **options):
@@ -86,82 +84,5 @@ def baseline(seeds):
             row(name, way, worst.max(), spread(last), spread(final), margins.min())
 
 
-def with_dead_time(given, seed):
-    env, agent = plant_and_agent("SlowHeater", seed, given=given)
-    train(agent, env, 8)
-    return beside_controller(env, agent.policy().act, seed)[0], agent.history
-
-
-def dead_time(seeds):
-    row("reward", "cost after 8 episodes", "history")
-    for given in (True, False):
-        runs = np.round(over(seeds, with_dead_time, given), 2)
-        row("given" if given else "learned", *map(spread, runs.T))
-
-
-def exported(name, seed):
-    import onnxruntime
-
-    env, agent = plant_and_agent(name, seed)
-    train(agent, env, 8)
-    policy = agent.policy()
-    with tempfile.TemporaryDirectory() as folder:
-        facts = policy.export(path := Path(folder, "policy.onnx"))
-        session, past, held = onnxruntime.InferenceSession(path), None, None
-
-    def act(observation, step):
-        nonlocal past, held
-        past = past if step else None
-        if step % facts["hold"] == 0:
-            x = policy.view.state(observation, past)[None].astype("float32")
-            held = session.run(None, {"observation": x})[0][0]
-        past = policy.view.following(observation, past, held)
-        return held
-
-    ours, its = (beside_controller(env, one, seed)[0] for one in (act, policy.act))
-    return ours / its, facts["cost_ratio"], 100 * facts["action_gap"]
-
-
-def export(seeds):
-    row("plant", "cost over the policy's", "as reported", "gap in actions, %")
-    for name in (*PLANTS, "SlowHeater"):
-        row(name, *(f"{x:.2f}" for x in over(seeds[:1], exported, name)[0]))
-
-
-def frozen_and_agent(overrides, seed):
-    """Mean returns on the same starts. The agent plays each from the same saved state."""
-    agent, env, episodes = build(overrides, seed)
-    train(agent, env, episodes)
-    starts, total = [episode_seed(seed, episode, EVALUATION) for episode in range(8)], 0
-    with tempfile.TemporaryDirectory() as folder:
-        agent.save(path := Path(folder, "agent.pt"))
-        for start in starts:
-            one = load_agent(path)
-            for step, *transition, ended, cut in interact(env, one.act, one.horizon, start):
-                one.observe(*transition, step=step, terminated=ended, truncated=cut)
-                total += transition[2]
-    return play_policy(agent.policy(), env, 8, seed)["return"].mean(), total / 8
-
-
-def frozen_rows(name, tasks, seeds):
-    row("task", "frozen policy", "its agent")
-    for task in tasks:
-        returns = np.mean(over(seeds, frozen_and_agent, f"{task} agent={name}"), 0)
-        row(task, *(f"{x:.4g}" for x in returns))
-
-
-def frozen(seeds):
-    tasks = [f"env={name} episodes=30" for name in ("double_well", "inertial_well", "gridworld")]
-    tasks += [f"{gym(name)} episodes=25" for name in THRESHOLDS]
-    tasks += [f"{gym(f'kgp_rl/{name}-v0')} episodes=10" for name in PLANTS]
-    frozen_rows("kovi_proj", [*tasks, "env=four_tanks agent.action_grid=11 episodes=30"], seeds[:4])
-
-
-def frozen_auto(seeds):
-    tasks = [f"kgp_rl/{name}-v0" for name in (*PLANTS, "SlowHeater", "SwingUp")]
-    tasks = [f"{gym(name)} episodes=8" for name in (*tasks, "Pendulum-v1", "Reacher-v5")]
-    frozen_rows("auto", tasks, seeds[:1])
-
-
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, dead_time, export, frozen, frozen_auto))
+    arguments(__doc__, (logs, baseline), seeds=5)

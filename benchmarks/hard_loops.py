@@ -1,4 +1,4 @@
-"""Loops that strain the QP or the model: unstable plants, unlike units and spare actuators."""
+"""Loops that strain the QP or the model: unstable plants, and spare actuators."""
 
 from common import arguments, over, row
 
@@ -135,40 +135,6 @@ def unstable(seeds):
             row(name, pole, *(f"{start:.2f}; {noise:.2f}" for start, noise in cells))
 
 
-def first_room(unit, sun, pinned, seed):
-    """The cost in one of two rooms that do not affect each other. The other is read in `unit`s."""
-    rng = np.random.default_rng(seed)
-    units = np.array([1, unit])
-    fan = [30.0] * pinned
-    air, rows = np.full(2, 20.0), []
-    for heat in rng.uniform(0, 100, (30, 2)).repeat(10, 0):
-        rows.append([*units * (air + rng.normal(0, 0.05, 2)), *heat, *fan])
-        air = 0.8 * air + 0.2 * (10 + 0.2 * heat)
-    objective = Tracking([0, 1], targets=units * 22.0)
-    limits = {0: (None, 21.5), 1: (None, 24 * unit)}
-    policy = from_table(rows, 2, [0, 0, *fan], [100, 100, *fan], objective=objective, limits=limits)
-    air, heat, cost = np.array([25.0, 20.0]), [50.0, 50.0, *fan], 0.0
-    for step in range(100):
-        heat = policy.act(units * (air + rng.normal(0, 0.05, 2)), step, applied=heat)
-        air = 0.8 * air + 0.2 * (10 + 0.2 * heat[:2] + [0, sun])
-        cost += (air[0] - 22) ** 2
-    return cost
-
-
-def neighbours(seeds):
-    """A room's cost beside another, over that when the other is like it."""
-    plain = np.array(over(seeds, first_room, 1.0, 0, False))
-    row("the other room", "cost")
-    cases = {
-        "is read in millionths": (1e6, 0, False),
-        "is read in millions": (1e-6, 0, False),
-        "cannot keep its limit": (1.0, 15, False),
-        "has a fan that cannot move": (1.0, 0, True),
-    }
-    for name, case in cases.items():
-        row(name, spread(np.round(over(seeds, first_room, *case) / plain, 3)))
-
-
 class Extraction(Process):
     """pcgym's five stages of extraction. Two flows set one concentration, within a step of 1 h."""
 
@@ -222,4 +188,4 @@ def spare(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (unstable, neighbours, spare), seeds=5)
+    arguments(__doc__, (unstable, spare), seeds=5)

@@ -5,7 +5,6 @@ import numpy as np
 
 from kgp_rl.envs.classical import PI, lqr
 from kgp_rl.envs.plant import Plant, runge_kutta
-from kgp_rl.envs.process import Zones
 
 
 class BallAndBeam(Plant):
@@ -124,15 +123,6 @@ class PlanarDrone(Plant):
         return lqr(self.advance, self.action_space, state=[0] * 6, action=[2.4525] * 2, **costs)
 
 
-class RootZones(Zones):
-    """It is not held out. Its cost has a cusp."""
-
-    @staticmethod
-    def objective(s, a, n):
-        return -sum(abs(n[..., i] - target) ** 0.5 for i, target in enumerate(Zones.TARGETS))
-
-
-gymnasium.register("RootZones-v0", RootZones, max_episode_steps=40)
 HORIZONS = {BallAndBeam: 100, FlexibleServo: 75, Mixer: 60, PlanarDrone: 80}
 for plant, horizon in HORIZONS.items():
     gymnasium.register(f"{plant.__name__}-v0", plant, max_episode_steps=horizon)

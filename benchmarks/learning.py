@@ -1,8 +1,6 @@
 """How well the untuned default learns."""
 
 from common import (
-    CLIFF,
-    FIGURES,
     THRESHOLDS,
     arguments,
     build,
@@ -10,16 +8,12 @@ from common import (
     mean,
     median,
     over,
-    regret,
-    result,
     row,
     steps_to,
-    until_threshold,
 )
 
 # isort: split
 import numpy as np
-from matplotlib.figure import Figure
 
 from kgp_rl import train
 from kgp_rl.runs.loop import episode_seed, interact, play_policy
@@ -38,36 +32,6 @@ def control(seeds):
         late = returns[:, 50:].mean(1)
         stay = f"{(late >= threshold).sum()} of {len(seeds)}"
         row(name, median(steps), stay, mean(late), mean(returns[:, -10:].mean(1)))
-
-
-def regrets(seeds):
-    for task in (
-        "env=double_well",
-        "env=gridworld",
-        f"{CLIFF} episodes=40",
-        f"{gym('FrozenLake-v1')} episodes=300",
-    ):
-        row(task, mean(over(seeds, regret, task)))
-    runs = over(seeds, result, f"{gym('MountainCarContinuous-v0')} episodes=20")
-    row("MountainCarContinuous-v0, episodes 11-20", mean([run.returns[10:].mean() for run in runs]))
-
-
-def hyperparameters(seeds):
-    for task, length in (("env=double_well", 0.4), ("env=gridworld", 0.24)):
-        for factor in (0.1, 10):
-            start = f"{task} kernel.lengthscale={length * factor:.3g}"
-            row(
-                start,
-                *(
-                    mean(over(seeds, regret, f"{start} agent.learn_hyperparameters={x}"))
-                    for x in (False, True)
-                ),
-            )
-    noisy = f"{gym('tasks:NoisyMountainCar-v0')} episodes=30 agent.learn_hyperparameters="
-    row(
-        "noisy MountainCar",
-        *(median(over(seeds, until_threshold, f"{noisy}{x}", -130)) for x in (False, True)),
-    )
 
 
 def steering_score(name, dimensions, seed):
@@ -128,25 +92,5 @@ def offline(seeds):
         row(name, *map(mean, zip(*over(seeds[:4], from_a_log, name), strict=True)))
 
 
-def picture(seeds):
-    figure = Figure(figsize=(6, 3.2), layout="constrained")
-    plot = figure.subplots()
-    for label, overrides in (
-        ("random", "agent=random"),
-        ("KOVI-Proj, the paper's settings", "experiment=paper_double_well"),
-        ("KOVI-Proj, the default", ""),
-    ):
-        curves = np.array([run.regrets.cumsum() for run in over(seeds, result, overrides)])
-        centre, error = curves.mean(0), curves.std(0, ddof=1) / len(curves) ** 0.5
-        plot.plot(range(1, 101), centre, label=label)
-        plot.fill_between(range(1, 101), centre - error, centre + error, alpha=0.25, lw=0)
-    title = f"Double-well: mean of {len(seeds)} seeds ± standard error"
-    plot.set(xlabel="episode", ylabel="cumulative regret", title=title)
-    plot.spines[["top", "right"]].set_visible(False)
-    plot.legend(frameon=False)
-    figure.savefig(FIGURES / "regret.png", dpi=130)
-
-
 if __name__ == "__main__":
-    parts = (control, regrets, hyperparameters, dimensions, offline, picture)
-    arguments(__doc__, parts)
+    arguments(__doc__, (control, dimensions, offline))

@@ -1,14 +1,11 @@
-"""The papers' tables, every agent on every built-in task, and checks of the theory."""
+"""The papers' tables, and every value learner on every built-in task."""
 
-from common import arguments, build, mean, more, over, regret, result, row
+from common import arguments, mean, over, regret, result, row
 
 # isort: split
 import numpy as np
 
-from kgp_rl.evaluation.audit import Audit
-from kgp_rl.evaluation.regret import Scorer
-from kgp_rl.reports.statistics import growth_exponent, regret_slope
-from kgp_rl.runs.loop import Stopwatch, play
+from kgp_rl.reports.statistics import regret_slope
 from kgp_rl.value.config import AGENTS
 
 
@@ -45,33 +42,5 @@ def agents(seeds):
         row(agent, mean([run.cumulative_regret for run in runs]), *cells, seconds)
 
 
-def regret_and_growth(overrides, seed):
-    regrets = result(overrides, seed).regrets
-    return regrets.sum(), growth_exponent(regrets.cumsum())
-
-
-def growth(seeds):
-    for agent in ("kovi_proj", "kovi"):
-        runs = over(seeds[:6], regret_and_growth, f"env=kernel_mdp episodes=2000 agent={agent}")
-        regrets, slopes = zip(*runs, strict=True)
-        row(agent, mean(regrets), mean(slopes, 2), f"{max(slopes):.2f}")
-
-
-def always_covered(overrides, seed):
-    """Whether the band held at every episode, stage, state and action, on the MDP of this seed."""
-    agent, env, episodes = build(
-        f"experiment=theory episodes=30 env.kwargs.seed={seed} {overrides}", seed
-    )
-    audit = Audit(agent, Scorer(env, agent.horizon).oracle)
-    rounds = (play(agent, env, episode, Stopwatch()) for episode in range(episodes))
-    return all(audit.measure(rows)["coverage"] == 1 for rows in rounds)
-
-
-def coverage(seeds):
-    for overrides in ("", "agent.ridge=0.01", "beta.printed=true agent.ridge=0.01"):
-        covered = over(more(seeds, 4), always_covered, overrides)
-        row(overrides or "corrected", f"{sum(covered)} of {len(covered)}")
-
-
 if __name__ == "__main__":
-    arguments(__doc__, (tables, projection, agents, growth, coverage))
+    arguments(__doc__, (tables, projection, agents))

@@ -13,7 +13,6 @@ import time
 import gymnasium
 import numpy as np
 from matplotlib.figure import Figure
-from ppo import ZOO
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -21,10 +20,41 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from kgp_rl import train
 
-TASKS = [name for name in CONTROL if name in gymnasium.registry]
+TASKS = list(CONTROL)
 GIVE_UP = {"auto": 30_000, "SAC": 30_000, "PPO": 200_000}
 # SAC is set for few samples: a high learning rate, and two updates a step.
 SAC_OPTIONS = {"learning_rate": 1e-3, "gradient_steps": 2, "batch_size": 128}
+# For each task: parallel environments, whether to normalise, the step budget, and PPO's options.
+ZOO = {
+    "MountainCar-v0": (16, True, 1e6, {"n_steps": 16, "gae_lambda": 0.98, "n_epochs": 4}),
+    "CartPole-v1": (
+        8,
+        False,
+        1e5,
+        {
+            "n_steps": 32,
+            "batch_size": 256,
+            "gae_lambda": 0.8,
+            "gamma": 0.98,
+            "n_epochs": 20,
+            "learning_rate": lambda left: 1e-3 * left,
+            "clip_range": lambda left: 0.2 * left,
+        },
+    ),
+    "Acrobot-v1": (16, True, 1e6, {"n_steps": 256, "gae_lambda": 0.94, "n_epochs": 4}),
+    "Pendulum-v1": (
+        4,
+        False,
+        1e5,
+        {
+            "n_steps": 1024,
+            "gamma": 0.9,
+            "learning_rate": 1e-3,
+            "use_sde": True,
+            "sde_sample_freq": 4,
+        },
+    ),
+}
 
 
 class Race(BaseCallback):

@@ -155,30 +155,6 @@ class Fuel(gymnasium.Wrapper):
         return observation, reward - 0.5 * (action != 1), *rest
 
 
-class Ferry(gymnasium.Env):
-    """Sail a boat with momentum to a harbour on the far shore. Time costs, and rough water more.
-
-    It is held out: no setting was chosen on it.
-    """
-
-    observation_space = spaces.Box(np.array([0, 0, -2.0]), np.array([30, 10, 2.0]), dtype=float)
-    action_space = spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x = np.array([1, self.np_random.uniform(2, 4), 0])
-        return self.x.copy(), {}
-
-    def step(self, action):
-        thrust, sideways = [(0.5, 0), (-0.5, 0), (0, 0.6), (0, -0.6)][action]
-        speed = 0.7 * self.x[2] + thrust
-        moved = np.r_[self.np_random.normal(self.x[:2] + np.array([speed, sideways]), 0.05), speed]
-        self.x = moved.clip(self.observation_space.low, self.observation_space.high)
-        rough = max(4 - abs(self.x[0] - 14), 0)
-        arrived = bool(self.x[0] > 27 and self.x[1] > 6)
-        return self.x.copy(), -20 - 15 * rough, arrived, False, {}
-
-
 def noisy_mountain_car():
     """MountainCar with four more dimensions of pure noise."""
     env = gymnasium.make("MountainCar-v0").unwrapped
@@ -188,17 +164,8 @@ def noisy_mountain_car():
     )
 
 
-def radian_pendulum():
-    """Pendulum with its angle in radians, which keep counting after a whole turn."""
-    env = gymnasium.make("Pendulum-v1").unwrapped
-    space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
-    return wrappers.TransformObservation(env, lambda _: np.array(env.state, float), space)
-
-
-gymnasium.register("RadianPendulum-v0", radian_pendulum, max_episode_steps=200)
 gymnasium.register("Corridor-v0", Corridor, max_episode_steps=20)
 gymnasium.register("LongCorridor-v0", Corridor, max_episode_steps=45, kwargs={"cells": 40})
-gymnasium.register("DeepSea-v0", DeepSea, max_episode_steps=20)
 gymnasium.register("ShuffledSea-v0", DeepSea, max_episode_steps=20, kwargs={"shuffled": True})
 gymnasium.register("BoxSea-v0", DeepSea, max_episode_steps=19, kwargs={"size": 19, "box": True})
 gymnasium.register("Plain-v0", Field, max_episode_steps=100, kwargs={"ground": "plain"})
@@ -206,8 +173,6 @@ gymnasium.register("Marsh-v0", Field, max_episode_steps=100)
 gymnasium.register("Slope-v0", Field, max_episode_steps=100, kwargs={"ground": "slope"})
 gymnasium.register("Maze-v0", Maze, max_episode_steps=40)
 gymnasium.register("FuelCar-v0", lambda: Fuel("MountainCar-v0"), max_episode_steps=200)
-gymnasium.register("FuelAcrobot-v0", lambda: Fuel("Acrobot-v1"), max_episode_steps=500)
-gymnasium.register("Ferry-v0", Ferry, max_episode_steps=80)
 gymnasium.register("RiverSwim-v0", RiverSwim, max_episode_steps=20)
 gymnasium.register("Band-v0", Band, max_episode_steps=40)
 gymnasium.register("Steering-v0", Steering, max_episode_steps=40)

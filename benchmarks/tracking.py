@@ -1,14 +1,9 @@
-"""Moving set-points within limits, with one setting. Costs are ratios to MPC on the true model.
-
-Set SKETCH to a folder with tracking_sketch.py and its processes.py for `decisions`.
-"""
+"""Moving set-points within limits, with one setting. Costs are ratios to MPC on the true model."""
 
 from common import FIGURES, arguments, over, row
 
 # isort: split
 import functools
-import os
-import sys
 import time
 
 import numpy as np
@@ -89,46 +84,6 @@ def baseline(seeds):
         row(label(name), *map(spread, ratios), in_stds(kind(), excesses))
 
 
-def undeclared_cost(name, seed):
-    plant = PLANTS[name]()
-    tracking = plant.declarations["objective"]
-    policy = after_log(plant, seed, objective=lambda *x: tracking(*x)).policy()
-    return score(plant, policy.act, TEST_SEEDS[:2], True)[0]
-
-
-def undeclared(seeds):
-    """With forecasts, from the same logs."""
-    row("process", "tuned PI", "objective as a function")
-    for name in "Room", "Crane", "Neutraliser":
-        plant = PLANTS[name]()
-        best, pi = (
-            score(plant, *x)[0]
-            for x in ((Oracle(plant), TEST_SEEDS[:2], True), (plant.controller(), TEST_SEEDS[:2]))
-        )
-        costs = over(seeds[:3], undeclared_cost, name)
-        row(name, f"{pi / best:.2f}", spread(np.round(np.divide(costs, best), 2)))
-
-
-def decisions(seeds):
-    """Processor time in `act`, on the sketch's own plants. The two take turns, by episode."""
-    sys.path.insert(0, os.environ["SKETCH"])
-    del sys.modules["processes"]
-    import processes
-    from tracking_sketch import Tracker
-
-    row("process", "mean ms", "99th percentile", "the sketch's mean", "ratio")
-    for kind in processes.PROCESSES:
-        plant, times = kind(), ([], [])
-        sketch = Tracker(plant, [processes.play(plant, plant.controller(), i)[2] for i in range(3)])
-        policy = after_log(PLANTS[kind.__name__](), 0).policy()
-        for seed in TEST_SEEDS:
-            for act, seconds in zip((policy.act, sketch), times, strict=True):
-                processes.play(plant, functools.partial(timed, act, seconds), seed, True)
-        ours, theirs = 1e3 * np.array(times)
-        cells = ours.mean(), np.quantile(ours, 0.99), theirs.mean(), ours.mean() / theirs.mean()
-        row(kind.__name__, *(f"{x:.2f}" for x in cells))
-
-
 def timed(act, seconds, *arguments, **keywords):
     start = time.process_time()
     action = act(*arguments, **keywords)
@@ -174,4 +129,4 @@ def picture(seeds):
 
 
 if __name__ == "__main__":
-    arguments(__doc__, (logs, baseline, undeclared, decisions, tuning, picture), seeds=5)
+    arguments(__doc__, (logs, baseline, tuning, picture), seeds=5)

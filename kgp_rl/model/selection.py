@@ -1,7 +1,4 @@
-"""Fitting a plant: the candidates, the choice among them by held-out free runs, and calibration.
-
-`benchmarks/identification.py ablation` measures what each part of the choice is worth.
-"""
+"""Fitting a plant: the candidates, the choice among them by held-out free runs, and calibration."""
 
 from dataclasses import replace
 
