@@ -29,7 +29,9 @@ DOCS = ROOT / "docs"
         "sweeps",
         "research",
         "torch",
-        "your-learner",
+        "your-parts",
+        "economic",
+        "../README",
         "model-based",
     ],
 )
@@ -42,7 +44,7 @@ def test_examples_run(page, tmp_path):
             (tmp_path / name[1]).write_text(text)
         elif kind == "python":
             script += text
-        elif kind == "sh":
+        elif kind == "sh" and not text.startswith("make"):
             script += "".join(
                 f"import subprocess; subprocess.run({_words(line)}, check=True)\n"
                 for line in text.replace("\\\n", "").splitlines()
@@ -60,7 +62,7 @@ def _words(line):
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+    for page in (*ROOT.glob("*.md"), *DOCS.glob("*.md")):
         for path, anchor in re.findall(r"(?<!\[0)\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
@@ -105,9 +107,9 @@ def printed_by(example, folder):
     return {name: float(number) for name, number in re.findall(r"(.+): (\S+)", text)}
 
 
-def test_the_readmes_command_for_researchers_learns(run):
-    (words,) = re.findall(r"^kgp-rl (experiment=.*?) *#", (ROOT / "README.md").read_text(), re.M)
-    regrets = [float(row["regret"]) for row in table(run(*words.split()) / "episodes.csv")]
+def test_the_preset_of_the_researchers_tutorial_learns(run):
+    (preset, *_) = re.findall(r"^kgp-rl (experiment=\w+)", (DOCS / "research.md").read_text(), re.M)
+    regrets = [float(row["regret"]) for row in table(run(preset) / "episodes.csv")]
     assert sum(regrets[-20:]) < sum(regrets[:20]) / 4
 
 

@@ -2,6 +2,11 @@
 
 Until an episode terminates, these estimates move with a constant that is added to the rewards.
 After that the reward 0 has a meaning, since it is what follows a termination.
+
+    the rewards so far      the ceiling of each decision left
+    are all the same        that reward, plus its size or 1
+    differ                  the best one, plus the optimism margin
+    include a termination   the same or 0, and once the excess of the best final reward
 """
 
 from collections.abc import Callable

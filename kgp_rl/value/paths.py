@@ -2,6 +2,9 @@
 
 A path of the posterior is a path of the prior, less the posterior mean that noisy readings of that
 path at the data would give.
+
+BoTorch's `draw_matheron_paths` does not serve here. It takes only BoTorch's own models, and has no
+features for a product of kernels, which every kernel over a state and an action is.
 """
 
 import math
