@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from releases import RELEASES, ROOT, source_of
+from releases import RELEASES, ROOT, compiled, source_of
 
 SCRIPT = Path(__file__).with_name("interface_jobs.py")
 JOBS = "run", "sweep", "identify", "train", "from_log", "act", "posterior", "projection"
@@ -50,6 +50,7 @@ def readable(seconds):
 def table(seeds):
     """Set ONLY to the names of some jobs, to time just those."""
     row("interface", "small; large", f"over {RELEASES[-1]}", "over the peer")
+    compiled(ROOT)
     with source_of(RELEASES[-1]) as release:
         for job in os.environ.get("ONLY", " ".join(JOBS)).split():
             sizes = [least(job, scale, release, len(seeds)) for scale in (1, 10)]

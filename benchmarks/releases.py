@@ -1,5 +1,6 @@
 """The source of an earlier commit, and `kgp-rl` timed beside it."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -25,7 +26,7 @@ ON_PROCESSOR_CLOCK = (
 def source_of(commit):
     """A folder from which that commit's package can be imported. None is the working tree."""
     if commit is None:
-        yield ROOT
+        yield compiled(ROOT)
         return
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(
@@ -34,8 +35,13 @@ def source_of(commit):
         if archive.returncode:
             sys.exit(f"Commit {commit} is not in this clone. Fetch the whole history.")
         subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        yield Path(folder)
+        yield compiled(Path(folder))
+
+
+def compiled(source):
+    """As pip leaves it. Otherwise, where Python stores no bytecode, each run would compile it."""
+    compileall.compile_dir(source / "kgp_rl", quiet=1)
+    return source
 
 
 class Process(NamedTuple):

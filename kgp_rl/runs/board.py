@@ -55,9 +55,8 @@ class Board:
             self._write(event.step, summary=event.summary)
 
     def scalars(self, step: int, values: dict[str, float | None]) -> None:
-        for tag, value in values.items():
-            if value is not None:
-                self._write(step, summary=summary.scalar(tag, value))
+        known = [Summary.Value(tag=k, simple_value=v) for k, v in values.items() if v is not None]
+        self._write(step, summary=Summary(value=known))
 
     def episode(self, row: dict[str, Any], statistics: Iterable[str]) -> None:
         """A row of `episodes.csv`, in which the columns `statistics` are the learner's."""

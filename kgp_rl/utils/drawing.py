@@ -8,10 +8,15 @@ from PIL import Image
 
 
 def panels(names: list[str], width: float = 7, height: float = 1.4) -> tuple[Any, Any]:
-    """A figure with one plot over the steps for each name."""
+    """A figure with one plot over the steps for each name.
+
+    Its margins are fixed, in inches, since a layout engine would double the time to draw it.
+    """
     from matplotlib.figure import Figure
 
-    figure = Figure((width, 1 + height * len(names)), dpi=100, layout="constrained")
+    total = 1.1 + height * len(names)
+    figure = Figure((width, total), dpi=100)
+    figure.subplots_adjust(1 / width, 0.5 / total, 1 - 0.2 / width, 1 - 0.6 / total, hspace=0.17)
     plots = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for plot, name in zip(plots, names, strict=True):
         plot.set_ylabel(name, parse_math=False)
