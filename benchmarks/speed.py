@@ -34,21 +34,23 @@ FAST_PATHS = {
 
 
 def aims(seeds):
-    """Medians, with the two sides in turn."""
+    """The two sides take turns."""
     start = time.process_time()
     paper_recipe.run(seed=0, episodes=100)
     recipe = time.process_time() - start
     runs = [process(PAPER, "pictures=false", processor_time=True) for _ in range(5)]
     ours = np.median([run.summaries[0]["agent_seconds"] for run in runs])
     row("paper_double_well, against its recipe", f"{ours:.2f} s", f"1/{recipe / ours:.0f}")
-    for words, release, key, repeats in (
-        ("", RELEASES[-1], "seconds", 7),
-        *((f"{REACHER} seed={seed}", "407764f", "agent_seconds", 1) for seed in seeds),
-    ):
-        now, then = side_by_side(words.split(), (None, release), repeats, processor_time=True)
-        row(
-            f"kgp-rl {words}, against {release}", f"{now[key]:.2f} s", f"{now[key] / then[key]:.2f}"
-        )
+    now, then = side_by_side([], (None, RELEASES[-1]), 15, processor_time=True)
+    ratio = now["seconds"] / then["seconds"]
+    row(f"a bare kgp-rl, against {RELEASES[-1]}", f"{now['seconds']:.2f} s", f"{ratio:.2f}")
+    for more in ("", "agent.history=0"):
+        pairs = [
+            side_by_side(f"{REACHER} {more} seed={seed}".split(), (None, "407764f"), 1, True)
+            for seed in seeds
+        ]
+        now, then = np.mean([[side["agent_seconds"] for side in pair] for pair in pairs], 0)
+        row(f"gp_mpc on Reacher {more}, against 407764f", f"{now:.2f} s", f"{now / then:.2f}")
 
 
 def least_seconds(overrides):
