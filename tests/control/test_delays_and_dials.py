@@ -70,6 +70,17 @@ def test_a_log_without_noise_shows_its_dead_time_too():
     assert identify(log, observations="y", actions="u").validate().dead_times["u", "y"] == 8
 
 
+def test_a_nonlinearity_is_not_taken_for_a_dead_time():
+    """With only three steps in the log, the pump's value 49 rows ago would explain it too."""
+    pump = np.random.default_rng(0).uniform(0.1, 1, 3).repeat(50)
+    levels = [np.ones(2)]
+    for flow in pump[:-1]:
+        upper, lower = 0.1 * np.sqrt(levels[-1])
+        levels.append(levels[-1] + [0.15 * flow - upper, upper - lower])
+    log = pd.DataFrame(levels, columns=["upper", "lower"]).assign(pump=pump)
+    assert identify(log, observations=["upper", "lower"], actions="pump").history < 10
+
+
 def test_a_short_dead_time_gets_no_delay():
     log = Furnace()
     steps = np.random.default_rng(0).uniform(30, 70, 600).repeat(10)
