@@ -12,11 +12,16 @@ from kgp_rl.model.linearisation import jacobians
 from kgp_rl.model.plant import Plant, Recipe
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.regression import Regression
+from kgp_rl.model.responses import modes_of
 from kgp_rl.model.stability import LONG_RUN
 
 HANDICAP = 1.07
 """The held-out errors of a short log are noisy. So a candidate must win by this factor for each
 refinement, twice more if it is half nonlinear, and four times more if wholly."""
+SHORT_RUN = 10
+"""The steps after any long delay over which candidates are compared, if the plant seems unstable.
+Feedback keeps such a plant in its log, so long runs favour a model that is too stable. If it only
+seems so, as it can in a loop without dither, a refinement wins within these steps too."""
 MOST_WIDENING = 10.0
 """The largest factor on the one-step std. Larger errors are outliers, which no width describes."""
 LEAST_SPREAD = 0.01
@@ -79,9 +84,11 @@ def _choose(fitter: Fitter, folds: Folds) -> list[Plant]:
         average = [averaged(pair) for pair in zip(linear, whole, strict=True)]
         candidates += [linear, average, whole]
         handicaps += [HANDICAP**k, HANDICAP ** (k + 2), HANDICAP ** (k + 4)]
+    shows_poles = len(fitter.steps) >= LONG_RUN  # those of a shorter log are too rough to act on
+    if shows_poles and modes_of(candidates[0][0], fitter.steps).is_unstable:
+        folds = fitter.folds(min(folds.length, fitter.window.longest_delay + SHORT_RUN))
     curves = [folds.curve(plants) for plants in candidates]
     best = int((scores(curves) * handicaps).argmin())
-    shows_poles = len(fitter.steps) >= LONG_RUN  # those of a shorter log are too rough to act on
     recipe = _with_integrators(fitter, candidates[best][0]) if shows_poles else None
     if recipe:
         integrating = fitter.held_out(recipe, folds)

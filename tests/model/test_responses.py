@@ -78,6 +78,19 @@ def levitator(seed):
     return pd.DataFrame(rows, columns=["y", "u"])
 
 
+def test_feedback_does_not_hide_the_slow_fall_of_a_pole_on_a_cart():
+    """On long free runs, a model with a pole of 1.01 follows this log better than the truth."""
+    rng, state, rows = np.random.default_rng(4), np.zeros(4), []
+    for _ in range(400):
+        push = state @ [1, 9, 3.5, 8] + rng.uniform(-0.1, 0.1)
+        rows.append([*state, push])
+        state = state + 0.05 * np.r_[state[2:], push, state[1] - push] + rng.normal(0, 0.01, 4)
+    *sensors, action = names = ["place", "angle", "speed", "spin", "push"]
+    log = pd.DataFrame(rows, columns=names)
+    report = identify(log, observations=sensors, actions=action, history=1).validate()
+    assert abs(report.poles[0]) == pytest.approx(1.05, abs=0.015)
+
+
 def test_an_unstable_plant_is_named_and_validated_on_short_runs():
     model = identify(levitator(0), **NAMES)
     for report in model.validate(), model.validate(levitator(1)):
