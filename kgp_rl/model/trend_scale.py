@@ -28,27 +28,40 @@ STEPS = 10
 
 
 def drifting_scale(
-    x: Array, rewards: Array, times: Indices, states: int, *, is_known: bool
+    x: Array, rewards: Array, times: Indices, states: int, *, has_drifted: bool
 ) -> Array | None:
     """Each row's scale over the last row's, and NaN for the first rows. None if it does not drift.
 
-    It drifts if that `is_known`, or cuts the trend's misfit to PROGRESS_GAIN of what it is without.
+    Along one trajectory, time can stand in for the state, so each fit must show the drift anew.
+    If it `has_drifted` before, the first rows stay left out, which does no harm if that was false.
     `x` and `states` are as in `fit_trend`.
     """
-    settled = np.flatnonzero(times >= UNSETTLED)
-    if len(settled) < UNSETTLED:
+    is_settled = times >= UNSETTLED
+    scale = _settled_scale(x[is_settled], rewards[is_settled], times[is_settled], states)
+    if scale is None and not has_drifted:
         return None
-    rows = settled[evenly(len(settled), TREND_ROWS)]
+    scales = np.full(len(times), np.nan)
+    scales[is_settled] = 1.0 if scale is None else scale
+    return scales
+
+
+def _settled_scale(x: Array, rewards: Array, times: Indices, states: int) -> Array | None:
+    """None unless it cuts the trend's misfit to PROGRESS_GAIN of what that is without it."""
+    paid = rewards[rewards != 0]
+    repeats = len(np.unique(paid)) <= len(paid) / 2  # as no rewards do under a changing scale
+    if len(times) < UNSETTLED or repeats:
+        return None
+    rows = evenly(len(times), TREND_ROWS)
     x = x[rows]
     rewards = rewards[rows]
     trend = fit_trend(x, rewards, states)
-    if trend.is_exact(x, rewards) and not is_known:
+    if trend.is_exact(x, rewards):
         return None
 
     logs = np.log(times + 1.0)
-    knots = np.linspace(logs[rows[0]], logs[-1], int(np.ptp(logs[rows]) / np.log(KNOT_SPACING)) + 2)
+    knots = np.linspace(logs[0], logs[-1], int(np.ptp(logs) / np.log(KNOT_SPACING)) + 2)
     basis = np.transpose([np.interp(logs, knots, unit) for unit in np.eye(len(knots))])
-    steady_misfit = np.inf if is_known else trend.misfit(x, rewards)
+    steady_misfit = trend.misfit(x, rewards)
     heights = np.zeros(len(knots))
     for _ in range(SEARCHES):
         heights = _fit_heights(heights, basis[rows], trend.terms(x), rewards)
@@ -57,11 +70,7 @@ def drifting_scale(
         misfit = trend.misfit(x, rescaled)
         if misfit > steady_misfit / 2:  # the usual case, which ends early
             return None
-    if misfit > PROGRESS_GAIN * steady_misfit:
-        return None
-    scale = np.full(len(times), np.nan)
-    scale[settled] = np.exp(basis[settled] @ heights)
-    return scale
+    return None if misfit > PROGRESS_GAIN * steady_misfit else np.exp(basis @ heights)
 
 
 def _fit_heights(heights: Array, basis: Array, terms: Array, rewards: Array) -> Array:

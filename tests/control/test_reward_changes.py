@@ -88,8 +88,28 @@ def test_a_drifting_scale_is_found_and_a_steady_one_is_left_alone(seed):
     times = np.arange(200)
     rewards = -np.square(x[:, 2]) - 0.1 * np.square(x[:, 1])
     scale = (times + 1.0) ** rng.uniform(-1, -0.5)
-    found = drifting_scale(x, scale * rewards, times, 1, is_known=False)
+    found = drifting_scale(x, scale * rewards, times, 1, has_drifted=False)
     assert np.isnan(found[:UNSETTLED]).all()
     assert found[UNSETTLED:] == pytest.approx(scale[UNSETTLED:] / scale[-1], rel=0.05)
     noisy = rewards + rng.normal(0, 0.1, 200)
-    assert drifting_scale(x, noisy, times, 1, is_known=False) is None
+    assert drifting_scale(x, noisy, times, 1, has_drifted=False) is None
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 2**16))
+def test_a_drift_that_the_rewards_no_longer_show_rescales_nothing(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(200, 3))
+    rewards = np.exp(-np.square(x[:, 2])) + rng.normal(0, 0.1, 200)
+    found = drifting_scale(x, rewards, np.arange(200), 1, has_drifted=True)
+    assert np.isnan(found[:UNSETTLED]).all()
+    assert (found[UNSETTLED:] == 1).all()
+
+
+def test_a_goal_along_one_trajectory_is_no_drift():
+    times = np.arange(60)
+    for seed in range(40):
+        x = np.random.default_rng(seed).normal(size=(60, 5)).cumsum(0).cumsum(0)
+        distances = np.linalg.norm(x[:, 3:] - x[45, 3:], axis=1)
+        rewards = np.float64(distances < np.quantile(distances, 0.3))
+        assert drifting_scale(x, rewards, times, 2, has_drifted=False) is None

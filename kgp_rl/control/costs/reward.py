@@ -44,7 +44,7 @@ class LearnedReward:
     exact: bool = False
     """Whether the trend alone gives the rewards that it was fitted to."""
     drifts: bool = False
-    """Whether their scale changes with time. It is then that of the latest."""
+    """Whether some fit has seen their scale change with time. It is then that of the latest."""
 
     def __call__(self, x: Array) -> Array:
         value = self.without_gp(x)

@@ -54,7 +54,7 @@ class RewardFit(NamedTuple):
             return False
         times = rows.indices[rows.usual]
         states = columns_of_state(rows.encoding)
-        scale = drifting_scale(x, rows.earned, times, states, is_known=has_drifted)
+        scale = drifting_scale(x, rows.earned, times, states, has_drifted=has_drifted)
         if scale is not None:
             rows.rescale(scale)
         return scale is not None
