@@ -135,7 +135,7 @@ def _sensitivities(plant: Plant, runs: Runs) -> Array:
         slopes = plant.predict_with_slopes(x)[1][..., window.readings]
         slopes += np.eye(*slopes.shape[1:])
         # A Gauss-Newton step is checked by its cost, so single precision will do for its slopes.
-        slopes = slopes.astype(np.float32).reshape(steps, count, window.sensors, -1)
+        in_past = slopes.astype(np.float32).reshape(steps, count, window.sensors, -1)
         z = regression.hyper.inputs(plant.extended(x))
         features = [output.scale * output.basis(z) for output in regression.outputs]
         edges = np.cumsum([0] + [part.shape[1] for part in features])
@@ -148,6 +148,6 @@ def _sensitivities(plant: Plant, runs: Runs) -> Array:
         for t in range(steps):
             latest = steps - t
             past = derivatives[:, latest : latest + lags].reshape(count, -1, edges[-1])
-            derivatives[:, latest - 1] += slopes[t] @ past
+            derivatives[:, latest - 1] += in_past[t] @ past
             derivatives[:, latest - 1][~inside[t]] = 0.0
     return derivatives[:, :steps][:, ::-1].swapaxes(0, 1)
