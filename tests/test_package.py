@@ -121,6 +121,11 @@ assert "sympy" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_reports_do_without_the_slow_import_of_torch():
+    script = "import sys, kgp_rl.reports.report; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installs_and_runs_outside_the_checkout(source, tmp_path):
     def call(*words):

@@ -1,4 +1,4 @@
-"""TensorBoard events."""
+"""TensorBoard events. Importing this does not import torch, which would double a report's time."""
 
 import io
 import json
@@ -11,9 +11,11 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.custom_scalar import metadata as layouts
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard import summary
+from tensorboard.util.tensor_util import make_tensor_proto
 
 from kgp_rl.runs.config import CHOICES
 from kgp_rl.utils.options import flatten
@@ -67,6 +69,8 @@ class Board:
         self._file.flush()
 
     def text(self, step: int, tag: str, text: str) -> None:
+        from torch.utils.tensorboard import summary
+
         self._write(step, summary=summary.text(tag, text))
 
     def image(self, step: int, tag: str, png: bytes) -> None:
@@ -76,8 +80,16 @@ class Board:
 
     def margins(self, charts: dict[str, list[str]]) -> None:
         """Charts with a band, each from the tags of its mean, its lower and its upper edge."""
-        layout = {"report": {title: ["Margin", tags] for title, tags in charts.items()}}
-        self._write(0, summary=summary.custom_scalars(layout))
+        layout = layout_pb2.Layout()
+        category = layout.category.add(title="report")
+        for title, (mean, lower, upper) in charts.items():
+            category.chart.add(title=title).margin.series.add(value=mean, lower=lower, upper=upper)
+        value = Summary.Value(
+            tag=layouts.CONFIG_SUMMARY_TAG,
+            metadata=layouts.create_summary_metadata(),
+            tensor=make_tensor_proto(layout.SerializeToString()),
+        )
+        self._write(0, summary=Summary(value=[value]))
 
     def hparams(self, config: dict[str, Any]) -> None:
         """TensorBoard makes its columns from the keys of all runs, so an unset one is left out.
@@ -85,6 +97,8 @@ class Board:
         It shows five at first: those that differ, and then the others in alphabetical order. So the
         details go under "settings".
         """
+        from torch.utils.tensorboard import summary
+
         settings = flatten(config)
         values = {"seed": settings.pop("seed")}
         for group in ("agent", "beta", "env", "kernel"):
