@@ -1,4 +1,4 @@
-"""TensorBoard events. Importing this does not import torch, which would double a report's time."""
+"""TensorBoard events. A report writes some too, so importing this must not import torch."""
 
 import io
 import json
