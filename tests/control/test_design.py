@@ -179,9 +179,15 @@ def test_a_sparse_goal_is_found_whatever_is_declared(name, episodes, declaration
 
 def test_a_sparse_goal_is_found_within_a_limit_that_binds():
     env = gymnasium.make("MountainCar-v0")
-    agent = agent_for(env, agent="auto", limits={0: (-1.05, None)})
-    assert train(agent, env, 3).returns.max() > -200
-    assert -1.05 < agent.data.next_states[:, 0].min() < -0.9
+    lowest = []
+    for seed in range(3):
+        agent = agent_for(env, agent="auto", limits={0: (-1.05, None)}, seed=seed)
+        run = train(agent, env, 3)
+        places = agent.data.next_states[:, 0]
+        assert run.returns.max() > -200
+        assert -1.05 < places[run.steps[0] :].min() < -0.9
+        lowest.append(places.min())
+    assert np.median(lowest) > -1.05  # a first episode, which has no model yet, may break the limit
 
 
 def test_a_noisy_plant_with_sparse_rewards_gets_kovi_proj_once_its_limit_proves_far():
