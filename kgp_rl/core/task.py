@@ -98,7 +98,7 @@ class Task:
                 parts.append(high - states[:, column, None])
         if self.constraints:
             parts.append(self.constraints(states))
-        return np.hstack(parts)
+        return np.concatenate(parts, 1)
 
     @property
     def endless(self) -> bool:

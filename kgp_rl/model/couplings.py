@@ -9,7 +9,6 @@ A *source* is an output or an action. Arrays over the sources have the outputs f
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components, shortest_path
 
 from kgp_rl.core.arrays import Indices, Mask
 from kgp_rl.model.constants import OUTLIER_Z
@@ -52,10 +51,10 @@ def decoupled(fitter: Fitter, plant: Plant, controlled: Indices) -> Plant:
 
 
 def loops(plant: Plant) -> Indices:
-    """For each source, the number of the independent part of the plant that it belongs to."""
+    """For each source, the first source of the independent part of the plant that it is in."""
     _, slopes = plant.predict_with_slopes(plant.sample[evenly(len(plant.sample), ROWS)])
-    links = _sources(plant) @ slopes.any(0).T
-    return connected_components(_square(links), directed=False)[1]
+    graph = _square(_sources(plant) @ slopes.any(0).T)
+    return _chains(graph | graph.T).argmax(0)
 
 
 def _sources(plant: Plant) -> Mask:
@@ -92,12 +91,17 @@ def _real_links(plant: Plant) -> Mask:
 
 def _reach(links: Mask) -> Mask:
     """(sources, outputs): whether a chain of `links` leads there. An output reaches itself."""
-    return np.isfinite(shortest_path(_square(links), unweighted=True))[:, : links.shape[1]]
+    return _chains(_square(links))[:, : links.shape[1]]
+
+
+def _chains(graph: Mask) -> Mask:
+    """Whether a chain of any length leads from one node to another."""
+    return np.linalg.matrix_power(graph | np.eye(len(graph), dtype=bool), len(graph))
 
 
 def _square(links: Mask) -> Mask:
     """As a graph on the sources. No link leads to an action."""
-    return np.pad(links, ((0, 0), (0, len(links) - links.shape[1])))
+    return links @ np.eye(links.shape[1], len(links), dtype=bool)
 
 
 def _without(hyper: Hyperparameters, unreached: Mask, sources: Mask) -> Hyperparameters:

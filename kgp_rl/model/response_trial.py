@@ -75,7 +75,7 @@ class Trial:
         weights = len(drift)
         loads = np.arange(weights, len(self.mean))
         effects = effects - self.absorbed
-        rows = np.hstack([effects, np.eye(len(loads))]) * step.read[:, None]
+        rows = np.concatenate([effects, np.eye(len(loads))], 1) * step.read[:, None]
         errors = step.innovation - rows.dot(self.mean)
         load_errors = step.innovation - self.load * step.read
         ratios = (step.variance + load_errors**2) / (step.variance + errors**2)

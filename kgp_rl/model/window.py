@@ -59,25 +59,25 @@ class Window:
     ) -> "Window":
         return cls(encoding, disturbances, history, normaliser.decoding, normaliser.discrete)
 
-    @property
+    @cached_property
     def sensors(self) -> int:
         return self.encoding.observed
 
-    @property
+    @cached_property
     def observed(self) -> int:
         """The numbers in an observation."""
         return self.sensors + self.disturbances
 
-    @property
+    @cached_property
     def actions(self) -> int:
         return self.decoding.shape[1]
 
-    @property
+    @cached_property
     def controls(self) -> int:
         """The numbers in a control. A discrete action has one for each of its categories."""
         return len(self.decoding) - 1
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The numbers in an observation with its history."""
         return self.observed + self.history * (self.observed + self.actions)

@@ -81,7 +81,9 @@ def _check_archive(written: bytes) -> None:
 def plain(value: Any, name: str) -> Any:
     """`value` with its tensors on the CPU, or an error if reading it back would need code."""
     if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
+        # A tensor that stays the same object is stored once, however often it is met.
+        is_plain = type(value) is torch.Tensor and not value.requires_grad
+        return (value if is_plain else value.detach()).cpu()
     if isinstance(value, dict):
         return {plain(k, name): plain(v, f"{name}[{k!r}]") for k, v in value.items()}
     if type(value) in (list, tuple):
