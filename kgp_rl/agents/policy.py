@@ -32,6 +32,14 @@ from kgp_rl.utils.modes import Float64Module, in_default_modes
 from kgp_rl.utils.rows import as_pairs, as_rows
 
 
+@dataclasses.dataclass
+class _Recent:
+    """What changes at each step. Setting a module's own attributes is slow."""
+
+    observation: list[float] | None = None
+    past: list[float] | None = None
+
+
 class Policy(Float64Module):
     """A controller with its spaces and its action repeat. Call `act` once per raw step."""
 
@@ -42,7 +50,6 @@ class Policy(Float64Module):
         super().__init__()
         self._origin = origin
         self.observations = Layout(view.raw.observations.space, "observation", gaps=controller.gaps)
-        self._last_observation: list[float] | None = None
         self.controller = controller
         self.repeat = repeat
         self.view = view
@@ -50,7 +57,7 @@ class Policy(Float64Module):
         self.horizon: Any = None if self.task.endless else self.task.horizon
         self._clock = StepClock()
         self._rng = np.random.default_rng(self.task.seed)
-        self._past: list[float] | None = None
+        self._recent = _Recent()
         self.eval()
 
     @in_default_modes
@@ -76,8 +83,8 @@ class Policy(Float64Module):
         except NotFiniteError as error:
             raise self._clock.refusal(error, step) from None
         actions = self.task.actions
-        past = self._past if step else None
-        self._last_observation = seen
+        past = self._recent.past if step else None
+        self._recent.observation = seen
         allowed = None if mask is None else flat_mask(actions, mask)
         if "applied" in given and self.view.history:
             past = self.view.corrected(seen, past, given["applied"])
@@ -88,7 +95,7 @@ class Policy(Float64Module):
             action = chosen(self.controller, actions, allowed, state, step, self._rng, **given)
         self._clock.record(action, step)
         if self.view.history:
-            self._past = self.view.following(seen, past, action)
+            self._recent.past = self.view.following(seen, past, action)
         return actions.decode(action)
 
     @property
@@ -102,7 +109,7 @@ class Policy(Float64Module):
         own = self.controller.status
         if own is not None:
             return own
-        seen = self._last_observation
+        seen = self._recent.observation
         ranges = self._origin["ranges"]
         status = by_range(ranges, seen) if ranges and seen else Status.FINE
         # A controller without a model is given only limits that seemed far out of reach.
@@ -156,7 +163,7 @@ class Policy(Float64Module):
         check_within(step, self.task.horizon)
         seen = self.observations.encode(observation, "observation")
         return self.controller.uncertainty(
-            self.view.state(seen, self._past if step else None), step
+            self.view.state(seen, self._recent.past if step else None), step
         )
 
     def forward(self, states: Tensor, step: int = 0) -> Tensor:

@@ -78,7 +78,7 @@ class AngleEncoding:
         """The places of the angles in a state."""
         return slice(len(self.plain), None)
 
-    @property
+    @cached_property
     def owners(self) -> Indices:
         """The state that each observation belongs to."""
         owners = np.empty(self.observed, int)

@@ -52,7 +52,7 @@ def decoupled(fitter: Fitter, plant: Plant, controlled: Indices) -> Plant:
 
 def loops(plant: Plant) -> Indices:
     """For each source, the first source of the independent part of the plant that it is in."""
-    _, slopes = plant.predict_with_slopes(plant.sample[evenly(len(plant.sample), ROWS)])
+    _, slopes = plant.predict_with_slopes(plant.sample[:: len(plant.sample) // ROWS + 1])
     graph = _square(_sources(plant) @ slopes.any(0).T)
     return _chains(graph | graph.T).argmax(0)
 

@@ -48,11 +48,12 @@ class Limits:
         # The units are found from the slopes of the margins as the user gave them.
         self._units = np.ones(1)
         self._constant_slopes: Array | None = None
-        per_spread = self.with_slopes(self._encoding.state(plant.sample))[1] * spread
+        states = self._encoding.state(plant.sample[:1] if linear else plant.sample)
+        per_spread = self.with_slopes(states)[1] * spread
         sizes = np.linalg.norm(per_spread, axis=2).mean(0)
         self._units = np.where(sizes > 0, sizes, 1.0)
         if linear:
-            self._constant_slopes = per_spread[:1] / spread / self._units[:, None]
+            self._constant_slopes = per_spread / spread / self._units[:, None]
 
     def __call__(self, states: Array) -> Array:
         """The margins (n, k). One that is not defined counts as broken."""

@@ -60,9 +60,9 @@ def _with_slacks(
     """The program in (v, the shared slack, the others). Slacks are scaled to a curvature of 1."""
     size = len(gradient)
     broken = soft.least > 0
-    slack_columns = size + np.where(broken, broken.cumsum(), 0)
+    slack_columns = size + broken * broken.cumsum()
     total = slack_columns.max() + 1
-    wide_hessian = np.identity(total)
+    wide_hessian = np.eye(total)
     wide_hessian[:size, :size] = hessian
     wide_gradient = np.zeros(total)
     wide_gradient[:size] = gradient
