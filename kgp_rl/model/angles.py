@@ -93,7 +93,7 @@ class AngleEncoding:
     def state(self, observations: Array) -> Array:
         """From (..., observations) to (..., states). Any further columns are ignored."""
         if not len(self.sines):
-            return observations[..., self.plain]
+            return observations.take(self.plain, -1)
         angles = np.arctan2(observations[..., self.sines], observations[..., self.cosines])
         if len(self.periods):
             is_dial = self.sines == self.cosines

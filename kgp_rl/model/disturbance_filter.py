@@ -74,6 +74,7 @@ class DisturbanceFilter:
         self._window = plant.window
         self._drift = plant.regression.drift_stds**2
         self._noise = plant.regression.noise_stds**2 + 1e-300
+        self._has_moved = plant.usual_changes > 0
         self._all_read = np.ones(len(self._drift), bool)
 
     def start(self, observation: Array, actions_known: bool = False) -> Belief:
@@ -191,7 +192,7 @@ class DisturbanceFilter:
             encoding.state(observation), encoding.state(belief.observation)
         )
         innovation = change - predicted.change - belief.disturbance
-        innovation[~(np.isfinite(innovation) & (self._plant.usual_changes > 0))] = 0.0
+        innovation[~(np.isfinite(innovation) & self._has_moved)] = 0.0
         return innovation
 
     def _corrected(

@@ -78,7 +78,7 @@ class Limits:
 
     def backoffs(self, slopes: Array, std: Array) -> Array:
         """(n, k): the margins that a plan must keep, if one step's prediction has this `std`."""
-        margin_stds = np.sqrt(np.square(slopes * (std * self.growth)).sum(2))
+        margin_stds = np.sqrt(np.square(slopes) @ np.square(std * self.growth))
         return constants.BUFFER + constants.TIGHTENING * margin_stds
 
     def are_near(self, state: Array, std: Array) -> bool:

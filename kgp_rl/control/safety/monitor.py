@@ -168,7 +168,7 @@ class Monitor:
             is_misfit |= (std > self._known).any()
         if is_misfit or has_lost_effect(belief.weights):
             memory.misfits = min(memory.misfits + 1, MISFITS)
-        elif (np.abs(belief.innovation) > largest).any():
+        elif belief.trial and (np.abs(belief.innovation) > largest).any():
             # A new load explains any smooth error, but a real one is soon taken up.
             memory.misfits = min(memory.misfits + FORGIVEN, MISFITS)
         else:

@@ -171,7 +171,7 @@ class Sqp:
         """The cost's quadratic model, and the penalties that keep it well posed."""
         problem = self._problem
         reward = problem.cost.quadratic(linearised.tape[self._condense.steps])
-        slopes = linearised.slopes[self._cost_inputs]  # (depth, the cost's inputs, moves + 1)
+        slopes = linearised.slopes.take(self._cost_inputs, 0)  # (depth, its inputs, moves + 1)
         columns = slopes.shape[2]
         weights = self._weights(now)
         weighted = (weights[:, None, None] * slopes).reshape(-1, columns)[:, :-1]
@@ -216,11 +216,11 @@ class Sqp:
             return None
         tape, slopes, inputs = linearised
         condense = self._condense
-        margins, normals = limits.with_slopes(tape[condense.steps[:, -len(now.state) :]])
+        margins, normals = limits.with_slopes(tape.take(condense.steps[:, -len(now.state) :]))
         felt = self._felt
         if now.adaptation:
             felt = self._felt_after(self.felt_from + now.adaptation.delays[self._action_of_move])
-        effects = (normals @ (slopes[condense.path[1:]] * felt)).reshape(margins.size, -1)
+        effects = (normals @ (slopes.take(condense.path[1:], 0) * felt)).reshape(margins.size, -1)
         std = np.maximum(limits.std_along(inputs), now.surprise)
         shortfalls = (limits.backoffs(normals, std) - margins).ravel() - effects[:, -1]
         return SoftBounds(effects[:, :-1], shortfalls, LIMIT_PENALTY * self._problem.unit)
@@ -250,8 +250,8 @@ class Sqp:
         return trials[merits.argmax()]
 
     def _changed_path(self, path: Array, linearised: Linearised, change: Array) -> Array:
-        slopes = linearised.slopes[self._condense.path]
-        after = path + slopes[..., :-1].dot(change) + slopes[..., -1]
+        slopes = linearised.slopes.take(self._condense.path, 0)
+        after = path + slopes[..., :-1] @ change + slopes[..., -1]
         after = np.minimum(np.maximum(after, self._path_bounds[0]), self._path_bounds[1])
         after[0] = path[0]
         return after

@@ -1,5 +1,6 @@
 """The stored form of one dataclass."""
 
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -20,4 +21,8 @@ class Record:
 
     def build(self, parts: dict[str, Any]) -> Any:
         """A key that the file lacks gets its field's default."""
-        return resolve_name(self.path)(**{self.fields[key]: part for key, part in parts.items()})
+        return self._class(**{self.fields[key]: part for key, part in parts.items()})
+
+    @cached_property
+    def _class(self) -> Any:
+        return resolve_name(self.path)
