@@ -9,6 +9,7 @@ from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.angles import Dials, short_way
 from kgp_rl.model.prior import spread_of
 from kgp_rl.model.series import Series
+from kgp_rl.model.subsets import evenly
 
 USUAL_PERIODS = 360.0, math.tau
 ROUND = 0.02
@@ -17,10 +18,12 @@ FASTEST = 0.25
 """The most of a turn that a dial makes in a step. A faster one could be any signal that jumps."""
 SECTORS = 8
 """A dial with another period than the usual ones must have been read in each of so many."""
+ROWS = 1200
+"""The most on which a dial that counts its turns is tested, which bounds the cost."""
 HARMONICS = 8
 """Of the series by which a reward is tested for a period. The plant's dynamics get the first."""
 TELLING = 0.2
-"""The period must cut some sensor's unexplained variance to this share of a straight line's."""
+"""The period must cut some sensor's unexplained variance to this share of a parabola's."""
 REFUTING = 0.7
 """It is none if the count of the turns then cuts any to this share."""
 
@@ -42,6 +45,11 @@ def counting(before: Array, others: Array, changes: Array, rewards: Array | None
 
     Each row has the sensors `before` a step, the `others` that act on it, and the sensors' changes.
     """
+    rows = evenly(len(before), ROWS)
+    before = before[rows]
+    others = others[rows]
+    changes = changes[rows]
+    rewards = None if rewards is None else rewards[rows]
     dials = {}
     for column, readings in enumerate(before.T):
         for period in USUAL_PERIODS:
@@ -90,12 +98,21 @@ def _origin(readings: Array, period: float, low: float) -> float:
 
 
 def _repeats(angles: Array, rest: Array, changes: Array, own: int) -> bool:
-    """An angle's `own` change is a speed, so it is another sensor that must show the period."""
-    waves = np.column_stack([rest, np.sin(angles), np.cos(angles)])
-    straight = _unexplained(changes, np.column_stack([rest, angles]))
-    is_telling = np.delete(_unexplained(changes, waves) < TELLING * straight, own).any()
-    is_telling &= straight[own] < TELLING
-    return bool(is_telling) and _needs_no_count(changes, waves, angles)
+    """An angle's `own` change is a speed, so it is another sensor that must show the period.
+
+    The angle may add to that one's change, as in a pendulum, or turn what another signal does to
+    it, as a heading turns a vehicle's speed.
+    """
+    factors = np.column_stack([rest - rest.mean(0), np.ones(len(rest))])
+    waves = np.hstack([rest, _products(factors, [np.sin(angles), np.cos(angles)])])
+    parabolas = _products(factors, _powers(angles))
+    if len(angles) < 2 * (waves.shape[1] + parabolas.shape[1]):
+        return False  # so few rows would fit any of these
+    without_period = _unexplained(changes, np.hstack([rest, parabolas]))
+    if without_period[own] >= TELLING:
+        return False
+    is_telling = np.delete(_unexplained(changes, waves) < TELLING * without_period, own).any()
+    return bool(is_telling) and _needs_no_count(changes, waves, parabolas)
 
 
 def _pays_alike(angles: Array, rest: Array, rewards: Array | None) -> bool:
@@ -103,11 +120,21 @@ def _pays_alike(angles: Array, rest: Array, rewards: Array | None) -> bool:
         return True
     phases = np.outer(angles, np.arange(HARMONICS) + 1)
     waves = np.hstack([rest, np.square(rest - rest.mean(0)), np.sin(phases), np.cos(phases)])
-    return _needs_no_count(rewards[:, None], waves, angles)
+    return _needs_no_count(rewards[:, None], waves, np.transpose(_powers(angles)))
 
 
-def _needs_no_count(targets: Array, waves: Array, angles: Array) -> bool:
-    counted = np.column_stack([waves, angles, np.square(angles - angles.mean())])
+def _powers(angles: Array) -> list[Array]:
+    """The first two. Unlike waves, they differ from one turn to the next."""
+    centred = angles - angles.mean()
+    return [centred, np.square(centred)]
+
+
+def _products(factors: Array, shapes: list[Array]) -> Array:
+    return np.hstack([factors * shape[:, None] for shape in shapes])
+
+
+def _needs_no_count(targets: Array, waves: Array, counts: Array) -> bool:
+    counted = np.hstack([waves, counts])
     return bool((_unexplained(targets, counted) > REFUTING * _unexplained(targets, waves)).all())
 
 

@@ -15,7 +15,7 @@ from support import agent_for
 
 from kgp_rl import InputError, Status, Tracking, identify, load_agent, load_policy, train
 from kgp_rl.model.angles import find_angles, short_way
-from kgp_rl.model.dials import wrapping
+from kgp_rl.model.dials import counting, wrapping
 from kgp_rl.model.series import Series
 
 
@@ -187,6 +187,21 @@ def test_a_signal_that_only_jumps_is_no_dial(signal):
     for seed in range(20):
         values = np.c_[signal(np.random.default_rng(seed)), np.zeros(300)]
         assert not wrapping(Series.unbroken(values), 1, {}, np.array([-np.inf]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_heading_that_counts_turns_is_found_in_a_vehicle_that_also_reverses(seed):
+    rng = np.random.default_rng(seed)
+    speed, steering = rng.uniform(-1, 1, (2, 120)).repeat(5, 1)
+    heading = np.cumsum(0.3 * steering) - 0.3 * steering
+
+    def dials_of(turned):
+        changes = np.c_[0.1 * speed * np.cos(turned), 0.1 * speed * np.sin(turned), 0.3 * steering]
+        before = changes.cumsum(0) - changes
+        return counting(before, np.c_[speed, steering], rng.normal(changes, 0.005), None)
+
+    assert list(dials_of(heading)) == [2]
+    assert not dials_of(0.8 * heading) and not dials_of(np.tanh(heading))
 
 
 @settings(max_examples=20)

@@ -49,7 +49,6 @@ from kgp_rl.model.selection import (
 )
 from kgp_rl.model.series import Series
 from kgp_rl.model.stability import instability
-from kgp_rl.model.subsets import evenly
 from kgp_rl.model.window import DELAYED_LAGS, Window
 
 LATEST = 200
@@ -335,10 +334,9 @@ def dials_in(data: Transitions, task: Task) -> Dials:
     dials = wrapping(series, sensors, task.angles, task.observations.low)
     if dials or task.tracking or task.limited or task.physics:
         return dials
-    rows = evenly(data.size, constants.MEMORY)
-    before, exogenous = np.split(data.states[rows, : task.observed], [sensors], 1)
-    others = np.hstack([exogenous, data.actions[rows]])
-    return counting(before, others, data.next_states[rows, :sensors] - before, data.rewards[rows])
+    before, exogenous = np.split(data.states[:, : task.observed], [sensors], 1)
+    others = np.hstack([exogenous, data.actions])
+    return counting(before, others, data.next_states[:, :sensors] - before, data.rewards)
 
 
 def unread_columns(data: Transitions, task: Task) -> list[int]:
