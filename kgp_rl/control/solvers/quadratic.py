@@ -61,7 +61,7 @@ def _with_slacks(
     size = len(gradient)
     broken = soft.least > 0
     slack_columns = size + broken * broken.cumsum()
-    total = size + 1 + np.count_nonzero(broken)
+    total = size + 1 + int(np.count_nonzero(broken))
     wide_hessian = np.eye(total)
     wide_hessian[:size, :size] = hessian
     wide_gradient = np.zeros(total)
