@@ -162,8 +162,7 @@ class JointMean(NamedTuple):
             squared = np.hstack(maps)
             quadratic = block_diag(*on_squares)
         exponents = np.vstack([np.hstack(on_v), quadratic, np.hstack(on_one)])
-        slopes = inputs.pulled_back(np.transpose([output.slopes for output in outputs]))
-        levels = [output.level for output in outputs]
+        slopes, levels = _linear_part(inputs, outputs)
         linear = np.vstack([slopes, np.zeros((len(quadratic), len(outputs))), levels])
         return cls(squared, exponents, np.vstack(weights), linear)
 
@@ -268,7 +267,14 @@ class Regression:
     @cached_property
     def _affine(self) -> tuple[Array, Array] | None:
         """If no output has an RBF, the means are just (x - centre) @ slopes + levels."""
-        if len(self.joint.weights):
+        if any(len(output.weights) for output in self.outputs):
             return None
-        scale = self.hyper.inputs.scale
-        return self.joint.linear[: len(scale)] / scale[:, None], self.joint.linear[-1]
+        inputs = self.hyper.inputs
+        slopes, levels = _linear_part(inputs, self.outputs)
+        return slopes / inputs.scale[:, None], levels
+
+
+def _linear_part(inputs: Inputs, outputs: list[Output]) -> tuple[Array, Array]:
+    """The slopes (d, outputs) in (x - centre) / scale, and the levels."""
+    slopes = inputs.pulled_back(np.transpose([output.slopes for output in outputs]))
+    return np.ascontiguousarray(slopes), np.array([output.level for output in outputs])

@@ -40,6 +40,8 @@ def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None
     transition, in_control = jacobians(plant, np.hstack([observation, control]))
 
     radius = HARMLESS_GROWTH ** (1 / max(depth, LONG_RUN))
+    if _dies_away(transition / radius):
+        return None
     try:
         # The first Schur vectors of the transpose give the unstable modes of a state.
         form, vectors, count = schur(transition.T / radius, sort="ouc")
@@ -54,3 +56,9 @@ def instability(plant: Plant, step: Array, depth: int = 0) -> Instability | None
     except ValueError:  # a LinAlgError is one too: no action reaches such a mode
         return None
     return Instability(float(np.abs(np.linalg.eigvals(a)).max()), gain, transition, in_control)
+
+
+def _dies_away(transition: Array) -> bool:
+    """A power that shrinks every state proves that, at a fraction of the cost of the poles."""
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(np.linalg.matrix_power(transition, 2**12)) < 1)

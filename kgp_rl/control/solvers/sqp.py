@@ -227,7 +227,8 @@ class Sqp:
 
     def _felt_after(self, felt_from: Indices) -> Mask:
         """(depth, outputs, moves + 1): which slopes of the path a limit may rely on."""
-        return np.arange(self._problem.depth)[:, None, None] >= np.pad(felt_from, ((0, 0), (0, 1)))
+        with_gaps = np.column_stack([felt_from, np.zeros(len(felt_from))])
+        return np.arange(self._problem.depth)[:, None, None] >= with_gaps
 
     def _search_line(
         self,
