@@ -114,7 +114,7 @@ class Loops:
             times.append(time.process_time() - start)
             return action
 
-        self.log(timed, 300)
+        self.log(timed, 1500)
         return float(np.mean(times[1:]))
 
 
@@ -142,7 +142,7 @@ def act(scale):
     policy = plant.policy(plant.step_test(700))
     policy.save("policy.pt")
     return {
-        "load_policy": seconds(lambda: kgp_rl.load_policy("policy.pt"), 9),
+        "load_policy": seconds(lambda: kgp_rl.load_policy("policy.pt"), 500),
         "policy.act": plant.step_seconds(policy.act),
     }
 
@@ -209,7 +209,7 @@ def posterior(scale):
         return gp.mean_std(at)
 
     with torch.no_grad():
-        return {"a StageGP's posterior": seconds(predict, 7)}
+        return {"a StageGP's posterior": seconds(predict, 700 // scale**2)}
 
 
 class PlainGP(gpytorch.models.ExactGP):
@@ -231,7 +231,7 @@ def peer_posterior(scale):
         return normal.mean, normal.stddev
 
     with torch.no_grad(), gpytorch.settings.max_cholesky_size(len(x)):
-        return {"a StageGP's posterior": seconds(predict, 7)}
+        return {"a StageGP's posterior": seconds(predict, 700 // scale**2)}
 
 
 def projection_problem(scale):
@@ -246,8 +246,10 @@ def projection(scale):
     kernel, anchors, values = projection_problem(scale)
     project = kgp_rl.RKHSProjection(kernel, anchors, RADIUS)
     return {
-        "the projection": seconds(lambda: project(values.detach(), 0.0, 1.0), 9),
-        "with its gradient": seconds(lambda: project(values, 0.0, 1.0).values.sum().backward(), 9),
+        "the projection": seconds(lambda: project(values.detach(), 0.0, 1.0), 300 // scale),
+        "with its gradient": seconds(
+            lambda: project(values, 0.0, 1.0).values.sum().backward(), 300 // scale
+        ),
     }
 
 
@@ -270,8 +272,8 @@ def peer_projection(scale):
         return torch.tensor(factor) @ solved
 
     return {
-        "the projection": seconds(lambda: project(values.detach()), 9),
-        "with its gradient": seconds(lambda: project(values).sum().backward(), 9),
+        "the projection": seconds(lambda: project(values.detach()), 300 // scale),
+        "with its gradient": seconds(lambda: project(values).sum().backward(), 300 // scale),
     }
 
 

@@ -1,7 +1,7 @@
 """The time of each interface that users call, beside the last release and beside a peer.
 
 Each job of `interface_jobs.py` has a small input, and one that is ten times larger. No code was
-tuned on these. Times are the processor's, and each is the least of `--seeds` runs.
+tuned on these. Times are the processor's, and each is the mean of `--seeds` runs.
 """
 
 from common import arguments, row
@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import mean
 
-from releases import RELEASES, ROOT, compiled, source_of
+from releases import RELEASES, ROOT, compiled, on_one_core, source_of
 
 SCRIPT = Path(__file__).with_name("interface_jobs.py")
 JOBS = "run", "sweep", "identify", "train", "from_log", "act", "posterior", "projection"
@@ -31,14 +32,14 @@ def timed(job, scale, source):
     return json.loads(printed.splitlines()[-1])
 
 
-def least(job, scale, release, repeats):
-    """For us, the release and any peer: the seconds by call. They take turns."""
-    sides = [(job, ROOT), (job, release)]
+def means(job, scale, release, repeats):
+    """For us, the release and any peer: the seconds by call."""
+    sides = [(job, scale, ROOT), (job, scale, release)]
     if job in PEERS:
-        sides.append((f"peer_{job}", ROOT))
-    turns = [[timed(name, scale, source) for name, source in sides] for _ in range(repeats)]
+        sides.append((f"peer_{job}", scale, ROOT))
+    turns = [on_one_core(lambda side: timed(*side), sides) for _ in range(repeats)]
     return [
-        {call: min(run[call] for run in runs) for call in runs[0]}
+        {call: mean(run[call] for run in runs) for call in runs[0]}
         for runs in zip(*turns, strict=True)
     ]
 
@@ -53,7 +54,7 @@ def table(seeds):
     compiled(ROOT)
     with source_of(RELEASES[-1]) as release:
         for job in os.environ.get("ONLY", " ".join(JOBS)).split():
-            sizes = [least(job, scale, release, len(seeds)) for scale in (1, 10)]
+            sizes = [means(job, scale, release, len(seeds)) for scale in (1, 10)]
             for call in sizes[0][0]:
                 ours = "; ".join(readable(size[0][call]) for size in sizes)
                 ratios = [

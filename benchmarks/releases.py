@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -85,6 +86,17 @@ def side_by_side(words, commits, repeats, processor_time=False):
             for _ in range(repeats)
         ]
     return [medians(runs) for runs in zip(*pairs, strict=True)]
+
+
+def on_one_core(start, sides):
+    """`start(side)` for all sides at once, with the processes that it starts on one core of Linux.
+
+    A virtual machine's speed can change by a third within seconds. Processes that share a core
+    meet the same changes, so the ratio of their processor times is steady.
+    """
+    core = {min(os.sched_getaffinity(0))}
+    with ThreadPoolExecutor(len(sides), "", os.sched_setaffinity, (0, core)) as pool:
+        return list(pool.map(start, sides))
 
 
 def medians(runs):

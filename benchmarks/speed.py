@@ -7,11 +7,12 @@ from common import CLIFF, arguments, build, gym, row
 
 # isort: split
 import time
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import paper_recipe
-from releases import RELEASES, process, side_by_side
+from releases import RELEASES, ROOT, medians, on_one_core, process, source_of
 
 from kgp_rl import train
 from kgp_rl.gp.kernels import covariance
@@ -33,23 +34,33 @@ FAST_PATHS = {
 """For each a run, and the patch that makes it take the plain route."""
 
 
+def beside(commit, commands):
+    """For today's code and for that commit's: the medians over `kgp-rl` with each of these."""
+    with source_of(None), source_of(commit) as old:
+        pairs = [
+            on_one_core(partial(processor_run, command.split()), (ROOT, old))
+            for command in commands
+        ]
+    return [medians(runs) for runs in zip(*pairs, strict=True)]
+
+
+def processor_run(words, source):
+    return process(*words, source=source, processor_time=True)
+
+
 def aims(seeds):
-    """The two sides take turns."""
     start = time.process_time()
     paper_recipe.run(seed=0, episodes=100)
     recipe = time.process_time() - start
     runs = [process(PAPER, "pictures=false", processor_time=True) for _ in range(5)]
     ours = np.median([run.summaries[0]["agent_seconds"] for run in runs])
     row("paper_double_well, against its recipe", f"{ours:.2f} s", f"1/{recipe / ours:.0f}")
-    now, then = side_by_side([], (None, RELEASES[-1]), 15, processor_time=True)
+    now, then = beside(RELEASES[-1], [""] * 5)
     ratio = now["seconds"] / then["seconds"]
     row(f"a bare kgp-rl, against {RELEASES[-1]}", f"{now['seconds']:.2f} s", f"{ratio:.2f}")
     for more in ("", "agent.history=0"):
-        pairs = [
-            side_by_side(f"{REACHER} {more} seed={seed}".split(), (None, "407764f"), 1, True)
-            for seed in seeds
-        ]
-        now, then = np.mean([[side["agent_seconds"] for side in pair] for pair in pairs], 0)
+        sides = beside("407764f", [f"{REACHER} {more} seed={seed}" for seed in seeds])
+        now, then = (side["agent_seconds"] for side in sides)
         row(f"gp_mpc on Reacher {more}, against 407764f", f"{now:.2f} s", f"{now / then:.2f}")
 
 
