@@ -6,7 +6,9 @@ BIN := .venv/bin
 run: .venv/installed
 	$(BIN)/kgp-rl $(ARGS)
 
+# The tests start many processes, and each would compile the source if Python may not cache it.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q kgp_rl
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev

@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -14,6 +15,13 @@ def one_thread():
     torch.set_num_threads(1)
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def rare_garbage_collection():
+    """Walking the objects of torch and of the collected tests takes a tenth of the suite's time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
