@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kgp_rl.core.arrays import Array
+from kgp_rl.core.arrays import Array, Indices
 from kgp_rl.model.history import static_errors
 from kgp_rl.model.normaliser import ActionNormaliser
 from kgp_rl.model.prior import spread_of
@@ -70,18 +70,24 @@ def find_onsets(like: Window, series: Series, normaliser: ActionNormaliser) -> l
         np.delete(series.values[rows], [*window.unread, *like.encoding.dials], 1)
     )
     found = np.hstack([steps.averages(levels, time) for time in SLOW_LAGS])
+    products = _products(levels)[:, : others.shape[1]]  # they at most double the model's size
     inputs = np.delete(np.arange(signals), window.unread)[window.sensors :].tolist()
     evidence = EVIDENCE + 3 * np.log(len(inputs) * window.encoding.size)
     for column in inputs:
         lagged = _standardised(series.values[rows, column, None])[earlier, 0]
         given = np.hstack([np.delete(others, window.lags_of(column), 1), found])
-        for lag in _best_lags(given, lagged, steps.y, evidence):
+        lags = _best_lags(given, lagged, steps.y, evidence)
+        if not lags.any():
+            continue
+        # A late input can stand in for a curvature, so a quadratic model must need it too.
+        confirmed = _best_lags(np.hstack([given, products]), lagged, steps.y, evidence) > 0
+        for lag in lags[confirmed & (lags > 0)].tolist():
             if not any(own == column and abs(lag - near) <= EARLY for own, near in onsets):
                 onsets.append(Onset(column, lag))
                 found = np.hstack([found, lagged[:, lag : lag + TAPS]])
     if not onsets:
         return []
-    # Lags can also stand in for a nonlinearity, which a GP explains better without them.
+    # Lags can still stand in for another nonlinearity, which a GP explains better without them.
     with_lags = _residuals(np.hstack([others, found]), steps.y - steps.y.mean(0)).std(0)
     return [] if (static_errors(window, steps) <= with_lags).all() else onsets
 
@@ -99,8 +105,8 @@ def covering(history: int, onsets: list[Onset]) -> int:
     return max([history, *(lag + TAPS for _, lag in onsets if lag >= history)])
 
 
-def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> list[int]:
-    """For each of the `changes` that has one, the delay at which the input explains it best."""
+def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> Indices:
+    """For each of the `changes`, the delay at which the input explains it best. 0 is for none."""
     table = _residuals(given, np.hstack([lagged, _standardised(changes)]))
     lagged, left = np.split(table, [lagged.shape[1]], 1)
     largest = CLIPPED * np.sqrt(np.square(left).mean(0))
@@ -111,11 +117,17 @@ def _best_lags(given: Array, lagged: Array, changes: Array, evidence: float) -> 
     pulls = (lagged.T @ left)[taps]
     weights = np.linalg.solve(products + 1e-8 * len(left) * np.eye(TAPS), pulls)
     squares = np.square(left).sum(0) - (weights * pulls).sum(1)
-    losses = (len(left) - given.shape[1]) / 2 * np.log(squares.clip(0) + 1e-6 * len(left))
+    freedom = max(len(left) - given.shape[1], 0)
+    losses = freedom / 2 * np.log(squares.clip(0) + 1e-6 * len(left))
     # A periodic test fits as well a whole period later, so the first good delay is taken.
     good = losses < losses.min(0) + TAPS
-    lags = good.argmax(0)
-    return [int(lag) for lag in lags[losses[0] - losses.min(0) > evidence]]
+    return np.where(losses[0] - losses.min(0) > evidence, good.argmax(0), 0)
+
+
+def _products(columns: Array) -> Array:
+    """Of every two columns, and of each with itself."""
+    first, second = np.triu_indices(columns.shape[1])
+    return _standardised(columns[:, first] * columns[:, second])
 
 
 def _residuals(given: Array, columns: Array) -> Array:

@@ -81,6 +81,19 @@ def test_a_nonlinearity_is_not_taken_for_a_dead_time():
     assert identify(log, observations=["upper", "lower"], actions="pump").history < 10
 
 
+@pytest.mark.parametrize("seed", [11, 26])
+def test_a_curvature_under_noise_is_not_taken_for_a_dead_time(seed):
+    """The flow 44 rows ago, or the steam 54 rows ago, happens to fit a linear model's errors."""
+    rng = np.random.default_rng(seed)
+    steam = rng.uniform(0.3, 1, 6).repeat(25)
+    flow = rng.uniform(0.85, 1.15, 4).repeat(40)[:150]
+    walls = [0.4]
+    for heat, cooling in zip(steam[:-1], flow[:-1], strict=True):
+        walls.append(walls[-1] + 0.15 * (heat**2 - cooling * walls[-1]))
+    log = pd.DataFrame({"wall": rng.normal(walls, 0.005), "steam": steam, "flow": flow})
+    assert identify(log, observations="wall", actions="steam", disturbances="flow").history < 20
+
+
 def test_a_short_dead_time_gets_no_delay():
     log = Furnace()
     steps = np.random.default_rng(0).uniform(30, 70, 600).repeat(10)
