@@ -18,6 +18,12 @@ from kgp_rl.utils.options import flatten
 DOCS = ROOT / "docs"
 
 
+@pytest.fixture(autouse=True)
+def one_thread_in_each_process(monkeypatch):
+    """More would spin while they wait for the core of another test."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -37,7 +43,7 @@ DOCS = ROOT / "docs"
 )
 def test_examples_run(page, tmp_path):
     """In a process of its own, because importing BoTorch changes GPyTorch's settings."""
-    script = "import torch; torch.manual_seed(0); torch.set_num_threads(1)\n"
+    script = "import torch; torch.manual_seed(0)\n"
     for kind, text in re.findall(r"```(\w+)\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.S):
         if name := re.match(r"(?:#|/\*) file: (\S+)", text):
             (tmp_path / name[1]).parent.mkdir(parents=True, exist_ok=True)

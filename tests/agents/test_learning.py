@@ -31,7 +31,7 @@ def trained_and_frozen(name, episodes, last, seed, **options):
 
 @pytest.mark.parametrize(
     ("name", "episodes", "seeds", "least"),
-    [("MountainCar-v0", 20, 1, -130), ("Acrobot-v1", 20, 1, -120), ("Pendulum-v1", 25, 3, -350)],
+    [("MountainCar-v0", 20, 1, -130), ("Acrobot-v1", 20, 1, -120), ("Pendulum-v1", 16, 3, -350)],
 )
 def test_classic_control_and_the_deployed_policy(name, episodes, seeds, least):
     runs = [trained_and_frozen(name, episodes, 10, seed) for seed in range(seeds)]
